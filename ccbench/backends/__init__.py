@@ -1,0 +1,1 @@
+"""Devices and the communication libraries, behind one interface."""

@@ -1,0 +1,1 @@
+"""The measurements. Each yields records and prints nothing."""

@@ -1,0 +1,1 @@
+"""Settings, their units and the files that hold them."""

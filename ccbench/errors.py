@@ -1,0 +1,38 @@
+"""Exit codes, and the errors that end a command with one line."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    """Ordered so that, where several hold, the largest is the one to report."""
+
+    OK = 0
+    VERDICT = 1
+    USAGE = 2
+    BROKE = 3
+    WRONG_DATA = 4
+
+
+class UsageError(Exception):
+    """Bad input. The message is one line: the value, where it came from, and the mend."""
+
+
+class FlagError(UsageError):
+    """Bad input on the command line, which every rank of a job is sure to share."""
+
+
+class BrokenError(Exception):
+    """The run cannot go on, for a cause that the message explains without a traceback."""
+
+
+class UnsupportedError(Exception):
+    """A backend lacks this combination; the row says so and the run goes on."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The mend for an unknown name: the nearest known one, else all of them."""
+    names = list(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(names)}"

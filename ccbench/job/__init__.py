@@ -1,0 +1,1 @@
+"""Who am I: launchers, rendezvous, supervision and inventory."""

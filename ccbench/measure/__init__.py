@@ -1,0 +1,1 @@
+"""Buffers, the timing loop, the data check and statistics."""
