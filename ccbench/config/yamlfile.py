@@ -1,4 +1,4 @@
-"""Reads a user's YAML within limits. Scalars stay text, so that a setting's own parser is the only one to judge them."""
+"""Reads a user's YAML within limits. Scalars stay text, so that only a setting's own parser judges them."""
 
 from collections.abc import Iterator
 from pathlib import Path
