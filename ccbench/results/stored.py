@@ -1,0 +1,59 @@
+"""A run as it was read back from a file."""
+
+from dataclasses import dataclass
+
+from ccbench.results.records import Finding, Outcome, Row, Run
+
+MOST_WARNINGS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRun:
+    run: Run
+    rows: tuple[Row, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    outcome: Outcome | None = None  # only a JSONL file has one
+    lacks: str = ""  # why the run is not known to be whole
+    source: str = ""  # the file
+    warnings: tuple[str, ...] = ()  # lines that could not be read, tables that were left out
+
+    @property
+    def complete(self) -> bool:
+        return not self.lacks
+
+    @property
+    def name(self) -> str:
+        return f"{self.run.label} ({self.run.run_id})" if self.run.label else self.run.run_id
+
+    @property
+    def hosts(self) -> list[str]:
+        """From the inventory or, where the file has none, from the rows."""
+        names = [rank.host for rank in self.run.ranks] or [host.name for host in self.run.hosts]
+        if not names:
+            for field in ("hosts", "src_host", "dst_host", "host"):
+                cells = dict.fromkeys(getattr(row, field, "") for row in self.rows)
+                names += [name for cell in cells for name in cell.split(",")]
+        return [name for name in dict.fromkeys(names) if name]
+
+
+class Unreadable:
+    """The lines that looked like data and could not be read: the first few in words, the rest by number."""
+
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self._told: list[str] = []
+
+    def add(self, number: int, why: str) -> None:
+        self.numbers.append(number)
+        if len(self._told) < MOST_WARNINGS:
+            self._told.append(f"line {number} cannot be read: {why[:200]}")
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        rest = self.numbers[MOST_WARNINGS:]
+        listed = ", ".join(map(str, rest[:100])) + (f" ... {rest[-1]}" if len(rest) > 100 else "")
+        return (*self._told, *([f"{len(rest)} more lines cannot be read: {listed}"] if rest else []))
+
+    @property
+    def lacks(self) -> str:
+        return f"line {self.numbers[0]} cannot be read" if self.numbers else ""
