@@ -76,6 +76,7 @@ class Row:
     KIND: ClassVar[str]
     status: Status = "ok"
     reason: str = ""
+    stage: str = field(default="", metadata=JSONL_ONLY)  # the check of a suite that it was measured for
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -178,14 +179,29 @@ class ProbeRow(Row):
     unit: str = ""
     better: str = ""  # higher or lower; empty for a figure that is neither
     spread_pct: float | None = None
+    trials: int | None = None
+    bw_GBps: float | None = None  # where the value counts items
+    growth: float | None = None  # the time of a chain twice as long, over the chain's
+    clock_MHz: float | None = None
+    throttle: str = ""  # why the clock was held down, joined by +
+    note: str = ""
+    shared_device: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CheckRow(Row):
     KIND: ClassVar[str] = "check"
     check: str
-    measured: float | None = None
+    measured: float | None = None  # of the row with the least margin
     required: float | None = None
+    limit: str = ""  # the suite's key, such as min_busbw
+    unit: str = ""
+    margin_pct: float | None = None  # by how much the limit was met; below 0 where it was missed
+    where: str = ""  # that row
+    rows: int = 0  # how many were judged
+    hosts: str = ""  # those singled out, comma-separated
+    evidence: str = ""  # the runs that the rows came from, comma-separated
+    finished: bool = False  # all of its measuring was done, whatever befell the run later
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -198,6 +214,7 @@ class Finding:
     hosts: tuple[str, ...] = ()  # those singled out
     ranks: tuple[int, ...] = ()
     exit_code: int = 0
+    stage: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
