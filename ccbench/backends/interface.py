@@ -21,6 +21,17 @@ called under that stream. Its data has arrived once its work, if any, was waited
 On an accelerator a wait only orders streams."""
 
 
+class AllOf:
+    """Several works, waited for as one."""
+
+    def __init__(self, works: Sequence[Work]) -> None:
+        self._works = works
+
+    def wait(self) -> None:
+        for work in self._works:
+            work.wait()
+
+
 def complete(launch: Launch) -> None:
     if (work := launch()) is not None:
         work.wait()
@@ -45,8 +56,10 @@ class Communicator(Protocol):
     def exchange(self, sends: Sequence[tuple[int, Tensor]], recvs: Sequence[tuple[int, Tensor]]) -> Launch:
         """Point-to-point transfers to and from (peer, buffer), all at once. It never blocks the host."""
 
-    def barrier(self) -> Launch:
-        """Never blocks the host, so that a rank's time to enter can be told from its time to wait."""
+    def barrier(self) -> Launch: ...
+
+    def line_up(self) -> Launch:
+        """A barrier that never blocks the host, so that a rank's time to enter can be told from its time to wait."""
 
     def close(self) -> None:
         """Frees the communicator once its operations have ended. Delete CUDA graphs that use it first."""

@@ -68,6 +68,12 @@ class Collective:
     has_in_place: bool = True
     alg_factor: Callable[[int], float] = lambda n: 1.0
 
+    def size_count(self, shape: Shape) -> int:
+        """The elements that a row's size stands for."""
+        if self.name == "all_to_allv":
+            return sum(uneven_counts(shape))
+        return shape.total if self.divides else shape.count
+
 
 def _others(n: int) -> float:
     return (n - 1) / n

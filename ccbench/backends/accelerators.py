@@ -1,0 +1,127 @@
+"""All that differs between vendors, one entry each. Reading this table needs no torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ccbench.collectives.dtypes import DTYPES, OPS
+from ccbench.errors import UsageError
+
+_TORCH_DTYPES = tuple(name for name in DTYPES if name not in ("uint32", "uint64"))
+_PLAIN_DTYPES = tuple(name for name in _TORCH_DTYPES if not name.startswith("f8"))
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    vendor: str
+    device_type: str
+    backend: str  # as --backend spells it
+    torch_backend: str
+    dtypes: tuple[str, ...]  # what the backend reduces as it is; any other is moved as bytes
+    ops: tuple[str, ...] = OPS
+    plugin: str = ""  # the import that gives torch this device
+    visible_variables: tuple[str, ...] = ()
+    device_files: tuple[str, ...] = ()  # a hint that torch may find one
+    pci: tuple[tuple[str, str], ...] = ()  # vendor and class: proof of one that is not integrated graphics
+    interface_variable: str = ""
+
+
+CPU = Accelerator("CPU", "cpu", "gloo", "gloo", _PLAIN_DTYPES, interface_variable="GLOO_SOCKET_IFNAME")
+
+ACCELERATORS = (
+    Accelerator(
+        "NVIDIA",
+        "cuda",
+        "nccl",
+        "nccl",
+        _TORCH_DTYPES,
+        visible_variables=("CUDA_VISIBLE_DEVICES",),
+        device_files=("nvidia[0-9]*", "dxg"),
+        pci=(("0x10de", "0x0300"), ("0x10de", "0x0302")),
+        interface_variable="NCCL_SOCKET_IFNAME",
+    ),
+    Accelerator(
+        "AMD",
+        "cuda",
+        "rccl",
+        "nccl",
+        _PLAIN_DTYPES,
+        visible_variables=("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+        device_files=("kfd",),
+        pci=(("0x1002", "0x1200"),),
+        interface_variable="NCCL_SOCKET_IFNAME",
+    ),
+    # Gaudi converts any other dtype to float to reduce it, so such a row would time other bytes than it names.
+    Accelerator(
+        "Gaudi",
+        "hpu",
+        "hccl",
+        "hccl",
+        ("float", "bfloat16"),
+        ops=("sum", "min", "max"),
+        plugin="habana_frameworks.torch.distributed.hccl",
+        visible_variables=("HABANA_VISIBLE_MODULES",),
+        pci=(("0x1da3", "0x1200"),),
+    ),
+    # Ascend mostly lacks double, and widens uint8.
+    Accelerator(
+        "Ascend",
+        "npu",
+        "hccl",
+        "hccl",
+        ("float", "bfloat16", "half", "int8", "int32", "int64"),
+        ops=("sum", "prod", "min", "max"),
+        plugin="torch_npu",
+        visible_variables=("ASCEND_RT_VISIBLE_DEVICES",),
+        device_files=("davinci[0-9]*",),
+        pci=(("0x19e5", "0x1200"),),
+    ),
+    # Intel's integrated graphics share the PCI classes of its cards, so only torch can tell them apart.
+    Accelerator(
+        "Intel",
+        "xpu",
+        "xccl",
+        "xccl",
+        _PLAIN_DTYPES,
+        visible_variables=("ZE_AFFINITY_MASK",),
+        device_files=("dri/renderD*",),
+    ),
+)
+
+
+def candidates(backend: str, device: str) -> list[Accelerator]:
+    """The accelerators that these two settings allow; none means the CPU."""
+    wanted = "nccl" if backend == "nccl-direct" else backend
+    return [
+        accelerator
+        for accelerator in ACCELERATORS
+        if wanted in ("auto", accelerator.backend, accelerator.torch_backend)
+        and device in ("auto", accelerator.device_type)
+        and (backend != "nccl-direct" or accelerator.backend == "nccl")
+    ]
+
+
+def installed(root: Path = Path("/")) -> list[Accelerator]:
+    """The accelerators on the PCI bus, whether or not their driver lives."""
+    cards = {
+        ((card / "vendor").read_text().strip(), (card / "class").read_text()[:6])
+        for card in root.glob("sys/bus/pci/devices/*")
+    }
+    return [accelerator for accelerator in ACCELERATORS if cards.intersection(accelerator.pci)]
+
+
+def any_sign(root: Path = Path("/")) -> bool:
+    """Whether it is worth the seconds that asking torch takes."""
+    patterns = (pattern for accelerator in ACCELERATORS for pattern in accelerator.device_files)
+    return bool(installed(root)) or any(any(root.glob(f"dev/{pattern}")) for pattern in patterns)
+
+
+def hidden_by(accelerator: Accelerator, environ: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={environ[name]!r}" for name in accelerator.visible_variables if name in environ)
+
+
+def too_many_ranks(ranks: int, devices: int, host: str) -> UsageError:
+    return UsageError(
+        f"{host} has {ranks} ranks and {devices} device{'s' * (devices != 1)} for them; "
+        "start one rank a device, or pass --share-device to check correctness only"
+    )

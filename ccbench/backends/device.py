@@ -1,0 +1,102 @@
+"""Finds the accelerator that torch can use, and opens this rank's own."""
+
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ccbench.backends import accelerators
+from ccbench.backends.accelerators import CPU, Accelerator
+from ccbench.errors import UsageError
+
+OLDEST_TORCH = (2, 5)
+TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+
+
+@dataclass(frozen=True)
+class Device:
+    accelerator: Accelerator
+    where: torch.device
+    visible: int  # accelerators that this rank can see
+    drain: Callable[[], object]  # waits for the stream that was current when the device was opened
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.accelerator is CPU
+
+    @property
+    def module(self) -> Any:
+        """torch.cuda or its like: streams, events, memory."""
+        return getattr(torch, self.where.type)
+
+
+def find(backend: str, device: str) -> tuple[Accelerator, int]:
+    """What the settings select here, and how many of it there are. It opens no device."""
+    if TORCH_VERSION < OLDEST_TORCH:
+        raise UsageError(f"torch {torch.__version__} is too old; install torch 2.5 or later")
+    allowed = accelerators.candidates(backend, device)
+    for accelerator in allowed:
+        if count := _count(accelerator, automatic=backend == device == "auto"):
+            return accelerator, count
+    if backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu"):
+        if unusable := [accelerator for accelerator in accelerators.installed() if accelerator in allowed]:
+            raise UsageError(f"this host has an accelerator, but {_none_found(unusable)}, or pass --device cpu")
+        return CPU, 0
+    if not allowed:
+        raise UsageError(f"--backend {backend} does not run on --device {device}; leave one of them out")
+    asked = f"--device {device}" if backend == "auto" else f"--backend {backend}"
+    raise UsageError(f"{asked} was asked for, but {_none_found(allowed)}, or pass --backend gloo for the CPU")
+
+
+def _none_found(wanted: list[Accelerator]) -> str:
+    hidden = accelerators.hidden_by(wanted[0], os.environ)
+    mend = f"check {hidden}" if hidden else "check the driver and that this torch is built for it"
+    return f"torch {torch.__version__} can use no {' or '.join(a.vendor for a in wanted)} device; {mend}"
+
+
+def _count(accelerator: Accelerator, automatic: bool) -> int:
+    if accelerator.plugin:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(accelerator.plugin)
+    module = getattr(torch, accelerator.device_type, None)
+    if accelerator.device_type == "cuda" and bool(torch.version.hip) != (accelerator.backend == "rccl"):
+        return 0
+    if module is None or not module.is_available():
+        return 0
+    if automatic and accelerator.vendor in ("AMD", "Intel") and accelerator not in accelerators.installed():
+        properties = module.get_device_properties(0)
+        if getattr(properties, "is_integrated", False) or getattr(properties, "is_integrated_gpu", False):
+            return 0
+    return int(module.device_count())
+
+
+def open_device(accelerator: Accelerator, visible: int, index: int) -> Device:
+    if accelerator is CPU:
+        return current_device(CPU, 0)
+    module = getattr(torch, accelerator.device_type)
+    module.set_device(index)
+    if accelerator.device_type == "cuda":
+        # The default stream orders itself against every other, and cannot be captured in a graph.
+        module.set_stream(module.Stream())
+    return current_device(accelerator, visible)
+
+
+def current_device(accelerator: Accelerator, visible: int) -> Device:
+    if accelerator is CPU:
+        return Device(CPU, torch.device("cpu"), 0, lambda: None)
+    module = getattr(torch, accelerator.device_type)
+    where = torch.device(accelerator.device_type, module.current_device())
+    if accelerator.device_type == "cuda":
+        return Device(accelerator, where, visible, module.current_stream().synchronize)
+
+    def drain() -> None:
+        if lazy := sys.modules.get("habana_frameworks.torch.core"):
+            lazy.mark_step()  # Gaudi's lazy mode has started nothing until now
+        module.synchronize()
+
+    return Device(accelerator, where, visible, drain)

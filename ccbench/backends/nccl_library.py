@@ -1,0 +1,31 @@
+"""What both NCCL backends need to know of the library that this process has loaded."""
+
+import ctypes
+from pathlib import Path
+
+import psutil
+import torch
+
+from ccbench.collectives.dtypes import Dtype
+
+
+def versions(name: str) -> dict[str, str]:
+    """Asks the library itself: torch.cuda.nccl.version() is only what torch was built against."""
+    mapped = (Path(region.path) for region in psutil.Process().memory_maps())
+    library = next((path for path in mapped if path.name.startswith(("libnccl.so", "librccl.so"))), None)
+    if library is None:
+        # Linked into torch, so the two cannot differ.
+        return {name: ".".join(str(part) for part in torch.cuda.nccl.version())}
+    code = ctypes.c_int()
+    ctypes.CDLL(str(library)).ncclGetVersion(ctypes.byref(code))
+    return {name: dotted(code.value)}
+
+
+def dotted(code: int) -> str:
+    return f"{code // 10000}.{code // 100 % 100}.{code % 100}"
+
+
+def lacks(dtype: Dtype) -> str | None:
+    if dtype.name.startswith("f8") and torch.cuda.get_device_capability() < (9, 0):
+        return "NCCL reduces fp8 only from compute capability 9.0"
+    return None

@@ -1,0 +1,124 @@
+"""Picks the command, loads that one alone, and turns its end into an exit code."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ccbench import __version__
+from ccbench.errors import BrokenError, Exit, FlagError, UsageError, suggestion
+
+COMMANDS = {
+    "run": "How fast is it, and is the data right? The default command.",
+    "links": "Which host or link is at fault?",
+    "accept": "Does this cluster pass a suite?",
+    "compare": "Did it get slower, and what changed?",
+    "report": "Results, ours or a peer's logs, as a table, a CSV or a page.",
+    "overlap": "How much communication hides behind compute?",
+    "probe": "What do the device primitives under a collective cost?",
+    "info": "What would a run use here, and what is missing?",
+}
+"""Each is the function `command` in the module of its name."""
+
+_NCCL_TESTS = (
+    "all_reduce all_gather reduce_scatter broadcast reduce alltoall alltoallv gather scatter sendrecv hypercube"
+)
+DROP_INS = {f"{test}_perf": "nccl_tests" for test in _NCCL_TESTS.split()} | {"hccl_demo": "hccl_demo"}
+"""Each is `main(name, arguments)` in a module of `compat`, which reads the peer's own command line."""
+
+_HELP = """Benchmarks collective communication on GPUs, Gaudis and CPUs.
+
+A bare `ccbench` or `ccbench TEST...` is `ccbench run`; see `ccbench run --help` for its settings. The peers' command
+lines work too: ccbench all_reduce_perf (and its siblings), and ccbench hccl_demo.
+"""
+_OWN_FLAGS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ccbench {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None: ...
+
+
+def build(loaded: Sequence[str]) -> typer.Typer:
+    """Only the commands in `loaded` get their options, since importing all would slow every start."""
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+    app = typer.Typer(help=_HELP, rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
+    app.callback()(_top)
+    for name, summary in COMMANDS.items():
+        function = importlib.import_module(f"ccbench.cli.{name}").command if name in loaded else lambda: None
+        app.command(name, short_help=summary)(function)
+    return app
+
+
+def dispatch(arguments: list[str]) -> int:
+    if "_CCBENCH_COMPLETE" in os.environ:
+        return _invoke(build(list(COMMANDS)), arguments)
+    first = arguments[0] if arguments else ""
+    if first in DROP_INS:
+        return int(importlib.import_module(f"ccbench.cli.compat.{DROP_INS[first]}").main(first, arguments[1:]))
+    if first not in (*COMMANDS, *_OWN_FLAGS):
+        _refuse_misspelt_command(first)
+        arguments = ["run", *arguments]
+    return _invoke(build(arguments[:1]), arguments)
+
+
+def _refuse_misspelt_command(word: str) -> None:
+    from ccbench.collectives.definitions import ALIASES, COLLECTIVES
+
+    commands, tests = [*COMMANDS, *DROP_INS], [*COLLECTIVES, *ALIASES, "all"]
+    hint = suggestion(word.lower(), [*commands, *tests])
+    if word[:1].isalpha() and "," not in word and hint.removeprefix("did you mean ")[:-1] in commands:
+        raise FlagError(f"{word} is neither a command nor a test; {hint}")
+
+
+def _invoke(app: typer.Typer, arguments: list[str]) -> int:
+    try:
+        return int(app(arguments, prog_name="ccbench", standalone_mode=False) or 0)
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+    except Exception as error:
+        # The parser's errors are click's, or those of typer's own copy of it.
+        parser_error: Any = error
+        if hasattr(parser_error, "format_message"):
+            raise FlagError(f"{parser_error.format_message().rstrip('.')}; see ccbench {arguments[0]} --help") from None
+        raise
+
+
+def main() -> NoReturn:
+    try:
+        code = dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except UsageError as error:
+        from ccbench.job.once import refuse
+
+        refuse(error)
+        code = Exit.USAGE
+    except KeyboardInterrupt:
+        code = _broke("interrupted")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = _broke("standard output was closed")
+    except (BrokenError, OSError) as error:
+        code = _broke(str(error))
+    except Exception as error:
+        import traceback
+
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        code = _broke(f"internal error: {error!r} ({where.filename} line {where.lineno}); please report it")
+    sys.exit(Exit.BROKE if code == 130 else int(code))  # typer turns an interrupt into 130
+
+
+def _broke(text: str) -> int:
+    from ccbench.job.once import say
+
+    say(text)
+    return Exit.BROKE

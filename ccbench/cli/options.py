@@ -1,0 +1,72 @@
+"""Makes a typer command from declared settings."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ccbench.config import catalog, resolve, yamlfile
+from ccbench.config.declare import Setting, settings_of
+from ccbench.config.resolve import Layer, Settings
+
+
+def read_settings(groups: Sequence[type], flags: Layer, config: str | None = None) -> Settings:
+    """Flags, then the environment, then the config file, then defaults."""
+    resolve.refuse_misspelt_variables(catalog.known_variables(), os.environ)
+    layers = [flags, *resolve.variable_layers(groups, os.environ)]
+    if config := config or os.environ.get("CCBENCH_CONFIG"):
+        layers.append(resolve.file_layer(groups, yamlfile.load(Path(config))))
+    return resolve.resolve(groups, layers)
+
+
+def with_settings(groups: Sequence[type]) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """For a function whose first parameter takes the `Settings`; any further ones are typer's as usual.
+
+    One named `dry_run` needs no typer.Option of its own.
+    """
+    table = settings_of(*groups)
+
+    def decorate(function: Callable[..., int]) -> Callable[..., int]:
+        def command(config: str | None, **values: Any) -> int:
+            flags = resolve.flag_layer({key: values.pop(key) for key in table})
+            return function(read_settings(groups, flags, config), **values)
+
+        own = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
+        parameters = [*(_declared(setting) for setting in table.values()), _CONFIG]
+        parameters += [_DRY_RUN if p.name == "dry_run" else p.replace(kind=p.KEYWORD_ONLY) for p in own]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        command.__doc__ = function.__doc__
+        return command
+
+    return decorate
+
+
+def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+_CONFIG = _parameter("config", str | None, typer.Option(None, metavar="FILE", help="A YAML file of settings."))
+_DRY_RUN = _parameter(
+    "dry_run", bool, typer.Option(False, "--dry-run", help="Show the settings and the plan; run nothing.")
+)
+
+
+def _declared(setting: Setting) -> inspect.Parameter:
+    """Every value stays text here, so that one parser judges it, whichever layer it came from."""
+    declared, default = setting.declared, setting.shown_default
+    shown: Mapping[str, Any] = {
+        "help": declared.help + (f" [default: {default}]" if default else ""),
+        "show_default": False,
+    }
+    if declared.positional:
+        return _parameter(setting.key, list[str] | None, typer.Argument(None, metavar=f"[{setting.flag}]...", **shown))
+    if setting.is_switch:
+        return _parameter(
+            setting.key, bool | None, typer.Option(None, f"{setting.flag}/--no-{setting.flag[2:]}", **shown)
+        )
+    flags = filter(None, [declared.short, setting.flag])
+    return _parameter(setting.key, str | None, typer.Option(None, *flags, metavar=declared.metavar or "NAME", **shown))

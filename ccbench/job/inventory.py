@@ -1,0 +1,117 @@
+"""What this host and this rank's device are."""
+
+import contextlib
+import os
+import platform
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+import pynvml
+import torch
+
+from ccbench import __version__
+from ccbench.backends.device import Device
+from ccbench.config.catalog import GROUPS
+from ccbench.config.declare import settings_of
+from ccbench.job.topology import ranges
+from ccbench.results.records import NetworkCard, RankInfo
+
+_TUNING = re.compile(
+    r"(NCCL|RCCL|TORCH_NCCL|GLOO|HCCL|HCL|CCL|FI|UCX|MPIR_CVAR|I_MPI|OMPI_MCA_(btl|pml|mtl|coll))(_|$)"
+)
+# Secrets, and what a launcher sets to say who a rank is rather than to tune it.
+_NOT_TUNING = re.compile(
+    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|^NCCL_HOSTID$|^HCCL_(RANK|NRANKS|COMM_ID)$|^I_MPI_INFO|ASYNC_ERROR_HANDLING"
+)
+
+
+def tuning(environ: Mapping[str, str]) -> dict[str, str]:
+    """The communication libraries' variables, with those that NCCL reads from its files."""
+    ours = {name for setting in settings_of(*GROUPS["run"]).values() for name in setting.declared.hccl}
+    found: dict[str, str] = {}
+    for file in ("/etc/nccl.conf", environ.get("NCCL_CONF_FILE") or f"{environ.get('HOME')}/.nccl.conf"):
+        with contextlib.suppress(OSError):
+            found |= re.findall(r"^(\w+)=(.*?)\s*$", Path(file).read_text(errors="replace"), re.MULTILINE)
+    found |= environ
+    return {k: found[k] for k in sorted(found) if _TUNING.match(k) and not _NOT_TUNING.search(k) and k not in ours}
+
+
+def versions(device: Device) -> dict[str, str]:
+    found = {"ccbench": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
+    if device.where.type == "cuda":
+        found["hip" if torch.version.hip else "cuda"] = str(torch.version.hip or torch.version.cuda)
+    if device.accelerator.vendor == "NVIDIA":
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            found["driver"] = pynvml.nvmlSystemGetDriverVersion()
+    return found
+
+
+def network_cards(root: Path = Path("/sys/class")) -> tuple[NetworkCard, ...]:
+    cards = []
+    for port in sorted(root.glob("infiniband/*/ports/*")):
+        with contextlib.suppress(OSError, ValueError):
+            up = "ACTIVE" in (port / "state").read_text()
+            rate = float((port / "rate").read_text().split()[0]) if up else None
+            cards.append(NetworkCard(name=f"{port.parents[1].name}:{port.name}", rate_Gbps=rate, kind="infiniband"))
+    for name, stats in sorted(psutil.net_if_stats().items()):
+        # Bridges and the like have no card behind them, but a container's only link is of that kind too.
+        if stats.isup and ((root / "net" / name / "device").exists() or name.startswith(("eth", "en", "net"))):
+            cards.append(NetworkCard(name=name, rate_Gbps=_ethernet_Gbps(root / "net" / name)))
+    return tuple(cards)
+
+
+def _ethernet_Gbps(card: Path) -> float | None:
+    try:
+        return max(0, int((card / "speed").read_text())) / 1000 or None
+    except (OSError, ValueError):
+        return None
+
+
+def pci_address(device: Device) -> str:
+    properties = None if device.is_cpu else device.module.get_device_properties(device.where.index)
+    parts = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
+    if None not in parts:
+        return "{:04x}:{:02x}:{:02x}.0".format(*parts)
+    if device.accelerator.vendor == "NVIDIA":
+        with contextlib.suppress(pynvml.NVMLError):
+            return str(pynvml.nvmlDeviceGetPciInfo(nvml_handle(device)).busId).lower()[-12:]
+    if device.accelerator.vendor == "Gaudi":
+        for card in Path("/sys/class/accel").glob("accel*/device"):
+            with contextlib.suppress(OSError):
+                if (card / "module_id").read_text().strip() == os.environ.get("HLS_MODULE_ID"):
+                    return (card / "pci_addr").read_text().strip()
+    return ""
+
+
+def nvml_handle(device: Device) -> object:
+    """Raises pynvml.NVMLError where NVML cannot tell."""
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device.where).uuid}")
+
+
+def describe_rank(device: Device, rank: int, local_rank: int, host: str, numa_node: int | None = None) -> RankInfo:
+    name, uuid, serial, pci = platform.machine(), "", "", pci_address(device)
+    if not device.is_cpu:
+        name = device.module.get_device_name(device.where.index)
+        uuid = str(getattr(device.module.get_device_properties(device.where.index), "uuid", ""))
+        with contextlib.suppress(OSError):
+            serial = Path(f"/sys/bus/pci/devices/{pci}/serial_number").read_text().strip()
+    if device.accelerator.vendor == "NVIDIA":
+        with contextlib.suppress(pynvml.NVMLError):
+            serial = pynvml.nvmlDeviceGetSerial(nvml_handle(device))
+    return RankInfo(
+        rank=rank,
+        host=host,
+        local_rank=local_rank,
+        pid=os.getpid(),
+        device=str(device.where),
+        device_name=name,
+        pci=pci,
+        serial=serial,
+        uuid=uuid,
+        cpus=ranges(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else "",
+        numa_node=numa_node,
+    )

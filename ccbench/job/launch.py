@@ -1,0 +1,101 @@
+"""The one way into a measurement: join the launcher's job, or start one."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import psutil
+
+from ccbench import __version__
+from ccbench.config.job import JobSettings
+from ccbench.config.resolve import Settings
+from ccbench.errors import Exit, UsageError
+from ccbench.job import launchers, spawn
+from ccbench.job.recorder import Judge, Recorder, View, new_run
+from ccbench.job.stage import Stage
+from ccbench.job.supervisor import Supervisor
+from ccbench.results import writers
+from ccbench.results.records import ROWS_OF_COMMAND
+
+_STARTED = "_CCBENCH_STARTED"  # by the command that spawned this rank
+_LAST_RESORT_S = 8.0
+
+
+def launch(
+    command: str,
+    settings: Settings,
+    stages: Sequence[Stage],
+    view: View,
+    judge: Judge | None = None,
+    vet: Callable[[int], object] = lambda nranks: None,
+    described: Mapping[str, Any] | None = None,
+) -> int:
+    """Runs the stages on every rank and returns the exit code; `view` and `judge` are used on rank 0 alone.
+
+    `vet` raises UsageError, without torch, for what cannot run on so many ranks. `described` joins the settings in
+    the run's record, and all ranks must agree on it.
+    """
+    job = settings.of(JobSettings)
+    started = float(os.environ.setdefault(_STARTED, str(time.time() - _age_s())))
+    seat = seat_of(settings)
+    if seat is None:
+        _check_outputs(command, settings)
+        vet(job.nranks) if job.nranks else None
+        nranks = spawn.count_ranks(job, spawn.count_devices(job))
+        vet(nranks)
+        return spawn.start_mpi_ranks(nranks) if job.backend == "mpi" else spawn.start_ranks(spawn.whole_job(nranks))
+    vet(seat.size)
+    recorder = None
+    if seat.rank == 0:
+        run = new_run(command, job, {**settings.values, **(described or {})}, seat.launcher, seat.size)
+        recorder = Recorder(run, job, view, judge)
+        try:
+            _check_outputs(command, settings)
+        except UsageError as error:
+            recorder.hold_refusal(error)
+    agreed = {"ccbench": __version__, "command": command} | settings.shared()
+    agreed |= {key: repr(value) for key, value in (described or {}).items()}
+    deadline_at = None
+    if job.deadline:
+        left_s = max(0.0, started + job.deadline - time.time())
+        deadline_at = time.monotonic() + left_s
+        # For a supervisor that is itself stuck, as in a write to a full pipe.
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(Exit.BROKE))
+        signal.setitimer(signal.ITIMER_REAL, left_s + _LAST_RESORT_S)
+    sys.stdout.flush()
+    return Supervisor(seat, job, stages, agreed, recorder, deadline_at).run()
+
+
+def _age_s() -> float:
+    # In a container the boot time, on which a process's start time rests, may be another machine's.
+    return min(5.0, max(0.0, time.time() - psutil.Process().create_time()))
+
+
+def seat_of(settings: Settings) -> launchers.Seat | None:
+    nranks = settings.values["nranks"]
+    seat = launchers.detect(os.environ, nranks)
+    if seat and nranks not in (None, seat.size):
+        raise settings.refuse("nranks", f"contradicts the launcher's {seat.size_variable}={seat.size}; leave it out")
+    return seat
+
+
+def _check_outputs(command: str, settings: Settings) -> None:
+    job = settings.of(JobSettings)
+    writers.refuse_same_file(job.csv, job.jsonl)
+    for key, name in (("csv", job.csv), ("jsonl", job.jsonl)):
+        try:
+            if name and name != writers.STDOUT:
+                writers.check_writable(name)
+                writers.csv_layout(name, ROWS_OF_COMMAND[command]) if key == "csv" else writers.check_jsonl(name)
+        except ValueError as error:
+            raise settings.refuse(key, str(error)) from None
+
+
+def foresee(settings: Settings) -> tuple[int, bool]:
+    """For a dry run: how many ranks a launch would have, and whether on the CPU."""
+    job, seat = settings.of(JobSettings), seat_of(settings)
+    devices = spawn.count_devices(job)
+    return seat.size if seat else spawn.count_ranks(job, devices), not devices

@@ -1,0 +1,66 @@
+"""Where a worker is, in a page that it shares with its supervisor: a mark costs no system call and wakes nobody."""
+
+import mmap
+import struct
+from dataclasses import dataclass
+
+LOADING = "loading torch"
+JOINING = "joining the job"
+CONNECTING = "connecting"
+LEAVING = "shutting down"
+_PAGE = struct.Struct("QQQ?32s160s32s")
+
+
+@dataclass(frozen=True)
+class Position:
+    agreements: int = 0  # calls of Control, which all ranks make alike
+    marks: int = 0  # since the last of those
+    operation: int = 0
+    agreeing: bool = False
+    phase: str = LOADING
+    subject: str = ""
+    device: str = ""
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.agreements, self.marks
+
+    def __str__(self) -> str:
+        subject = f" {self.subject}" if self.subject else ""
+        operation = f", at operation {self.operation}" if self.operation else ""
+        return f"{'waiting after ' if self.agreeing else ''}{self.phase}{subject}{operation}"
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._page = mmap.mmap(-1, _PAGE.size)
+        self._agreements = self._marks = self._operation = 0
+        self._phase, self._subject, self._device = LOADING.encode(), b"", b""
+        self._publish(agreeing=False)
+
+    def mark(self, phase: str, subject: str | None = None, operation: int = 0) -> None:
+        """Tells the watchdog that this rank has moved on. The subject, such as `all_reduce 8M`, stays until changed."""
+        self._marks += 1
+        self._phase, self._operation = phase.encode(), operation
+        if subject is not None:
+            self._subject = subject.encode()
+        self._publish(agreeing=False)
+
+    def agree(self, agreements: int) -> None:
+        self._agreements, self._marks = agreements, 0
+        self._publish(agreeing=True)
+
+    def name_device(self, device: str) -> None:
+        self._device = device.encode()
+        self._publish(agreeing=False)
+
+    def _publish(self, agreeing: bool) -> None:
+        numbers = self._agreements, self._marks, self._operation
+        # pack_into would clear the page first, and the supervisor could read it so.
+        self._page[:] = _PAGE.pack(*numbers, agreeing, self._phase, self._subject, self._device)
+
+    def read(self) -> Position:
+        agreements, marks, operation, agreeing, *texts = _PAGE.unpack(self._page[:])
+        return Position(
+            agreements, marks, operation, agreeing, *(t.rstrip(b"\0").decode(errors="replace") for t in texts)
+        )

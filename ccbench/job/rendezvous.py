@@ -1,0 +1,71 @@
+"""A worker's first contact with the others."""
+
+import os
+import socket
+
+import psutil
+import torch.distributed as dist
+
+from ccbench.backends.device import Device
+from ccbench.config.job import JobSettings
+from ccbench.errors import UsageError
+from ccbench.job.control import NEVER
+from ccbench.job.launchers import Seat
+
+
+def find_hub(seat: Seat, own_port: int) -> tuple[str, int]:
+    """Where rank 0's supervisor listens, when only torchrun's store or MPI can tell."""
+    if seat.meet_by == "mpi":
+        from ccbench.backends.mpi import world
+
+        host, port = world(seat.size).bcast((socket.gethostname(), own_port))
+        return host, port
+    store = dist.TCPStore(seat.host, seat.port, timeout=NEVER)
+    # The store outlives a restart, and serves every command of a script.
+    prefix = f"ccbench/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
+    key = f"{prefix}/hub/{store.add(f'{prefix}/launches/{seat.rank}', 1)}"
+    if seat.rank == 0:
+        store.set(key, str(own_port))
+    return seat.host, int(store.get(key))
+
+
+def leave_mpi() -> None:
+    from mpi4py import MPI
+
+    MPI.Finalize()
+
+
+def open_store(host: str, port: int, listening: socket.socket | None) -> dist.Store:
+    if listening is None:
+        return dist.TCPStore(host, port, timeout=NEVER)
+    own = listening.detach()
+    return dist.TCPStore(host, port, is_master=True, timeout=NEVER, wait_for_workers=False, master_listen_fd=own)
+
+
+def prepare_libraries(device: Device, settings: JobSettings, rank: int, one_host: bool) -> None:
+    variable = device.accelerator.interface_variable
+    if settings.backend != "mpi" and (wanted := os.environ.get(variable)):
+        _check_interface(variable, wanted)
+    if device.where.type == "cuda":
+        # torch would otherwise abort the healthy neighbours of a lost rank, which then look like culprits.
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"
+        if settings.share_device:
+            os.environ["NCCL_HOSTID"] = f"ccbench-rank-{rank}"  # NCCL refuses two ranks of one host on one GPU
+            if one_host:
+                os.environ.setdefault(variable, "lo")
+
+
+def _check_interface(variable: str, wanted: str) -> None:
+    present = sorted(psutil.net_if_addrs())
+    names = wanted.lstrip("=").split(",")
+    if variable.startswith("GLOO"):
+        found = all(name in present for name in names)
+    else:  # NCCL takes prefixes, =exact names or ^exclusions, and needs only one to match
+        matches = str.__eq__ if wanted.startswith("=") else str.startswith
+        found = wanted.startswith("^") or any(
+            matches(card, name.partition(":")[0]) for card in present for name in names
+        )
+    if not found:
+        raise UsageError(
+            f"{variable}={wanted} names no network interface of this host; choose from {', '.join(present)}"
+        )

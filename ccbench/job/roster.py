@@ -1,0 +1,72 @@
+"""Rank 0's look at who has joined: refuses ranks that share a device, and notes what differs between hosts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ccbench.backends.accelerators import too_many_ranks
+from ccbench.errors import UsageError
+from ccbench.job.topology import ranges, some
+from ccbench.results.records import HostInfo, RankInfo
+
+
+@dataclass(frozen=True)
+class Roster:
+    backend: str
+    device: str
+    ranks: tuple[RankInfo, ...]
+    hosts: tuple[HostInfo, ...]
+    notes: tuple[str, ...]
+
+
+def take_roster(backend: str, ranks: Sequence[RankInfo], views: Sequence[HostInfo], share_device: bool) -> Roster:
+    """`views` holds each rank's own view of its host."""
+    kinds = _hosts_by_value(views, [rank.device.partition(":")[0] for rank in ranks])
+    if len(kinds) > 1:
+        raise UsageError(f"ranks found different devices: {_listed(kinds)}; check the drivers, or pass --device")
+    on_host = defaultdict(list)
+    for rank in ranks:
+        on_host[rank.host].append(rank)
+    hosts, idle = [], []
+    for name, local in on_host.items():
+        host = views[local[0].rank]
+        if host.devices:
+            used = len({rank.uuid or rank.pci or rank.rank for rank in local})
+            if used < len(local) and not share_device:
+                raise too_many_ranks(len(local), used, name)
+            host = replace(host, devices=max(host.devices, used))
+            idle += [name] * ((host.devices or 0) - used)
+        hosts.append(host)
+    notes = list(_differences(views))
+    if idle:
+        notes.append(f"{len(idle)} device{'s are' if len(idle) > 1 else ' is'} idle, and not tested, on {some(idle)}")
+    if share_device:
+        notes.append("ranks may share a device: these rows show correctness, not speed")
+    return Roster(backend, next(iter(kinds)), tuple(ranks), tuple(hosts), tuple(notes))
+
+
+def _hosts_by_value(views: Sequence[HostInfo], values: Sequence[str]) -> dict[str, str]:
+    """Who holds each value, the commonest value first."""
+    per_host = Counter(view.name for view in views)
+    holders = defaultdict(list)
+    for rank, value in enumerate(values):
+        holders[value].append(rank)
+
+    def named(ranks: list[int]) -> str:
+        held = Counter(views[rank].name for rank in ranks)
+        whole_hosts = all(count == per_host[host] for host, count in held.items())
+        return some(held) + ("" if whole_hosts else f" (ranks {ranges(ranks)})")
+
+    return {value: named(holders[value]) for value, _ in Counter(values).most_common()}
+
+
+def _listed(holders: dict[str, str]) -> str:
+    return "; ".join(f"{value} on {hosts}" for value, hosts in list(holders.items())[:4])
+
+
+def _differences(views: Sequence[HostInfo]) -> Iterator[str]:
+    facts = [view.versions | view.tuning for view in views]
+    for name in sorted({name for fact in facts for name in fact}):
+        holders = _hosts_by_value(views, [fact.get(name, "unset") for fact in facts])
+        if len(holders) > 1:
+            yield f"warning: {name} differs: {_listed(holders)}"

@@ -1,0 +1,140 @@
+"""Starts the ranks on this host, when there is no launcher."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NoReturn
+
+import ccbench
+from ccbench.backends import accelerators
+from ccbench.config.job import JobSettings
+from ccbench.errors import BrokenError, Exit, UsageError
+from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
+
+CPU_RANKS = 2
+_STRAGGLER_S = 4.0
+_ASK_TORCH = """
+import json, sys
+from ccbench.backends.device import find
+from ccbench.errors import UsageError
+try:
+    print(json.dumps(find(*sys.argv[1:])[1]))
+except UsageError as error:
+    print(json.dumps(str(error)))
+"""
+
+
+def count_devices(settings: JobSettings) -> int:
+    """The accelerators that the settings select here; 0 means the CPU. Another process asks torch, if need be."""
+    backend, device = settings.backend, settings.device
+    on_cpu = backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu")
+    if on_cpu and not (backend == device == "auto" and accelerators.any_sign()):
+        return 0
+    patience_s = min(settings.timeout, settings.deadline or settings.timeout)
+    ask = [sys.executable, "-c", _ASK_TORCH, backend, device]
+    process = subprocess.Popen(ask, env=_environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    try:
+        printed, errors = process.communicate(timeout=max(patience_s, 30) if not settings.deadline else patience_s)
+    except subprocess.TimeoutExpired as error:
+        process.kill()  # and no wait: inside a hung driver it cannot die
+        raise BrokenError(f"torch did not count the devices in {error.timeout:g} s; the driver may be hung") from None
+    if process.returncode:
+        raise BrokenError(f"torch could not count the devices: {(errors.strip().splitlines() or ['it crashed'])[-1]}")
+    if isinstance(answer := json.loads(printed.splitlines()[-1]), str):
+        raise UsageError(answer)
+    return int(answer)
+
+
+def count_ranks(settings: JobSettings, devices: int) -> int:
+    nranks = settings.nranks or devices or CPU_RANKS
+    if 0 < devices < nranks and not settings.share_device:
+        raise accelerators.too_many_ranks(nranks, devices, settings.host_name or socket.gethostname())
+    return nranks
+
+
+def _environment() -> dict[str, str]:
+    """Ours, and a way to this very package where it runs from a checkout."""
+    home = Path(ccbench.__file__).parents[1]
+    if not (home / "pyproject.toml").exists():
+        return dict(os.environ)
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(home)]))}
+
+
+def own_command(arguments: Sequence[str] | None = None) -> list[str]:
+    # As a script and not with -m, which would let files in the working folder hide modules.
+    script = Path(ccbench.__file__).with_name("__main__.py")
+    return [sys.executable, str(script), *(sys.argv[1:] if arguments is None else arguments)]
+
+
+def become_mpirun(options: Sequence[str], command: Sequence[str]) -> NoReturn:
+    if not (mpirun := shutil.which("mpirun")):
+        raise UsageError(
+            "MPI was asked for but there is no mpirun on PATH; install Open MPI, or start the ranks with srun"
+        )
+    # As variables, which other MPIs ignore: Open MPI refuses root, and more ranks than cores.
+    allowances = {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        "OMPI_MCA_orte_execute_quiet": "1",
+    }
+    os.execve(mpirun, [mpirun, *options, *command], allowances | _environment())
+
+
+def start_mpi_ranks(nranks: int) -> NoReturn:
+    if not find_spec("mpi4py"):
+        raise UsageError("--backend mpi needs mpi4py, which is not installed; install it, or the extra [mpi]")
+    become_mpirun(["-np", str(nranks)], own_command())
+
+
+def whole_job(nranks: int) -> list[dict[str, str]]:
+    """The variables of each rank of a job on this host alone."""
+    with socket.create_server((LOOPBACK, 0)) as trial:
+        master = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(trial.getsockname()[1])}
+    sizes = {"WORLD_SIZE": str(nranks), "LOCAL_WORLD_SIZE": str(nranks)}
+    return [{"RANK": str(rank), "LOCAL_RANK": str(rank), **sizes, **master} for rank in range(nranks)]
+
+
+def start_ranks(variables: Sequence[Mapping[str, str]]) -> int:
+    """Runs this same command line once for each set of variables, and returns the worst exit code."""
+    environment = _environment() | {SPAWNED_BY: str(os.getpid())}
+    ranks: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, _: object) -> None:
+        for rank in ranks:
+            rank.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, pass_on)
+    for own in variables:
+        ranks.append(subprocess.Popen(own_command(), env=environment | dict(own), close_fds=False))
+    # A rank exits by itself only once the outcome is known; any that stays after that was stopped or is stuck.
+    while not any(rank.poll() in tuple(Exit) for rank in ranks) and any(rank.poll() is None for rank in ranks):
+        time.sleep(0.05)
+    patience = time.monotonic() + _STRAGGLER_S
+    for rank in ranks:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            rank.wait(max(0, patience - time.monotonic()))
+        _kill_whole(rank)
+    return max(code if code in tuple(Exit) else Exit.BROKE for code in (rank.returncode for rank in ranks))
+
+
+def _kill_whole(rank: "subprocess.Popen[bytes]") -> None:
+    import psutil
+
+    with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
+        if rank.poll() is None:
+            for worker in psutil.Process(rank.pid).children(recursive=True):
+                worker.kill()
+            rank.kill()
+            rank.wait(1)

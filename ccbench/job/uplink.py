@@ -1,0 +1,83 @@
+"""A supervisor's line to rank 0's, and what to say when there is none."""
+
+import selectors
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from ccbench.job.launchers import Seat
+from ccbench.job.wire import Message, Wire
+
+
+class Uplink:
+    def __init__(
+        self,
+        hello: Message,
+        selector: selectors.BaseSelector,
+        now: Callable[[], float],
+        obey: Callable[[Message], None],
+    ) -> None:
+        self.address: tuple[str, int] | None = None
+        self.lost = False
+        self.heard_at = 0.0
+        self._selector, self._now, self._obey = selector, now, obey
+        self._wire: Wire | None = None
+        self._error: OSError | None = None
+        self._leader = ""  # rank 0's host, once it has answered
+        self._unsent: list[tuple[str, Message]] = [("hello", hello)]
+
+    @property
+    def connected(self) -> bool:
+        return self._wire is not None
+
+    def connect(self) -> None:
+        """Tries once, if there is a need and an address."""
+        if self._wire or not self.address:
+            return
+        try:
+            self._wire = Wire(socket.create_connection(self.address, timeout=2))
+        except OSError as error:
+            self._error = error
+            return
+        self.heard_at = self._now()
+        self._selector.register(self._wire.socket, selectors.EVENT_READ, self._read)
+        for kind, fields in self._unsent:
+            self._wire.send(kind, **fields)
+
+    def send(self, kind: str, **fields: Any) -> None:
+        if self._wire:
+            self._wire.send(kind, **fields)
+        else:
+            self._unsent.append((kind, fields))
+
+    def _read(self) -> None:
+        assert self._wire
+        messages = self._wire.receive()
+        if messages is None:
+            self._selector.unregister(self._wire.socket)
+            self.lost = True
+        for message in messages or ():
+            self.heard_at = self._now()
+            self._leader = message.pop("leader", self._leader)
+            self._obey(message)
+
+    def explain_absence(self, seat: Seat) -> str:
+        host, port = self.address or (seat.host, seat.port)
+        if self._leader and self.lost:
+            return f"rank 0 on {self._leader} died: its supervisor is gone too (killed, or its host went down)"
+        if self._leader:
+            quiet = f"{self._now() - self.heard_at:.0f} s"
+            return (
+                f"rank 0 on {self._leader} fell silent {quiet} ago: it is stopped or frozen, or a link between is cut"
+            )
+        if self._wire:
+            return f"rank 0 never joined: what listens at {host}:{port} does not answer as ccbench; check MASTER_PORT"
+        if isinstance(self._error, socket.gaierror):
+            return f"rank 0 cannot be found: the master's name {host} does not resolve; check MASTER_ADDR"
+        if self._error and not isinstance(self._error, ConnectionRefusedError):
+            reason = self._error.strerror or "no answer"
+            return f"rank 0 is unreachable at {host}:{port} ({reason}); check MASTER_ADDR, the route and the firewall"
+        where = (
+            f"nothing listens at {host}:{port}" if self.address else "or another rank holds up the launcher's exchange"
+        )
+        return f"rank 0 never joined: {where}; check that all {seat.size} ranks were started"

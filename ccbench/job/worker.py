@@ -1,0 +1,158 @@
+"""The measuring process of a rank. It is forked before torch is imported, and tells its supervisor of any failure."""
+
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from ccbench.config.job import JobSettings
+from ccbench.errors import BrokenError, UsageError
+from ccbench.job.launchers import Seat
+from ccbench.job.progress import JOINING, LEAVING, Progress
+from ccbench.job.stage import Stage
+
+if TYPE_CHECKING:
+    from ccbench.backends.device import Device
+
+
+@dataclass(frozen=True)
+class Assignment:
+    stage: Stage
+    settings: JobSettings
+    seat: Seat
+    host: str
+    progress: Progress
+    hub_port: int | None  # set while the ranks have yet to learn it through torchrun or MPI; 0 on all but rank 0
+    store_socket: socket.socket | None  # on rank 0
+
+
+@dataclass(frozen=True)
+class Go:
+    """All ranks have come: where the store is, and this rank's place on its host."""
+
+    store_host: str
+    store_port: int
+    local_rank: int
+    local_size: int
+
+
+@dataclass(frozen=True)
+class HubAddress:
+    host: str
+    port: int
+
+
+@dataclass(frozen=True)
+class Trouble:
+    kind: str  # refused or error
+    text: str
+
+
+class Finished:
+    """The work has ended, as an exit code of 0 alone would not prove."""
+
+
+def work(assignment: Assignment, supervisor: Connection) -> NoReturn:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.dup2(2, 1)  # the libraries log to stdout, which is the table's
+    inbox: queue.Queue[Go] = queue.Queue()
+    listener = threading.Thread(target=_listen, args=(supervisor, inbox), daemon=True)
+    listener.start()
+    try:
+        _run(assignment, supervisor, inbox)
+    except Exception as error:
+        supervisor.send(Trouble("refused" if isinstance(error, UsageError) else "error", _described(error)))
+        listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
+    supervisor.send(Finished())
+    sys.stderr.flush()
+    os._exit(0)  # torch's teardown takes a second, and can hang
+
+
+def _listen(supervisor: Connection, inbox: "queue.Queue[Go]") -> None:
+    """Sleeps in the kernel, and ends the worker if its supervisor is killed."""
+    try:
+        while True:
+            inbox.put(supervisor.recv())
+    except (EOFError, OSError):
+        os._exit(3)
+
+
+def _described(error: Exception) -> str:
+    if isinstance(error, UsageError | BrokenError):
+        return str(error)
+    ours = [f for f in traceback.extract_tb(error.__traceback__) if "ccbench" in Path(f.filename).parts]
+    text = " ".join(str(error).split())[:400]
+    return f"{type(error).__name__}: {text} (in {Path(ours[-1].filename).name} line {ours[-1].lineno})"
+
+
+def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> None:
+    seat, settings, progress = task.seat, task.settings, task.progress
+    os.environ.update(task.stage.env)
+    for name, value in {"OMP_NUM_THREADS": "1", **task.stage.default_env}.items():
+        os.environ.setdefault(name, value)
+    # Gaudi's torch picks its device from LOCAL_RANK as it is imported.
+    go = inbox.get() if seat.local_rank is None and task.hub_port is None else None
+    local_rank = go.local_rank if go else seat.local_rank or 0
+    os.environ["LOCAL_RANK"] = str(local_rank)
+    environ = dict(os.environ)
+
+    from ccbench.backends.catalog import open_backend
+    from ccbench.job import affinity, inventory, rendezvous
+    from ccbench.job.control import Control
+    from ccbench.job.join import join
+
+    progress.mark(JOINING)
+    if task.hub_port is not None:
+        if seat.meet_by == "mpi":
+            _choose_device_early(task, local_rank)
+        supervisor.send(HubAddress(*rendezvous.find_hub(seat, task.hub_port)))
+    go = go or inbox.get()
+    local_rank = go.local_rank if seat.local_rank is None else seat.local_rank
+    device = _own_device(task, local_rank, go.local_size)
+    progress.name_device(str(device.where))
+    numa_node = affinity.bind_near(inventory.pci_address(device)) if settings.affinity else None
+    rendezvous.prepare_libraries(device, settings, seat.rank, one_host=go.local_size == seat.size)
+    store = rendezvous.open_store(go.store_host, go.store_port, task.store_socket)
+    control = Control(store, seat.rank, seat.size, progress)
+    backend = open_backend(settings.backend, device, control)
+    me = inventory.describe_rank(device, seat.rank, local_rank, task.host, numa_node)
+    job = join(settings, device, backend, control, progress, me, inventory.tuning(environ))
+    if job.roster:
+        supervisor.send(job.roster)
+    for record in task.stage.work(job):
+        if seat.rank == 0:
+            supervisor.send(record)
+    progress.mark(LEAVING, "")
+    control.gather(None)  # rank 0 holds the store, so it leaves last
+    progress.mark(LEAVING)
+    backend.close()
+    if seat.meet_by == "mpi" and backend.name != "mpi" and task.hub_port is not None:
+        rendezvous.leave_mpi()
+
+
+def _choose_device_early(task: Assignment, local_rank: int) -> None:
+    """A GPU-aware MPI opens device 0 as it starts, unless another was chosen."""
+    try:
+        _own_device(task, local_rank, local_rank + 1)
+    except UsageError:
+        return  # it is raised again once rank 0 can be told, and so printed once
+
+
+def _own_device(task: Assignment, local_rank: int, local_size: int) -> "Device":
+    from ccbench.backends import device
+    from ccbench.backends.accelerators import too_many_ranks
+
+    accelerator, visible = device.find(task.settings.backend, task.settings.device)
+    # One visible device may be this rank's own, by the scheduler's binding. The roster checks that ranks differ.
+    if 1 < visible <= local_rank and not task.settings.share_device:
+        raise too_many_ranks(max(local_size, local_rank + 1), visible, task.host)
+    return device.open_device(accelerator, visible, local_rank % max(visible, 1))

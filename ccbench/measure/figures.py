@@ -1,0 +1,78 @@
+"""From the ranks' samples to a row's figures. Pure."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+LATE_S = 1e-3
+_ACROSS_RANKS: dict[str, Callable[[Sequence[float]], float]] = {
+    "max": max,
+    "min": min,
+    "mean": statistics.fmean,
+    "rank0": lambda times: times[0],
+}
+
+
+def spread_pct(samples: Sequence[float]) -> float | None:
+    """The interquartile range as a share of the median."""
+    if len(samples) < 2:
+        return None
+    low, middle, high = statistics.quantiles(samples, n=4, method="inclusive")
+    return 100 * (high - low) / middle if middle else None
+
+
+def percentile(samples: Sequence[float], share: float) -> float:
+    return sorted(samples)[math.ceil(share * len(samples)) - 1]
+
+
+@dataclass
+class Samples:
+    """One group's times for an operation, in seconds: one for each block or, for latency, each operation."""
+
+    members: Sequence[int]
+    ranks_time: str = "max"
+    times_s: list[float] = field(default_factory=list)
+    operations: list[int] = field(default_factory=list)
+    _totals_s: dict[int, float] = field(default_factory=dict)
+
+    def add(self, by_rank: Sequence[Sequence[float]], operations: Sequence[int], early: Sequence[bool]) -> None:
+        """A rank that is `early` stops its clock when its data is queued, so the slowest rank's time stands for it."""
+        for times in zip(*by_rank, strict=True):
+            slowest = max(times)
+            arrived = [slowest if queued else time for time, queued in zip(times, early, strict=True)]
+            self.times_s.append(_ACROSS_RANKS[self.ranks_time](arrived))
+        self.operations += operations
+        for member, times_of_one in zip(self.members, by_rank, strict=True):
+            self._totals_s[member] = self._totals_s.get(member, 0.0) + sum(times_of_one)
+
+    @property
+    def median_s(self) -> float:
+        return statistics.median(self.times_s)
+
+    @property
+    def total_s(self) -> float:
+        return sum(time * count for time, count in zip(self.times_s, self.operations, strict=True))
+
+    @property
+    def mean_s(self) -> float:
+        return self.total_s / sum(self.operations)
+
+    @property
+    def slowest_rank(self) -> int:
+        return max(self._totals_s, key=self._totals_s.__getitem__)
+
+
+def late_rank(entries_s: dict[int, float], operation_s: float) -> tuple[int, float] | None:
+    """The rank that enters operations late while the others wait, and by how much.
+
+    `entries_s` holds each rank's quickest entry, which a passing stall does not move. A slow link lengthens the wait
+    and not the entry. Lateness that the row's time does not show is no finding.
+    """
+    last = max(entries_s, key=entries_s.__getitem__)
+    others = [entry for rank, entry in entries_s.items() if rank != last]
+    if not others:
+        return None
+    usual = statistics.median(others)
+    by = entries_s[last] - usual
+    return (last, by) if by > max(LATE_S, 5 * usual) and operation_s > 0.8 * by else None

@@ -1,0 +1,55 @@
+"""What ran where, as the lines above every measuring command's output."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tabulate import tabulate
+
+from ccbench.job.topology import some
+from ccbench.render.text import printable
+from ccbench.results.outcome import coverage
+from ccbench.results.records import HostInfo, RankInfo, Run
+
+MOST_LISTED = 16
+
+
+def header(run: Run) -> str:
+    return "\n".join(f"# {printable(line)}".rstrip() for line in _lines(run))
+
+
+def _lines(run: Run) -> Iterator[str]:
+    label = f' "{run.label}"' if run.label else ""
+    yield f"ccbench {run.command}{label}: {run.backend} on {run.device}; {coverage(run)}; launcher: {run.launcher}"
+    yield f"run {run.run_id}; " + ", ".join(f"{name} {version}" for name, version in run.versions.items())
+    yield from rank_lines(run.ranks[:MOST_LISTED])
+    if rest := run.ranks[MOST_LISTED:]:
+        models = ", ".join(f"{count} x {name}" for name, count in Counter(rank.device_name for rank in rest).items())
+        yield f"  and {models} on {some(rank.host for rank in rest)}; --jsonl lists them all"
+    by_cards: dict[str, list[str]] = {}
+    for host in run.hosts:
+        by_cards.setdefault(cards(host), []).append(host.name)
+    for listed, hosts in list(by_cards.items())[:MOST_LISTED]:
+        yield f"network of {some(hosts)}: {listed}"
+    yield "tuning: " + (" ".join(f"{name}={value}" for name, value in run.tuning.items()) or "none")
+    yield from run.notes
+
+
+def rank_lines(ranks: Sequence[RankInfo]) -> list[str]:
+    columns = {
+        "rank": [rank.rank for rank in ranks],
+        "host": [rank.host for rank in ranks],
+        "pid": [rank.pid for rank in ranks],
+        "device": [rank.device for rank in ranks],
+        "model": [rank.device_name for rank in ranks],
+        "PCI": [rank.pci for rank in ranks],
+        "serial": [rank.serial for rank in ranks],
+        "CPUs": [rank.cpus for rank in ranks],
+        "NUMA": [rank.numa_node for rank in ranks],
+    }
+    known = {name: cells for name, cells in columns.items() if any(cell not in ("", None) for cell in cells)}
+    return ["  " + line for line in tabulate(known, "keys", "plain", disable_numparse=True).splitlines()]
+
+
+def cards(host: HostInfo) -> str:
+    rated = (f"{card.name} ({f'{card.rate_Gbps:g} Gb/s' if card.rate_Gbps else 'no rate'})" for card in host.cards)
+    return ", ".join(rated) or "no card found"

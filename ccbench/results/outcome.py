@@ -1,0 +1,45 @@
+"""The exit code and the last line of a run, from its rows and findings."""
+
+from collections import Counter
+
+from ccbench.errors import Exit
+from ccbench.job.topology import ranges, some
+from ccbench.results.records import Finding, Outcome, Run
+
+
+def coverage(run: Run) -> str:
+    """Such as `64 ranks on 8 hosts, 64 of 512 devices`."""
+    text = _counted(run.nranks or 0, "rank") + (f" on {_counted(len(run.hosts), 'host')}" if run.hosts else "")
+    present = sum(host.devices or 0 for host in run.hosts)
+    used = len({(rank.host, rank.uuid or rank.pci or rank.rank) for rank in run.ranks})
+    return f"{text}, {used} of {_counted(present, 'device')}" if present else text
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def sum_up(
+    run: Run, statuses: Counter[str], worst: Finding | None, failure: Finding | None, elapsed_s: float
+) -> Outcome:
+    rows = statuses.total()
+    tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
+    planned = f" of {run.rows_planned}" if rows < (run.rows_planned or 0) else ""
+    found = Exit(worst.exit_code if worst else 0)
+    if statuses["wrong"] or found == Exit.WRONG_DATA:
+        code, word = Exit.WRONG_DATA, "WRONG DATA"
+    elif failure or found == Exit.BROKE:
+        code, word = Exit.BROKE, "BROKE"
+    elif found or statuses["slow"] or statuses["failed"] or statuses["missing"]:
+        code, word = Exit.VERDICT, "FAIL"
+    elif rows == statuses["unsupported"]:
+        code, word = Exit.USAGE, "NOTHING MEASURED"
+    else:
+        code, word = Exit.OK, "UNCHECKED" if statuses["unchecked"] else "OK"
+    hosts, ranks = (failure.hosts, failure.ranks) if failure else ((), ())
+    named = f"; culprit: rank{'s' * (len(ranks) > 1)} {ranges(ranks)}" if ranks else ""
+    named += f" on {some(hosts)}" if hosts else ""
+    text = f"{word}: {rows}{planned} rows ({tally}); {coverage(run)}{named}; exit {int(code)}"
+    return Outcome(
+        exit_code=int(code), text=text, complete=not failure, rows=rows, elapsed_s=elapsed_s, hosts=hosts, ranks=ranks
+    )
