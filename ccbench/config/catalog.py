@@ -2,10 +2,12 @@
 
 from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
+from ccbench.config.probe import ProbeSettings
 from ccbench.config.sweep import SweepSettings
 
 GROUPS: dict[str, tuple[type, ...]] = {
     "run": (SweepSettings, JobSettings),
+    "probe": (ProbeSettings, JobSettings),
     "info": (JobSettings,),
 }
 

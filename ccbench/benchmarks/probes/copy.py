@@ -1,0 +1,57 @@
+"""Copies as torch makes them, back to back. Small ones show the cost of a call, large ones the link's rate."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ccbench.backends.device import Device
+from ccbench.benchmarks.probes.bench import Bench
+from ccbench.benchmarks.probes.chain import time_step
+from ccbench.benchmarks.probes.figure import Figure, expect
+from ccbench.errors import UnsupportedError
+
+CHAIN_S = 0.01
+POISON = 255  # which the data never holds
+
+
+def _on_neighbour(device: Device, size: int) -> tuple[torch.Tensor, str]:
+    """A buffer on the next device of this host, so that the ranks' copies form a ring, and a note on the path."""
+    if device.visible < 2:
+        raise UnsupportedError("this rank sees no second device")
+    index = (device.where.index + 1) % device.visible
+    try:
+        buffer = torch.empty(size, dtype=torch.uint8, device=torch.device(device.where.type, index))
+    except RuntimeError as error:  # as in exclusive mode, where another rank holds it
+        raise UnsupportedError(f"cannot use device {index}: {str(error).splitlines()[0]}") from None
+    staged = device.where.type == "cuda" and not torch.cuda.can_device_access_peer(device.where.index, index)
+    return buffer, f"to device {index}" + ", through the host" * staged
+
+
+def measure(bench: Bench, route: str, size: int) -> Figure:
+    device, note = bench.device, ""
+    if route == "between_devices":
+        target, note = _on_neighbour(device, size)
+    elif route == "device_to_host":
+        target = torch.empty(size, dtype=torch.uint8).pin_memory()
+    else:
+        target = torch.empty(size, dtype=torch.uint8, device=device.where)
+    data = torch.from_numpy(np.random.default_rng(bench.settings.seed).integers(POISON, size=size, dtype=np.uint8))
+    source = data.pin_memory() if route == "host_to_device" else data.to(device.where, copy=True)
+
+    def run(copies: int) -> float:
+        target.fill_(POISON)
+        target[-1].item()  # waits for the fill, on whichever device
+        start_s = time.perf_counter()
+        for _ in range(copies):
+            target.copy_(source, non_blocking=True)
+        device.drain()
+        return time.perf_counter() - start_s
+
+    device.drain()
+    run(1)
+    each = time_step(bench, run, lambda _: 0.0, math.ceil(CHAIN_S / (run(8) / 8)))
+    expect("bytes", target.cpu(), data)
+    return replace(each, samples=[size / copy_ns for copy_ns in each.samples], note=note)

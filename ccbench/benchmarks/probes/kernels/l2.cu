@@ -1,0 +1,18 @@
+__device__ void add_one(uint4* words, u32 count) {
+  for (u32 at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
+    const uint4 old = load_past_l1(words + at);
+    words[at] = {old.x + 1, old.y + 1, old.z + 1, old.w + 1};
+  }
+}
+
+// Passes over a working set, with a pass over other data between them. Without the barrier, blocks that run ahead
+// would make all their passes over a part that fits L2.
+__global__ void passes(uint4* set, u32 set_count, uint4* other, u32 other_count, u32* arrivals, u32 steps, u32* stalled,
+                       long long cycles) {
+  Patience patience{stalled, cycles};
+  for (u32 step = 1; step <= steps; ++step) {
+    add_one(set, set_count);
+    add_one(other, other_count);
+    counter_barrier(arrivals, step, patience);
+  }
+}

@@ -1,0 +1,42 @@
+"""Read-modify-write of a working set, alone and with other data pushing it out of L2."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from ccbench.benchmarks.probes.bench import Bench
+from ccbench.benchmarks.probes.chain import time_step
+from ccbench.benchmarks.probes.figure import Figure, expect
+from ccbench.benchmarks.probes.source import Source
+
+SOURCE = Source("l2.cu", ("passes",))
+THREADS = 512
+STEPS = 100
+VECTOR_BYTES = 16
+
+
+def measure(bench: Bench, size: int, traffic: str, window: str) -> Figure:
+    gpu = bench.gpu
+    kernel = gpu.kernel(SOURCE, "passes")
+    vectors = size // VECTOR_BYTES
+    other_vectors = 2 * gpu.l2_bytes // VECTOR_BYTES if traffic == "evicted" else 0
+    random = torch.Generator(gpu.device).manual_seed(bench.settings.seed)
+    first = torch.randint(
+        2**30, [4 * (vectors + other_vectors)], generator=random, dtype=torch.int32, device=gpu.device
+    )
+    words = first.clone()
+    working_set, other = words[: 4 * vectors], words[4 * vectors :]
+    blocks = gpu.resident_blocks(kernel, THREADS)
+
+    def run(count: int, steps: int) -> float:
+        words.copy_(first)
+        arguments = (working_set, count, other, other_vectors, gpu.zeros(1), steps, *gpu.patience)
+        elapsed_s = gpu.time_s(kernel, blocks, THREADS, *arguments)
+        if count and not torch.equal(words, expected := first + steps):
+            expect("words", words.cpu(), expected.cpu())
+        return elapsed_s
+
+    with gpu.window(window, working_set) as note:
+        passes = time_step(bench, partial(run, vectors), partial(run, 0), STEPS)
+    return replace(passes, samples=[2 * working_set.nbytes / pass_ns for pass_ns in passes.samples], note=note)

@@ -1,0 +1,58 @@
+"""The probes on a real GPU: the known effects show, and planted faults are caught."""
+
+import re
+
+import pytest
+from test_probe_faults import FAULTS, case_named, inject
+
+from ccbench.backends.device import current_device, find
+from ccbench.benchmarks.probes import fifo_consumer, gpu
+from ccbench.benchmarks.probes.bench import Bench
+from ccbench.benchmarks.probes.run import measure_case
+from ccbench.config.probe import PROBES, ProbeSettings, planned_cases
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def bench():
+    return Bench(current_device(*find("auto", "cuda")), ProbeSettings(trials=3, duration=0.3), lambda: None)
+
+
+def value(bench, probe, pattern):
+    (case,) = planned_cases(ProbeSettings(probe=(probe,), case=(pattern,)))
+    row = measure_case(bench, case)
+    assert (row.status, row.reason) == ("ok", "")
+    return row.value
+
+
+@pytest.mark.parametrize("probe", PROBES)
+def test_every_case_gives_a_figure_or_says_what_the_gpu_lacks(bench, probe):
+    cases = planned_cases(ProbeSettings(probe=(probe,), ring_size=(3,), producers=(1, 70), size=(2**22 + 16,)))
+    rows = [measure_case(bench, case) for case in cases]
+    assert [(row.case, row.reason) for row in rows if row.status not in ("ok", "unsupported")] == []
+    assert any(row.value for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("probe", "cheap", "dear"),
+    [
+        ("shared_memory", "ways=1", "ways=32"),
+        ("modulo", "uint32/compile_time", "uint32/run_time"),
+        ("modulo", "uint64/compile_time", "uint64/run_time"),
+        ("atomics", "add/blocks=1/plain", "add/blocks=512/plain"),
+    ],
+)
+def test_the_known_effects_show(bench, probe, cheap, dear):
+    assert value(bench, probe, dear) > 1.1 * value(bench, probe, cheap)
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_a_faulty_kernel_is_caught(bench, monkeypatch, fault):
+    inject(monkeypatch, fault)
+    if fault.status == "failed":
+        monkeypatch.setattr(gpu, "PATIENCE_CYCLES", 2 * 10**8)
+        monkeypatch.setattr(fifo_consumer, "PATIENCE_S", 0.3)
+    row = measure_case(bench, case_named(fault))
+    assert (row.status, row.value) == (fault.status, None)
+    assert re.search(fault.reason, row.reason)

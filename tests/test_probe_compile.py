@@ -1,0 +1,65 @@
+"""Every kernel compiles, with the NVRTC and headers of the probe-dev extra and no GPU."""
+
+import ctypes
+import importlib
+from importlib.metadata import distribution
+from importlib.resources import files
+
+import pytest
+
+from ccbench.benchmarks.probes.source import HOLD, PRELUDE, Source
+from ccbench.config.probe import PROBES
+
+MODULES = [importlib.import_module(f"ccbench.benchmarks.probes.{name}") for name in PROBES]
+SOURCES = [HOLD, *(module.SOURCE for module in MODULES if hasattr(module, "SOURCE"))]
+
+
+def located(package, folder):
+    return str(distribution(f"nvidia-cuda-{package}-cu12").locate_file(f"nvidia/cuda_{package}/{folder}"))
+
+
+def compile_to_cubin(text, kernels, arch):
+    """The machine code, and the name that each kernel has in it."""
+    nvrtc, program = ctypes.CDLL(located("nvrtc", "lib/libnvrtc.so.12")), ctypes.c_void_p()
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"probe.cu", 0, None, None) == 0
+    for kernel in kernels:
+        assert nvrtc.nvrtcAddNameExpression(program, kernel.encode()) == 0
+    options = [f"-arch=sm_{arch}", "-std=c++17", "-default-device"]
+    options += [f"-I{located(package, 'include')}" for package in ("runtime", "cccl")]
+    failed = nvrtc.nvrtcCompileProgram(
+        program, len(options), (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    )
+
+    def fetch(what):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer := ctypes.create_string_buffer(size.value))
+        return buffer.raw
+
+    if failed:
+        raise ValueError(fetch("ProgramLog").decode())
+    names = [ctypes.c_char_p() for _ in kernels]
+    for kernel, name in zip(kernels, names, strict=True):
+        assert nvrtc.nvrtcGetLoweredName(program, kernel.encode(), ctypes.byref(name)) == 0
+    return fetch("CUBIN"), [name.value for name in names]
+
+
+@pytest.mark.parametrize(
+    "arch", [70, 90, pytest.param(80, marks=pytest.mark.lab), pytest.param(100, marks=pytest.mark.lab)]
+)
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.file)
+def test_every_kernel_compiles(source, arch):
+    cubin, names = compile_to_cubin(source.text, source.kernels, arch)
+    assert len(set(names)) == len(source.kernels)
+    assert all(b".text." + name in cubin for name in names)
+
+
+def test_no_kernel_file_is_left_out():
+    shipped = {path.name for path in (files("ccbench.benchmarks.probes") / "kernels").iterdir()}
+    assert shipped == {*PRELUDE, *(source.file for source in SOURCES)}
+
+
+def test_a_broken_kernel_fails_with_its_file_and_line():
+    source = Source("hold.cu", ("hold_stream",))
+    with pytest.raises(ValueError, match=r"hold\.cu\(2\).*undeclared"):
+        compile_to_cubin(source.text.replace("{ idle(cycles); }", "{ undeclared(); }"), source.kernels, 90)
