@@ -23,12 +23,16 @@ class FlagError(UsageError):
     """Bad input on the command line, which every rank of a job is sure to share."""
 
 
+class DeviceError(UsageError):
+    """A device that the run needs is not there. No hosts means the one that raises it."""
+
+    def __init__(self, message: str, hosts: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.hosts = tuple(hosts)
+
+
 class BrokenError(Exception):
     """The run cannot go on, for a cause that the message explains without a traceback."""
-
-
-class UnsupportedError(Exception):
-    """A backend lacks this combination; the row says so and the run goes on."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

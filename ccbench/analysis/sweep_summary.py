@@ -128,7 +128,8 @@ class SweepSummary:
 
 
 def _size_dips(name: str, rows: list[SweepRow]) -> Iterator[Finding]:
-    best, low = rows[0], []
+    best = rows[0]
+    low: list[SweepRow] = []
     for row in rows:
         if (row.busbw_GBps or 0) > (best.busbw_GBps or 0) and not low:
             best = row

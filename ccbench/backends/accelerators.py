@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccbench.collectives.dtypes import DTYPES, OPS
-from ccbench.errors import UsageError
+from ccbench.errors import DeviceError
 
 _TORCH_DTYPES = tuple(name for name in DTYPES if name not in ("uint32", "uint64"))
 _PLAIN_DTYPES = tuple(name for name in _TORCH_DTYPES if not name.startswith("f8"))
@@ -120,8 +120,9 @@ def hidden_by(accelerator: Accelerator, environ: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={environ[name]!r}" for name in accelerator.visible_variables if name in environ)
 
 
-def too_many_ranks(ranks: int, devices: int, host: str) -> UsageError:
-    return UsageError(
+def too_many_ranks(ranks: int, devices: int, host: str) -> DeviceError:
+    return DeviceError(
         f"{host} has {ranks} ranks and {devices} device{'s' * (devices != 1)} for them; "
-        "start one rank a device, or pass --share-device to check correctness only"
+        "start one rank a device, or pass --share-device to check correctness only",
+        [host],
     )

@@ -12,7 +12,7 @@ import torch
 
 from ccbench.backends import accelerators
 from ccbench.backends.accelerators import CPU, Accelerator
-from ccbench.errors import UsageError
+from ccbench.errors import DeviceError, UsageError
 
 OLDEST_TORCH = (2, 5)
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
@@ -45,12 +45,12 @@ def find(backend: str, device: str) -> tuple[Accelerator, int]:
             return accelerator, count
     if backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu"):
         if unusable := [accelerator for accelerator in accelerators.installed() if accelerator in allowed]:
-            raise UsageError(f"this host has an accelerator, but {_none_found(unusable)}, or pass --device cpu")
+            raise DeviceError(f"this host has an accelerator, but {_none_found(unusable)}, or pass --device cpu")
         return CPU, 0
     if not allowed:
         raise UsageError(f"--backend {backend} does not run on --device {device}; leave one of them out")
     asked = f"--device {device}" if backend == "auto" else f"--backend {backend}"
-    raise UsageError(f"{asked} was asked for, but {_none_found(allowed)}, or pass --backend gloo for the CPU")
+    raise DeviceError(f"{asked} was asked for, but {_none_found(allowed)}, or pass --backend gloo for the CPU")
 
 
 def _none_found(wanted: list[Accelerator]) -> str:

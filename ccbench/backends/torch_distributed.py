@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -59,7 +59,7 @@ class TorchBackend:
             [],
             dist.Backend(self._device.accelerator.torch_backend),
             store,
-            name,
+            cast(Any, name),
             timeout=timedelta(seconds=timeout_s) if timeout_s else NEVER,
         )
         dist.distributed_c10d._world.pg_group_ranks[group] = {rank: index for index, rank in enumerate(ranks)}

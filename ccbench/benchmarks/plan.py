@@ -74,8 +74,8 @@ class Sweep:
                 other = settings.cite("min_size" if options.min_size else "max_size")
                 raise settings.refuse("size", f"and {other} both give the sizes; keep one")
             # hccl_demo takes its single size for whichever bound is not given.
-            bounds = {key: getattr(options, key) or options.size[0] for key in ("min_size", "max_size")}
-            options = replace(options, size=None, **bounds)
+            size = options.size[0]
+            options = replace(options, size=None, min_size=options.min_size or size, max_size=options.max_size or size)
         for one, other in (("factor", "step"), ("group", "split")):
             if getattr(options, one) and getattr(options, other):
                 raise settings.refuse(one, f"and {settings.cite(other)} exclude each other; keep one")

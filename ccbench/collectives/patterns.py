@@ -25,10 +25,11 @@ _LARGEST_VALUE = 2**20
 @cache
 def noise() -> NDArray[np.uint64]:
     """SplitMix64's finaliser over one period: the same on every host, whatever its numpy."""
-    bits = np.arange(1, PERIOD + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits: Numbers = np.arange(1, PERIOD + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
-    return bits ^ (bits >> np.uint64(31))
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 def moved_bytes() -> NDArray[np.uint8]:
@@ -87,14 +88,14 @@ class ExactReduction:
         return held
 
     def expected(self, slots: Numbers) -> Numbers:
-        return self._combined([values for _, values in self.voices(slots)])
+        return np.asarray(self._combined([values for _, values in self.voices(slots)]))
 
     def _combined(self, values: list[Any]) -> Any:
         if not values:
             return self.neutral
         if self.op == "avg":
             return sum(values) / self.nranks if self.dtype.floating else sum(values) // self.nranks
-        return {"sum": sum, "prod": math.prod}.get(self.op, lambda only: only[0])(values)
+        return sum(values) if self.op == "sum" else math.prod(values) if self.op == "prod" else values[0]
 
     def mistakes(self, slot: int) -> list[tuple[float, int, str]]:
         """What a slot would hold after each known mistake: the value, the rank, and what befell its contribution."""

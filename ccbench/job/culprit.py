@@ -24,13 +24,16 @@ class Member:
     trouble: str = ""  # refused, died, error or interrupted
     detail: str = ""
     trouble_at: float = 0.0
+    without_device: Sequence[str] = ()  # the hosts that its refusal names
 
     def __str__(self) -> str:
         return f"rank {self.rank} on {self.host}" + (f" ({self.position.device})" if self.position.device else "")
 
 
-def refusal(text: str) -> Finding:
-    return Finding(topic="failure", text=text, exit_code=Exit.USAGE)
+def refusal(text: str, without_device: Sequence[str] = ()) -> Finding:
+    return Finding(
+        topic="device" if without_device else "failure", text=text, hosts=tuple(without_device), exit_code=Exit.USAGE
+    )
 
 
 def breakage(text: str, culprits: Sequence[Member] = (), others: Sequence[Member] = ()) -> Finding:
@@ -61,7 +64,8 @@ def blame_trouble(members: Sequence[Member], now: float, silence_s: float) -> Fi
         first = refused[0]
         alike = [member for member in refused if member.detail == first.detail]
         everywhere = len(alike) == len(members) or len({member.host for member in members}) == 1
-        return refusal(first.detail if everywhere or first.rank == 0 else f"{_named(alike)}: {first.detail}")
+        hosts = list(dict.fromkeys(host for member in refused for host in member.without_device))
+        return refusal(first.detail if everywhere or first.rank == 0 else f"{_named(alike)}: {first.detail}", hosts)
     if died := of["died"]:
         return _blame(died, f"died: {died[0].detail}, while {died[0].position}", members)
     if silent := _silent(members, now, silence_s):

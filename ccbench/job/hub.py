@@ -112,6 +112,7 @@ class Hub:
         elif not member.trouble or (message["kind"] == "interrupted" and "SIGTERM" in member.detail):
             # A scheduler's SIGTERM may reach the worker a moment before its supervisor.
             self._note(member, message["kind"], message["text"])
+            member.without_device = message["without_device"]
 
     def _note(self, member: Member, trouble: str, detail: str) -> None:
         member.trouble, member.detail, member.trouble_at = trouble, detail, self._now()

@@ -6,6 +6,7 @@ import platform
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 import pynvml
@@ -72,7 +73,7 @@ def _ethernet_Gbps(card: Path) -> float | None:
 
 def pci_address(device: Device) -> str:
     properties = None if device.is_cpu else device.module.get_device_properties(device.where.index)
-    parts = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
+    parts: list[Any] = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
     if None not in parts:
         return "{:04x}:{:02x}:{:02x}.0".format(*parts)
     if device.accelerator.vendor == "NVIDIA":

@@ -66,4 +66,5 @@ def join(
 
 
 def _host(fields: dict[str, Any]) -> HostInfo:
-    return HostInfo(**fields | {"cards": tuple(NetworkCard(**card) for card in fields["cards"])})
+    cards = tuple(NetworkCard(**card) for card in fields.pop("cards"))
+    return HostInfo(cards=cards, **fields)

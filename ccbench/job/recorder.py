@@ -68,6 +68,7 @@ class Recorder:
         self._roster: Roster | None = None
         self._begun = False
         self._began_at = time.monotonic()
+        self._rows = 0
         self._statuses: Counter[str] = Counter()
         self._worst: Finding | None = None
         self._lost: Finding | None = None
@@ -99,6 +100,7 @@ class Recorder:
             self._emit(derived)
 
     def _emit(self, record: Record) -> None:
+        self._rows += isinstance(record, Row)
         if isinstance(record, Row) and (isinstance(record, self._files.kind) or record.status == "wrong"):
             self._statuses[record.status] += 1
         elif isinstance(record, Finding) and record.exit_code > (self._worst.exit_code if self._worst else 0):
@@ -116,19 +118,22 @@ class Recorder:
 
     def finish(self, failure: Finding | None) -> int:
         failure = self.refusal or failure
-        if failure and failure.exit_code == Exit.USAGE and not self._begun:
+        # Whoever accepts a cluster has not mistyped a missing device: it is the verdict.
+        verdict = failure and failure.topic == "device" and self._run.command == "accept"
+        if failure and failure.exit_code == Exit.USAGE and not self._begun and not verdict:
             say(failure.text)
             return Exit.USAGE
         if not self._begun:
             self._begin(self._run)
         if failure:
-            failure = replace(failure, exit_code=Exit.BROKE)
+            failure = replace(failure, exit_code=Exit.VERDICT if verdict else Exit.BROKE)
             say(failure.text)
             self._emit(failure)
         for derived in self._judge.conclude(failure) if self._judge else ():
             self._emit(derived)
         elapsed_s = time.monotonic() - self._began_at
-        outcome = sum_up(self._run, self._statuses, self._worst, failure or self._lost, elapsed_s)
+        outcome = sum_up(self._run, self._statuses, self._worst, failure or self._lost)
+        outcome = replace(outcome, rows=self._rows, elapsed_s=elapsed_s)
         self._emit(outcome)
         if self._lost and not failure:
             say(self._lost.text)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ccbench.backends.accelerators import too_many_ranks
-from ccbench.errors import UsageError
+from ccbench.errors import DeviceError
 from ccbench.job.topology import ranges, some
 from ccbench.results.records import HostInfo, RankInfo
 
@@ -23,7 +23,8 @@ def take_roster(backend: str, ranks: Sequence[RankInfo], views: Sequence[HostInf
     """`views` holds each rank's own view of its host."""
     kinds = _hosts_by_value(views, [rank.device.partition(":")[0] for rank in ranks])
     if len(kinds) > 1:
-        raise UsageError(f"ranks found different devices: {_listed(kinds)}; check the drivers, or pass --device")
+        without = dict.fromkeys(rank.host for rank in ranks if rank.device == "cpu")
+        raise DeviceError(f"ranks found different devices: {_listed(kinds)}; check the drivers", without)
     on_host = defaultdict(list)
     for rank in ranks:
         on_host[rank.host].append(rank)

@@ -17,7 +17,7 @@ from typing import NoReturn
 import ccbench
 from ccbench.backends import accelerators
 from ccbench.config.job import JobSettings
-from ccbench.errors import BrokenError, Exit, UsageError
+from ccbench.errors import BrokenError, DeviceError, Exit, UsageError
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
 
 CPU_RANKS = 2
@@ -25,11 +25,11 @@ _STRAGGLER_S = 4.0
 _ASK_TORCH = """
 import json, sys
 from ccbench.backends.device import find
-from ccbench.errors import UsageError
+from ccbench.errors import DeviceError, UsageError
 try:
     print(json.dumps(find(*sys.argv[1:])[1]))
 except UsageError as error:
-    print(json.dumps(str(error)))
+    print(json.dumps([isinstance(error, DeviceError), str(error)]))
 """
 
 
@@ -49,8 +49,8 @@ def count_devices(settings: JobSettings) -> int:
         raise BrokenError(f"torch did not count the devices in {error.timeout:g} s; the driver may be hung") from None
     if process.returncode:
         raise BrokenError(f"torch could not count the devices: {(errors.strip().splitlines() or ['it crashed'])[-1]}")
-    if isinstance(answer := json.loads(printed.splitlines()[-1]), str):
-        raise UsageError(answer)
+    if isinstance(answer := json.loads(printed.splitlines()[-1]), list):
+        raise (DeviceError if answer[0] else UsageError)(answer[1])
     return int(answer)
 
 

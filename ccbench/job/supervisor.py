@@ -113,7 +113,7 @@ class Supervisor:
         assert self._child
         for message in self._child.messages():
             if isinstance(message, Trouble):
-                self._report(message.kind, message.text)
+                self._report(message.kind, message.text, message.without_device)
             elif isinstance(message, HubAddress):
                 self._uplink.address = self._uplink.address or (message.host, message.port)
             elif self._recorder and (failure := self._recorder.take(message)):
@@ -133,15 +133,15 @@ class Supervisor:
                 say_once(message["text"])
             raise _Ended(message["code"])
 
-    def _tell(self, kind: str, text: str = "") -> None:
+    def _tell(self, kind: str, text: str = "", without_device: Sequence[str] = ()) -> None:
         assert self._child
         child = self._child
         child.look()
         state = {"position": astuple(child.position), "stopped": child.stopped, "idle_s": self._now() - child.moved_at}
-        self._uplink.send(kind, text=text, **state)
+        self._uplink.send(kind, text=text, without_device=without_device, **state)
 
-    def _report(self, kind: str, text: str) -> None:
-        self._tell(kind, text)
+    def _report(self, kind: str, text: str, without_device: Sequence[str] = ()) -> None:
+        self._tell(kind, text, without_device)
         self._trouble = self._trouble or (self._now(), text if kind == "refused" else f"{kind}: {text}")
 
     def _tick(self) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from ccbench.config.job import JobSettings
-from ccbench.errors import BrokenError, UsageError
+from ccbench.errors import BrokenError, DeviceError, UsageError
 from ccbench.job.launchers import Seat
 from ccbench.job.progress import JOINING, LEAVING, Progress
 from ccbench.job.stage import Stage
@@ -53,6 +53,7 @@ class HubAddress:
 class Trouble:
     kind: str  # refused or error
     text: str
+    without_device: tuple[str, ...] = ()  # hosts
 
 
 class Finished:
@@ -70,7 +71,8 @@ def work(assignment: Assignment, supervisor: Connection) -> NoReturn:
     try:
         _run(assignment, supervisor, inbox)
     except Exception as error:
-        supervisor.send(Trouble("refused" if isinstance(error, UsageError) else "error", _described(error)))
+        hosts = (error.hosts or (assignment.host,)) if isinstance(error, DeviceError) else ()
+        supervisor.send(Trouble("refused" if isinstance(error, UsageError) else "error", _described(error), hosts))
         listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
     supervisor.send(Finished())
     sys.stderr.flush()

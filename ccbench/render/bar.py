@@ -23,7 +23,7 @@ class Bar:
 
     def reach(self, done: float) -> None:
         if self._bar is not None:
-            self._bar.update(min(done, self._bar.total) - self._bar.n)
+            self._bar.update(min(done, self._bar.total or 0) - self._bar.n)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -35,7 +35,7 @@ def _lines(run: Run) -> Iterator[str]:
 
 
 def rank_lines(ranks: Sequence[RankInfo]) -> list[str]:
-    columns = {
+    columns: dict[str, list[object]] = {
         "rank": [rank.rank for rank in ranks],
         "host": [rank.host for rank in ranks],
         "pid": [rank.pid for rank in ranks],

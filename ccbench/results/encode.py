@@ -39,7 +39,8 @@ def cell(value: object) -> str:
     if isinstance(value, bool):
         return str(int(value))
     if isinstance(value, float):
-        return format(Decimal(f"{value:.7g}"), "f")
+        text = f"{value:.7g}"
+        return format(Decimal(text), "f") if "e" in text else text
     if isinstance(value, str):
         text = " ".join(value.splitlines())  # a row is one line, so that a torn one costs only itself
         return "'" + text if text.startswith(FORMULA_STARTS) else text

@@ -19,16 +19,14 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def sum_up(
-    run: Run, statuses: Counter[str], worst: Finding | None, failure: Finding | None, elapsed_s: float
-) -> Outcome:
+def sum_up(run: Run, statuses: Counter[str], worst: Finding | None, failure: Finding | None) -> Outcome:
     rows = statuses.total()
     tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
     planned = f" of {run.rows_planned}" if rows < (run.rows_planned or 0) else ""
     found = Exit(worst.exit_code if worst else 0)
     if statuses["wrong"] or found == Exit.WRONG_DATA:
         code, word = Exit.WRONG_DATA, "WRONG DATA"
-    elif failure or found == Exit.BROKE:
+    elif (failure and failure.exit_code == Exit.BROKE) or found == Exit.BROKE:
         code, word = Exit.BROKE, "BROKE"
     elif found or statuses["slow"] or statuses["failed"] or statuses["missing"]:
         code, word = Exit.VERDICT, "FAIL"
@@ -40,6 +38,4 @@ def sum_up(
     named = f"; culprit: rank{'s' * (len(ranks) > 1)} {ranges(ranks)}" if ranks else ""
     named += f" on {some(hosts)}" if hosts else ""
     text = f"{word}: {rows}{planned} rows ({tally}); {coverage(run)}{named}; exit {int(code)}"
-    return Outcome(
-        exit_code=int(code), text=text, complete=not failure, rows=rows, elapsed_s=elapsed_s, hosts=hosts, ranks=ranks
-    )
+    return Outcome(exit_code=int(code), text=text, complete=not failure, hosts=hosts, ranks=ranks)

@@ -1,0 +1,221 @@
+"""Faults to inject into a worker. INJECT=module:function:arg:... calls that function in each, before it starts work."""
+
+import importlib
+import os
+import signal
+import time
+
+OPERATIONS = ["all_reduce", "reduce", "reduce_scatter", "all_gather", "broadcast", "gather", "scatter"]
+OPERATIONS += ["all_to_all", "all_to_allv", "exchange", "barrier", "line_up"]
+worker = None  # the assignment of this worker, once it has begun
+
+
+def arm():
+    from ccbench.job import worker as module
+
+    module_name, function, *arguments = os.environ["INJECT"].split(":")
+    if function == "never_start" and _own_rank() == int(arguments[0]):
+        time.sleep(600)
+    real = module._run
+
+    def run(task, *rest):
+        global worker
+        worker = task
+        getattr(importlib.import_module(module_name), function)(*arguments)
+        real(task, *rest)
+
+    module._run = run
+
+
+def _own_rank():
+    return int(os.environ.get("RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or -1)
+
+
+def is_rank(rank):
+    return rank == "all" or worker.seat.rank == int(rank)
+
+
+def phase():
+    return worker.progress.read().phase
+
+
+def wrap_launches(wrap):
+    """Each bound operation becomes wrap(name of the method, launch, *its arguments)."""
+    from ccbench.backends import catalog
+
+    real_open = catalog.open_backend
+
+    def open_backend(*arguments):
+        backend = real_open(*arguments)
+        real_connect = backend.connect
+
+        def connect(*arguments, **named):
+            comm = real_connect(*arguments, **named)
+            for name, bind in [(name, getattr(comm, name)) for name in OPERATIONS]:
+                setattr(comm, name, lambda *args, name=name, bind=bind: wrap(name, bind(*args), *args))
+            return comm
+
+        backend.connect = connect
+        return backend
+
+    catalog.open_backend = open_backend
+
+
+def around(rank, before=None, after=None, size=None):
+    """Calls these with (input, output) around each of the rank's operations that carry data, or those of one size."""
+    from ccbench.backends.interface import complete
+
+    def wrap(name, launch, *arguments):
+        if name in ("barrier", "line_up") or not is_rank(rank):
+            return launch
+        send, recv = arguments[:2]
+        if name == "exchange":
+            send, recv = (side[0][1] if side else None for side in (send, recv))
+        if size and max(side.nbytes for side in (send, recv) if side is not None) != int(size):
+            return launch
+
+        def faulty():
+            if before:
+                before(send, recv)
+            complete(launch)
+            if after:
+                after(send, recv)
+
+        return faulty
+
+    wrap_launches(wrap)
+
+
+def _flip(tensor, index):
+    import torch
+
+    tensor.view(torch.uint8)[index * tensor.element_size()] ^= 1
+
+
+def flip(rank, size=None):
+    around(rank, after=lambda send, recv: recv is not None and _flip(recv, 5), size=size)
+
+
+def flip_once_while_timing(rank):
+    timed = []
+
+    def after(send, recv):
+        if phase() == "timing":
+            timed.append(None)
+            if len(timed) == 2:
+                _flip(recv, 5)
+
+    around(rank, after=after)
+
+
+def lose(rank):
+    around(rank, before=lambda send, recv: send.zero_())
+
+
+def count_twice(rank):
+    around(rank, before=lambda send, recv: send.mul_(2))
+
+
+def swap_chunks(rank, chunks):
+    def after(send, recv):
+        first, second, *_ = recv.tensor_split(int(chunks))
+        kept = first.clone()
+        first.copy_(second)
+        second.copy_(kept)
+
+    around(rank, after=after)
+
+
+def do_nothing():
+    wrap_launches(lambda name, launch, *_: launch if name == "line_up" else lambda: None)
+
+
+def sleep_before_each(rank, seconds, from_s="0", until_s="1e9"):
+    began = []
+
+    def wrap(name, launch, *_):
+        def late():
+            began[:] = began or [time.monotonic()]
+            if float(from_s) <= time.monotonic() - began[0] < float(until_s):
+                time.sleep(float(seconds))
+            return launch()
+
+        return late if is_rank(rank) else launch
+
+    wrap_launches(wrap)
+
+
+def arrive_late_at_each_size(rank, seconds):
+    from ccbench.measure.trial import Trial
+
+    real = Trial.block
+
+    def block(self, operations, phase="timing", plain=False):
+        if is_rank(rank) and phase == "timing" and not hasattr(self, "was_late"):
+            self.was_late = True
+            time.sleep(float(seconds))
+        return real(self, operations, phase, plain)
+
+    Trial.block = block
+
+
+def complete_late(seconds):
+    """The call returns at once, and the data arrives that much later."""
+
+    class Late:
+        def __init__(self, work):
+            self.work, self.due = work, time.monotonic() + float(seconds)
+
+        def wait(self):
+            self.work.wait()
+            time.sleep(max(0, self.due - time.monotonic()))
+
+    wrap_launches(lambda name, launch, *_: launch if name == "line_up" else lambda: Late(launch()))
+
+
+def signal_at(rank, name, whom, size):
+    """Signals the worker, or the whole rank, at its first operation of that size."""
+
+    def before(send, recv):
+        for pid in [os.getppid()] * (whom != "worker") + [os.getpid()] * (whom != "supervisor"):
+            os.kill(pid, signal.Signals[name])
+        time.sleep(600)
+
+    around(rank, before=before, size=size)
+
+
+def raise_at(rank, size):
+    def before(send, recv):
+        raise RuntimeError("uncorrectable ECC error")
+
+    around(rank, before=before, size=size)
+
+
+def hang_inside(rank, size):
+    around(rank, before=lambda send, recv: time.sleep(600), size=size)
+
+
+def hang_between(rank):
+    from ccbench.measure.trial import Trial
+
+    if is_rank(rank):
+        Trial.check_exactly = lambda self: time.sleep(600)
+
+
+def hang_at_shutdown(rank):
+    from ccbench.backends.torch_distributed import TorchBackend
+
+    if is_rank(rank):
+        TorchBackend.close = lambda self: time.sleep(600)
+
+
+def load_slowly(rank, seconds):
+    """As an import does on a busy host: it computes, and makes no marks."""
+    until = time.monotonic() + float(seconds) * is_rank(rank)
+    while time.monotonic() < until:
+        sum(range(10**4))
+        time.sleep(0.01)
+
+
+def never_start(rank):
+    """See `arm`: the process stays, but never reaches ccbench."""
