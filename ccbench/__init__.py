@@ -1,3 +1,21 @@
-"""A collective-communication benchmark."""
+"""A collective-communication benchmark. What this module exports is the whole public API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ccbench.api import sweep
+    from ccbench.errors import UsageError
+    from ccbench.results.read import read_results
 
 __version__ = "0.1.0"
+__all__ = ["UsageError", "__version__", "read_results", "sweep"]
+
+_HOMES = {"sweep": "ccbench.api", "read_results": "ccbench.results.read", "UsageError": "ccbench.errors"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that importing the package does not import torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ccbench' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

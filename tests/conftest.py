@@ -5,6 +5,7 @@ import harness
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("sweeps")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

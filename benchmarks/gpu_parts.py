@@ -1,0 +1,72 @@
+"""The parts of gpu_sweep.py that need the GPU in their own process: `loop MAX_SIZE ITERS` and `check MAX_SIZE`."""
+
+import statistics
+import sys
+from functools import partial
+from time import perf_counter
+
+import torch
+import torch.distributed as dist
+
+import ccbench
+from ccbench.collectives.dtypes import DTYPES
+from ccbench.config.units import size_bytes
+from ccbench.measure import oracles, tiles
+
+
+def seconds(action):
+    torch.cuda.synchronize()
+    start = perf_counter()
+    action()
+    torch.cuda.current_stream().synchronize()
+    return perf_counter() - start
+
+
+def bare_loop(largest, iters):
+    """The process group's own all_gather, its options built once, going round as many buffers as ccbench does."""
+    group = dist.group.WORLD
+    gather = getattr(group, "all_gather_single", None) or group._allgather_base
+    options = torch._C._distributed_c10d.AllgatherOptions()
+    options.asyncOp = False
+    pool = torch.rand(2 * largest // 4, device="cuda")
+
+    def loop(pairs):
+        for send, recv in pairs:
+            gather(recv, send, options)
+
+    for size in (2**power for power in range(3, largest.bit_length())):
+        stride = max(size, 512) // 4
+        sets = pool[: min(33, largest // (4 * stride)) * 2 * stride].view(-1, 2, stride)[:, :, : size // 4]
+        pairs = ([tuple(pair) for pair in sets] * iters)[:iters]
+        loop(pairs[:10])
+        print(size, seconds(partial(loop, pairs)) / iters * 1e6)
+
+
+def fill_and_check(largest):
+    region = torch.empty(1, largest, dtype=torch.uint8, device="cuda")
+    for name, op in (("float", None), ("float", "sum"), ("bfloat16", "sum"), ("int8", "max")):
+        for pattern in (oracles.exact, oracles.ramp):
+            tile = pattern(DTYPES[name], op, 1, region.device).input(0)
+            actions = partial(tiles.fill, region, tile), partial(tiles.differences, region, tile)
+            fill, check = (largest / statistics.median(seconds(action) for _ in range(5)) / 1e12 for action in actions)
+            print(f"{pattern.__name__} {name} {op or 'moved'}: fill {fill:.2f} TB/s, check {check:.2f} TB/s")
+
+
+def peak_memory(largest):
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    rows = ccbench.sweep("all_gather", max_size=largest, iters=2)
+    over = (torch.cuda.max_memory_reserved() - 2 * largest) / 2**20
+    right = sum(row.status == "ok" for row in rows)
+    print(f"{right} of {len(rows)} rows right; the allocator's peak is twice the size plus {over:.0f} MiB")
+
+
+if __name__ == "__main__":
+    torch.cuda.set_stream(torch.cuda.Stream())
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    if sys.argv[1] == "loop":
+        bare_loop(size_bytes(sys.argv[2]), int(sys.argv[3]))
+    else:
+        fill_and_check(size_bytes(sys.argv[2]))
+        peak_memory(size_bytes(sys.argv[2]))
+    dist.destroy_process_group()

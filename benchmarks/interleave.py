@@ -1,0 +1,89 @@
+"""Runs rival commands in turn, again and again, and sums up what each reported and what it cost."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import psutil
+
+CCBENCH = [sys.executable, "-m", "ccbench"]
+
+
+@dataclass
+class Rival:
+    name: str
+    argv: list
+    read: Callable  # from what it printed to {size in bytes: microseconds}
+    env: dict = field(default_factory=dict)
+    runs: list = field(default_factory=list)
+    walls_s: list = field(default_factory=list)
+    peaks_bytes: list = field(default_factory=list)
+
+    def run(self, memory):
+        """`memory` samples the bytes in use, given the command's process; None spares the figures its noise."""
+        with tempfile.TemporaryFile("w+") as out:
+            began, peak = time.monotonic(), 0
+            process = psutil.Popen(
+                [*map(str, self.argv)], env=os.environ | self.env, stdout=out, stderr=subprocess.STDOUT
+            )
+            while memory and process.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    peak = max(peak, memory(process))
+                time.sleep(0.1)
+            code = process.wait()
+            out.seek(0)
+            printed = out.read()
+        if code:
+            raise SystemExit(f"{self.name} exited with {code}:\n{printed[-3000:]}")
+        if memory:
+            self.peaks_bytes.append(peak)
+        else:
+            self.walls_s.append(time.monotonic() - began)
+            self.runs.append(self.read(printed))
+
+    def median(self, size):
+        return statistics.median(run[size] for run in self.runs)
+
+    def spread(self, size):
+        """The range between runs, over their median."""
+        times = [run[size] for run in self.runs]
+        return (max(times) - min(times)) / self.median(size)
+
+
+def interleave(rivals, runs, save=None):
+    for turn in range(runs):
+        # The order rotates, so that none always follows the same other.
+        for rival in rivals[turn % len(rivals) :] + rivals[: turn % len(rivals)]:
+            rival.run(memory=None)
+    if save:
+        save.write_text(json.dumps({rival.name: {"runs": rival.runs, "walls_s": rival.walls_s} for rival in rivals}))
+
+
+def host_memory(process):
+    return sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)])
+
+
+def read_csv(printed):
+    lines = printed.splitlines()
+    start = next(index for index, line in enumerate(lines) if line.startswith("test,"))
+    rows = csv.DictReader(io.StringIO("\n".join(lines[start:])))
+    return {int(row["size_bytes"]): float(row["time_us"]) for row in rows if row["status"] in ("ok", "unchecked")}
+
+
+def read_columns(size_column, time_column):
+    """For a table whose rows start with a number."""
+
+    def read(printed):
+        rows = (line.split() for line in printed.splitlines())
+        return {int(row[size_column]): float(row[time_column]) for row in rows if len(row) > 1 and row[0].isdigit()}
+
+    return read
