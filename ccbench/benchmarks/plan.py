@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import product
 
-from ccbench.collectives.definitions import ALIGN_BYTES, COLLECTIVES, Collective, Layout, Shape
+from ccbench.benchmarks import plan_ranks
+from ccbench.benchmarks.case import Case, Convention
+from ccbench.collectives.definitions import ALIGN_BYTES, COLLECTIVES, Collective, Shape
 from ccbench.collectives.dtypes import DTYPES, Dtype
 from ccbench.config.resolve import Settings
 from ccbench.config.sweep import SweepSettings
@@ -17,43 +19,6 @@ from ccbench.job.topology import Topology
 MOST_ROWS = 100_000
 SMALLEST_BYTES = 8
 LARGEST_BYTES = {True: 16 * 2**20, False: 2**30}  # by default, on a CPU and on an accelerator
-
-
-@dataclass(frozen=True)
-class Convention:
-    """Where a peer counts otherwise than `ccbench run`."""
-
-    size_is_input: bool = False  # as in hccl_demo, where shares are also rounded only to whole elements
-    empty_rows: bool = False  # as in nccl-tests: shares below 16 bytes become 0, and such rows stay
-    mean_time: bool = False  # the mean of all operations, timed in one go where the timeout allows
-    every_root: bool = False
-
-
-@dataclass(frozen=True)
-class Case:
-    collective: Collective
-    dtype: Dtype
-    op: str | None
-    root: int  # within the group
-    placement: str  # empty for a barrier
-    counts: Mapping[int, int]  # by the number of ranks in the group
-    pairs: tuple[tuple[int, int], ...] | None = None
-    unsupported: str = ""
-
-    def shape(self, nranks: int, rank: int = 0) -> Shape:
-        return Shape(self.counts[nranks], self.dtype.size_bytes, nranks, rank, self.root, self.op or "sum", self.pairs)
-
-    def layout(self, nranks: int, rank: int = 0) -> Layout:
-        return self.collective.layout(self.shape(nranks, rank))
-
-    def size_bytes(self, nranks: int) -> int:
-        return self.collective.size_count(self.shape(nranks)) * self.dtype.size_bytes
-
-    def __str__(self) -> str:
-        if not self.placement:
-            return self.collective.name
-        size = format_size(self.size_bytes(max(self.counts)))
-        return " ".join(filter(None, [self.collective.name, self.dtype.name, self.op, size]))
 
 
 @dataclass(frozen=True)
@@ -108,28 +73,7 @@ class Sweep:
             )
 
     def groups(self, topology: Topology) -> dict[str, tuple[int, ...]]:
-        options, nranks = self.options, len(topology.hosts)
-        if options.split:
-            return topology.split(options.split)
-        if options.group and options.group[-1] >= nranks:
-            raise self.settings.refuse(
-                "group", f"names rank {options.group[-1]}; the job's ranks are 0 to {nranks - 1}"
-            )
-        if options.group and len(options.group) < nranks:
-            return {"ranks:" + ",".join(str(rank) for rank in options.group): options.group}
-        return {"all": tuple(range(nranks))}
-
-    def _within(self, key: str, rank: int, groups: Mapping[str, Sequence[int]]) -> int:
-        """A rank as the user names it (in the job, but with --split in each group), as its group numbers it."""
-        members = min(groups.values(), key=len)
-        if self.options.group and len(groups) == 1 and "all" not in groups:
-            if rank in members or key not in self.settings.given:
-                return members.index(rank) if rank in members else 0
-            raise self.settings.refuse(key, f"names a rank outside {self.settings.cite('group')}; name one inside")
-        if rank >= len(members):
-            whose = "the smallest group's" if self.options.split else "the job's"
-            raise self.settings.refuse(key, f"names rank {rank}; {whose} ranks are 0 to {len(members) - 1}")
-        return rank
+        return plan_ranks.groups(self.options, self.settings, topology)
 
     def count(self, collective: Collective, dtype: Dtype, size: int, nranks: int) -> int:
         """nccl-tests' count for a size: rounded down to whole elements, and a rank's share to 16 bytes."""
@@ -144,17 +88,10 @@ class Sweep:
     def _placements_each(self) -> int:
         return 2 if self.options.placement == "both" else 1
 
-    def _pairs(self, groups: Mapping[str, Sequence[int]]) -> tuple[tuple[int, int], ...] | None:
-        if not self.options.pairs or "send_recv" not in self.options.test:
-            return None
-        return tuple(
-            (self._within("pairs", a, groups), self._within("pairs", b, groups)) for a, b in self.options.pairs
-        )
-
     def _series(self, groups: Mapping[str, Sequence[int]]) -> list[tuple[Collective, Dtype, str | None, int]]:
         """Each test, dtype, op and root that goes through the sizes."""
         options = self.options
-        roots: Sequence[int] = [self._within("root", options.root, groups)]
+        roots: Sequence[int] = [plan_ranks.root(options, self.settings, groups)]
         if self.convention.every_root:
             roots = range(min(len(members) for members in groups.values()))
         return [
@@ -174,7 +111,7 @@ class Sweep:
         """`placements` are the backend's. Each case gives a row for each group."""
         sizes = self.sizes(on_cpu)
         group_sizes = sorted({len(members) for members in groups.values()})
-        series, pairs = self._series(groups), self._pairs(groups)
+        series, pairs = self._series(groups), plan_ranks.pairs(self.options, self.settings, groups)
         self._limit(len(series) * len(sizes) * self._placements_each)
         cases = []
         for collective, dtype, op, root in series:
@@ -224,5 +161,5 @@ class Sweep:
         """Refuses what is wrong whatever the hosts and the device turn out to be."""
         unsplit = replace(self, options=replace(self.options, split=None))
         groups = unsplit.groups(Topology.of([""] * nranks))
-        unsplit._pairs(groups)
+        plan_ranks.pairs(unsplit.options, self.settings, groups)
         self._limit(len(unsplit._series(groups)) * len(self.sizes(on_cpu=True)) * self._placements_each)
