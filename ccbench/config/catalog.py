@@ -1,13 +1,19 @@
 """The groups of settings that each measuring command takes."""
 
+from ccbench.config.accept import AcceptSettings
 from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
+from ccbench.config.links import LinkSettings
+from ccbench.config.overlap import OverlapSettings
 from ccbench.config.probe import ProbeSettings
 from ccbench.config.sweep import SweepSettings
 
 GROUPS: dict[str, tuple[type, ...]] = {
     "run": (SweepSettings, JobSettings),
+    "links": (LinkSettings, JobSettings),
+    "overlap": (OverlapSettings, JobSettings),
     "probe": (ProbeSettings, JobSettings),
+    "accept": (AcceptSettings, JobSettings),
     "info": (JobSettings,),
 }
 

@@ -145,8 +145,19 @@ class LinkRow(Row):
     src_host: str = ""
     dst_host: str = ""
     size_bytes: int | None = None
-    bw_GBps: float | None = None
-    latency_us: float | None = None
+    bw_GBps: float | None = None  # the best of the times that it was measured in its round
+    latency_us: float | None = None  # half a round trip
+    path: str = ""  # scaleup, rail or cross
+    src_node: int | None = None
+    dst_node: int | None = None
+    nominal_GBps: float | None = None
+    spread_pct: float | None = None
+    wrong: int | None = None
+    concurrent: int = 1  # the pairs in its round
+    times_loaded: int = 1  # how often it was measured in that round
+    times_alone: int = 0  # and with no other pair running
+    alone_GBps: float | None = None  # the best of those
+    shared_device: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -165,7 +176,42 @@ class OverlapRow(Row):
     pipelined_us: float | None = None
     speedup: float | None = None
     overlap_pct: float | None = None
+    saved_us: float | None = None  # sequential less pipelined; below 0 for a loss
+    sequential_comm_us: float | None = None
+    sequential_compute_us: float | None = None
+    comm_done_us: float | None = None  # since the pipeline's start, like the next
+    compute_done_us: float | None = None
+    compute_share_pct: float | None = None  # the GEMM's rate until compute_done_us, of its rate alone
+    compute_min_us: float | None = None
+    compute_max_us: float | None = None
+    compute_std_us: float | None = None
+    comm_min_us: float | None = None
+    comm_max_us: float | None = None
+    comm_std_us: float | None = None
+    sequential_min_us: float | None = None
+    sequential_max_us: float | None = None
+    sequential_std_us: float | None = None
+    pipelined_min_us: float | None = None
+    pipelined_max_us: float | None = None
+    pipelined_std_us: float | None = None
+    compute_GFLOPs: float | None = None
+    compute_total_GFLOPs: float | None = None
+    sequential_GFLOPs: float | None = None
+    sequential_total_GFLOPs: float | None = None
+    pipelined_GFLOPs: float | None = None
+    pipelined_total_GFLOPs: float | None = None
+    comm_GBps: float | None = None
+    sequential_GBps: float | None = None
+    pipelined_GBps: float | None = None
+    backend: str = ""
+    device: str = ""
+    padded_m: int | None = None
+    iters: int | None = None
+    error: float | None = None  # the largest in any pipelined output, over the output's scale
+    tolerance: float | None = None
+    wrong: int | None = None
     shared_device: bool = False
+    faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -201,7 +247,6 @@ class CheckRow(Row):
     rows: int = 0  # how many were judged
     hosts: str = ""  # those singled out, comma-separated
     evidence: str = ""  # the runs that the rows came from, comma-separated
-    finished: bool = False  # all of its measuring was done, whatever befell the run later
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
