@@ -14,7 +14,7 @@ from ccbench.results.records import FORMAT_VERSION, ROWS_OF_COMMAND, Finding, Ou
 from ccbench.results.stored import StoredRun, Unreadable
 
 _KINDS: tuple[Any, ...] = (Run, Finding, Outcome, *ROWS_OF_COMMAND.values())
-_DECODERS = {kind.KIND: msgspec.json.Decoder(kind, strict=False) for kind in _KINDS}
+_DECODERS = {kind.KIND: msgspec.json.Decoder(kind) for kind in _KINDS}
 _TEXT_FIELDS = {kind: [f.name for f in fields(kind) if f.type is str] for kind in ROWS_OF_COMMAND.values()}
 _RUN_ID = re.compile(r'"run_id": ?"([^"]*)"')
 
@@ -25,7 +25,7 @@ class _Envelope(msgspec.Struct):
     format_version: int = FORMAT_VERSION
 
 
-_ENVELOPE = msgspec.json.Decoder(_Envelope, strict=False)
+_ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 
 @dataclass

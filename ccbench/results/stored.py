@@ -6,6 +6,11 @@ from ccbench.results.records import Finding, Outcome, Row, Run
 
 MOST_WARNINGS = 20
 
+FINISHED = "finished"
+"""The topic of the finding that closes a check's rows. A later hang then costs none of its evidence."""
+VERDICT = "verdict"
+"""The topic of the finding that sums up a suite that failed."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun:

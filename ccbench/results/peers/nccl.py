@@ -82,17 +82,15 @@ class _Reader:
     def _enter(self, part: str, line: Line) -> None:
         """Starts the next run, if this part cannot belong to the present one."""
         before, commands = self._run, self._commands
-        if ("table" in self._seen and part in _OPENINGS) or ("footer" in self._seen and part != "footer"):
+        # Separate jobs of one rank print their headers into each other's tables.
+        separate = bool(before.table.ranks) and all(rank.rank == 0 for rank in before.table.ranks)
+        cut_short = "table" in self._seen and (part in _OPENINGS or (part == "header" and not separate))
+        if cut_short or ("footer" in self._seen and part != "footer"):
             self.close()
             self._begin()
-        elif part == "header" and (before.figures or "header" in self._seen) and len(before.table.ranks) != 1:
-            # Separate jobs of one rank print their headers into each other's tables; otherwise a table was cut short.
-            if not any(rank.rank == 0 for rank in before.table.ranks[1:]):
-                self.close()
-                self._begin()
         if not self._seen:
             self._run.table.line, self._run.commands, self._commands = line.number, commands, set()
-            if part == "row" and all(rank.rank == 0 for rank in before.table.ranks):
+            if part == "row" and separate:
                 self._run = replace(self._run, named=before.named, groups=before.groups)
                 self._run.table.ranks = before.table.ranks
         self._seen |= {part, "table"} if part in ("header", "row") else {part}

@@ -69,7 +69,7 @@ def leading_cells(text: str, hosts: Collection[str]) -> list[str]:
         before = text[: debug.start()]
         if host := max((host for host in hosts if before.endswith(host)), key=len, default=""):
             text = before.removesuffix(host)
-    cells = []
+    cells: list[str] = []
     for word in text.split():
         if not _IS_CELL(word):
             return [*cells, glued[0]] if (glued := _GLUED.match(word)) else cells

@@ -1,0 +1,107 @@
+"""One figure and its noise for each measurement in a file: the latest run that has it, with the runs equal to that."""
+
+import json
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ccbench.analysis.series import SeriesKey, by_point, by_series, figure_of, median_row, spread_of
+from ccbench.results.records import Row, SweepRow
+from ccbench.results.stored import StoredRun
+
+INCIDENTAL = ("csv", "jsonl", "label", "host_name", "rank", "timeout", "deadline", "data_csv", "exclude_file", "junit")
+"""Settings that do not change what is measured."""
+
+_SIGMAS = 3
+_MAD_TO_SIGMA = 1.4826
+
+
+class Point(NamedTuple):
+    value: float | None
+    noise_pct: float
+    status: str
+    busbw_GBps: float | None = None
+    runs: int = 1
+    latest: float | None = None  # the last run's own figure, where several were pooled
+
+
+@dataclass(frozen=True)
+class Series:
+    example: Row
+    points: dict[int, Point]
+    run: int  # the place of the latest run that has it
+
+
+def in_order(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Oldest first: by the clock where every run has one, else as they were given."""
+    return sorted(runs, key=lambda stored: stored.run.started) if all(s.run.started for s in runs) else list(runs)
+
+
+def conditions(stored: StoredRun) -> str:
+    """Equal for runs that may be pooled. A CSV records none of this, so there the label must agree."""
+    run = stored.run
+    settings = {key: value for key, value in run.settings.items() if key not in INCIDENTAL}
+    hosts = sorted(stored.hosts), [(host.versions, host.tuning) for host in sorted(run.hosts, key=lambda h: h.name)]
+    return json.dumps([run.tool, settings or run.label, run.versions, run.tuning, hosts], sort_keys=True)
+
+
+def pool(runs: Sequence[StoredRun]) -> dict[SeriesKey, Series]:
+    """`runs` are oldest first."""
+    pooled: dict[SeriesKey, Series] = {}
+    owner: dict[SeriesKey, list[tuple[str, dict[int, Point]]]] = defaultdict(list)
+    for place in reversed(range(len(runs))):
+        like = conditions(runs[place])
+        for key, rows in by_series(runs[place].rows).items():
+            if isinstance(rows[0], SweepRow) and rows[0].size_bytes is None and rows[0].test != "barrier":
+                continue  # a peer's size that needs the rank count
+            pooled.setdefault(key, Series(rows[0], {}, place))
+            owner[key].append((like, {at: _of_one_run(same) for at, same in by_point(rows).items()}))
+    for key, series in pooled.items():
+        series.points.update(_of_runs(owner.pop(key)))
+    # Each run's series in their own order, the oldest run's first.
+    return dict(sorted(pooled.items(), key=lambda item: item[1].run))
+
+
+def _of_one_run(rows: list[Row]) -> Point:
+    row = median_row(rows)
+    status, noise_pct = row.status, spread_of(row)
+    if len(rows) > 1:
+        status = "wrong" if any(other.status == "wrong" for other in rows) else status
+        if len(values := [value for other in rows if (value := figure_of(other))]) > 3:
+            low, middle, high = statistics.quantiles(values)
+            noise_pct = max(noise_pct, 100 * (high - low) / middle)
+    return Point(figure_of(row), noise_pct, status, getattr(row, "busbw_GBps", None))
+
+
+def _of_runs(runs: list[tuple[str, dict[int, Point]]]) -> dict[int, Point]:
+    """`runs` are latest first."""
+    if len(runs) == 1:
+        return runs[0][1]
+    found: dict[int, tuple[str, list[Point]]] = {}
+    for like, points in runs:
+        for at, point in points.items():
+            if (first := found.setdefault(at, (like, [])))[0] == like:
+                first[1].append(point)
+    return {at: _merged(points) for at, (_, points) in found.items()}
+
+
+def _merged(points: list[Point]) -> Point:
+    latest = points[0]
+    values = [point.value for point in points if point.value]
+    # Of two runs that far apart, one is not noise, and there is no third to say which: the latest stands.
+    if not latest.value or len(values) == 1 or (len(values) == 2 and max(values) > 2 * min(values)):
+        return latest
+    middle = statistics.median(values)
+    scatter_pct = 100 * _MAD_TO_SIGMA * statistics.median(abs(value - middle) for value in values) / middle
+    within_pct = statistics.median(point.noise_pct for point in points)
+    return Point(
+        middle,
+        max(_SIGMAS * scatter_pct, within_pct) / math.sqrt(len(values)),
+        "wrong" if any(point.status == "wrong" for point in points) else latest.status,
+        latest.busbw_GBps and latest.busbw_GBps * latest.value / middle,
+        len(values),
+        latest.value,
+    )

@@ -1,0 +1,85 @@
+"""`ccbench accept`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ccbench.cli import files
+from ccbench.cli.options import with_settings
+from ccbench.config import catalog, resolve, yamlfile
+from ccbench.config.accept import stray_variables
+from ccbench.config.resolve import Layer, Settings
+from ccbench.errors import FlagError
+
+GROUPS = catalog.GROUPS["accept"]
+
+
+def _read_settings(groups: Sequence[type], flags: Layer, config: str | None) -> Settings:
+    """As for any command, but deaf to the variables that would change what a check measures."""
+    stray = stray_variables(catalog.GROUPS, os.environ)
+    heard = {name: value for name, value in os.environ.items() if name not in stray}
+    layers = [flags, *resolve.variable_layers(groups, heard)]
+    if config:
+        layers.append(resolve.file_layer(groups, yamlfile.load(Path(config))))
+    return resolve.resolve(groups, layers)
+
+
+@with_settings(GROUPS, _read_settings)
+def command(
+    settings: Settings,
+    dry_run: bool,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SUITE", help="A YAML file, or smoke, 8xA100, 8xH100, 8xH200 or 8xMI300X."),
+    ] = None,
+    results: Annotated[
+        list[str] | None, typer.Option(metavar="FILE...", help="Judge these results or peers' logs; run nothing.")
+    ] = None,
+    run_id: files.RunIds = None,
+    test: files.Test = None,
+    from_baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a suite from this known-good run, to SUITE or stdout.")
+    ] = None,
+    tolerance: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="How far --from-baseline sets limits from it. [default: 10%]")
+    ] = None,
+) -> int:
+    """Runs every check of a suite in one launch, and prints PASS or FAIL for each.
+
+    What a check measures comes from the suite alone, never from a variable. With --results, --nranks is the rank
+    count of a log that does not give it.
+    """
+    from ccbench.cli import accept_live, accept_stored
+    from ccbench.config import suite as suites
+
+    paths, results = list(paths or ()), list(results or ())
+    if from_baseline:
+        if results or len(paths) > 1:
+            raise FlagError("--from-baseline takes one file and writes one suite; leave the other files out")
+        runs = files.read_runs([from_baseline], test, settings.values["nranks"], run_id)
+        return accept_stored.write_baseline(runs, tolerance or "10%", paths[0] if paths else "-")
+    if tolerance:
+        raise FlagError("--tolerance is for --from-baseline; a suite's limits are in the suite")
+    if not paths:
+        raise FlagError(f"accept needs a suite; give a YAML file or one of {', '.join(suites.shipped())}")
+    # An option takes one value, so the rest of `--results A B C` arrives among the arguments.
+    name = next(
+        (path for path in paths if path.lower().endswith((".yaml", ".yml")) or path.lower() in suites.shipped()),
+        paths[0],
+    )
+    paths.remove(name)
+    if paths and len(results) != 1:
+        raise FlagError(f"{paths[0]} is one argument too many; give one suite, and all results after one --results")
+    if not results and (test or run_id):
+        raise FlagError(f"--{'test' if test else 'run-id'} is for --results; a check's test is in the suite")
+    suite = suites.load(path := suites.find(name))
+    accept_live.check_outputs(settings, [str(path), *results, *paths])
+    if results and not dry_run:
+        runs = files.read_runs([*results, *paths], test, settings.values["nranks"], run_id)
+        return accept_stored.judge(suite, runs, settings)
+    return accept_live.run(suite, resolve.resolve(GROUPS, [settings.given, suite.job]), dry_run)

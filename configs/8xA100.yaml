@@ -1,0 +1,1 @@
+../ccbench/suites/8xA100.yaml

@@ -1,0 +1,1 @@
+../ccbench/suites/8xH100.yaml

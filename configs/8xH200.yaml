@@ -1,0 +1,1 @@
+../ccbench/suites/8xH200.yaml

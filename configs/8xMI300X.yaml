@@ -1,0 +1,1 @@
+../ccbench/suites/8xMI300X.yaml
