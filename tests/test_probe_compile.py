@@ -2,6 +2,9 @@
 
 import ctypes
 import importlib
+import os
+import shutil
+import subprocess
 from importlib.metadata import distribution
 from importlib.resources import files
 
@@ -44,14 +47,23 @@ def compile_to_cubin(text, kernels, arch):
     return fetch("CUBIN"), [name.value for name in names]
 
 
-@pytest.mark.parametrize(
-    "arch", [70, 90, pytest.param(80, marks=pytest.mark.lab), pytest.param(100, marks=pytest.mark.lab)]
-)
+@pytest.mark.parametrize("arch", [90, *(pytest.param(arch, marks=pytest.mark.lab) for arch in (70, 80, 100))])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.file)
 def test_every_kernel_compiles(source, arch):
     cubin, names = compile_to_cubin(source.text, source.kernels, arch)
     assert len(set(names)) == len(source.kernels)
     assert all(b".text." + name in cubin for name in names)
+
+
+@pytest.mark.lab
+@pytest.mark.skipif(not shutil.which("hipcc"), reason="needs hipcc")
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.file)
+def test_every_kernel_compiles_for_rocm(source, tmp_path):
+    kernels = ", ".join(f"(void*){kernel}" for kernel in source.kernels)
+    (tmp_path / "probe.hip").write_text(f"#include <hip/hip_runtime.h>\n{source.text}\nvoid* used[] = {{{kernels}}};")
+    command = ["hipcc", "-std=c++17", "--offload-arch=gfx90a", "--offload-arch=gfx1030", "-c", "probe.hip"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"HIP_PLATFORM": "amd"}, check=True)
+    assert b"gfx90a" in (tmp_path / "probe.o").read_bytes()
 
 
 def test_no_kernel_file_is_left_out():

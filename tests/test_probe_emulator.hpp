@@ -3,13 +3,9 @@
 // their __shared__ variables.
 #include <ucontext.h>
 
-#include <algorithm>
+#include <cstdlib>
 #include <cstring>
-#include <functional>
-#include <list>
-#include <memory>
 #include <utility>
-#include <vector>
 
 #define __global__
 #define __device__
@@ -18,21 +14,23 @@
 #define __CUDA_ARCH__ 900
 typedef unsigned u32, LaneMask;
 typedef unsigned long long u64;
-typedef _Float16 __half;
-using std::max;
+typedef _Float16 __half, __half2;
+#define __half2half2
+#define __low2half
+static u32 max(u32 a, u32 b) { return a > b ? a : b; }
 constexpr int WARP = 32;
 struct uint4 { u32 x, y, z, w; };
 static struct { u32 x; } threadIdx, blockIdx, blockDim, gridDim;
 
-struct Meeting { u32 arrived = 0, round = 0; };
-struct Fiber { ucontext_t context; std::unique_ptr<char[]> stack; bool done = false; u32 exchanges = 0; };
-struct Block { u32 index; std::vector<Fiber> fibers; Meeting all, warps[32]; u64 lanes[2][1024]; };
+struct Meeting { u32 arrived, round; };
+struct Fiber { ucontext_t context; bool done; u32 exchanges; char stack[1 << 15]; };
+struct Block { Fiber* fibers; Meeting all, warps[32]; u64 lanes[2][1024]; };
 static ucontext_t scheduler;
 static Block* block;
 static bool polled;
 static long long ticks;
 static Meeting whole_grid;
-static std::function<void()> body;
+static const u64* arguments;
 
 static void yield() { swapcontext(&block->fibers[threadIdx.x].context, &scheduler); }
 static void poll() { polled = true, yield(); }
@@ -42,45 +40,48 @@ static void meet(Meeting& meeting, u32 count, void wait()) {
   while (meeting.round == round) wait();
 }
 
-static void run_grid(u32 blocks, u32 threads) {
-  gridDim.x = blocks, blockDim.x = threads;
-  std::list<Block> live;
-  auto advance = [&](Block& next) {  // true once it has ended
-    block = &next, blockIdx.x = next.index, polled = false;
-    for (bool ended = false; !polled;) {
-      ended = true;
-      for (u32 thread = 0; thread < threads; ++thread) {
-        if (next.fibers[thread].done) continue;
-        threadIdx.x = thread, ended = false;
-        swapcontext(&scheduler, &next.fibers[thread].context);
-      }
-      if (ended) return true;
-    }
-    return false;
-  };
-  for (u32 index = 0; index < blocks; ++index) {
-    Block& fresh = live.emplace_back();
-    fresh.index = index, fresh.fibers.resize(threads);
-    for (Fiber& fiber : fresh.fibers) {
-      fiber.stack.reset(new char[1 << 15]);
-      getcontext(&fiber.context);
-      fiber.context.uc_stack = {fiber.stack.get(), 0, 1 << 15};
-      fiber.context.uc_link = &scheduler;
-      makecontext(&fiber.context, [] { body(), block->fibers[threadIdx.x].done = true; }, 0);
-    }
-    if (advance(fresh)) live.pop_back();
+static Fiber* start_fibers(void body()) {
+  Fiber* fibers = (Fiber*)malloc(blockDim.x * sizeof(Fiber));
+  for (Fiber* fiber = fibers; fiber < fibers + blockDim.x; ++fiber) {
+    fiber->done = fiber->exchanges = 0;
+    getcontext(&fiber->context);
+    fiber->context.uc_stack = {fiber->stack, 0, sizeof fiber->stack};
+    fiber->context.uc_link = &scheduler;
+    makecontext(&fiber->context, body, 0);
   }
-  while (!live.empty()) live.remove_if(advance);
+  return fibers;
 }
 
+static bool advance_block() {  // true once it has ended
+  for (polled = false; !polled;) {
+    bool ended = true;
+    for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) {
+      Fiber& fiber = block->fibers[threadIdx.x];
+      if (!fiber.done) ended = false, swapcontext(&scheduler, &fiber.context);
+    }
+    if (ended) return true;
+  }
+  return false;
+}
+
+static void run_grid(void body()) {
+  Block* blocks = (Block*)calloc(gridDim.x, sizeof(Block));
+  for (u32 round = 0, live = gridDim.x; live; ++round)
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
+      block = blocks + blockIdx.x;
+      if (round == 0) block->fibers = start_fibers(body);
+      if (block->fibers && advance_block()) free(std::exchange(block->fibers, nullptr)), --live;
+    }
+  free(blocks);
+}
+
+template <class... Parameters, size_t... I>
+void call(void kernel(Parameters...), std::index_sequence<I...>) { kernel((Parameters)arguments[I]...); }
 template <class... Parameters>
-void launch(void kernel(Parameters...), u32 blocks, u32 threads, const u64* arguments) {
-  body = [&] {
-    [&]<size_t... I>(std::index_sequence<I...>) {
-      kernel((Parameters)arguments[I]...);
-    }(std::index_sequence_for<Parameters...>());
-  };
-  run_grid(blocks, threads);
+void launch(void kernel(Parameters...), u32 blocks, u32 threads, const u64* values) {
+  static void (*chosen)(Parameters...);
+  chosen = kernel, gridDim.x = blocks, blockDim.x = threads, arguments = values;
+  run_grid([] { call(chosen, std::index_sequence_for<Parameters...>()), block->fibers[threadIdx.x].done = true; });
 }
 template <class... Parameters>
 int count_parameters(void(Parameters...)) { return sizeof...(Parameters); }
@@ -103,7 +104,7 @@ T shuffle_down(T value, u32 by, u32 width) {
 }
 static int __reduce_add_sync(u32, u32 value) {
   u32 sum = 0;
-  std::for_each_n(offer(value), WARP, [&](u64 offered) { sum += offered; });
+  for (const u64 *lane = offer(value), *end = lane + WARP; lane < end; ++lane) sum += *lane;
   return sum;
 }
 #define SHUFFLE(kind, ...) shuffle_##kind(__VA_ARGS__)

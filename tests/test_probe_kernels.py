@@ -6,7 +6,6 @@ This proves their logic and that each check catches its fault. tests/gpu does th
 import ctypes
 import dataclasses
 import re
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -36,14 +35,14 @@ from ccbench.benchmarks.probes.run import measure_case
 from ccbench.config.probe import Case, ProbeSettings, planned_cases
 
 EMULATOR = Path(__file__).with_name("test_probe_emulator.hpp")
-COMPILER = ["g++", "-std=c++20", "-fPIC", "-fwrapv", "-w"]
+COMPILER = ["g++", "-std=c++17", "-fPIC", "-fwrapv", "-w"]
 RESIDENT_BLOCKS = 600
 
 
 @cache
 def build(text, kernels, folder):
     lines = [
-        f'#include "{folder / EMULATOR.name}"',
+        f'#include "{EMULATOR}"',
         re.sub(r"#include <.*>", "", text[text.index('#line 1 "common.cuh"') :]),
     ]
     for index, name in enumerate(kernels):
@@ -88,9 +87,7 @@ class EmulatedGpu(gpu.Gpu):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kernels")
-    subprocess.run([*COMPILER, shutil.copy(EMULATOR, folder)], check=True)  # a precompiled header
-    return folder
+    return tmp_path_factory.mktemp("kernels")
 
 
 @pytest.fixture
@@ -135,6 +132,7 @@ def test_a_healthy_probe_passes_its_check(untimed, case):
     assert row.value > 0
 
 
+@pytest.mark.lab  # a build for each
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_faulty_kernel_is_caught(untimed, monkeypatch, fault):
     inject(monkeypatch, fault)

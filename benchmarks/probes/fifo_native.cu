@@ -47,12 +47,13 @@ int main(int argc, char** argv) {
   const bool plain = !strcmp(argv[1], "plain");
   const std::map<u32, std::vector<u32>> cases{{1, {1}}, {128, {1, 8, 64, 128}}, {512, {1, 8, 64, 256, 512}}};
   u64 *ring, *tail;
-  u32* counters;  // the head, the known tail and the stall flag, a line each
+  u32* places;  // as in the probe, each trial has its counters at another one
   check(cudaMallocHost(&ring, 16 * 512));
   check(cudaMallocHost(&tail, 256));
-  check(cudaMalloc(&counters, 12 * LINE_WORDS));
+  check(cudaMalloc(&places, 256 * 1056 * sizeof(u32)));
 
-  auto rate = [&](Kernel kernel, u32 slots, u32 producers, u32 each) {
+  auto rate = [&](Kernel kernel, u32 slots, u32 producers, u32 each, int trial) {
+    u32* counters = places + trial % 256 * 1056;  // the head, the known tail and the stall flag, a line each
     std::vector<u32> counts(producers);
     memset(ring, 0, 16 * slots);
     *tail = 0;
@@ -74,8 +75,9 @@ int main(int argc, char** argv) {
     for (const auto& ring_case : cases)
       for (const u32 producers : ring_case.second) {
         const u32 slots = ring_case.first, each = std::max(1000u, 10 * slots);
-        rate(kernel, slots, producers, std::max(100u, 2 * slots));
-        const double figure = median_of(atoi(argv[2]), [&] { return rate(kernel, slots, producers, each); });
+        rate(kernel, slots, producers, std::max(100u, 2 * slots), 0);
+        int trial = 0;
+        const double figure = median_of(atoi(argv[2]), [&] { return rate(kernel, slots, producers, each, trial++); });
         printf("%s/ring=%u/producers=%u %g\n", wait ? "push_wait" : "push", slots, producers, figure);
       }
   }

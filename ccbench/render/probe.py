@@ -46,7 +46,7 @@ class ProbeTable:
             if len(self._rows) == self._nranks:
                 self._show_case(self._rows)
                 self._rows = []
-        elif isinstance(record, Finding) and record.topic != "failure":
+        elif isinstance(record, Finding) and record.topic not in ("failure", "device"):
             self._findings.append(record)
         elif isinstance(record, Outcome):
             self._show_lacking()

@@ -7,6 +7,7 @@ import torch
 from ccbench.benchmarks.probes.bench import Bench
 from ccbench.benchmarks.probes.chain import time_step
 from ccbench.benchmarks.probes.figure import Figure, expect
+from ccbench.benchmarks.probes.gpu import PLACE_WORDS, PLACES
 from ccbench.benchmarks.probes.source import Source
 
 KERNELS = {"add": "chain<add>", "inc": "chain<inc>", "exchange": "chain<exchange>", "max": "chain<maximum>"}
@@ -14,8 +15,6 @@ EMPTY = "chain<none>"
 SOURCE = Source("atomics.cu", (*KERNELS.values(), EMPTY))
 STEPS = 2048
 WRAP = 1000  # inc counts from 0 to one below this
-# Latency depends on which slice of L2 holds a word, so a lone thread takes the mean over many.
-WORDS_ALONE, STRIDE_WORDS = 256, 1056
 
 
 def conserved_sum(op: str, words: int, each: int) -> int:
@@ -28,15 +27,16 @@ def conserved_sum(op: str, words: int, each: int) -> int:
 
 def measure(bench: Bench, op: str, blocks: int, window: str) -> Figure:
     gpu = bench.gpu
-    count = WORDS_ALONE if blocks == 1 else 1
-    words = gpu.zeros(count * STRIDE_WORDS)
+    # Latency depends on which slice of L2 holds a word, so a lone thread takes the mean over many.
+    count = PLACES if blocks == 1 else 1
+    words = gpu.zeros(count * PLACE_WORDS)
 
     def run(name: str, steps: int) -> float:
         kernel, returned = gpu.kernel(SOURCE, name), gpu.zeros(blocks, torch.int64)
         gpu.require_resident(kernel, blocks, 1)
         words.zero_()
-        elapsed_s = gpu.time_s(kernel, blocks, 1, words, count - 1, STRIDE_WORDS, WRAP - 1, 0, steps, returned)
-        left, total = words[::STRIDE_WORDS].cpu().numpy(), blocks * steps
+        elapsed_s = gpu.time_s(kernel, blocks, 1, words, count - 1, PLACE_WORDS, WRAP - 1, 0, steps, returned)
+        left, total = words[::PLACE_WORDS].cpu().numpy(), blocks * steps
         if name == KERNELS["max"]:
             expect("maxima", left, range(total - count + 1, total + 1))
         elif name != EMPTY:

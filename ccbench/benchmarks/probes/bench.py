@@ -6,18 +6,19 @@ from functools import cached_property
 from typing import TypeVar
 
 from ccbench.backends.device import Device
+from ccbench.benchmarks.probes.figure import UnsupportedError
 from ccbench.benchmarks.probes.gpu import Gpu
 from ccbench.config.probe import ProbeSettings
-from ccbench.errors import UnsupportedError
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bench:
     device: Device
     settings: ProbeSettings
     progress: Callable[[], None]  # tells the watchdog that the rank is alive
+    trial: int = 0  # the one that `repeat` is at
 
     @cached_property
     def gpu(self) -> Gpu:
@@ -29,7 +30,8 @@ class Bench:
         """The results of the trials. Unless there is another warm-up, one more trial goes first."""
         (warm_up or trial)()
         results = []
-        for _ in range(self.settings.trials):
+        for number in range(self.settings.trials):
+            self.trial = number
             self.progress()
             results.append(trial())
         return results

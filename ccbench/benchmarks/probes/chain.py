@@ -6,6 +6,7 @@ from statistics import median
 
 from ccbench.benchmarks.probes.bench import Bench
 from ccbench.benchmarks.probes.figure import Figure, NoFigureError
+from ccbench.measure.figures import spread_pct
 
 LEAST_GROWTH = 1.5
 
@@ -34,6 +35,6 @@ def step_cost(trials: Sequence[Trial], steps: int) -> Figure:
     if growth < LEAST_GROWTH:
         raise NoFigureError(f"twice the steps took {growth:.2f} times as long, so the time is not the steps'")
     net_ns = [((t.long_s - t.short_s) - (t.empty_long_s - t.empty_short_s)) / steps * 1e9 for t in trials]
-    if median(net_ns) <= 0:
-        raise NoFigureError("the steps took no longer than the empty loop; is something else using the GPU?")
+    if median(net_ns) <= 0 or (spread_pct(net_ns) or 0) > 100:
+        raise NoFigureError("the noise is larger than the time of the steps; is something else using the device?")
     return Figure(net_ns, growth=growth)

@@ -10,8 +10,7 @@ import torch
 from ccbench.backends.device import Device
 from ccbench.benchmarks.probes.bench import Bench
 from ccbench.benchmarks.probes.chain import time_step
-from ccbench.benchmarks.probes.figure import Figure, expect
-from ccbench.errors import UnsupportedError
+from ccbench.benchmarks.probes.figure import Figure, UnsupportedError, expect
 
 CHAIN_S = 0.01
 POISON = 255  # which the data never holds

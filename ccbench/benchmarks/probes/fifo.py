@@ -19,14 +19,13 @@ def measure(bench: Bench, mode: str, ring: int, producers: int) -> Figure:
     from ccbench.benchmarks.probes.fifo_consumer import check_counts, consume
 
     kernel = gpu.kernel(SOURCE, KERNELS[mode])
-    slots, tail, counters = gpu.pinned(2 * ring), gpu.pinned(32), gpu.zeros(64)
+    slots, tail = gpu.pinned(2 * ring), gpu.pinned(32)
     slot_words, tail_words = slots.numpy(), tail.numpy()
 
     def million_a_second(each: int) -> float:
-        for buffer in (slots, tail, counters):
-            buffer.zero_()
+        slot_words[:] = tail_words[:] = 0
         counts = np.zeros(producers, np.int64)
-        arguments = (slots, tail, counters, ring, each, *gpu.patience)
+        arguments = (slots, tail, gpu.hot_words(64, bench.trial), ring, each, *gpu.patience)
         gpu.synchronize()
         start_s = time.perf_counter()
         gpu.launch(kernel, producers, 1, *arguments)

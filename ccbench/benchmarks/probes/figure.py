@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
+class UnsupportedError(Exception):
+    """The device, or what is installed, cannot run this case."""
+
+
 class WrongResultError(Exception):
     """The device computed something else than the host."""
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from ccbench.benchmarks.probes.figure import NoFigureError
+from ccbench.benchmarks.probes.figure import NoFigureError, UnsupportedError
 from ccbench.benchmarks.probes.source import HOLD, Source
-from ccbench.errors import UnsupportedError
 
 PATIENCE_CYCLES = 10**10  # about five seconds
 HOLD_CYCLES = 400_000  # longer than Python takes to queue a kernel between two events
+PLACES, PLACE_WORDS = 256, 1056  # a page and a line apart, which spreads them over the slices of L2
 
 Kernel = Any
 Argument = torch.Tensor | int
@@ -69,6 +69,10 @@ class Gpu:
 
     def zeros(self, count: int, dtype: torch.dtype = torch.int32) -> torch.Tensor:
         return torch.zeros(count, dtype=dtype, device=self.device)
+
+    def hot_words(self, count: int, trial: int) -> torch.Tensor:
+        """Zeros for blocks to meet at. Their slice of L2 sways the time, so each trial gets another place."""
+        return self.zeros(PLACES * PLACE_WORDS + count)[trial % PLACES * PLACE_WORDS :][:count]
 
     def pinned(self, count: int) -> torch.Tensor:
         """64-bit zeros on the host, which a kernel reaches at the same address."""

@@ -4,9 +4,8 @@ from functools import partial
 
 from ccbench.benchmarks.probes.bench import Bench
 from ccbench.benchmarks.probes.chain import time_step
-from ccbench.benchmarks.probes.figure import Figure, expect
+from ccbench.benchmarks.probes.figure import Figure, UnsupportedError, expect
 from ccbench.benchmarks.probes.source import Source
-from ccbench.errors import UnsupportedError
 
 SOURCE = Source("grid_barrier.cu", ("barriers<none>", "barriers<atomic>", "barriers<library>"), cooperative=True)
 THREADS = 128
@@ -22,7 +21,7 @@ def measure(bench: Bench, kind: str, blocks: int) -> Figure:
     def run(barrier: str, steps: int, lag_cycles: int = 0) -> float:
         kernel = gpu.kernel(SOURCE, f"barriers<{barrier}>")
         gpu.require_resident(kernel, blocks, THREADS)
-        arrivals, marks, passed = gpu.zeros(1), gpu.zeros(steps + 1), gpu.zeros(blocks)
+        arrivals, marks, passed = gpu.hot_words(1, bench.trial), gpu.zeros(steps + 1), gpu.zeros(blocks)
         elapsed_s = gpu.time_s(kernel, blocks, THREADS, arrivals, marks, passed, steps, lag_cycles, *gpu.patience)
         expect("barriers that held, by block", passed.cpu(), steps)
         return elapsed_s

@@ -31,11 +31,13 @@ def measure(bench: Bench, size: int, traffic: str, window: str) -> Figure:
 
     def run(count: int, steps: int) -> float:
         words.copy_(first)
-        arguments = (working_set, count, other, other_vectors, gpu.zeros(1), steps, *gpu.patience)
+        arrivals, cycles = gpu.hot_words(1, bench.trial), gpu.zeros(2, torch.int64)
+        arguments = (working_set, count, other, other_vectors, arrivals, cycles, steps, *gpu.patience)
         elapsed_s = gpu.time_s(kernel, blocks, THREADS, *arguments)
         if count and not torch.equal(words, expected := first + steps):
             expect("words", words.cpu(), expected.cpu())
-        return elapsed_s
+        # The other data takes far longer than the working set, and subtracting its time would leave only its noise.
+        return elapsed_s * int(cycles[0]) / int(cycles[1])
 
     with gpu.window(window, working_set) as note:
         passes = time_step(bench, partial(run, vectors), partial(run, 0), STEPS)

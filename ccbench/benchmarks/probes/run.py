@@ -9,11 +9,10 @@ from statistics import median
 import psutil
 
 from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.figure import Figure, NoFigureError, WrongResultError
+from ccbench.benchmarks.probes.figure import Figure, NoFigureError, UnsupportedError, WrongResultError
 from ccbench.config import units
 from ccbench.config.probe import PROBES, Case, ProbeSettings
 from ccbench.config.resolve import Settings
-from ccbench.errors import UnsupportedError
 from ccbench.job.join import Job
 from ccbench.job.stage import Planned
 from ccbench.measure.figures import spread_pct

@@ -16,7 +16,7 @@ def measure(bench: Bench, pollers: int) -> Figure:
     gpu, blocks = bench.gpu, pollers + 1
 
     def run(name: str, steps: int) -> float:
-        kernel, words, seen = gpu.kernel(SOURCE, name), gpu.zeros(64), gpu.zeros(blocks)
+        kernel, words, seen = gpu.kernel(SOURCE, name), gpu.hot_words(64, bench.trial), gpu.zeros(blocks)
         gpu.require_resident(kernel, blocks, 1)
         elapsed_s = gpu.time_s(kernel, blocks, 1, words, seen, steps, *gpu.patience)
         expect("flags seen in step, by block", seen.cpu(), steps)

@@ -5,14 +5,20 @@ __device__ void add_one(uint4* words, u32 count) {
   }
 }
 
-// Passes over a working set, with a pass over other data between them. Without the barrier, blocks that run ahead
-// would make all their passes over a part that fits L2.
-__global__ void passes(uint4* set, u32 set_count, uint4* other, u32 other_count, u32* arrivals, u32 steps, u32* stalled,
-                       long long cycles) {
+// Passes over a working set, with a pass over other data between them. Without barriers, blocks that run ahead would
+// make all their passes over a part that fits L2. spent[0] gets the cycles of the working set's, and spent[1] all.
+__global__ void passes(uint4* set, u32 set_count, uint4* other, u32 other_count, u32* arrivals, u64* spent, u32 steps,
+                       u32* stalled, long long cycles) {
   Patience patience{stalled, cycles};
+  const long long began = clock64();
+  long long on_set = 0;
   for (u32 step = 1; step <= steps; ++step) {
-    add_one(set, set_count);
     add_one(other, other_count);
-    counter_barrier(arrivals, step, patience);
+    counter_barrier(arrivals, 2 * step - 1, patience);
+    const long long start = clock64();
+    add_one(set, set_count);
+    counter_barrier(arrivals, 2 * step, patience);
+    on_set += clock64() - start;
   }
+  if (blockIdx.x == 0 && threadIdx.x == 0) spent[0] = on_set, spent[1] = clock64() - began;
 }

@@ -41,7 +41,16 @@ constexpr int WARP = 64;
 #else
 constexpr int WARP = 32;
 #endif
-#define SHUFFLE(kind, ...) __shfl_##kind(__VA_ARGS__)
+// HIP has no shuffle for every type.
+template <class T, class Move>
+__device__ T word_by_word(T value, Move move) {
+  int words[sizeof(T) / sizeof(int)];
+  __builtin_memcpy(words, &value, sizeof value);
+  for (int& word : words) word = move(word);
+  __builtin_memcpy(&value, words, sizeof value);
+  return value;
+}
+#define SHUFFLE(kind, value, ...) word_by_word(value, [&](int word) { return __shfl_##kind(word, __VA_ARGS__); })
 #define BALLOT(vote) __ballot(vote)
 typedef u64 LaneMask;
 

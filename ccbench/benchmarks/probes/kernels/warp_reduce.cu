@@ -10,10 +10,11 @@
 constexpr int BLOCK = 64;
 enum Kind { reduce, all_reduce, segmented };
 
-// Bytes are added in whole registers, and cut when they are stored.
-template <class T> struct Register { typedef T Type; };
-template <> struct Register<signed char> { typedef int Type; };
-template <> struct Register<unsigned char> { typedef int Type; };
+// Narrow types fill a register from the load to the store, which saves packing them around every shuffle.
+template <class T> __device__ auto widen(T value) { return +value; }
+template <class T> __device__ T narrow(T value) { return value; }
+__device__ inline __half2 widen(__half value) { return __half2half2(value); }
+__device__ inline __half narrow(__half2 value) { return __low2half(value); }
 
 template <Kind KIND, int LANES, class T>
 __device__ T sum_by_shuffles(T value) {
@@ -59,7 +60,7 @@ __device__ T sum_span(T value, bool head, T* parts) {
     value = sum_lanes<KIND, LANES>(value);
   }
   if (SPAN <= WARP) return value;
-  if (lane == 0) parts[warp] = KIND == segmented && head ? T(0) : value;
+  if (lane == 0) parts[warp] = KIND == segmented && head ? T() : value;
   __syncthreads();
   if (KIND == all_reduce) return value + parts[1 - warp];
   return warp == 0 && !later_heads ? value + parts[1] : value;
@@ -68,18 +69,18 @@ __device__ T sum_span(T value, bool head, T* parts) {
 // Each sum replaces its head's value for the next round, so that no round can start early or be left out.
 template <Kind KIND, class T, int WIDTH>
 __global__ void __launch_bounds__(BLOCK) warp_reduce(const T* in, const bool* heads, T* out, u32 items, int rounds) {
-  typedef typename Register<T>::Type R;
+  typedef decltype(widen(T())) R;
   constexpr int SPAN = WIDTH <= 16 ? 16 : WIDTH <= 32 ? 32 : 64;
   __shared__ R parts[2][2];
   const int lane = threadIdx.x % SPAN;
   const u32 item = (blockIdx.x * (BLOCK / SPAN) + threadIdx.x / SPAN) * WIDTH + lane;
   const bool live = lane < WIDTH && item < items;
   const bool head = lane == 0 || (KIND == segmented && live && heads[item]);
-  R value = live ? R(in[item]) : R(0), sum = value;
+  R value = live ? widen(in[item]) : R(), sum = value;
 #pragma unroll 4
   for (int round = 0; round < rounds; ++round) {
     sum = sum_span<KIND, SPAN>(value, head, parts[round % 2]);
     if (head) value = sum;
   }
-  if (live && (head || KIND == all_reduce)) out[item] = T(sum);
+  if (live && (head || KIND == all_reduce)) out[item] = T(narrow(sum));
 }
