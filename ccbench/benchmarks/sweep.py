@@ -35,7 +35,9 @@ def run_sweep(job: Job, sweep: Sweep) -> Iterator[Planned | SweepRow]:
     groups = sweep.groups(job.topology)
     cases = [_as_supported(job, case) for case in sweep.cases(groups, job.device.is_cpu, backend.placements)]
     nbytes = pool_bytes(job, sweep, cases)
-    yield Planned(len(cases) * len(groups), tuple(_notes(job, sweep, groups)))
+    data_csv.make_folder(sweep)
+    repeated = (sweep.convention.cycles - 1) * sum(not case.unsupported for case in cases)
+    yield Planned((len(cases) + repeated) * len(groups), tuple(_notes(job, sweep, groups)))
     runner = _Runner(job, sweep, groups, nbytes)
     began = time.monotonic()
     for cycle in count():
@@ -44,7 +46,7 @@ def run_sweep(job: Job, sweep: Sweep) -> Iterator[Planned | SweepRow]:
                 rows = runner.measure(case)
                 yield from (replace(row, cycle=cycle, elapsed_s=time.monotonic() - began) for row in rows)
             last = case is cases[-1]
-            if (cycle or last) and _time_is_up(job, sweep, cases, time.monotonic() - began):
+            if cycle + last >= sweep.convention.cycles and _time_is_up(job, sweep, cases, time.monotonic() - began):
                 runner.close()
                 return
 
@@ -110,6 +112,8 @@ class _Runner:
         for index, group in enumerate(samples):
             entries_s = {member: reports[member]["entry_s"] for member in group.members}
             row = sweep_rows.with_times(rows[index], case, group, self._sweep.convention.mean_time, entries_s)
+            if self._sweep.convention.rank_times:
+                row = replace(row, rank_times_us=tuple(time_s * 1e6 for time_s in group.rank_means_s))
             checked = [reports[member] for member in group.members]
             rows[index] = sweep_rows.with_checks(row, checked) if options.check else replace(row, status="unchecked")
         return rows
@@ -166,8 +170,8 @@ class _Runner:
         groups = [
             Samples(members, self._sweep.options.ranks_time) for members in self._groups.values() if job.rank == 0
         ]
-        # Only libraries on the host return from a send once it is queued.
-        early = bool(trial and job.device.is_cpu and not trial.receives)
+        # Only libraries on the host return from a send once it is queued; with --pairs a rank may have nothing to do.
+        early = bool(trial and (job.device.is_cpu or self._sweep.options.pairs) and not trial.receives)
         done, blocks = 0, pacing.next_round(operation_s, 0, 0, 0.0, 0.0)
 
         def take(reports: list[Any]) -> list[int]:
@@ -191,9 +195,9 @@ class _Runner:
             if options.check:
                 trial.check_barrier(f"barrier/{self._members[0]}/{len(self._members)}", self._members)
         else:
-            if options.check:
+            for _ in range(self._sweep.convention.exact_checks if options.check else 0):
                 trial.check_exactly()
-            write = partial(data_csv.write_side, options.data_csv or "", case, trial.buffers, self._job.rank)
+            write = partial(data_csv.write, self._job, self._sweep, case, trial.buffers)
             trial.check_ramp(write if options.data_csv else None)
         return {
             "fault": asdict(trial.fault) if trial.fault else None,

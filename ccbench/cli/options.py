@@ -22,7 +22,9 @@ def read_settings(groups: Sequence[type], flags: Layer, config: str | None = Non
     return resolve.resolve(groups, layers)
 
 
-def with_settings(groups: Sequence[type]) -> Callable[[Callable[..., int]], Callable[..., int]]:
+def with_settings(
+    groups: Sequence[type], read: Callable[[Sequence[type], Layer, str | None], Settings] = read_settings
+) -> Callable[[Callable[..., int]], Callable[..., int]]:
     """For a function whose first parameter takes the `Settings`; any further ones are typer's as usual.
 
     One named `dry_run` needs no typer.Option of its own.
@@ -32,7 +34,7 @@ def with_settings(groups: Sequence[type]) -> Callable[[Callable[..., int]], Call
     def decorate(function: Callable[..., int]) -> Callable[..., int]:
         def command(config: str | None, **values: Any) -> int:
             flags = resolve.flag_layer({key: values.pop(key) for key in table})
-            return function(read_settings(groups, flags, config), **values)
+            return function(read(groups, flags, config), **values)
 
         own = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
         parameters = [*(_declared(setting) for setting in table.values()), _CONFIG]

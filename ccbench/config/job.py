@@ -23,6 +23,15 @@ class JobSettings:
         "Local ranks to start when there is no launcher.",
         metavar="N",
         shown_default="one per accelerator, or 2 on CPU",
+        hccl={"HCCL_NRANKS": str},
+        per_rank=True,
+    )
+    rank: int | None = setting(
+        None,
+        units.rank,
+        "Be this one rank of --nranks, started by hand; MASTER_ADDR or HCCL_COMM_ID names rank 0's host.",
+        metavar="RANK",
+        shown_default="from the launcher",
         per_rank=True,
     )
     share_device: bool = setting(

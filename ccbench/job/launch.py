@@ -75,8 +75,13 @@ def _age_s() -> float:
 
 
 def seat_of(settings: Settings) -> launchers.Seat | None:
-    nranks = settings.values["nranks"]
-    seat = launchers.detect(os.environ, nranks)
+    nranks, rank = settings.values["nranks"], settings.values["rank"]
+    if rank is not None and rank >= (nranks or 0):
+        raise settings.refuse("rank", "needs a --nranks above it; ranks count from 0")
+    by_hand = {} if rank is None else {"HCCL_RANK": str(rank), "HCCL_NRANKS": str(nranks)}
+    seat = launchers.detect({**os.environ, **by_hand}, nranks)
+    if seat and rank not in (None, seat.rank):
+        raise settings.refuse("rank", f"contradicts the launcher, which made this rank {seat.rank}; leave it out")
     if seat and nranks not in (None, seat.size):
         raise settings.refuse("nranks", f"contradicts the launcher's {seat.size_variable}={seat.size}; leave it out")
     return seat

@@ -27,3 +27,4 @@ class Stage:
     work: Callable[[Job], Iterable[Planned | Row | Finding]]
     env: Mapping[str, str] = field(default_factory=dict)
     default_env: Mapping[str, str] = field(default_factory=dict)  # set only where the user has not
+    device_index: int | None = None  # this rank's device, where it is not the one of its local rank

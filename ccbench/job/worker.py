@@ -154,6 +154,10 @@ def _own_device(task: Assignment, local_rank: int, local_size: int) -> "Device":
     from ccbench.backends.accelerators import too_many_ranks
 
     accelerator, visible = device.find(task.settings.backend, task.settings.device)
+    if visible and (index := task.stage.device_index) is not None:
+        if index >= visible:
+            raise DeviceError(f"device {index} was asked for, but {task.host} shows only 0 to {visible - 1}")
+        return device.open_device(accelerator, visible, index)
     # One visible device may be this rank's own, by the scheduler's binding. The roster checks that ranks differ.
     if 1 < visible <= local_rank and not task.settings.share_device:
         raise too_many_ranks(max(local_size, local_rank + 1), visible, task.host)

@@ -4,13 +4,13 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter, mul
 
 LATE_S = 1e-3
 _ACROSS_RANKS: dict[str, Callable[[Sequence[float]], float]] = {
     "max": max,
     "min": min,
     "mean": statistics.fmean,
-    "rank0": lambda times: times[0],
 }
 
 
@@ -31,20 +31,21 @@ class Samples:
     """One group's times for an operation, in seconds: one for each block or, for latency, each operation."""
 
     members: Sequence[int]
-    ranks_time: str = "max"
+    ranks_time: str = "max"  # or min, mean, or rankN for the Nth member
     times_s: list[float] = field(default_factory=list)
     operations: list[int] = field(default_factory=list)
     _totals_s: dict[int, float] = field(default_factory=dict)
 
     def add(self, by_rank: Sequence[Sequence[float]], operations: Sequence[int], early: Sequence[bool]) -> None:
         """A rank that is `early` stops its clock when its data is queued, so the slowest rank's time stands for it."""
+        across = _ACROSS_RANKS.get(self.ranks_time) or itemgetter(int(self.ranks_time.removeprefix("rank")))
         for times in zip(*by_rank, strict=True):
             slowest = max(times)
             arrived = [slowest if queued else time for time, queued in zip(times, early, strict=True)]
-            self.times_s.append(_ACROSS_RANKS[self.ranks_time](arrived))
+            self.times_s.append(across(arrived))
         self.operations += operations
         for member, times_of_one in zip(self.members, by_rank, strict=True):
-            self._totals_s[member] = self._totals_s.get(member, 0.0) + sum(times_of_one)
+            self._totals_s[member] = self._totals_s.get(member, 0.0) + sum(map(mul, times_of_one, operations))
 
     @property
     def median_s(self) -> float:
@@ -57,6 +58,10 @@ class Samples:
     @property
     def mean_s(self) -> float:
         return self.total_s / sum(self.operations)
+
+    @property
+    def rank_means_s(self) -> list[float]:
+        return [self._totals_s[member] / sum(self.operations) for member in self.members]
 
     @property
     def slowest_rank(self) -> int:

@@ -134,6 +134,7 @@ class SweepRow(Row):
     shared_device: bool = False
     cycle: int = 0  # the pass of a soak
     elapsed_s: float | None = None
+    rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
 
