@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccbench.analysis.overlap import with_checks, with_times
+from ccbench.analysis.overlap import overlap_noise_pct, with_checks, with_times
 from ccbench.benchmarks.overlap import check, operands
 from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter
 from ccbench.benchmarks.overlap.run import float32_sums
@@ -40,6 +40,7 @@ def test_figures_take_the_slowest_rank_of_each_iteration_and_the_true_shape():
     row = row_of([4.5, 4.0], [4.0, 5.5])
     assert (row.pipelined_us, row.pipelined_min_us, row.pipelined_max_us) == (5e6, 4.5e6, 5.5e6)
     assert row.pipelined_std_us == pytest.approx(math.sqrt(0.5) * 1e6)
+    assert overlap_noise_pct(row) == pytest.approx(25)
     assert (row.sequential_comm_us, row.sequential_compute_us, row.comm_done_us) == (6e6, 4e6, 2.5e6)
     assert (row.speedup, row.saved_us, row.compute_share_pct, row.overlap_pct) == (2, 5e6, 80, 50)
     assert (row.compute_GFLOPs, row.compute_total_GFLOPs) == pytest.approx((0.5005, 1.001))

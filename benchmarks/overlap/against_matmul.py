@@ -1,41 +1,92 @@
 """Compares the compute-only time of `ccbench overlap` with a bare torch.matmul on one GPU.
 
-The bare product keeps torch's defaults. Exits 1 if the medians of the rounds differ by more than 3% in any case,
-against products that are timed one at a time, as ccbench times them. Back to back, a GPU may lower its clock.
+The bare product has its own tensors, its own events and torch's defaults. A GPU's clock follows the power that it
+drew in the last milliseconds, so the bare product is timed twice: "paired", in ccbench's own loop and after the same
+work as compute only, and "apart", in a loop of its own. Exits 1 if a paired median differs by more than 3%.
 """
 
 import argparse
-import csv
-import subprocess
+import os
 import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from statistics import fmean, median
+from typing import Any
 
-import torch
 from tabulate import tabulate
 
-from ccbench.collectives.dtypes import DTYPES
+from ccbench.cli.options import read_settings
+from ccbench.config.catalog import GROUPS
+from ccbench.config.overlap import Case, OverlapSettings, planned_cases
+from ccbench.config.resolve import Settings, flag_layer
+from ccbench.job.launch import launch
+from ccbench.job.spawn import whole_job
+from ccbench.job.stage import Planned, Stage
+from ccbench.results.records import Finding, OverlapRow
 
 LIMIT_PCT = 3
-WARMUP, ITERS = 5, 10
+REST_S = 0.2
 
 
-def bare_us(shape: str, dtype: str) -> tuple[float, float]:
-    """The mean time of a product, one at a time and back to back."""
-    m, k, n = map(int, shape.split("x"))
-    a, b = (torch.randn(size, device="cuda").to(getattr(torch, DTYPES[dtype].torch_name)) for size in ((m, k), (k, n)))
+def bare_matmul(case: Case) -> Callable[[], float]:
+    """Returns the call that times one product, in microseconds."""
+    import torch
+
+    from ccbench.benchmarks.overlap.operands import torch_dtype
+
+    a, b = (torch.randn(size, device="cuda").to(torch_dtype(case)) for size in ((case.m, case.k), (case.k, case.n)))
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    flags = torch.backends.cuda.matmul
 
-    def timed_us(count: int) -> float:
+    def reduced_precision(allowed: bool) -> None:
+        flags.allow_fp16_reduced_precision_reduction = flags.allow_bf16_reduced_precision_reduction = allowed
+
+    def timed_us() -> float:
+        reduced_precision(True)
         torch.cuda.synchronize()
         start.record()
-        for _ in range(count):
-            torch.matmul(a, b)
+        torch.matmul(a, b)
         end.record()
         end.synchronize()
-        return 1e3 * start.elapsed_time(end) / count
+        reduced_precision(False)
+        return 1e3 * start.elapsed_time(end)
 
-    singles = [timed_us(1) for _ in range(WARMUP + ITERS)]
-    return fmean(singles[WARMUP:]), timed_us(ITERS)
+    return timed_us
+
+
+def compare(job: Any, settings: Settings, rounds: int) -> Iterator[Any]:
+    from ccbench.benchmarks.overlap import run
+
+    options = settings.of(OverlapSettings)
+    bare = {case: bare_matmul(case) for case in planned_cases(options, on_cpu=False)}
+    paired_us, timers, run_way = [], {}, run._Trial._run
+
+    def run_with_a_twin(trial: Any, way: str, timer: Any, phase: str) -> dict[str, float]:
+        timers[way], times_s = timer, run_way(trial, way, timer, phase)
+        if way == "compute":
+            run_way(trial, "sequential", timers["sequential"], phase)
+            paired_us.append(bare[trial._case]())
+        return times_s
+
+    run._Trial._run = run_with_a_twin
+    yield Planned(rounds * len(bare))
+    times = defaultdict(list)
+    for _ in range(rounds):
+        rows = (record for record in run.overlap(job, settings) if isinstance(record, OverlapRow))
+        for row, case in zip(rows, bare, strict=True):
+            time.sleep(REST_S)
+            apart_us = [bare[case]() for _ in range(options.warmup + options.iters)]
+            times[case].append([row.compute_us, *(fmean(us[-options.iters :]) for us in (paired_us, apart_us))])
+            time.sleep(REST_S)
+            yield row
+    table = []
+    for case, measured in times.items():
+        ours, paired, apart = map(median, zip(*measured, strict=True))
+        table.append([case.shape, case.dtype, ours, paired, 100 * (ours / paired - 1), apart, 100 * (ours / apart - 1)])
+    names = ["shape", "dtype", "ccbench(us)", "paired(us)", "diff(%)", "apart(us)", "diff(%)"]
+    text = f"{job.me.device_name}\n{tabulate(table, names, floatfmt='.1f')}"
+    yield Finding(topic="note", text=text, exit_code=int(any(abs(line[4]) > LIMIT_PCT for line in table)))
 
 
 def main() -> int:
@@ -44,22 +95,15 @@ def main() -> int:
     parser.add_argument("--dtype", default="bfloat16,half,float")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    command = [sys.executable, "-m", "ccbench", "overlap", "--device", "cuda", "--nranks", "1", "--csv", "-"]
-    command += ["--shape", options.shape, "--dtype", options.dtype]
-    rounds: dict[tuple[str, str], list[tuple[float, float, float]]] = {}
-    for _ in range(options.rounds):
-        lines = subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout.splitlines()
-        for row in csv.DictReader(lines):
-            case = "x".join(row[side] for side in "mkn"), row["dtype"]
-            rounds.setdefault(case, []).append((float(row["compute_us"]), *bare_us(*case)))
-    table = []
-    for case, times in rounds.items():
-        ours, single, back_to_back = map(median, zip(*times, strict=True))
-        table.append([*case, ours, single, 100 * (ours / single - 1), back_to_back, 100 * (ours / back_to_back - 1)])
-    print(torch.cuda.get_device_name(), f"torch {torch.__version__}")
-    names = ["shape", "dtype", "ccbench(us)", "bare(us)", "diff(%)", "back to back(us)", "diff(%)"]
-    print(tabulate(table, names, floatfmt=".1f"))
-    return int(any(abs(row[4]) > LIMIT_PCT for row in table))
+    flags = flag_layer({"shape": options.shape, "dtype": options.dtype, "device": "cuda"})
+    settings = read_settings(GROUPS["overlap"], flags)
+    os.environ.update(*whole_job(1))
+
+    def show(record: Any) -> None:
+        if hasattr(record, "text"):
+            print(record.text)
+
+    return launch("overlap", settings, [Stage(lambda job: compare(job, settings, options.rounds))], show)
 
 
 if __name__ == "__main__":

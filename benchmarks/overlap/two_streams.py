@@ -51,6 +51,8 @@ def be_rank(trace: str, arguments: list[str]) -> int:
 def bursts(events: list[dict[str, Any]]) -> list[list[Kernel]]:
     """The kernels that the host queued between one wait for the device and the next."""
     kernels = {event["args"]["correlation"]: event for event in events if event.get("cat") == "kernel"}
+    if not kernels:
+        sys.exit("the trace holds no kernel; this needs a GPU")
     calls = [event for event in events if event.get("cat") in ("cuda_runtime", "cuda_driver")]
     launcher = next(call["tid"] for call in calls if call["args"]["correlation"] in kernels)
     found: list[list[Kernel]] = [[]]

@@ -20,6 +20,14 @@ def overlap_pct(comm: float, compute: float, pipelined: float) -> float:
     return 100 * (comm + compute - pipelined) / min(comm, compute)
 
 
+def overlap_noise_pct(row: OverlapRow) -> float | None:
+    """The standard error of the overlap, from those of the three means in its numerator."""
+    stds = [std for std in (row.comm_std_us, row.compute_std_us, row.pipelined_std_us) if std is not None]
+    if not (stds and row.iters and row.comm_us and row.compute_us):
+        return None
+    return 100 * math.hypot(*stds) / math.sqrt(row.iters) / min(row.comm_us, row.compute_us)
+
+
 def with_times(row: OverlapRow, ranks: Sequence[Sequence[Round]]) -> OverlapRow:
     """Every time is the slowest rank's in each iteration. Rates count the true shape, without padding."""
     case, nranks = Case(row.pattern, row.dtype, row.m, row.k, row.n), len(ranks)

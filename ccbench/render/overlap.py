@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tabulate import tabulate
 
+from ccbench.analysis.overlap import overlap_noise_pct
 from ccbench.config.overlap import ALL_GATHER_GEMM
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
@@ -42,9 +43,7 @@ def _lines(row: OverlapRow, chosen: bool) -> Iterator[str]:
     chunks = f"{row.chunks} chunk{'s' * (row.chunks != 1)} a rank" + " (the best tried)" * chosen
     yield f"{title}{padding}: {chunks}, slowest rank of {row.iters} iteration{'s' * (row.iters != 1)}"
     names = ["", *_TIMES, *_RATES]
-    table = tabulate(
-        _ways(row), names, "plain", disable_numparse=True, colalign=["left"] + ["right"] * 7, stralign="right"
-    )
+    table = tabulate(_ways(row), names, "plain", disable_numparse=True, colalign=["left"] + ["right"] * 7)
     yield from (f"  {line}".rstrip() for line in table.splitlines())
     yield from (f"  {line}" for line in _verdict(row))
 
@@ -75,7 +74,8 @@ def _verdict(row: OverlapRow) -> Iterator[str]:
     else:
         gain = f"{figure(row.saved_us)} us saved" if row.saved_us >= 0 else f"a LOSS of {figure(-row.saved_us)} us"
         yield f"speedup {row.speedup:.3f}x over sequential: {gain}"
-        yield f"overlap {row.overlap_pct:.1f}%{_remark(row.overlap_pct)}"
+        noise = "" if (noise_pct := overlap_noise_pct(row)) is None else f" +- {noise_pct:.1f}"
+        yield f"overlap {row.overlap_pct:.1f}%{noise}{_remark(row.overlap_pct)}"
         yield f"pipelined compute ran at {row.compute_share_pct:.1f}% of the rate of compute only"
     if row.shared_device:
         yield "the ranks share a device: this proves the data, and the times mean nothing"

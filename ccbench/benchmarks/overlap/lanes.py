@@ -82,6 +82,8 @@ class Streams:
         def run() -> dict[str, float]:
             self._device.drain()
             complete(self._line_up)
+            # Steps queued behind the barrier would be let go together, and a GEMM would beat the first transfer.
+            self._device.drain()
             start.record(streams["main"])
             streams["comm"].wait_event(start)
             for index, step in enumerate(steps):
