@@ -219,3 +219,8 @@ def load_slowly(rank, seconds):
 
 def never_start(rank):
     """See `arm`: the process stays, but never reaches ccbench."""
+
+
+def flip_after(rank, operations):
+    done = []
+    around(rank, after=lambda send, recv: done.append(None) or (len(done) > int(operations) and _flip(recv, 5)))

@@ -141,7 +141,7 @@ class NcclCommunicator:
         return launch
 
     def barrier(self) -> Launch:
-        return self.all_reduce(self._token, self._token, "sum")
+        return self._bind(nccl.all_reduce, self._token, self._token, 1, _OPS["sum"])
 
     line_up = barrier
 

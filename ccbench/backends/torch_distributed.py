@@ -130,9 +130,12 @@ class TorchCommunicator:
         return partial(self._group.scatter, [self._moved(recv)], self._shares(send, root), options)
 
     def all_to_all(self, send: Tensor, recv: Tensor) -> Launch:
-        return self.all_to_allv(send, recv, [], [])
+        return self._all_to_all(send, recv, [], [])
 
     def all_to_allv(self, send: Tensor, recv: Tensor, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
+        return self._all_to_all(send, recv, sends, recvs)
+
+    def _all_to_all(self, send: Tensor, recv: Tensor, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
         scale = send.element_size() // self._moved(send).element_size()
         splits = [count * scale for count in recvs], [count * scale for count in sends]
         method = self._method("all_to_all_single", "alltoall_base")
@@ -170,7 +173,7 @@ class TorchCommunicator:
         if self._device.is_cpu:
             return partial(self._group.barrier, c10d.BarrierOptions())
         # torch's own barrier is this all_reduce, plus an allocation and a host wait that no graph can capture.
-        return self.all_reduce(self._token, self._token, "sum")
+        return partial(self._group.allreduce, [self._token], self._options("Allreduce", "sum"))
 
     line_up = barrier
 

@@ -52,7 +52,9 @@ class ExactReduction:
 
     @property
     def _limit(self) -> int:
-        return min(self.dtype.exact_to + (0 if self.dtype.floating else 1), _LARGEST_VALUE)
+        if self.dtype.floating:
+            return min(self.dtype.exact_to, _LARGEST_VALUE)
+        return 128 if self.dtype.size_bytes == 1 else _LARGEST_VALUE  # values stay below it, and so below the poison
 
     @property
     def neutral(self) -> int:
@@ -61,7 +63,7 @@ class ExactReduction:
     @property
     def hears_ranks(self) -> bool:
         """An integer average of more ranks than the type can count is 0, whoever is lost."""
-        return self.op != "avg" or self.dtype.floating or self.nranks <= self.dtype.exact_to
+        return self.op != "avg" or self.dtype.floating or self.nranks < self._limit
 
     def voices(self, slots: Numbers) -> list[tuple[Numbers, Numbers]]:
         """The ranks that are heard at these slots, each with its values. The first is the slot modulo the ranks."""

@@ -36,8 +36,8 @@ class Uplink:
             return
         try:
             self._wire = Wire(socket.create_connection(self.address, timeout=2))
-        except OSError as error:
-            self._error = error
+        except (OSError, UnicodeError) as error:  # the latter for what cannot be a host's name
+            self._error = error if isinstance(error, OSError) else socket.gaierror()
             return
         self.heard_at = self._now()
         self._selector.register(self._wire.socket, selectors.EVENT_READ, self._read)

@@ -35,7 +35,7 @@ class Check:
             tiles.fill(buffers.inputs[sets], own.after(self.shift * buffers.dtype.size_bytes))
 
     def judge(self, sets: slice, name: str) -> Fault | None:
-        """The first wrong element in these sets, with the count of all."""
+        """The first wrong element in these sets, with the count of all in its output."""
         width = self.buffers.dtype.size_bytes
         parts, flags, tolerant = [], [], False
         for piece in self.buffers.layout.pieces:
@@ -65,10 +65,10 @@ class Check:
         flipped = int.from_bytes((low ^ found[:width]).numpy().tobytes(), "little").bit_count()
         if bool((found[:width] == POISON).all()):
             cause = "nothing was written there"
-        elif wrong == 1 and flipped == 1 and least == most:
-            cause = "one bit is flipped"
         else:
             cause = self.oracle.explain(piece.source_at + self.shift + index, found, self.members)
+            if flipped == 1 and least == most:
+                cause = f"{cause}, or one bit is flipped" if cause else "one bit is flipped"
         if piece.source is not None:
             cause = f"it should have come from rank {self.members[piece.source]}" + (f", but {cause}" if cause else "")
         return Fault(

@@ -87,7 +87,7 @@ def differences(region: Tensor, tile: Tile) -> list[Tensor]:
 
 
 def outside(region: Tensor, low: Tile, high: Tile, element_bytes: int) -> tuple[int, int, int]:
-    """How many elements lie outside the bounds, and the set and index of the first.
+    """In the first set found to have elements outside the bounds: how many, which set, and the first one's index.
 
     The bits of positive floats are ordered as their values, so integers serve for every dtype.
     """
@@ -99,5 +99,5 @@ def outside(region: Tensor, low: Tile, high: Tile, element_bytes: int) -> tuple[
             if not count:
                 which, index = divmod(int(flags.view(torch.uint8).argmax()), flags.shape[1])
                 first = which, at // element_bytes + index
-            count += sum(int(some.count_nonzero()) for some in flags.flatten().split(2**22))
+            count += sum(int(some.count_nonzero()) for some in flags[first[0]].split(2**22))
     return count, *first

@@ -91,8 +91,8 @@ class Trial:
     def _judge(self, check: Check, sets: slice, name: str) -> None:
         self.checks.add(name)
         if fault := check.judge(sets, name):
-            # The row counts the worst single look, so that it never counts more elements than it has.
-            most = max(self.fault.wrong if self.fault else 0, min(fault.wrong, self.buffers.layout.recv_count))
+            # The row counts its worst output, so that it never counts more elements than it has.
+            most = max(self.fault.wrong if self.fault else 0, fault.wrong)
             self.fault = replace(self.fault or fault, wrong=most)
 
     def _once(self, check: Check, name: str | None, between: Callable[[], object] = lambda: None) -> None:
