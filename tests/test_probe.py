@@ -55,6 +55,7 @@ def test_a_full_name_selects_that_case_alone():
         (["fifoo"], "did you mean fifo?"),
         (["copy", "--case", "on_device,float"], "no match for 'float'; `ccbench probe --list copy`"),
         (["warp_reduce", "--size", "2G"], "--size 2G does not suit warp_reduce; give 64 to 1G"),
+        (["gemm", "--size", "4096"], "--size 4096 is for warp_reduce, l2, copy only"),
         (["--producers", "0"], "--producers 0 is not a whole number from 1 to 4096"),
     ],
 )
@@ -150,12 +151,13 @@ def findings(rows):
         (rows_of([500, 700]), [0]),
         (rows_of([700, 701, 702, 703, 500, 501, 502, 503]), [4, 5, 6, 7]),
         (rows_of([700, 700, 650]), []),
+        (rows_of([820, 820, 986], "grid_barrier"), []),
         (rows_of([700]), []),
         (rows_of([700, 700, 560], spread_pct=15.0), []),
         (rows_of([700, 700, 350], shared_device=True), []),
         ([*rows_of([700, 500]), ProbeRow(probe="gemm", case="c", rank=2, status="failed")], [1]),
     ],
-    ids=["slow", "late", "better", "two", "half", "near", "alone", "noisy", "shared", "failed"],
+    ids=["slow", "late", "better", "two", "half", "near", "placed", "alone", "noisy", "shared", "failed"],
 )
 def test_the_odd_one_out(rows, odd):
     assert [finding.ranks for finding in findings(rows)] == [(rank,) for rank in odd]

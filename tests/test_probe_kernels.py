@@ -107,6 +107,7 @@ def emulated(monkeypatch, folder):
 @pytest.fixture
 def untimed(emulated, monkeypatch):
     monkeypatch.setattr(chain, "step_cost", lambda trials, steps: Figure([1.0]))
+    monkeypatch.setattr(chain, "growth_of", lambda trials: 2.0)
     return emulated
 
 

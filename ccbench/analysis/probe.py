@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from ccbench.config.probe import PROBES
 from ccbench.results.records import Finding, ProbeRow, Row, Run
 
-TOLERANCE_PCT = 10.0
 DEVIATIONS = 6  # median absolute deviations: about four standard deviations
 # A healthy GPU at full load runs into its power cap. These mean that its cooling or supply falls short.
 FAULTY_THROTTLES = ("hw_slowdown", "hw_thermal", "sw_thermal", "power_brake")
@@ -30,7 +30,7 @@ def oddities(rows: Sequence[ProbeRow]) -> list[Oddity]:
     usual = sorted((value for _, value in measured), key=lambda value: sign * value)[len(measured) // 2]
     between_pct = 100 * sorted(abs(value / usual - 1) for _, value in measured)[(len(measured) - 1) // 2]
     within_pct = median(row.spread_pct or 0 for row, _ in measured)
-    limit_pct = max(TOLERANCE_PCT, DEVIATIONS * between_pct, 2 * within_pct)
+    limit_pct = max(PROBES[rows[0].probe].tolerance_pct, DEVIATIONS * between_pct, 2 * within_pct)
     found = (Oddity(row, usual, 100 * sign * (1 - value / usual)) for row, value in measured)
     return [oddity for oddity in found if oddity.worse_pct > limit_pct]
 

@@ -18,6 +18,12 @@ WARP_KINDS = ("reduce", "all_reduce", "segmented")
 ATOMIC_OPS = ("add", "inc", "exchange", "max")
 # Kernels index elements with 32 bits, and need one whole logical warp or one 16-byte word in each lane of a warp.
 SIZE_LIMITS = {"warp_reduce": (64, 2**30), "l2": (512, 2**32)}
+_TAKEN_BY = {
+    "size": ("warp_reduce", "l2", "copy"),
+    "ring_size": ("fifo",),
+    "producers": ("fifo",),
+    "duration": ("gemm",),
+}
 _WINDOWS = ("plain", "persisting")
 
 
@@ -29,6 +35,7 @@ class Probe:
     unit: str
     better: str
     cases: Callable[["ProbeSettings"], Iterable[Parameters]]
+    tolerance_pct: float = 10.0  # how far healthy devices of one model may lie apart
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,7 @@ PROBES = {
         "ns",
         "lower",
         lambda _: _each(kind=["atomic", "library"], blocks=[2, 8, 32, 128, 256, 512, 1024]),
+        tolerance_pct=30.0,  # the library's counter stays in one slice of L2, which may be a near or a far one
     ),
     "signal": Probe(
         "A flag's way to polling blocks, and their answer", "ns", "lower", lambda _: _each(pollers=[1, 128, 256, 512])
@@ -179,6 +187,10 @@ def checked_cases(settings: Settings) -> list[Case]:
         if not any(matches(pattern, case.name) for case in cases):
             listing = f"ccbench probe --list {' '.join(chosen.probe) if 'probe' in settings.given else 'all'}"
             raise settings.refuse("case", f"has no match for {pattern[:60]!r}; `{listing}` names the cases")
+    for key, takers in _TAKEN_BY.items():
+        # A variable may be meant for another command.
+        if key in settings.given and settings.given[key].layer != "variable" and not set(takers) & set(chosen.probe):
+            raise settings.refuse(key, f"is for {', '.join(takers)} only; leave it out")
     for case in cases:
         if case.probe in SIZE_LIMITS:
             least, most = SIZE_LIMITS[case.probe]

@@ -1,5 +1,6 @@
 """The latency of an atomic on global memory, alone and with hundreds of blocks on one word."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -44,5 +45,5 @@ def measure(bench: Bench, op: str, blocks: int, window: str) -> Figure:
             expect("sum of all values seen", found, conserved_sum(op, count, total // count))
         return elapsed_s
 
-    with gpu.window(window, words):
-        return time_step(bench, partial(run, KERNELS[op]), partial(run, EMPTY), STEPS)
+    with gpu.window(window, words) as note:
+        return replace(time_step(bench, partial(run, KERNELS[op]), partial(run, EMPTY), STEPS), note=note)

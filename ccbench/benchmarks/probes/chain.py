@@ -20,8 +20,8 @@ class Trial:
 
     short_s: float
     long_s: float
-    empty_short_s: float
-    empty_long_s: float
+    empty_short_s: float = 0.0
+    empty_long_s: float = 0.0
 
 
 def time_step(bench: Bench, chain: Chain, empty: Chain, steps: int) -> Figure:
@@ -29,11 +29,16 @@ def time_step(bench: Bench, chain: Chain, empty: Chain, steps: int) -> Figure:
     return step_cost(bench.repeat(lambda: Trial(chain(steps), chain(2 * steps), empty(steps), empty(2 * steps))), steps)
 
 
-def step_cost(trials: Sequence[Trial], steps: int) -> Figure:
-    """The longer chain less the shorter leaves out the launch and the set-up; the empty loop's share goes next."""
+def growth_of(trials: Sequence[Trial]) -> float:
     growth = median(trial.long_s / trial.short_s for trial in trials)
     if growth < LEAST_GROWTH:
         raise NoFigureError(f"twice the steps took {growth:.2f} times as long, so the time is not the steps'")
+    return growth
+
+
+def step_cost(trials: Sequence[Trial], steps: int) -> Figure:
+    """The longer chain less the shorter leaves out the launch and the set-up; the empty loop's share goes next."""
+    growth = growth_of(trials)
     net_ns = [((t.long_s - t.short_s) - (t.empty_long_s - t.empty_short_s)) / steps * 1e9 for t in trials]
     if median(net_ns) <= 0 or (spread_pct(net_ns) or 0) > 100:
         raise NoFigureError("the noise is larger than the time of the steps; is something else using the device?")

@@ -2,14 +2,13 @@
 
 import math
 import time
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from ccbench.backends.device import Device
+from ccbench.benchmarks.probes import chain
 from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.chain import time_step
 from ccbench.benchmarks.probes.figure import Figure, UnsupportedError, expect
 
 CHAIN_S = 0.01
@@ -51,6 +50,9 @@ def measure(bench: Bench, route: str, size: int) -> Figure:
 
     device.drain()
     run(1)
-    each = time_step(bench, run, lambda _: 0.0, math.ceil(CHAIN_S / (run(8) / 8)))
+    count = math.ceil(CHAIN_S / (run(8) / 8))
+    trials = bench.repeat(lambda: chain.Trial(run(count), run(2 * count)))
     expect("bytes", target.cpu(), data)
-    return replace(each, samples=[size / copy_ns for copy_ns in each.samples], note=note)
+    # Nothing is subtracted: one wait is no share of a chain this long, and a difference would double the host's jitter.
+    rates = [3 * count * size / (trial.short_s + trial.long_s) / 1e9 for trial in trials]
+    return Figure(rates, growth=chain.growth_of(trials), note=note)

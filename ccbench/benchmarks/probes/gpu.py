@@ -128,7 +128,8 @@ class Gpu:
         covered = min(buffer.nbytes, self._window_bytes)
         (before,) = _checked(driver.cuCtxGetLimit(limit))
         try:
-            _checked(driver.cuCtxSetLimit(limit, self._persisting_bytes))
+            # No more than the buffer needs: what is set aside is lost to all other traffic.
+            _checked(driver.cuCtxSetLimit(limit, min(covered, self._persisting_bytes)))
             (kept,) = _checked(driver.cuCtxGetLimit(limit))
             value = driver.CUstreamAttrValue()
             value.accessPolicyWindow.base_ptr = buffer.data_ptr()
