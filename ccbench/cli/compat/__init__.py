@@ -1,0 +1,1 @@
+"""The drop-ins: each translates a peer's command line to our settings, and shows our records in its layout."""
