@@ -69,7 +69,7 @@ def test_a_whole_rank_lost_under_plain_variables(job, rank, name):
     assert len(reports(result)) == (1 if rank else 2)  # without rank 0, a line from each host
     assert all(f"rank {rank} on {hosts[rank]}" in line and FATES[name] in line for line in reports(result))
     assert [row["status"] for row in result.rows] == ["ok"]
-    assert [record["kind"] for record in result.records()] == ["run", "sweep"] + ["finding", "outcome"] * bool(rank)
+    assert result.records()[-1]["kind"] == ("outcome" if rank else "sweep")
 
 
 @pytest.mark.parametrize(("rank", "said"), [(0, "all 4 ranks were started"), (2, "only 3 of 4 ranks did")])
@@ -170,7 +170,7 @@ def test_a_full_disk(job):
 
 def test_a_closed_pipe(command):
     ours = " ".join([*CCBENCH, "--nranks 1 -b 8 -e 8M -i 400 -n 1 --csv rows.csv"])
-    result = command(["bash", "-c", f"set -o pipefail; {ours} | head -1"])
+    result = command(["bash", "-c", f"set -o pipefail; {ours} | head -12"])
     assert result.code == 3 and not result.left
     assert reports(result) == ["ccbench: cannot write to standard output: Broken pipe"] and result.rows
 

@@ -66,7 +66,8 @@ class TorchBackend:
         comm = TorchCommunicator(group, self._device, owned=True)
         # NCCL connects at the first operation, which needs every member even where later ones do not.
         complete(comm.barrier())
-        self._device.drain()
+        if timeout_s is None:  # else the caller polls, so that it can abort
+            self._device.drain()
         return comm
 
     def close(self) -> None:

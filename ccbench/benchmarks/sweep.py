@@ -17,11 +17,12 @@ from ccbench.job.join import Job
 from ccbench.job.progress import CONNECTING, LEAVING
 from ccbench.job.stage import Planned
 from ccbench.measure.buffers import MOST_SETS, Buffers
-from ccbench.measure.figures import Samples, spread_pct
+from ccbench.measure.figures import LATE_S, Samples, spread_pct
 from ccbench.measure.pacing import Pacing
 from ccbench.measure.trial import Trial
 from ccbench.results.records import SweepRow
 
+_CONFIRMING_LINE_UPS = 25
 _ROW_SHIFT = 7919 * 16  # elements; any step will do that keeps the tiles aligned and is no multiple of their period
 
 
@@ -105,6 +106,7 @@ class _Runner:
         try:
             trial = self._trial(case)
             samples = self._time(trial, self._warm_up(trial))
+            self._confirm_lateness(trial)
             reports = job.control.gather(self._check(trial, case) if trial else None)
         finally:
             if collecting:
@@ -188,6 +190,13 @@ class _Runner:
             done += sum(blocks)
             blocks = job.control.decide([times_s, early], take)
         return groups
+
+    def _confirm_lateness(self, trial: Trial | None) -> None:
+        """On a busy host a few entries may all be slow by chance; a late rank's are slow however many there are."""
+        if self._job.control.decide(bool(trial and min(trial.stopwatch.entries_s) > LATE_S), any) and trial:
+            for _ in range(_CONFIRMING_LINE_UPS):
+                self._job.progress.mark("looking for a late rank")
+                trial.stopwatch.time(())
 
     def _check(self, trial: Trial, case: Case) -> dict[str, Any]:
         options = self._sweep.options

@@ -19,6 +19,7 @@ def command(settings: Settings) -> int:
     from ccbench.backends import nccl_library
     from ccbench.job import inventory, spawn
     from ccbench.job.launch import seat_of
+    from ccbench.job.tuning import tuning
     from ccbench.render.header import cards, rank_lines
     from ccbench.results.records import HostInfo
 
@@ -27,7 +28,7 @@ def command(settings: Settings) -> int:
     print(f"host: {host}")
     print(f"launcher: {f'{seat.launcher}, rank {seat.rank} of {seat.size}' if seat else 'none'}")
     print(f"network: {cards(HostInfo(name=host, cards=inventory.network_cards()))}")
-    print("tuning:", " ".join(f"{name}={value}" for name, value in inventory.tuning(os.environ).items()) or "none")
+    print("tuning:", " ".join(f"{name}={value}" for name, value in tuning(os.environ).items()) or "none")
     print("backends:", *(f"  {name:12}{_state(name)}" for name in BACKENDS[1:]), sep="\n")
     try:
         accelerator, visible = devices.find(job.backend, job.device)

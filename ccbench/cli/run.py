@@ -29,6 +29,13 @@ def command(settings: Settings, dry_run: bool) -> int:
     from ccbench.benchmarks.plan import Sweep
     from ccbench.render.sweep_table import SweepTable
 
+    if "scale_validation" in settings.values["test"]:
+        from ccbench.cli.links import scale_validation
+
+        return scale_validation(settings, dry_run)
+    for key in ("scaleup_bw", "scaleout_bw"):
+        if key in settings.given and settings.given[key].layer == "flag":
+            raise settings.refuse(key, "judges links, not a sweep; use ccbench links, or a suite for ccbench accept")
     sweep = Sweep.of(settings)
     if dry_run:
         return _show_plan(sweep)

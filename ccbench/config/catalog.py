@@ -3,13 +3,13 @@
 from ccbench.config.accept import AcceptSettings
 from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
-from ccbench.config.links import LinkSettings
+from ccbench.config.links import LinkLimits, LinkSettings
 from ccbench.config.overlap import OverlapSettings
 from ccbench.config.probe import ProbeSettings
 from ccbench.config.sweep import SweepSettings
 
 GROUPS: dict[str, tuple[type, ...]] = {
-    "run": (SweepSettings, JobSettings),
+    "run": (SweepSettings, LinkLimits, JobSettings),
     "links": (LinkSettings, JobSettings),
     "overlap": (OverlapSettings, JobSettings),
     "probe": (ProbeSettings, JobSettings),

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import platform
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +12,8 @@ import torch
 
 from ccbench import __version__
 from ccbench.backends.device import Device
-from ccbench.config.catalog import GROUPS
-from ccbench.config.declare import settings_of
 from ccbench.job.topology import ranges
 from ccbench.results.records import NetworkCard, RankInfo
-
-_TUNING = re.compile(
-    r"(NCCL|RCCL|TORCH_NCCL|GLOO|HCCL|HCL|CCL|FI|UCX|MPIR_CVAR|I_MPI|OMPI_MCA_(btl|pml|mtl|coll))(_|$)"
-)
-# Secrets, and what a launcher sets to say who a rank is rather than to tune it.
-_NOT_TUNING = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|^NCCL_HOSTID$|^HCCL_(RANK|NRANKS|COMM_ID)$|^I_MPI_INFO|ASYNC_ERROR_HANDLING"
-)
-
-
-def tuning(environ: Mapping[str, str]) -> dict[str, str]:
-    """The communication libraries' variables, with those that NCCL reads from its files."""
-    ours = {name for setting in settings_of(*GROUPS["run"]).values() for name in setting.declared.hccl}
-    found: dict[str, str] = {}
-    for file in ("/etc/nccl.conf", environ.get("NCCL_CONF_FILE") or f"{environ.get('HOME')}/.nccl.conf"):
-        with contextlib.suppress(OSError):
-            found |= re.findall(r"^(\w+)=(.*?)\s*$", Path(file).read_text(errors="replace"), re.MULTILINE)
-    found |= environ
-    return {k: found[k] for k in sorted(found) if _TUNING.match(k) and not _NOT_TUNING.search(k) and k not in ours}
 
 
 def versions(device: Device) -> dict[str, str]:

@@ -101,7 +101,9 @@ class Recorder:
 
     def _emit(self, record: Record) -> None:
         self._rows += isinstance(record, Row)
-        if isinstance(record, Row) and (isinstance(record, self._files.kind) or record.status == "wrong"):
+        if isinstance(record, self._files.kind) or (
+            isinstance(record, Row) and record.status == "wrong" and self._run.command == "accept"
+        ):
             self._statuses[record.status] += 1
         elif isinstance(record, Finding) and record.exit_code > (self._worst.exit_code if self._worst else 0):
             self._worst = record

@@ -17,6 +17,7 @@ from ccbench.errors import BrokenError, DeviceError, UsageError
 from ccbench.job.launchers import Seat
 from ccbench.job.progress import JOINING, LEAVING, Progress
 from ccbench.job.stage import Stage
+from ccbench.job.tuning import tuning
 
 if TYPE_CHECKING:
     from ccbench.backends.device import Device
@@ -99,13 +100,15 @@ def _described(error: Exception) -> str:
 def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> None:
     seat, settings, progress = task.seat, task.settings, task.progress
     os.environ.update(task.stage.env)
+    chosen = tuning(os.environ)  # in the environment, a default would override the user's nccl.conf
     for name, value in {"OMP_NUM_THREADS": "1", **task.stage.default_env}.items():
-        os.environ.setdefault(name, value)
+        if name not in chosen:
+            os.environ.setdefault(name, value)
     # Gaudi's torch picks its device from LOCAL_RANK as it is imported.
     go = inbox.get() if seat.local_rank is None and task.hub_port is None else None
     local_rank = go.local_rank if go else seat.local_rank or 0
     os.environ["LOCAL_RANK"] = str(local_rank)
-    environ = dict(os.environ)
+    in_force = tuning(os.environ)
 
     from ccbench.backends.catalog import open_backend
     from ccbench.job import affinity, inventory, rendezvous
@@ -127,7 +130,7 @@ def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> 
     control = Control(store, seat.rank, seat.size, progress)
     backend = open_backend(settings.backend, device, control)
     me = inventory.describe_rank(device, seat.rank, local_rank, task.host, numa_node)
-    job = join(settings, device, backend, control, progress, me, inventory.tuning(environ))
+    job = join(settings, device, backend, control, progress, me, in_force)
     if job.roster:
         supervisor.send(job.roster)
     for record in task.stage.work(job):
