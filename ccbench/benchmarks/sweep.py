@@ -70,7 +70,7 @@ def _notes(job: Job, sweep: Sweep, groups: dict[str, tuple[int, ...]]) -> Iterat
     if all(len(members) == 1 for members in groups.values()):
         yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench --device cpu --nranks 2"
     if sweep.convention.size_is_input:
-        yield "the sizes given mean a rank's input, as in hccl_demo; each row's size is the larger of input and output"
+        yield "the sizes given mean a rank's input, as in hccl_demo; size_bytes is the larger of input and output"
     if (taking_part := sum(len(members) for members in groups.values())) < job.size:
         yield f"only {taking_part} of the {job.size} ranks take part"
 

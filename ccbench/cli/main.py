@@ -1,6 +1,7 @@
 """Picks the command, loads that one alone, and turns its end into an exit code."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -94,6 +95,8 @@ def _invoke(app: typer.Typer, arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = dispatch(sys.argv[1:])
         sys.stdout.flush()
