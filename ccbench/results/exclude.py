@@ -16,3 +16,11 @@ def write_hosts(name: str, hosts: Sequence[str], finished: bool) -> None:
         path.write_text("".join(f"{host}\n" for host in hosts), encoding="utf-8")
     elif path.is_file():
         path.unlink()
+
+
+def check_replaceable(name: str) -> None:
+    """Raises ValueError for a file that is no list of hosts, and that a slip of the hand would destroy."""
+    if (path := Path(name)).is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            if any(set(line.strip()) & set(" \t,:;{\0") for line in file.read(2**16).splitlines()):
+                raise ValueError("exists and is not a list of hosts; name a new file")
