@@ -1,6 +1,7 @@
 """`accept --results`: every way to a PASS that was not earned."""
 
 import csv
+import itertools
 import statistics
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -14,7 +15,7 @@ from stored_runs import G, cli, nodes, row, run, save
 from ccbench.analysis.accept import judge
 from ccbench.config import suite as suites
 from ccbench.results.read import StoredRun, read_results
-from ccbench.results.records import Fault, Finding, Outcome, ProbeRow
+from ccbench.results.records import Fault, Finding, LinkRow, Outcome, OverlapRow, ProbeRow
 
 FAST = "{name: fast, size: 1G, min_busbw: 300}"
 NODES = "{name: nodes, size: 1G, split: node, min_busbw: 300, max_below_median: 10%}"
@@ -171,6 +172,10 @@ def test_a_node_without_one_of_its_devices_is_named(accept):
     records = run(full, replace(short, nranks=7), hosts="aaaaaaaabbbbbbb")
     said = accept("{size: 1G, split: node, min_ranks: 8}", records, top="min_ranks: 8")
     assert (said.code, said.excluded) == (1, ["b"]) and "7 of 8 on b" in said.out
+    for name in ("results.jsonl", "results.csv"):
+        assert accept("{size: 1G, split: node}", records, top="min_ranks: 8", name=name).excluded == ["b"]
+    assert accept("{size: 1G, split: node}", records, top="min_ranks: 15").code == 0
+    assert accept(FAST, run(row(nranks=7, hosts="a"), hosts="a" * 7), top="min_ranks: 8").excluded == ["a"]
 
 
 @given(st.lists(st.floats(1, 500), min_size=2, max_size=8))
@@ -215,6 +220,64 @@ def test_converting_to_csv_does_not_mend_an_incomplete_run(accept, tmp_path):
     }.items():
         assert cli("report", source, "--csv", tmp_path / f"{name}.csv").code == 0
         assert "incomplete" in accept("{size: 1G}", more=[tmp_path / f"{name}.csv"]).rows[0]["reason"]
+
+
+def scan(slow="", ranks=range(4), **fields):
+    rows = [
+        LinkRow(src_rank=a, dst_rank=b, src_host="abcd"[a], dst_host="abcd"[b], src_node=a, dst_node=b, path="rail")
+        for a, b in itertools.permutations(ranks, 2)
+    ]
+    speeds = [20.0 if slow and slow in (row.src_host, row.dst_host) else 45.0 for row in rows]
+    rows = [
+        replace(row, size_bytes=G, wrong=0, bw_GBps=speed, times_loaded=2, times_alone=2, alone_GBps=speed)
+        for row, speed in zip(rows, speeds, strict=True)
+    ]
+    return run(*rows, hosts="abcd", command="links", **fields)
+
+
+@pytest.mark.parametrize("name", ["results.jsonl", "results.csv"])
+def test_a_scan_of_links_is_judged_anew(accept, name):
+    said = accept("{links: {scaleout_bw: 40}}", scan(), name=name)
+    assert (said.code, said.rows[0]["measured"], said.rows[0]["required"]) == (0, "45", "38")
+    assert accept("{links: {scaleout_bw: 50}}", scan(), name=name).code == 1
+    said = accept("{links: }", scan(slow="c"), name=name)
+    assert (said.code, said.excluded) == (1, ["c"])
+
+
+@pytest.mark.parametrize(
+    ("check", "records", "why"),
+    [
+        ("{scaleup_bw: 100}", scan(), "no pair of ranks that scaleup_bw"),
+        ("{size: 1M}", scan(), "no link at 1M"),
+        ("{}", scan(ranks=range(3)), "6 of 12 pairs"),
+        ("{}", scan(settings={"rounds": 1}), "sampled"),
+        ("{scope: scaleout}", scan(settings={"scope": ["rail"]}), "only the scope rail"),
+    ],
+)
+def test_a_lesser_scan_does_not_pass(accept, check, records, why):
+    said = accept(f"{{links: {check}}}", records)
+    assert said.code == 1 and why in said.rows[0]["reason"]
+
+
+def overlapped(speedup=1.5, overlap_pct=80.0, nranks=16):
+    shape = {"pattern": "all_gather_gemm", "dtype": "bfloat16", "m": 8192, "k": 8192, "n": 8192}
+    return OverlapRow(**shape, nranks=nranks, pipelined_us=9.0, speedup=speedup, overlap_pct=overlap_pct)
+
+
+def test_overlap(accept):
+    rows = [overlapped(), overlapped(speedup=1.1), overlapped(overlap_pct=-20.0), overlapped(None, None, 1)]
+    assert [accept("{overlap: {min_speedup: 1.2}, min_overlap: 70%}", run(row)).code for row in rows] == [0, 1, 1, 1]
+    assert accept("{overlap: {shape: 1x2x3}}", run(overlapped())).code == 1
+
+
+def test_baselines_of_links_and_overlap(tmp_path):
+    good, bad = (
+        save(tmp_path / "good.jsonl", scan(), run(overlapped())),
+        save(tmp_path / "bad.jsonl", scan("c"), run(overlapped(1.2))),
+    )
+    assert cli("accept", tmp_path / "s.yaml", "--from-baseline", good).code == 0
+    last_lines = [cli("accept", tmp_path / "s.yaml", "--results", path).out.splitlines()[-1] for path in (good, bad)]
+    assert [line[:12] for line in last_lines] == ["PASS: 2 of 2", "FAIL: 0 of 2"]
 
 
 def test_probes(accept):
@@ -264,10 +327,9 @@ def test_a_suite_from_a_baseline_passes_it_and_fails_a_slower_run(tmp_path):
         ]
         return save(tmp_path / f"{speed}.jsonl", run(*rows, tuning={"NCCL_ALGO": "Ring"}))
 
-    suite = tmp_path / "suite.yaml"
-    assert cli("accept", suite, "--from-baseline", measured(400.0)).code == 0
-    assert cli("accept", "--from-baseline", measured(400.0)).out == suite.read_text()
-    assert cli("accept", suite, "--from-baseline", measured(400.0)).code == 2
+    suite, good = tmp_path / "suite.yaml", measured(400.0)
+    assert [cli("accept", suite, "--from-baseline", good).code for _ in range(2)] == [0, 2]
+    assert cli("accept", "--from-baseline", good).out == suite.read_text()
     assert "PASS: 8 of 8" in cli("accept", suite, "--results", measured(370.0)).out
     assert "FAIL: 0 of 8" in cli("accept", suite, "--results", measured(340.0)).out
 

@@ -66,7 +66,7 @@ SUMMARY = [
     "size   count   type   redop   time   algoBW   nw_bw",
     "(B)   (elements)   (ms)   (GB/s)   (GB/s)",
     "1024      256      float   max   0.020480 ms   0.050000 GB/s   0.087500 GB/s",
-    "1048576   262144   float   max   0.052429 ms   20.000000 GB/s35.000000 GB/s",
+    "1048576   262144   float   max   0.052429 ms   20.000000 GB/s 35.000000 GB/s",
 ]
 
 

@@ -135,6 +135,12 @@ def test_a_table_cut_short_does_not_borrow_the_next_ones_footer(read):
     assert [run.complete for run in read([*table()[:-1], *table(), *FOOTER])] == [False, True]
 
 
+def test_an_attempt_that_failed_before_its_table_is_a_run_of_its_own(read):
+    failed = [*preamble(16), "node3: Test NCCL failure common.cu:1102 'unhandled system error'"]
+    assert [(run.complete, len(run.hosts)) for run in read([*failed, *log()])] == [(False, 4), (True, 2)]
+    assert [(run.complete, len(run.hosts)) for run in read([*preamble(16), *log()])] == [(False, 4), (True, 2)]
+
+
 @pytest.mark.parametrize(("cell", "count"), [("3", 3), ("1.04858e+06", 1048580)])
 def test_wrong_elements(read, cell, count):
     rows = read(log(wrong=("0", cell)))[0].rows

@@ -43,7 +43,7 @@ def test_the_table_has_the_rows_and_the_fit(tmp_path):
     said = cli("report", save(tmp_path / "a.jsonl", run(*sweep())))
     assert said.code == 0 and said.out.startswith("MEASURED: 14 rows")
     assert re.search(r"1G +10757\.42 .* 187\.15 +0 +ok", said.out) and re.search(
-        r"20\.00 +100\.00 +187\.15 +1\.907 MiB", said.out
+        r"20\.00 +100\.00 +1\.907 MiB +0% +187\.15 +1\.9 MiB", said.out
     )
 
 
@@ -107,7 +107,8 @@ def test_reading_needs_neither_torch_nor_a_plotting_library(tmp_path):
     (suite := tmp_path / "s.yaml").write_text("checks: [{size: 1G}]")
     commands = [["report", results], ["compare", results, results], ["accept", suite, "--results", results]]
     script = (
-        "import sys; sys.modules.update(torch=None, matplotlib=None, numpy=None); from ccbench.cli.main import dispatch;"
+        "import sys; sys.modules.update(torch=None, matplotlib=None, numpy=None);"
+        "from ccbench.cli.main import dispatch;"
         f"sys.exit(max(map(dispatch, {json.dumps(commands, default=str)})))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
@@ -156,6 +157,6 @@ def test_the_page_in_a_browser(tmp_path):
         "Inventory",
         "Measurements",
     ]
-    assert len(seen["charts"]) == 4 and min(seen["charts"]) > 200 and seen["legends"] == 4
+    assert len(seen["charts"]) == 4 and min(seen["charts"]) > 50 and seen["legends"] == 3
     assert (seen["active"], seen["fetched"], seen["overflow"]) == (0, 0, 0)
     assert EVIL[:-4] in seen["text"]

@@ -60,6 +60,10 @@ def judge(suite: Suite, runs: Sequence[StoredRun]) -> Judgement:
         notes.append(f"not drawn on: {some(stored.name for stored in passed_over)}; --run-id picks a run")
     if used and not ordered[-1].complete and id(ordered[-1]) not in drawn:
         notes.append(f"warning: the latest run, {ordered[-1].name}, is incomplete and has none of the suite's rows")
+    if suite.device_name and not all(stored.run.ranks for stored in used):
+        notes.append(f"warning: the results do not show that the devices are {suite.device_name}, as the suite asks")
+    if all(isinstance(row, CheckRow) for stored in runs for row in stored.rows) and any(s.rows for s in runs):
+        notes.append("these files hold verdicts and no measurements; give the JSONL of the run")
     for check, evidence in zip(suite.checks, gathered, strict=True):
         if unproven := [name for part in evidence.parts for name in check.env if name not in part.tuning]:
             notes.append(f"warning: the results do not show that {some(unproven)} was set, as {check.name!r} asks")
@@ -84,6 +88,8 @@ def verdict(suite: Suite, check: Check, evidence: Evidence, besides: Sequence[Ob
         hosts = [host for reading in missed if reading.limit == limit for host in _own_hosts(check, reading.row)]
         on = f", on {some(hosts)}" if hosts else ""
         against.append(Objection("slow", f"{limit} is missed by {count} of {of} rows{on}", tuple(hosts)))
+    if not against and not evidence.measurements:
+        against.append(Objection("missing", "no row was measured"))
     against.sort(key=lambda objection: _GRAVITY.index(objection.status))
     reasons = list(dict.fromkeys(objection.text for objection in against))
     more = [f"and {len(reasons) - _MOST_REASONS} more"] if len(reasons) > _MOST_REASONS else []

@@ -1,6 +1,5 @@
 """Did it get slower, and what changed?"""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -105,7 +104,7 @@ def _verdict(base: Point, new: Point | None, higher: bool | None, tolerance_pct:
         return "wrong", 0.0
     if new is None or new.value is None or base.value is None:
         return "missing", 0.0
-    noise_pct = math.hypot(base.noise_pct, new.noise_pct)
+    noise_pct = base.noise_pct + new.noise_pct
     apart_pct = 100 * (max(new.value, base.value) / min(new.value, base.value) - 1)
     if apart_pct <= tolerance_pct + 1e-9 or higher is None:
         return "same", noise_pct

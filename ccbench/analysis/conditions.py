@@ -11,7 +11,6 @@ from ccbench.errors import Exit
 from ccbench.job.topology import some
 from ccbench.results.peers.table import LIBRARIES
 from ccbench.results.records import LinkRow, ProbeRow, Row, Status, SweepRow
-from ccbench.results.stored import StoredRun
 
 _SAME_LIBRARY = {**LIBRARIES, "rccl": ("nccl",)}  # torch on ROCm calls RCCL nccl
 
@@ -24,8 +23,6 @@ class Objection(NamedTuple):
 
 def objections(suite: Suite, check: Check, evidence: Evidence) -> Iterator[Objection]:
     yield from (Objection("missing", gap) for gap in evidence.gaps)
-    if not evidence.measurements and not evidence.gaps:
-        yield Objection("missing", "no row was measured")
     for part in evidence.parts:
         if part.lacks:
             yield Objection("failed", f"run {part.stored.name} is incomplete: {part.lacks}")
@@ -108,14 +105,17 @@ def _of_rank_counts(suite: Suite, check: Check, evidence: Evidence) -> Iterator[
     covered = min(_covered(groups) for groups in evidence.measurements) if check.command != "links" else _linked(firsts)
     if check.settings.values.get("group"):  # the check itself leaves ranks out
         covered = min(part.stored.run.nranks or covered for part in evidence.parts)
-    short = {host: text for part in evidence.parts for host, text in _short_hosts(part.stored)}
-    named = f" ({some(short.values())})" if short else ""
-    if covered < (suite.min_ranks or 0):
-        yield Objection("failed", f"too few ranks: {covered} of {suite.min_ranks}{named}", tuple(short))
-    elif short and not suite.min_ranks and any(part.stored.run.device != "cpu" for part in evidence.parts):
-        yield Objection(
-            "failed", f"a device is missing{named}; set min_ranks if the hosts are meant to differ", tuple(short)
-        )
+    short = _short_hosts(evidence, firsts)
+    hosts = list(dict.fromkeys(host for part in evidence.parts for host in part.stored.hosts))
+    named = f" ({some(short.values())})" if short else f" on {some(hosts)}" if hosts else ""
+    on_accelerators = any(part.stored.run.device != "cpu" for part in evidence.parts)
+    if covered < (needed := suite.min_ranks or 0):
+        # A lone host that has most of the ranks lacks a device; one with half or fewer may lack the other hosts.
+        alone = hosts if len(hosts) == 1 and on_accelerators and 2 * covered > needed else []
+        yield Objection("failed", f"too few ranks: {covered} of {needed}{named}", tuple(short or alone))
+    elif short and on_accelerators and covered != needed:
+        text = f"a device is missing{named}; if the hosts are meant to differ, write min_ranks: {covered}"
+        yield Objection("failed", text, tuple(short))
     if not check.min_ranks:
         return
     if not check.settings.values.get("split"):
@@ -136,8 +136,18 @@ def _linked(rows: list[Row]) -> int:
     return len({rank for row in rows if isinstance(row, LinkRow) for rank in (row.src_rank, row.dst_rank)})
 
 
-def _short_hosts(stored: StoredRun) -> Iterator[tuple[str, str]]:
-    """The hosts with fewer ranks than the fullest."""
-    counts = Counter(rank.host for rank in stored.run.ranks)
-    most = max(counts.values(), default=0)
-    yield from ((host, f"{host} has {count} ranks and others {most}") for host, count in counts.items() if count < most)
+def _short_hosts(evidence: Evidence, rows: list[Row]) -> dict[str, str]:
+    """The hosts that have fewer ranks or devices than the fullest, each with a sentence."""
+    ranks = {row.hosts: row.nranks or 0 for row in rows if isinstance(row, SweepRow) and row.group.startswith("node:")}
+    ranks = {host: count for host, count in ranks.items() if host and "," not in host}
+    devices: dict[str, int] = {}
+    for run in (part.stored.run for part in evidence.parts):
+        ranks |= Counter(rank.host for rank in run.ranks)
+        devices |= {host.name: host.devices for host in run.hosts if host.devices}
+    short: dict[str, str] = {}
+    for noun, counts in (("ranks", ranks), ("devices", devices)):
+        most = max(counts.values(), default=0)
+        short |= {
+            host: f"{host} has {count} {noun} and others {most}" for host, count in counts.items() if count < most
+        }
+    return short

@@ -93,5 +93,5 @@ def candidates(check: Check, runs: Sequence[Sequence[Part]]) -> list[Part]:
     found = []
     for parts in reversed(runs):
         own = [part for part in parts if part.stage == check.name]
-        found += own or sorted(parts[::-1], key=lambda part: len(part.tuning.items() ^ check.env.items()))
+        found += own or sorted(parts, key=lambda part: len(part.tuning.items() ^ check.env.items()))
     return found

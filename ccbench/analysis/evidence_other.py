@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ccbench.analysis.evidence import Evidence, Part
+from ccbench.analysis.links.verdict import judge
 from ccbench.analysis.series import figure_of
 from ccbench.config import overlap
 from ccbench.config.links import CROSS, PATHS, RAIL, SCALEUP, SCOPES, LinkSettings
@@ -73,8 +74,6 @@ def _is_case(row: Row, case: overlap.Case, options: OverlapSettings) -> bool:
 
 def _links(check: Check, parts: Sequence[Part]) -> Evidence:
     """The latest scan, judged anew under this check's limits."""
-    from ccbench.analysis.links.verdict import judge
-
     options = check.settings.of(LinkSettings)
     for part in parts:
         scan = [row for row in part.rows if isinstance(row, LinkRow) and options.size in (None, row.size_bytes)]
@@ -87,7 +86,9 @@ def _links(check: Check, parts: Sequence[Part]) -> Evidence:
             if getattr(options, limit) and not any(row.path in paths for row in rows):
                 evidence.gaps.append(f"no pair of ranks that {limit} applies to")
         for pairs in verdict.classes:
-            measured = [row for row in verdict.rows if row.path == pairs.path and figure_of(row)]
+            # A pair below the floor that is not slow was held to others that are as slow by design.
+            own = (row for row in verdict.rows if row.path == pairs.path and figure_of(row))
+            measured = [row for row in own if row.status == "slow" or (row.bw_GBps or 0) >= pairs.floor_GBps]
             if measured and pairs.floor_GBps:
                 slowest = min(measured, key=lambda row: row.bw_GBps or 0)
                 evidence.floors.append((slowest, slowest.bw_GBps or 0, pairs.floor_GBps))

@@ -14,6 +14,7 @@ from ccbench.config.units import format_size
 from ccbench.job.topology import some
 from ccbench.results.records import Row, SweepRow
 
+_ON = ("on", "true", "yes", "1")
 _SOAK_SHARE = 0.98  # the last row of a soak is stamped just before its time is up
 
 
@@ -100,6 +101,8 @@ def _mismatch(check: Check, sweep: Sweep, wanted: _Wanted, row: SweepRow, part: 
         f"placement {row.placement}": wanted.placement and row.placement != wanted.placement,
         f"measure {row.measure}": "measure" in given and row.measure != options.measure,
         f"graph {row.graph}": bool(row.graph) != bool(options.graph),
+        "same_buffers": not options.same_buffers and part.settings.get("same_buffers", "").lower() in _ON,
+        "several operations timed as one (-m)": part.settings.get("agg", "1") != "1",
         # The slowest rank's time flatters nothing, and the mean is what the peers print.
         f"ranks_time {statistic}": statistic not in ("max", "mean", options.ranks_time),
     }

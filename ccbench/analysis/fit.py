@@ -1,7 +1,9 @@
 """The model time = latency + size / bandwidth, fitted to a sweep."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 
 @dataclass(frozen=True)
@@ -9,6 +11,9 @@ class Fit:
     latency_us: float
     algbw_GBps: float  # which ever larger messages approach
     worst_error_pct: float  # of the model against the row that it fits least
+    # Where the rows themselves first reach half of their peak. A library changes its protocol with the size, so
+    # this may lie far from the model's.
+    measured_half_bytes: float | None
 
     @property
     def half_size_bytes(self) -> float:
@@ -22,18 +27,27 @@ class Fit:
 def fit(points: Sequence[tuple[int, float]]) -> Fit | None:
     """From (size_bytes, time_us). None where the sizes do not show both a latency and a bandwidth.
 
-    It minimises the relative error: times span six decades, and the largest would otherwise set the latency.
+    Least squares gives the slope, which the large sizes decide. Its intercept would be their noise, so the latency is
+    what the smallest third of the sizes takes beyond that slope.
     """
-    if len({size for size, _ in points}) < 3:
+    ordered = sorted(dict(points).items())
+    if len(ordered) < 3:
         return None
-    ones, sizes = [1 / time for _, time in points], [size / time for size, time in points]
-    aa, bb = sum(one * one for one in ones), sum(size * size for size in sizes)
-    ab = sum(one * size for one, size in zip(ones, sizes, strict=True))
-    if not (determinant := aa * bb - ab * ab) > 0:
+    us_per_byte = statistics.linear_regression(*zip(*ordered, strict=True)).slope
+    latency_us = statistics.median(time - size * us_per_byte for size, time in ordered[: len(ordered) // 3])
+    if not (latency_us > 0 and us_per_byte > 0 and ordered[0][0] <= latency_us / us_per_byte <= ordered[-1][0]):
         return None
-    latency_us = (sum(ones) * bb - sum(sizes) * ab) / determinant
-    us_per_byte = (sum(sizes) * aa - sum(ones) * ab) / determinant
-    if not (latency_us > 0 and us_per_byte > 0 and min(points)[0] <= latency_us / us_per_byte <= max(points)[0]):
-        return None
-    worst = max(abs((latency_us + size * us_per_byte) / time - 1) for size, time in points)
-    return Fit(latency_us, 1e-3 / us_per_byte, 100 * worst)
+    worst = max(abs((latency_us + size * us_per_byte) / time - 1) for size, time in ordered)
+    return Fit(latency_us, 1e-3 / us_per_byte, 100 * worst, _measured_half(ordered))
+
+
+def _measured_half(ordered: list[tuple[int, float]]) -> float | None:
+    """Between two rows, time is taken to grow evenly with size."""
+    half = max(size / time for size, time in ordered) / 2
+    for (size, time), (next_size, next_time) in pairwise(ordered):
+        short, beyond = half * time - size, next_size - half * next_time
+        if short <= 0:
+            return None  # the first row is already past it
+        if beyond >= 0:
+            return size + (next_size - size) * short / (short + beyond)
+    return None

@@ -8,6 +8,7 @@ from typing import Any
 from ccbench.analysis import accept
 from ccbench.analysis.conditions import Objection
 from ccbench.analysis.evidence import parts_of
+from ccbench.analysis.series import KINDS
 from ccbench.config.suite import Check, Suite
 from ccbench.errors import Exit
 from ccbench.results.records import CheckRow, Finding, Row, Run, SweepRow
@@ -29,9 +30,9 @@ class SuiteJudge:
         elif isinstance(record, SweepRow) and record.cycle:
             key = record.test, record.group, record.dtype, record.op, record.placement, record.size_bytes
             self._passes[key] = _deciding([*self._passes[key], record])
-        elif isinstance(record, Row):
+        elif isinstance(record, Row) and type(record) in KINDS:
             self._rows.append(record)
-        else:
+        elif isinstance(record, Finding):
             self._findings.append(record)
             if record.topic == FINISHED:
                 yield self._close(self._suite.checks[len(self.verdicts)])

@@ -58,7 +58,8 @@ def pool(runs: Sequence[StoredRun]) -> dict[SeriesKey, Series]:
             if isinstance(rows[0], SweepRow) and rows[0].size_bytes is None and rows[0].test != "barrier":
                 continue  # a peer's size that needs the rank count
             pooled.setdefault(key, Series(rows[0], {}, place))
-            owner[key].append((like, {at: _of_one_run(same) for at, same in by_point(rows).items()}))
+            points = {at: _of_one_run(same) for at, same in by_point(rows).items()}
+            owner[key].append((like, _steadied(points) if isinstance(rows[0], SweepRow) else points))
     for key, series in pooled.items():
         series.points.update(_of_runs(owner.pop(key)))
     # Each run's series in their own order, the oldest run's first.
@@ -74,6 +75,16 @@ def _of_one_run(rows: list[Row]) -> Point:
             low, middle, high = statistics.quantiles(values)
             noise_pct = max(noise_pct, 100 * (high - low) / middle)
     return Point(figure_of(row), noise_pct, status, getattr(row, "busbw_GBps", None))
+
+
+def _steadied(points: dict[int, Point]) -> dict[int, Point]:
+    """The spread of a few blocks can be small by luck. Between two noisier sizes, a row is as noisy as the calmer."""
+    sizes = sorted(points)
+    noises = [points[size].noise_pct for size in sizes]
+    for size, own, around in zip(sizes[1:], noises[1:], map(min, noises, noises[2:]), strict=False):
+        if around > own:
+            points[size] = Point(points[size].value, around, *points[size][2:])
+    return points
 
 
 def _of_runs(runs: list[tuple[str, dict[int, Point]]]) -> dict[int, Point]:

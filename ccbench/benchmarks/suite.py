@@ -9,8 +9,11 @@ from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from ccbench.analysis.links.schedule import Cluster
+from ccbench.benchmarks.links import plan as links_plan
 from ccbench.benchmarks.plan import Sweep
 from ccbench.config.job import JobSettings
+from ccbench.config.links import LinkSettings
 from ccbench.config.overlap import refuse_contradictions
 from ccbench.config.probe import PROBES, checked_cases
 from ccbench.config.suite import Check, Suite
@@ -32,6 +35,11 @@ class Measurement:
     vet: Callable[[int], object] = lambda nranks: None
 
 
+def _refused(error: UsageError) -> Finding:
+    """What all ranks refuse together, such as a size that does not fit beside a leftover process, fails one check."""
+    return Finding(topic="refused", text=str(error), exit_code=Exit.VERDICT)
+
+
 def _sweep(check: Check) -> Measurement:
     sweep = Sweep.of(check.settings)
     if "scale_validation" in sweep.options.test:
@@ -45,8 +53,7 @@ def _sweep(check: Check) -> Measurement:
         try:
             yield next(records)
         except UsageError as error:
-            # All ranks refuse together. A size that does not fit, as beside a leftover process, fails this check alone.
-            yield Finding(topic="refused", text=str(error), exit_code=Exit.VERDICT)
+            yield _refused(error)
         yield from records
 
     return Measurement(check, work, sweep.vet)
@@ -55,7 +62,7 @@ def _sweep(check: Check) -> Measurement:
 def _probe(check: Check) -> Measurement:
     cases = checked_cases(check.settings)
     if check.limits and len(units := {PROBES[case.probe].unit for case in cases}) > 1:
-        raise check.settings.refuse("probe", f"gives figures in {', '.join(sorted(units))}; name one probe for a limit")
+        raise UsageError(f"{check.where}: the figures are in {', '.join(sorted(units))}; name one probe for a limit")
 
     def work(job: Job) -> Records:
         from ccbench.benchmarks.probes.run import probe
@@ -80,6 +87,10 @@ def _links(check: Check) -> Measurement:
     def work(job: Job) -> Records:
         from ccbench.benchmarks.links.run import scan
 
+        try:
+            links_plan.refuse_empty(check.settings, Cluster(job.topology, check.settings.of(LinkSettings)))
+        except UsageError as error:
+            return [_refused(error)]
         return scan(job, check.settings)
 
     return Measurement(check, work)
@@ -101,11 +112,7 @@ def vet(suite: Suite, measurements: Sequence[Measurement], nranks: int) -> None:
 
 def stages_of(measurements: Sequence[Measurement], job: JobSettings, notes: Sequence[str]) -> list[Stage]:
     def variables(measurement: Measurement) -> tuple[Mapping[str, str], Mapping[str, str]]:
-        if measurement.check.command != "links":
-            return measurement.check.env, {}
-        from ccbench.benchmarks.links.plan import default_env
-
-        return measurement.check.env, default_env(job)
+        return measurement.check.env, links_plan.default_env(job) if measurement.check.command == "links" else {}
 
     stages: list[Stage] = []
     for (env, default_env), alike in groupby(measurements, variables):

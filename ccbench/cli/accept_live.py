@@ -20,6 +20,7 @@ from ccbench.errors import DeviceError, Exit, UsageError
 from ccbench.job.launchers import own_rank
 from ccbench.render import verdicts
 from ccbench.render.suite_view import SuiteView
+from ccbench.render.text import printable
 from ccbench.results.exclude import write_hosts
 from ccbench.results.records import CheckRow, Finding
 from ccbench.results.writers import STDOUT, check_writable
@@ -48,7 +49,9 @@ def write_outputs(outputs: AcceptSettings, suite: Suite, rows: Sequence[CheckRow
     if outputs.junit:
         files.write(outputs.junit, verdicts.junit(suite.name, rows))
     if outputs.exclude_file:
-        write_hosts(outputs.exclude_file, singled_out(rows) or suspects, finished=not suspects)
+        write_hosts(
+            outputs.exclude_file, [printable(host) for host in singled_out(rows) or suspects], finished=not suspects
+        )
 
 
 class _WritingJudge(SuiteJudge):

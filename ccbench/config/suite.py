@@ -64,6 +64,7 @@ class Check:
     env: Mapping[str, str]  # the suite's too
     min_ranks: int | None  # of each group
     written: Mapping[str, Any]
+    where: str  # the file and line
 
     @property
     def within_nodes(self) -> bool:
@@ -119,7 +120,7 @@ def load(path: Path) -> Suite:
             raise UsageError(f"{top.where('checks')}: check {place} needs `key: value` lines, such as `test: barrier`")
         check = _check(_plain(node), place, _env(top))
         if checks.setdefault(check.name, check) is not check:
-            raise UsageError(f"{node.where(next(iter(node)))}: two checks are named {check.name[:60]!r}; rename one")
+            raise UsageError(f"{check.where}: two checks are named {check.name[:60]!r}; rename one")
     _value(top, "source", str)
     return Suite(
         name=_value(top, "name", str) or path.stem,
@@ -206,6 +207,7 @@ def _check(table: Table, place: int, suite_env: Mapping[str, str]) -> Check:
         env={**suite_env, **_env(table)},
         min_ranks=_value(table, "min_ranks", units.rank_count),
         written=_written(table),
+        where=table.where(next(iter(table))),
     )
 
 

@@ -1,6 +1,7 @@
 """The charts of the page, as SVG. Each is bounded in lines and points, however many rows there are."""
 
 import io
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from ccbench.analysis.series import by_point, by_series, describe, figure_of
 from ccbench.config.units import format_memory
+from ccbench.render.grid import number
 from ccbench.render.report import Curve, Report
 from ccbench.render.text import printable
 from ccbench.results.records import LinkRow, SweepRow
@@ -38,7 +40,8 @@ class Chart:
 
 def charts_of(report: Report) -> dict[str, list[Chart]]:
     latest = [stored for stored, _ in reversed(report.shown)]
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.simplefilter("ignore")  # of glyphs that its font lacks, though the browser draws the text
         return {
             "Bandwidth and latency against size": list(_sweeps(report)),
             "Links": _first(map(_heat_map, latest)),
@@ -82,6 +85,9 @@ def _sweeps(report: Report) -> Iterator[Chart]:
             by_test[rows[0].test or "unknown test"].append((curve, rows))
     order = {id(stored): place for place, stored in enumerate(report.runs)}
     for test, curves in list(by_test.items())[:MOST_CHARTS]:
+        if len({row.size_bytes for _, rows in curves for row in rows}) == 1:
+            yield _bars(test, [(curve, rows[0]) for curve, rows in curves], several_runs=len(report.runs) > 1)
+            continue
         note = ""
         if len(curves) > len(COLOURS):
             note = f"{len(curves) - len(COLOURS)} more lines are not drawn: these are the latest runs' slowest."
@@ -108,6 +114,25 @@ def _sweeps(report: Report) -> Iterator[Chart]:
         plain = FuncFormatter(lambda value, _: f"{value:,.7g}")
         time.yaxis.set(major_formatter=plain, minor_formatter=plain if high < 8 * low else NullFormatter())
         yield Chart(test, _svg(figure), legend, note)
+
+
+def _bars(test: str, measured: list[tuple[Curve, SweepRow]], several_runs: bool) -> Chart:
+    """For one size, as when each node is judged alone. The slowest is at the top."""
+    ranked = sorted(measured, key=lambda pair: (pair[1].busbw_GBps or 0, -(pair[1].time_us or 0)))
+    shown = ranked if len(ranked) <= MOST_LABELS else ranked[: MOST_LABELS - 1] + ranked[-1:]
+    names = [[c.stored.name * several_runs, c.title.removeprefix(test).strip(", "), c.detail] for c, _ in shown]
+    figure = Figure(figsize=(11, 0.8 + 0.25 * len(shown)), layout="constrained")
+    speed, time = figure.subplots(1, 2, sharey=True)
+    for axes, name, label in ((speed, "busbw_GBps", "busBW (GB/s)"), (time, "time_us", "time (us)")):
+        values = [getattr(row, name) for _, row in shown]
+        bars = axes.barh(range(len(shown)), [value or 0 for value in values], color=COLOURS[0])
+        axes.bar_label(bars, [number(value) for value in values], padding=3)
+        axes.set(xlabel=label, xlim=(0, 1.2 * max(value or 0 for value in values) or 1))
+        axes.spines[["top", "right"]].set_visible(False)
+    speed.set_yticks(range(len(shown)), [printable(", ".join(filter(None, name)))[-80:] for name in names])
+    speed.invert_yaxis()
+    note = f"Of {len(ranked)}, the {MOST_LABELS - 1} slowest and the fastest." if len(shown) < len(ranked) else ""
+    return Chart(f"{test} at {format_memory(ranked[0][1].size_bytes or 0)}", _svg(figure), note=note)
 
 
 def _heat_map(stored: StoredRun) -> Chart | None:

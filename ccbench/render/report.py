@@ -115,7 +115,7 @@ def runs_grid(report: Report) -> Grid:
     rows = [
         [
             s.name,
-            s.run.started,
+            s.run.started.replace("T", " ").replace("+00:00", " UTC"),
             s.run.backend or s.run.tool,
             str(s.run.nranks or ""),
             some(s.hosts, 3),
@@ -158,11 +158,11 @@ def fit_grid(report: Report) -> Grid:
         if model := curve.fit:
             peak = max(getattr(row, "busbw_GBps", None) or 0 for row in curve.rows)
             names = [curve.stored.name if len(report.runs) > 1 else "", curve.title, curve.detail]
-            figures = [number(model.latency_us), number(model.algbw_GBps), number(peak or None)]
-            rows.append(
-                [*names, *figures, format_memory(round(model.half_size_bytes)), f"{model.worst_error_pct:.0f}%"]
-            )
-    headers = ["run", "", "", "latency (us)", "algBW (GB/s)", "measured peak busBW", "half of peak at", "worst misfit"]
+            figures = [number(model.latency_us), number(model.algbw_GBps), format_memory(round(model.half_size_bytes))]
+            half = format_memory(round(model.measured_half_bytes)) if model.measured_half_bytes else ""
+            rows.append([*names, *figures, f"{model.worst_error_pct:.0f}%", number(peak or None), half])
+    headers = ["run", "", "", "latency (us)", "algBW (GB/s)", "half of peak at", "worst misfit"]
+    headers += ["measured: peak busBW", "half of it at"]
     return Grid("Fit: time = latency + size / algBW", headers, rows).trimmed()
 
 

@@ -1,5 +1,7 @@
 """The terminal's view of `ccbench accept`."""
 
+import shlex
+
 from ccbench.analysis.accept import singled_out
 from ccbench.config.suite import Suite
 from ccbench.errors import Exit
@@ -28,7 +30,7 @@ class SuiteView:
             print(printable(f"# {record.text}"))
         elif isinstance(record, Outcome):
             if hosts := singled_out(self._verdicts):
-                print(printable(f"singled out: --exclude={','.join(hosts)}"))
+                print(printable(f"singled out: --exclude={shlex.quote(','.join(hosts))}"))
             word = "PASS" if record.exit_code == Exit.OK else record.text.partition(":")[0]
             passed = sum(row.status == "ok" for row in self._verdicts)
             print(

@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import get_args
 
 from ccbench.results.encode import FORMULA_STARTS
+from ccbench.results.records import Status
 
 _GAPS = str.maketrans("", "", " \u00a0\u202f'")
 _EITHER = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand and more, or one and a bit
@@ -14,8 +16,10 @@ _NUMBER = {
 }
 
 
-def decimal_mark(figures: Iterable[str], delimiter: str) -> str:
-    """The mark of one row's figures. Each row has its own: we may have appended to what a spreadsheet saved."""
+def decimal_mark(figures: Sequence[str], delimiter: str) -> str:
+    """Each row has its own: we may have appended to what a spreadsheet saved."""
+    if "," not in "".join(figures):
+        return "."
     for figure in (figure.strip() for figure in figures):
         marks = re.findall("[.,]", figure)
         if marks and not _EITHER.fullmatch(figure):
@@ -68,3 +72,9 @@ def text(cell: str, mark: str) -> str:
 def word(cell: str, mark: str) -> str:
     """One of our own names, which are in lower case."""
     return text(cell, mark).lower()
+
+
+def status(cell: str, mark: str) -> str:
+    if cell.lower() not in get_args(Status):
+        raise ValueError("is unknown")
+    return cell.lower()

@@ -52,15 +52,18 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 
 def _read(lines: Iterator[str], name: str, test: str | None, nranks: int | None) -> list[StoredRun]:
-    # Imported here, so that `import ccbench` can offer read_results at no cost.
-    from ccbench.results import read_csv, read_jsonl
+    # Each reader is imported once it is needed: `import ccbench` offers read_results, and commands must start at once.
+    head = list(islice(lines, HEAD_LINES))
+    lines = chain(head, lines)
+    if any('"kind"' in line and '"run_id"' in line for line in head):
+        from ccbench.results import read_jsonl
+
+        return read_jsonl.read(lines)
+    from ccbench.results import read_csv
+
+    if any(map(read_csv.header_of, head)):
+        return read_csv.read(lines)
     from ccbench.results.peers import log
     from ccbench.results.peers.table import Supplied
 
-    head = list(islice(lines, HEAD_LINES))
-    lines = chain(head, lines)
-    if any(map(read_jsonl.is_record, head)):
-        return read_jsonl.read(lines)
-    if any(map(read_csv.header_of, head)):
-        return read_csv.read(lines)
     return log.read(lines, name, Supplied(test, nranks))

@@ -182,6 +182,8 @@ def _row(report: _Report, entry: _Entry) -> SweepRow:
     scale = n if collective.input_is_share else 1
     size = entry.input_bytes * scale if scale else None
     time_us = figures.get("latency") or (entry.input_bytes / figures["algo"] / 1e3 if figures.get("algo") else None)
+    if figures.get("time") and figures.get("algo", 0) < 0.1:
+        time_us = figures["time"]  # it then has more digits
     if time_us is None and size and figures.get("nw") and (factor := bus_GBps(report.test, 1.0, n)):
         time_us = size * factor / figures["nw"] / 1e3  # the first releases printed NW bandwidth alone
     algbw = size / time_us / 1e3 if size and time_us else None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from ccbench.errors import UsageError
-from ccbench.results.peers import hccl, nccl, nccl_json, osu
+from ccbench.results.peers import drop_in, hccl, nccl, nccl_json, osu
 from ccbench.results.peers.table import Line, Supplied, Table
 from ccbench.results.records import HostInfo, Run
 from ccbench.results.stored import StoredRun
@@ -49,6 +49,7 @@ def read(texts: Iterable[str], name: str, supplied: Supplied) -> list[StoredRun]
         lines = [_line(number, text) for number, text in enumerate(whole.split("\n"), 1)]
         del whole
         tables = [table for importer, stretch in _stretches(lines) for table in importer(stretch, supplied)]
+        drop_in.correct(tables, lines)
     runs = [_stored(table, name, place) for place, table in enumerate((t for t in tables if not t.skipped), 1)]
     skipped = [note for table in tables if table.skipped for note in table.notes]
     if skipped and not runs:
@@ -61,9 +62,11 @@ def read(texts: Iterable[str], name: str, supplied: Supplied) -> list[StoredRun]
 def _line(number: int, text: str) -> Line:
     text = text[:_MOST_CHARS].rstrip()
     if not text.isprintable():
-        text = _COLOUR.sub("", text).rstrip()
+        text = re.sub(r"\s", " ", _COLOUR.sub("", text)).rstrip()
     if "<std" in text:
         text = _MPIRUN_TAG.sub(" ", text)
+    if (body := text.lstrip()).partition(" ")[0].isdecimal():
+        return Line(number, body, body)  # most lines
     prefixes = _PREFIXES.match(text)
     return Line(number, text, text[prefixes.end() if prefixes else 0 :])
 

@@ -85,7 +85,10 @@ class _Reader:
         # Separate jobs of one rank print their headers into each other's tables.
         separate = bool(before.table.ranks) and all(rank.rank == 0 for rank in before.table.ranks)
         cut_short = "table" in self._seen and (part in _OPENINGS or (part == "header" and not separate))
-        if cut_short or ("footer" in self._seen and part != "footer"):
+        never_began = part in ("banner", "name", "settings") and (
+            before.table.lacks or (before.table.ranks and not separate)
+        )
+        if cut_short or never_began or ("footer" in self._seen and part != "footer"):
             self.close()
             self._begin()
         if not self._seen:

@@ -94,7 +94,12 @@ def _printed(document: Any, line: int) -> Printed:
 
 
 def _figures(result: Any) -> list[Figures]:
-    lead = int(result["size"]), int(result["count"]), dtype_name(result["type"]), result["redop"].strip().lower()
+    lead = (
+        int(result["size"]),
+        int(result["count"]),
+        dtype_name(result["type"].strip()),
+        result["redop"].strip().lower(),
+    )
     found = []
     for key, placement in (("out_of_place", "out"), ("in_place", "in")):
         if own := result[key]:

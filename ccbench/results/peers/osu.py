@@ -48,6 +48,7 @@ class _Printed:
     kind: _Test | None
     listed: int | None
     dtype: str = ""
+    last_line: int = 0
     columns: list[str] = field(default_factory=list)
     rows: list[tuple[str, dict[str, str]]] = field(default_factory=list)
 
@@ -74,12 +75,14 @@ def read(lines: list[Line], supplied: Supplied) -> list[Table]:
             current.dtype = dtype_name(dtype[1])
         elif re.match(r"(Size|Avg Latency)\b.*\(", body):
             current.columns = [re.sub(r"\s", "", name).lower() for name in _COLUMN.findall(body)]
+            current.last_line = line.number
         elif "DATA VALIDATION ERROR" in line.text and current.rows:
             current.rows[-1][1]["validation"] = "Fail"
         elif _FAILURE.search(line.text):
             current.table.lacks = current.table.lacks or f"line {line.number} reports a failure"
-        elif _LOOKS_LIKE_DATA.search(line.body):
-            _take_row(line, current)
+        elif _LOOKS_LIKE_DATA.search(line.body) and (" " in line.body or line.number == current.last_line + 1):
+            _take_row(line, current)  # a lone number is a row only right below the table
+            current.last_line = line.number
     return [_finish(printed, supplied) for printed in found]
 
 
