@@ -11,6 +11,7 @@ import pynvml
 from ccbench.config.links import SCALEUP
 from ccbench.job import inventory
 from ccbench.job.join import Job
+from ccbench.job.tuning import tuning
 from ccbench.results.records import NetworkCard
 
 SWITCH = "switch"
@@ -41,9 +42,9 @@ def wiring_of(job: Job) -> Wiring:
     vendor = job.device.accelerator.vendor
     if vendor in _WITH_OWN_PORTS:
         return Wiring(own_card=True)
-    tuning, variable = inventory.tuning(os.environ), job.device.accelerator.interface_variable
-    rdma = job.backend.name != "gloo" and tuning.get("NCCL_IB_DISABLE", "0") == "0"
-    cards = cards_in_use(inventory.network_cards(), rdma, tuning.get("NCCL_IB_HCA", ""), tuning.get(variable, ""))
+    chosen, variable = tuning(os.environ), job.device.accelerator.interface_variable
+    rdma = job.backend.name != "gloo" and chosen.get("NCCL_IB_DISABLE", "0") == "0"
+    cards = cards_in_use(inventory.network_cards(), rdma, chosen.get("NCCL_IB_HCA", ""), chosen.get(variable, ""))
     # Only an accelerator's library picks the card nearest to each rank.
     own_card = not job.device.is_cpu and len(cards) >= job.local_size and cards[0].kind == "infiniband"
     network = cards[0].rate_Gbps / 8 if cards and cards[0].rate_Gbps else None
