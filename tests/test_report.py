@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 from stored_runs import cli, row, run, save
 
 from ccbench.analysis.fit import fit
-from ccbench.results.read import read_results
-from ccbench.results.records import CheckRow, Finding, LinkRow
+from ccbench.results import encode
+from ccbench.results.convert import csv_chunks
+from ccbench.results.read import StoredRun, read_results
+from ccbench.results.records import CheckRow, Finding, LinkRow, SweepRow
 
 EVIL = "=<img src=x onerror=\"document.title='owned'\"></text></svg>$\\frac{$|`\x1b[2J"
 SIZES = [4**power for power in range(2, 16)]
@@ -81,6 +83,16 @@ def test_csv_converts_a_log_and_appends(tmp_path):
     assert [(r.placement, r.time_us) for r in first.rows] == [
         (r.placement, r.time_us) for r in read_results(log)[0].rows
     ]
+
+
+@given(
+    st.lists(st.tuples(st.none() | st.floats(-1e12, 1e12), st.text("a%,\"=' \n", max_size=3)), min_size=1, max_size=4)
+)
+def test_converting_writes_what_a_run_would(cells):
+    rows = tuple(row(size=at + 1, time_us=figure or None, reason=text) for at, (figure, text) in enumerate(cells))
+    first, names = run(*rows)[0], encode.columns(SweepRow)
+    converted = "".join(csv_chunks([StoredRun(run=first, rows=rows)], SweepRow, names, ","))
+    assert converted == "".join(encode.csv_row(first, row, names) for row in rows)
 
 
 def test_a_csv_holds_one_kind_of_row(tmp_path):

@@ -1,8 +1,9 @@
 """Finds the rows that a check of collectives asks for: each in the latest run that has it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from ccbench.analysis.evidence import Evidence, Part
@@ -30,6 +31,8 @@ class _Wanted(NamedTuple):
 
 
 _Groups = list[tuple[SweepRow, dict[int, list[Row]]]]
+_Offer = tuple[Part, _Groups]
+_Found = tuple[Part, SweepRow, list[Row] | None]  # a group's rows of one size; None where it should have some
 
 
 def gather(check: Check, parts: Sequence[Part]) -> Evidence:
@@ -40,10 +43,11 @@ def gather(check: Check, parts: Sequence[Part]) -> Evidence:
             evidence.gaps.append(f"no {wanted}{_nearest(check, sweep, wanted, parts)}")
             continue
         sizes = [0] if wanted.test == "barrier" else sweep.sizes(on_cpu=offers[0][1][0][0].device == "cpu")
+        lanes = _lanes(sweep, offers)
         before, absent, taken = len(evidence.measurements), [], set()
         for size in sizes:
-            found = list(_latest(sweep, wanted, size, offers))
-            absent += [format_size(size) + _of(example) for _, example, rows in found if rows is None]
+            found = [group for lane in lanes for group in _latest(sweep, wanted, size, lane)]
+            absent += [format_size(size) + _of(sweep, example) for _, example, rows in found if rows is None]
             if fresh := [(part, rows) for part, _, rows in found if rows and id(rows) not in taken]:
                 taken |= {id(rows) for _, rows in fresh}
                 evidence.measurements.append([rows for _, rows in fresh])
@@ -58,8 +62,8 @@ def gather(check: Check, parts: Sequence[Part]) -> Evidence:
     return evidence
 
 
-def _of(row: SweepRow) -> str:
-    return "" if row.group == "all" else f" ({row.group})"
+def _of(sweep: Sweep, row: SweepRow) -> str:
+    return f" on {some(row.hosts.split(','), 2) or row.group}" if sweep.options.split else ""
 
 
 def _wanted(sweep: Sweep) -> Iterator[_Wanted]:
@@ -124,29 +128,21 @@ def _is_group(sweep: Sweep, row: SweepRow) -> bool:
     return group == "all" or (bool(options.group) and group == "ranks:" + ",".join(map(str, options.group or ())))
 
 
-def _latest(
-    sweep: Sweep, wanted: _Wanted, size: int, offers: list[tuple[Part, _Groups]]
-) -> Iterator[tuple[Part, SweepRow, list[Row] | None]]:
-    """Each group's rows of this size; None where it should have some. One log for each node counts as one run."""
-    hosts: set[str] = set()
-    for part, groups in offers:
-        found = [(row, _at(sweep, wanted, size, row, points)) for row, points in groups]
-        one_node = sweep.options.split == "node" and len(groups) == 1
-        if any(rows for _, rows in found) and (not hosts or (one_node and groups[0][0].hosts not in hosts)):
-            yield from ((part, row, rows) for row, rows in found)
-            hosts.add(groups[0][0].hosts)
-            if not one_node:
-                return
-    # A node whose log stops short of this size must not drop out of the verdict.
-    for part, groups in offers:
-        row, points = groups[0]
-        if not hosts or (len(groups) == 1 and sweep.options.split == "node" and row.hosts not in hosts):
-            hosts.add(row.hosts)
-            yield (
-                part,
-                replace(row, group=row.hosts) if sweep.options.split == "node" else row,
-                _at(sweep, wanted, size, row, points),
-            )
+def _lanes(sweep: Sweep, offers: list[_Offer]) -> list[list[_Offer]]:
+    """The runs that stand in for each other: all of them, or with one log for each node, those of the same node."""
+    by_node: dict[str, list[_Offer]] = defaultdict(list)
+    if sweep.options.split == "node" and len(offers[0][1]) == 1:
+        for part, groups in offers:
+            if len(groups) == 1:
+                by_node[groups[0][0].hosts].append((part, groups))
+    return list(by_node.values()) if len(by_node) > 1 else [offers]
+
+
+def _latest(sweep: Sweep, wanted: _Wanted, size: int, lane: list[_Offer]) -> list[_Found]:
+    """From the latest run that has this size, else the latest run's lack of it."""
+    runs = ([(part, row, _at(sweep, wanted, size, row, points)) for row, points in groups] for part, groups in lane)
+    latest = next(runs)
+    return next((found for found in chain([latest], runs) if any(rows for _, _, rows in found)), latest)
 
 
 def _at(sweep: Sweep, wanted: _Wanted, size: int, row: SweepRow, points: dict[int, list[Row]]) -> list[Row] | None:

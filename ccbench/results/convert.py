@@ -1,9 +1,10 @@
 """Stored runs as our CSV."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import repeat
 from operator import attrgetter
+from typing import Any
 
 from ccbench.results import bulk, encode
 from ccbench.results.records import Row, Run
@@ -14,13 +15,17 @@ def csv_chunks(runs: Sequence[StoredRun], kind: type[Row], names: Sequence[str],
     """The lines of the rows of this kind, under these columns; one that we do not know stays empty."""
     for _, chunk in bulk.chunks(_with_runs(runs, kind)):
         owners, rows = zip(*chunk, strict=True)
-        columns = (
-            _spelt(list(map(attrgetter(name), owners if name in encode.RUN_COLUMNS else rows)), delimiter)
-            if name
-            else [""] * len(rows)
-            for name in names
-        )
-        yield "\n".join(map(delimiter.join, zip(*columns, strict=True))) + "\n"
+        forms, varying = [], []
+        for name in names:
+            values = list(map(attrgetter(name), owners if name in encode.RUN_COLUMNS else rows)) if name else [None]
+            if values.count(values[0]) == len(values):
+                forms.append(_quoted(values[0], delimiter).replace("%", "%%"))
+            else:
+                form, cells = _form(values, delimiter)
+                forms.append(form)
+                varying.append(cells)
+        line = delimiter.join(forms) + "\n"
+        yield "".join(map(line.__mod__, zip(*varying, strict=True))) if varying else line % () * len(rows)
 
 
 def _with_runs(runs: Sequence[StoredRun], kind: type[Row]) -> Iterator[tuple[Run, Row]]:
@@ -31,17 +36,15 @@ def _with_runs(runs: Sequence[StoredRun], kind: type[Row]) -> Iterator[tuple[Run
         yield from zip(repeat(replace(stored.run, rows_planned=len(rows) if stored.complete else planned)), rows)
 
 
-def _spelt(values: list[object], delimiter: str) -> Iterable[str]:
-    if values.count(values[0]) < len(values) and set(map(type, values)) in ({float}, {int}):
-        plain = list(map("%.7g".__mod__ if type(values[0]) is float else str, values))
-        # `cell` spells a number so too, unless that takes an exponent.
-        return (
-            [encode.cell(v) if "e" in t else t for v, t in zip(values, plain, strict=True)]
-            if "e" in "".join(plain)
-            else plain
-        )
+def _form(values: list[Any], delimiter: str) -> tuple[str, list[Any]]:
+    """A format that spells the column as `encode.cell` does, and what to give it."""
+    types = set(map(type, values))
+    if types == {int}:
+        return "%d", values
+    if types == {float} and min(values) >= 1e-4 and max(values) < 9e6:  # beyond, %g takes an exponent
+        return "%.7g", values
     spellings = {value: _quoted(value, delimiter) for value in set(values)}
-    return map(spellings.__getitem__, values)
+    return "%s", list(map(spellings.__getitem__, values))
 
 
 def _quoted(value: object, delimiter: str) -> str:
