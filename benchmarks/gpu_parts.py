@@ -1,4 +1,4 @@
-"""The parts of gpu_sweep.py that need the GPU in their own process: `loop MAX_SIZE ITERS` and `check MAX_SIZE`."""
+"""The parts of gpu_sweep.py that need the GPU in their own process: `torch,check MAX_SIZE`."""
 
 import statistics
 import sys
@@ -7,11 +7,14 @@ from time import perf_counter
 
 import torch
 import torch.distributed as dist
+from interleave import Rival, show
 
 import ccbench
 from ccbench.collectives.dtypes import DTYPES
 from ccbench.config.units import size_bytes
 from ccbench.measure import oracles, tiles
+
+RUNS = 11
 
 
 def seconds(action):
@@ -22,24 +25,33 @@ def seconds(action):
     return perf_counter() - start
 
 
-def bare_loop(largest, iters):
+def bare_loop(size, iters):
     """The process group's own all_gather, its options built once, going round as many buffers as ccbench does."""
     group = dist.group.WORLD
     gather = getattr(group, "all_gather_single", None) or group._allgather_base
     options = torch._C._distributed_c10d.AllgatherOptions()
     options.asyncOp = False
-    pool = torch.rand(2 * largest // 4, device="cuda")
+    sets = torch.rand(max(1, min(33, 10**9 // size)), 2, max(size, 512) // 4, device="cuda")[:, :, : size // 4]
+    pairs = ([tuple(pair) for pair in sets] * iters)[:iters]
 
     def loop(pairs):
         for send, recv in pairs:
             gather(recv, send, options)
 
+    loop(pairs[:10])
+    return seconds(partial(loop, pairs)) / iters * 1e6
+
+
+def beside_a_bare_loop(largest):
+    """In one process and size by size, since the host's speed drifts by more than the difference."""
+    bare, ours = (Rival(name, [], None, runs=[{} for _ in range(RUNS)]) for name in ("bare loop", "nccl"))
     for size in (2**power for power in range(3, largest.bit_length())):
-        stride = max(size, 512) // 4
-        sets = pool[: min(33, largest // (4 * stride)) * 2 * stride].view(-1, 2, stride)[:, :, : size // 4]
-        pairs = ([tuple(pair) for pair in sets] * iters)[:iters]
-        loop(pairs[:10])
-        print(size, seconds(partial(loop, pairs)) / iters * 1e6)
+        iters = 200 if size < 2**26 else max(4, 2**33 // size)  # one block of ours, so that both give a mean
+        for run in range(RUNS):
+            bare.runs[run][size] = bare_loop(size, iters)
+            (row,) = ccbench.sweep("all_gather", size=size, iters=iters, warmup=10)
+            ours.runs[run][size] = row.time_us
+    show(bare, ours)
 
 
 def fill_and_check(largest):
@@ -64,9 +76,9 @@ def peak_memory(largest):
 if __name__ == "__main__":
     torch.cuda.set_stream(torch.cuda.Stream())
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
-    if sys.argv[1] == "loop":
-        bare_loop(size_bytes(sys.argv[2]), int(sys.argv[3]))
-    else:
+    if "torch" in sys.argv[1]:
+        beside_a_bare_loop(size_bytes(sys.argv[2]))
+    if "check" in sys.argv[1]:
         fill_and_check(size_bytes(sys.argv[2]))
         peak_memory(size_bytes(sys.argv[2]))
     dist.destroy_process_group()

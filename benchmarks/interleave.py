@@ -10,10 +10,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import psutil
+from tabulate import tabulate
+
+from ccbench.config.units import format_size
 
 CCBENCH = [sys.executable, "-m", "ccbench"]
 
@@ -68,6 +72,22 @@ def interleave(rivals, runs, save=None):
         save.write_text(json.dumps({rival.name: {"runs": rival.runs, "walls_s": rival.walls_s} for rival in rivals}))
 
 
+def show(peer, *ours):
+    """Each size's median time, with the range between runs and our ratio to the peer."""
+    sizes = [size for size in peer.runs[0] if all(size in rival.runs[0] for rival in ours)]
+    columns = {"size": [format_size(size) for size in sizes]}
+    for rival in (peer, *ours):
+        columns[f"{rival.name} us"] = [f"{rival.median(size):.2f} ({rival.spread(size):.1%})" for size in sizes]
+        if rival is not peer:
+            columns[f"{rival.name} / peer"] = [f"{rival.median(size) / peer.median(size):.3f}" for size in sizes]
+    print(tabulate(columns, "keys", disable_numparse=True, stralign="right"))
+    for rival in (peer, *ours):
+        small = statistics.median(rival.spread(size) for size in sizes if size <= 2**20)
+        wall = f", {statistics.median(rival.walls_s):.1f} s a sweep" if rival.walls_s else ""
+        peak = "".join(f", peak memory {peak / 2**20:.0f} MiB" for peak in rival.peaks_bytes)
+        print(f"{rival.name}: range between runs up to 1M {small:.1%}{wall}{peak}", flush=True)
+
+
 def host_memory(process):
     return sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)])
 
@@ -84,6 +104,10 @@ def read_columns(size_column, time_column):
 
     def read(printed):
         rows = (line.split() for line in printed.splitlines())
-        return {int(row[size_column]): float(row[time_column]) for row in rows if len(row) > 1 and row[0].isdigit()}
+        times = defaultdict(list)
+        for row in rows:
+            if len(row) > time_column and row[0].isdigit():
+                times[int(row[size_column])].append(float(row[time_column]))
+        return {size: statistics.median(cycles) for size, cycles in times.items()}
 
     return read

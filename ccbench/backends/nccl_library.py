@@ -1,17 +1,18 @@
 """What both NCCL backends need to know of the library that this process has loaded."""
 
 import ctypes
+from functools import cache
 from pathlib import Path
 
-import psutil
 import torch
 
 from ccbench.collectives.dtypes import Dtype
 
 
+@cache
 def versions(name: str) -> dict[str, str]:
     """Asks the library itself: torch.cuda.nccl.version() is only what torch was built against."""
-    mapped = (Path(region.path) for region in psutil.Process().memory_maps())
+    mapped = (Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines())
     library = next((path for path in mapped if path.name.startswith(("libnccl.so", "librccl.so"))), None)
     if library is None:
         # Linked into torch, so the two cannot differ.

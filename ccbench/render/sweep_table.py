@@ -99,7 +99,7 @@ class SweepTable:
         if wrong:
             yield f"data: WRONG in {wrong} of {wrong + right} rows"
         else:
-            yield f"data: right in all {right} rows" if right else "data: not checked"
+            yield "data: right in every row" if right else "data: not checked"
 
 
 def _at(row: SweepRow) -> str:

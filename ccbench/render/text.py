@@ -13,4 +13,4 @@ def figure(value: float | None, digits: int = 4) -> str:
 
 def printable(text: str) -> str:
     """Users' text, without the control characters that a terminal would obey."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return "".join(" " if c.isspace() else c if c.isprintable() else "?" for c in text)

@@ -22,7 +22,7 @@ def _counted(count: int, noun: str) -> str:
 def sum_up(run: Run, statuses: Counter[str], worst: Finding | None, failure: Finding | None) -> Outcome:
     rows = statuses.total()
     tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
-    planned = f" of {run.rows_planned}" if rows < (run.rows_planned or 0) else ""
+    counted = f"{rows} of {run.rows_planned} rows" if rows < (run.rows_planned or 0) else _counted(rows, "row")
     found = Exit(worst.exit_code if worst else 0)
     if statuses["wrong"] or found == Exit.WRONG_DATA:
         code, word = Exit.WRONG_DATA, "WRONG DATA"
@@ -37,5 +37,5 @@ def sum_up(run: Run, statuses: Counter[str], worst: Finding | None, failure: Fin
     hosts, ranks = (failure.hosts, failure.ranks) if failure else ((), ())
     named = f"; culprit: rank{'s' * (len(ranks) > 1)} {ranges(ranks)}" if ranks else ""
     named += f" on {some(hosts)}" if hosts else ""
-    text = f"{word}: {rows}{planned} rows ({tally}); {coverage(run)}{named}; exit {int(code)}"
+    text = f"{word}: {counted} ({tally}); {coverage(run)}{named}; exit {int(code)}"
     return Outcome(exit_code=int(code), text=text, complete=not failure, hosts=hosts, ranks=ranks)
