@@ -177,6 +177,26 @@ def test_a_size_below_an_element_for_each_rank_is_refused(job):
     assert result.code == 2 and "(from --size_range) is too small" in result.err, result
 
 
+@pytest.mark.parametrize(
+    ("kind", "flags", "limit"),
+    [("GAUDI SEC", [], 12.5), ("GAUDI2C", [], 37.5), ("GAUDI3", [], 75), ("GAUDI3", ["--device", "cpu"], None)],
+)
+def test_scale_validation_expects_the_rate_of_the_gaudis_generation(tmp_path, kind, flags, limit):
+    (card := tmp_path / "sys/class/accel/accel0/device").mkdir(parents=True)
+    (card / "device_type").write_text(f"{kind}\n")
+    settings = hccl_flags.read(["--test", "scale_validation", *flags], {}).settings
+    assert hccl_flags.links_settings(settings, tmp_path).values["scaleup_bw"] == limit
+
+
+@pytest.mark.parametrize(("rate", "code"), [("9000G", 1), pytest.param("1K", 0, marks=pytest.mark.lab)])
+def test_the_verdict_of_scale_validation_reaches_the_exit_code(job, rate, code):
+    flags = ["--test", "scale_validation", "--size", "64k", "--loop", 2, "--scaleout_bw", rate]
+    result = job([*DEMO, *flags], hosts=["a", "b"])
+    assert result.code == code and "ScaleOut - Expected" in result.out, result
+    assert re.findall(r"(\d-->\d): Test failed", result.out) == ["0-->1", "1-->0"] * code
+    assert ("Test passed" in result.out) == (not code)
+
+
 def on_nodes(line, nodes):
     """A shell command that runs the line once for each node, and fails if any does."""
     one = f"{shlex.join([*CCBENCH, *DEMO])} {line} --node_id"

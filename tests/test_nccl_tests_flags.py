@@ -1,9 +1,12 @@
 """nccl-tests' command line as a plan, with no ranks started."""
 
 import pytest
+from harness import ROOT
 from nccl_layout import ORACLE, oracle_commands, what_ran
 
-from ccbench.cli.compat import nccl_flags
+from ccbench.cli.compat import hccl_flags, nccl_flags
+from ccbench.config.catalog import GROUPS
+from ccbench.config.declare import settings_of
 from ccbench.errors import UsageError
 from ccbench.job.topology import Topology
 
@@ -151,3 +154,12 @@ def test_nccl_direct_is_taken_where_there_is_a_gpu_and_nccl4py(tmp_path, monkeyp
     flags = ["", "--backend auto", "--backend nccl", "--device cpu"]
     backends = [read(f"all_reduce_perf {each}").sweep.settings.values["backend"] for each in flags]
     assert backends == ["nccl-direct", "nccl-direct", "nccl", "auto"]
+
+
+def test_the_docs_name_every_flag_of_both_peers():
+    page = (ROOT / "docs/moving.md").read_text()
+    flags = [f"-{letter} --{word}" for letter, word, *_ in (*nccl_flags._HONOURED, *nccl_flags._REFUSED)]
+    spellings = [names.split() for names in (*hccl_flags._PLAIN, *hccl_flags._OTHERS, *hccl_flags._SWITCHES)]
+    variables = [name for setting in settings_of(*GROUPS["run"]).values() for name in setting.declared.hccl]
+    assert [name for name in (*flags, *variables) if name not in page] == ["HCCL_TEST"]  # which hccl_demo does not read
+    assert [names for names in spellings if not any(f"`{name}" in page for name in names)] == []

@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from pathlib import Path
 
 from ccbench.cli.compat.command_line import PeerParser, defaults_layer, own_layer, parsed
+from ccbench.collectives.definitions import ALIASES
 from ccbench.config import catalog, resolve, units
 from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
@@ -16,6 +18,7 @@ from ccbench.errors import FlagError
 from ccbench.render.hccl_report import PEER_TESTS
 
 TESTS = (*(peer.name for peer in PEER_TESTS.values()), "scale_validation")
+_SCALEUP_GBPS = {"GAUDI": "12.5", "GAUDI2": "37.5", "GAUDI3": "75"}  # what hccl_demo expects of a pair in a box
 
 # The flags that are a setting as they stand: its key, and the help.
 _PLAIN = {
@@ -44,7 +47,7 @@ _SWITCHES = {
     "--ignore_mpi_errors -ignore_mpi_errors": "Quieten Open MPI's warnings about the hardware.",
     "--same_buffers": "Use one set of buffers instead of rotating.",
     "--no_correctness": "Do not check the data.",
-    "--list_tests -list": "List the tests.",
+    "--list_tests -list -l": "List the tests.",
     "--clean -clean": "Does nothing: there is no build, and no file is deleted.",
     "--no_color -no_color": "Does nothing: there is no colour.",
 }
@@ -96,6 +99,8 @@ def read(arguments: Sequence[str], environ: Mapping[str, str]) -> Request:
     node_id = None if flags.node_id in (None, "-1") else parsed("--node_id", flags.node_id, units.rank)
     if flags.mpi and node_id is not None:
         raise FlagError("--node_id and -mpi both say how to start the ranks; keep one")
+    if flags.test:  # before our own parser, which would offer tests that hccl_demo lacks
+        parsed("--test", flags.test, units.choice(TESTS, ALIASES | {"all_to_all": "all2all"}))
     settings = _settings(flags, environ)
     for key in ("test", "dtype", "op", "size"):
         if len(settings.values[key] or ()) > 1:
@@ -151,11 +156,16 @@ def _rate(text: str) -> str:
     return f"{int(Fraction(match[1]) * 1000 ** 'BKMG'.index(match[2] or 'B'))}B/s"
 
 
-def links_settings(settings: Settings) -> Settings:
+def links_settings(settings: Settings, root: Path = Path("/")) -> Settings:
     """For scale_validation: the pairs inside a box and along the rails."""
     for key in ("min_size", "max_size", "group", "pairs", "data_csv"):
         if key in settings.given:
             raise settings.refuse(key, "does not apply to scale_validation; leave it out")
     groups = catalog.GROUPS["links"]
     shared = {key: given for key, given in settings.given.items() if key in settings_of(*groups)}
-    return resolve.resolve(groups, [shared, defaults_layer("hccl_demo", scope="scaleup,rail")])
+    defaults = {"scope": "scaleup,rail"}
+    if settings.values["backend"] in ("auto", "hccl") and settings.values["device"] in ("auto", "hpu"):
+        for kind in root.glob("sys/class/accel/accel*/device/device_type"):
+            if generation := re.match(r"GAUDI\d?", kind.read_text()):
+                defaults["scaleup_bw"] = _SCALEUP_GBPS.get(generation[0], _SCALEUP_GBPS["GAUDI2"])
+    return resolve.resolve(groups, [shared, defaults_layer("hccl_demo", **defaults)])
