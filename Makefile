@@ -4,7 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_PYTHON ?= $(BIN)/python
 
-.PHONY: run test lint test-gpu test-lab docs clean
+# `make image BASE=cuda` builds ccbench:cuda. BASE is one of these names or any image; BUILDER may be `buildah bud`.
+BASE = cpu
+BASE_cpu = docker.io/library/debian:bookworm-slim
+BASE_cuda = nvcr.io/nvidia/pytorch:25.09-py3
+BASE_rocm = docker.io/rocm/pytorch:rocm6.4.3_ubuntu24.04_py3.12_pytorch_release_2.6.0
+BASE_gaudi = vault.habana.ai/gaudi-docker/1.21.0/ubuntu22.04/habanalabs/pytorch-installer-2.6.0:latest
+EXTRAS_cuda = mpi,nccl
+EXTRAS = $(or $(EXTRAS_$(BASE)),mpi)
+IMAGE = ccbench:$(if $(BASE_$(BASE)),$(BASE),custom)
+BUILDER ?= docker build
+
+.PHONY: run test lint test-gpu test-lab docs image dist clean
 
 run: $(VENV)/.installed
 	$(BIN)/ccbench $(ARGS)
@@ -26,6 +37,13 @@ test-lab: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed
 	$(BIN)/python scripts/settings_page.py > docs/settings.md
+
+image:
+	$(BUILDER) -f docker/Dockerfile --build-arg BASE=$(or $(BASE_$(BASE)),$(BASE)) --build-arg EXTRAS=$(EXTRAS) -t $(IMAGE) .
+
+dist: $(VENV)/.installed
+	$(BIN)/python -m pip install -q build
+	$(BIN)/python -m build
 
 clean:
 	rm -rf $(VENV) build dist .*_cache

@@ -1,0 +1,116 @@
+"""The package as a user gets it: built, installed outside the checkout, and run there. It needs no network."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tarfile
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+from sweeps import QUICK, assert_checked
+
+from ccbench import __version__
+
+PACKAGE = {
+    path.relative_to(ROOT).as_posix()
+    for path in (ROOT / "ccbench").rglob("*")
+    if path.is_file() and "__pycache__" not in path.parts
+}
+OUTSIDE = {"PYTHONPATH": ""}
+# Asks as readline does: through the function that the installed script has registered.
+COMPLETE = """
+source ~/.bashrc
+read -ra COMP_WORDS <<< "$1"
+COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+$(complete -p ccbench | grep -o '_ccbench[a-z_]*') ccbench
+echo "${COMPREPLY[@]}"
+"""
+
+
+def run(*argv, **options):
+    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(home, source):
+    """Into a new environment that borrows this one's dependencies but, reading none of its .pth files, not ccbench."""
+    venv.create(home, symlinks=True)
+    (own,) = home.glob("lib/python*.*/site-packages")
+    borrowed = [path for path in sys.path if Path(path).name in ("site-packages", "dist-packages")]
+    (own / "borrowed.pth").write_text("\n".join(borrowed or site.getsitepackages()))
+    python, outside = home / "bin/python", {"cwd": home, "env": os.environ | OUTSIDE}
+    run(python, "-m", "pip", "install", "--no-index", "--no-build-isolation", "-I", "--no-deps", source, **outside)
+    assert run(python, "-c", "import ccbench; print(ccbench.__file__)", **outside).startswith(str(own))
+    return home / "bin/ccbench"
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    """The wheel is built from the sdist, so it holds nothing that the sdist lacks."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def from_wheel(dist, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("wheel"), dist / f"ccbench-{__version__}-py3-none-any.whl")
+
+
+@pytest.fixture(scope="module")
+def from_git(tmp_path_factory):
+    """From a commit of the working tree, which holds what .gitignore lets through."""
+    source = tmp_path_factory.mktemp("repository")
+    shutil.copytree(ROOT / "ccbench", source / "ccbench")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "Test"]):
+        run(*git, *step)
+    return install(tmp_path_factory.mktemp("git"), f"git+{source.as_uri()}")
+
+
+def test_the_wheel_and_the_sdist_hold_kernels_templates_and_suites(dist):
+    assert {".cu", ".cuh", ".html", ".yaml", ".typed"} <= {Path(name).suffix for name in PACKAGE}
+    with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == PACKAGE
+    with tarfile.open(next(dist.glob("*.tar.gz"))) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert names >= {*PACKAGE, "Makefile", "configs/smoke.yaml", "docker/Dockerfile", "deploy/slurm/prolog.sh"}
+
+
+@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+def test_installed_it_runs_its_main_job(request, command, source):
+    program = request.getfixturevalue(source)
+    assert command([program, "--version"], env=OUTSIDE).out == f"ccbench {__version__}\n"
+    assert_checked(command([program, "--size", "1K", *QUICK], env=OUTSIDE), 2, ["all_reduce"])
+
+
+@pytest.mark.parametrize("source", ["from_wheel", pytest.param("from_git", marks=pytest.mark.lab)])
+def test_installed_it_passes_the_smoke_suite_and_writes_a_page(request, command, tmp_path, source):
+    program = request.getfixturevalue(source)
+    result = command([program, "accept", "smoke", "--jsonl", "run.jsonl"], env=OUTSIDE)
+    assert result.code == 0 and result.out.splitlines()[-1].startswith("PASS"), result
+    assert command([program, "report", "run.jsonl", "--html", "page.html"], env=OUTSIDE).code == 0
+    assert "PASS" in (tmp_path / "page.html").read_text()
+
+
+def test_bash_completes_commands_and_flags(from_wheel, tmp_path):
+    env = {"HOME": str(tmp_path), "PATH": f"{from_wheel.parent}:{os.environ['PATH']}"}
+    # The shell is found among the command's parents, so it must not replace itself with the command.
+    run("bash", "-c", "ccbench --install-completion; exit $?", env=env, cwd=tmp_path)
+    for typed, offered in {
+        "ccbench ac": "accept",
+        "ccbench --vers": "--version",
+        "ccbench accept smoke --ju": "--junit",
+        "ccbench run --min-s": "--min-size",
+        "ccbench --dt": "--dtype",
+        "ccbench all_reduce -n 5 --dt": "--dtype",
+    }.items():
+        assert run("bash", "-c", COMPLETE, "bash", typed, env=env, cwd=tmp_path).split() == [offered], typed
