@@ -8,7 +8,7 @@ from ccbench.results.peers.table import Line, Table
 
 _HEADER = re.compile(r"ccbench run\b.*: ([\w-]+) on (\w+);")
 _ONE_FORM = re.compile(r"has only the (in|out)[-a-z]* form")
-_OUTCOME = re.compile(r"[A-Z]+: \d+ .*rows .*exit (\d)$")
+_OUTCOME = re.compile(r"[A-Z]+: \d+ .*rows? .*exit (\d)$")
 
 
 def correct(tables: list[Table], lines: list[Line]) -> None:
