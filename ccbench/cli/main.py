@@ -60,9 +60,21 @@ def build(loaded: Sequence[str]) -> typer.Typer:
     return app
 
 
+def _to_complete() -> typer.Typer:
+    """The shell's words are in a variable. After a test's name or a flag of `run`, they are those of `run`."""
+    words = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
+    first = words[0] if words else ""
+    names = (*COMMANDS, *DROP_INS, *_OWN_FLAGS)
+    if first in names or (len(words) < 2 and any(name.startswith(first) for name in names)):
+        return build([first])
+    app = typer.Typer(rich_markup_mode=None)
+    app.command()(importlib.import_module("ccbench.cli.run").command)
+    return app
+
+
 def dispatch(arguments: list[str]) -> int:
     if "_CCBENCH_COMPLETE" in os.environ:
-        return _invoke(build(list(COMMANDS)), arguments)
+        return _invoke(_to_complete(), arguments)
     first = arguments[0] if arguments else ""
     if first in DROP_INS:
         return int(importlib.import_module(f"ccbench.cli.compat.{DROP_INS[first]}").main(first, arguments[1:]))
