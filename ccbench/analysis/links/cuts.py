@@ -1,6 +1,6 @@
 """Finds a set of ranks that do well with each other and badly with the rest."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from statistics import fmean
 
@@ -8,9 +8,10 @@ from ccbench.analysis.links.schedule import Pair
 
 FEWEST_PAIRS = 4  # two against two
 _MOST_SWEEPS = 10
+_BAD, _CLEAR = 4, -1  # a bad pair is the firmer evidence: in a light round, a pair across a cut can be clear
 
 Graph = Mapping[int, Mapping[int, int]]
-"""Each rank's partners: 1 where the pair is bad in either direction, -1 where it is clear."""
+"""Each rank's partners: _BAD where the pair is so in either direction, else _CLEAR."""
 
 
 def components(pairs: Iterable[Pair]) -> list[set[int]]:
@@ -25,26 +26,29 @@ def components(pairs: Iterable[Pair]) -> list[set[int]]:
 
 
 def islands(bad: set[Pair], clear: set[Pair], units: Mapping[int, Hashable]) -> list[set[int]]:
-    """Each spans two units or more, and most pairs that leave it are bad. Not all: a light round loads no uplink."""
+    """Each spans two units or more, and most pairs that leave it are bad."""
     if len(bad) < FEWEST_PAIRS:
         return []
     graph: dict[int, dict[int, int]] = defaultdict(dict)
-    for sign, pairs in ((-1, clear), (1, bad)):
+    for weight, pairs in ((_CLEAR, clear), (_BAD, bad)):
         for one, other in pairs:
-            graph[one][other] = graph[other][one] = sign
-    shares = {rank: fmean(sign > 0 for sign in partners.values()) for rank, partners in graph.items()}
+            graph[one][other] = graph[other][one] = weight
+    shares = {rank: fmean(weight > 0 for weight in partners.values()) for rank, partners in graph.items()}
     half_of_worst = max(shares.values()) / 2
     guesses = [{rank for rank in graph if shares[rank] > half_of_worst}, _two_coloured(graph, shares)]
-    side = max((_improved(graph, guess) for guess in guesses), key=lambda side: sum(_leaving(graph, side).values()))
+    sides = [_improved(graph, guess) for guess in guesses]
+    sides += [_improved(graph, _whole_units(graph, side, units)) for side in sides]
+    side = max(reversed(sides), key=lambda side: sum(_leaving(graph, side).values()))
     side = min(side, set(graph) - side, key=lambda side: (len(side), min(graph) in side))
+    side -= {rank for rank in side if sum(weight for other, weight in graph[rank].items() if other not in side) < 0}
     first_of_unit = {units[rank]: rank for rank in side}
-    bonds = [(rank, other) for rank in side for other, sign in graph[rank].items() if sign < 0 and other in side]
+    bonds = [(rank, other) for rank in side for other, weight in graph[rank].items() if weight < 0 and other in side]
     bonds += [(rank, first_of_unit[units[rank]]) for rank in side]
     return [island for island in components(bonds) if _is_cut_off(graph, island, units)]
 
 
 def _leaving(graph: Graph, side: set[int]) -> dict[Pair, int]:
-    return {(rank, other): sign for rank in side for other, sign in graph[rank].items() if other not in side}
+    return {(rank, other): weight for rank in side for other, weight in graph[rank].items() if other not in side}
 
 
 def _two_coloured(graph: Graph, shares: Mapping[int, float]) -> set[int]:
@@ -56,12 +60,20 @@ def _two_coloured(graph: Graph, shares: Mapping[int, float]) -> set[int]:
             continue
         colours[start], part = True, [start]
         for rank in part:
-            found = [other for other, sign in graph[rank].items() if sign > 0 and other not in colours]
+            found = [other for other, weight in graph[rank].items() if weight > 0 and other not in colours]
             colours |= dict.fromkeys(found, not colours[rank])
             part += found
         halves = ([rank for rank in part if colours[rank] == colour] for colour in (True, False))
         side.update(max(halves, key=lambda half: fmean(shares[rank] for rank in half)))
     return side
+
+
+def _whole_units(graph: Graph, side: set[int], units: Mapping[int, Hashable]) -> set[int]:
+    """A node mostly hangs on one switch, so a rank of which a sample says little goes with the others."""
+    votes: Counter[Hashable] = Counter()
+    for rank in graph:
+        votes[units[rank]] += 1 if rank in side else -1
+    return {rank for rank in graph if votes[units[rank]] > 0}
 
 
 def _improved(graph: Graph, guess: set[int]) -> set[int]:
@@ -71,7 +83,7 @@ def _improved(graph: Graph, guess: set[int]) -> set[int]:
         before = set(side)
         for rank, partners in graph.items():
             inside = rank in side
-            if sum(sign if (other in side) == inside else -sign for other, sign in partners.items()) > 0:
+            if sum(weight if (other in side) == inside else -weight for other, weight in partners.items()) > 0:
                 side ^= {rank}
         if side == before:
             break
@@ -80,6 +92,6 @@ def _improved(graph: Graph, guess: set[int]) -> set[int]:
 
 def _is_cut_off(graph: Graph, island: set[int], units: Mapping[int, Hashable]) -> bool:
     leaving = _leaving(graph, island)
-    bad = [pair for pair, sign in leaving.items() if sign > 0]
+    bad = [pair for pair, weight in leaving.items() if weight > 0]
     on_each_side = (len({units[rank] for rank in ends}) for ends in zip(*bad, strict=True))
     return len(bad) >= FEWEST_PAIRS and 2 * len(bad) > len(leaving) and min(on_each_side) > 1

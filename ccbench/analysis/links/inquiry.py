@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations, islice
 
 from ccbench.analysis.links.causes import Cause, pair
 from ccbench.analysis.links.diagnosis import TIMES_LOADED, Diagnosis
@@ -103,8 +104,10 @@ class Inquiry:
             own = [cause for cause in causes if cause.inside == inside]
             suspects = {rank for cause in own if cause.kind not in ("cut", "link") for rank in cause.ranks}
             links = Counter(rank for cause in own if cause.kind == "link" for rank in cause.ranks)
-            suspects |= {rank for rank, count in links.items() if count > 1}
+            sides = [cause.ranks for cause in own if cause.kind == "cut"]
+            suspects |= {rank for rank, count in links.items() if count > 1 or sides}
             involved = {rank for cause in own for rank in cause.ranks}
+            further += self._between_cuts(inside, sides)
             peers, seen = ranks_by(labels), defaultdict[int, list[int]](list)
             for one, other in self._round_of if suspects else ():
                 seen[one].append(other)
@@ -120,6 +123,12 @@ class Inquiry:
                     tried = sum(self._may_pair(inside, rank, other) and other not in involved for other in seen[rank])
                     further += (pair_of(rank, other) for other in _partners(rank, candidates, involved, tried))
         return [ends for ends in dict.fromkeys(further) if ends not in self._round_of]
+
+    def _between_cuts(self, inside: bool, sides: Sequence[Sequence[int]]) -> Iterator[Pair]:
+        """A sample may hold no pair between two parts of one side."""
+        for one, other in combinations(sides[:FELLOW_SUSPECTS], 2):
+            possible = (pair_of(a, b) for a in one for b in other if self._may_pair(inside, a, b))
+            yield from islice(possible, 1)
 
     def _may_pair(self, inside: bool, rank: int, other: int) -> bool:
         path = path_of(self._cluster.topology, rank, other)
