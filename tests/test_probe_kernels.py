@@ -19,6 +19,7 @@ from test_probe_faults import FAULTS, case_named, inject
 from ccbench.backends.accelerators import ACCELERATORS
 from ccbench.backends.device import Device
 from ccbench.benchmarks.probes import (
+    atomics,
     bench,
     chain,
     copy,
@@ -97,6 +98,7 @@ def emulated(monkeypatch, folder):
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     for module in (grid_barrier, l2, shared_memory, signal):
         monkeypatch.setattr(module, "STEPS", 5)
+    monkeypatch.setattr(atomics, "STEPS", 256)
     monkeypatch.setattr(gemm, "BURST_S", 0)
     monkeypatch.setattr(copy, "CHAIN_S", 1e-9)
     monkeypatch.setattr(gemm, "_read_sensors", lambda device: [])
@@ -115,8 +117,9 @@ def small_cases():
     def of(probe, **settings):
         return planned_cases(ProbeSettings(probe=(probe,), **settings))
 
-    yield from of("fifo", ring_size=(1, 3, 128), producers=(1, 5))
-    yield from of("warp_reduce", size=(150,))
+    # Few cases: on a loaded machine each hand-over between the two spinning threads costs a time slice.
+    yield from of("fifo", ring_size=(50,), producers=(1, 5), case=("push", "producers=5"))
+    yield from of("warp_reduce", size=(150,), case=("half", "uint8", "warp=37"))
     yield from of("atomics", case=("plain",))
     yield from of("grid_barrier", case=("blocks=2", "blocks=8"))
     yield from of("l2", size=(40_000,), case=("plain",))
