@@ -12,8 +12,12 @@ PATHS = {SCALEUP: "inside a scale-up group", RAIL: "along a rail", CROSS: "acros
 SCOPES = {"all": (SCALEUP, RAIL, CROSS), "scaleup": (SCALEUP,), "scaleout": (RAIL, CROSS), "rail": (RAIL,)}
 MARGIN_PCT = 5.0  # by which a pair may miss a limit
 
-# PXN would carry a rank's traffic over its neighbours' cards, and fewer channels do not fill a fast card.
-NCCL_DEFAULTS = {"NCCL_PXN_DISABLE": "1", "NCCL_NCHANNELS_PER_NET_PEER": "4", "NCCL_MIN_P2P_NCHANNELS": "4"}
+NCCL_DEFAULTS = {
+    "NCCL_PXN_DISABLE": "1",  # PXN would carry a rank's traffic over its neighbours' cards
+    "NCCL_NCHANNELS_PER_NET_PEER": "4",  # fewer do not fill a fast card
+    "NCCL_MIN_P2P_NCHANNELS": "4",
+    "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100",  # torch would hold a broken communicator for a minute
+}
 
 
 def _from_bytes_a_second(text: str) -> str:

@@ -43,7 +43,7 @@ class LinksView:
         elif isinstance(record, Outcome):
             self._bar.close()
             if self._rows:
-                print("", matrix(self._rows), "", classes(self._rows, self._options), "", sep="\n")
+                print("\n" + "\n\n".join(filter(None, [matrix(self._rows), classes(self._rows, self._options)])) + "\n")
             print(*verdict_lines(self._findings), record.text, sep="\n")
 
 
@@ -104,7 +104,7 @@ def classes(rows: Sequence[LinkRow], options: LinkSettings) -> str:
         reached = f"{standard.median_GBps / nominal:.1%}" if nominal else "-"
         lines.append([PATHS[path], str(len(own)), *rates, reached, figure(latency)])
     titles = ["class", "pairs", "median GB/s", "lowest", "slow under", "nominal", "reached", "latency us"]
-    return tabulate(lines, titles, "plain", colalign=["left", *["right"] * 7] if lines else None, disable_numparse=True)
+    return tabulate(lines, titles, "plain", colalign=["left", *["right"] * 7], disable_numparse=True) if lines else ""
 
 
 def _median(values: Sequence[float | None]) -> float | None:

@@ -101,7 +101,7 @@ def _by_design(rows: Sequence[LinkRow], typical: float, tolerance: float) -> dic
     for row in rows:
         if row.src_node == row.dst_node:
             alike[place[row.src_rank], place[row.dst_rank]].append(row)
-    shares = {}
+    shares: dict[Pair, float] = {}
     for same in alike.values():
         if len(same) > 1 and (share := median_high(row.bw_GBps or 0.0 for row in same) / typical) < 1 - tolerance / 2:
             shares |= {(row.src_rank, row.dst_rank): share for row in same}

@@ -30,7 +30,7 @@ class Orders:
         """On rank 0. Returns every rank's reply; None sends them home."""
         ranks = range(self._job.size)
         texts = [json.dumps(None if orders is None else orders.get(rank, ())) for rank in ranks]
-        self._store.multi_set([str(rank) for rank in ranks], texts)
+        self._store.multi_set([str(rank) for rank in ranks], texts)  # type: ignore[attr-defined]
         return self.obey_next() or []
 
     def obey_next(self) -> list[Any] | None:

@@ -11,6 +11,7 @@ import torch
 from ccbench.backends.interface import Communicator, Launch
 from ccbench.collectives.definitions import Layout, Piece
 from ccbench.collectives.dtypes import DTYPES
+from ccbench.job.control import NEVER
 from ccbench.job.join import Job
 from ccbench.job.progress import CONNECTING
 from ccbench.measure import oracles
@@ -58,7 +59,8 @@ class End:
         job, self._peer, self._shift = self._job, peer, serial * _ROUND_SHIFT
         ends = sorted((job.rank, peer))
         job.progress.mark(CONNECTING, f"link {ends[0]}-{ends[1]}")
-        self._comm = job.backend.connect(ends, self._patience_s)
+        # An accelerator's library would meet its own timeout by stalling or ending the process; `_drain` keeps time.
+        self._comm = job.backend.connect(ends, self._patience_s if job.device.is_cpu else NEVER.total_seconds())
         self._drain()
 
     def close(self, broken: bool) -> None:
