@@ -20,7 +20,7 @@ def main():
     parser.add_argument("netlab")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--pairs", type=int, default=10)
-    parser.add_argument("sweep", nargs="*", default=["all_reduce", "-b", "256K", "-e", "4M", "-f", "4"])
+    parser.add_argument("sweep", nargs="*", default=["all_reduce", "-b", "4K", "-e", "4M", "-f", "4"])
     options = parser.parse_intermixed_args()
     options.folder.mkdir(exist_ok=True)
 

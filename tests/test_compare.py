@@ -31,6 +31,14 @@ def test_a_regression_is_past_both_the_tolerance_and_the_noise(compare, suffix):
     ]
 
 
+def test_the_worst_of_a_few_blocks_is_noise_but_a_hiccup_hides_nothing(compare):
+    def code(spread_pct, blocks):
+        base = row(spread_pct=spread_pct, blocks=blocks, worst_us=2 * row().time_us)
+        return compare([run(base)], [run(row(300))]).code
+
+    assert [code(10, 5), code(1, 5), code(10, 500)] == [0, 1, 1]
+
+
 def test_each_ratio_is_shown(compare):
     said = compare([run(row(400), row(100, size=G // 2))], [run(row(320), row(200, size=G // 2))])
     lines = {line.split()[0]: line.split() for line in said.out.splitlines() if line.strip()}
@@ -109,6 +117,12 @@ def test_what_differs_is_listed(compare):
         ["tuning", "NCCL_ALGO", "unset", "Tree"],
         ["hosts", "b", "c"],
     ]
+
+
+def test_probes_share_one_table(compare):
+    rows = [ProbeRow(probe="p", case=f"case{at}", rank=0, value=1.0, unit="ns", better="lower") for at in range(3)]
+    out = compare([run(*rows)], [run(*rows)]).out
+    assert out.count("NEW/BASE") == 1 and all(f"p case{at}" in out for at in range(3))
 
 
 def test_other_kinds_know_which_way_is_worse(compare):

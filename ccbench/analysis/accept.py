@@ -171,7 +171,7 @@ def _wrong_elsewhere(gathered: list[Evidence], runs: list[StoredRun], drawn: set
     redone: set[tuple[Any, ...]] = set()
     wrong: list[Row] = []
     for stored in reversed(runs):
-        own = {(key, at): same for key, rows in by_series(stored.rows).items() for at, same in by_point(rows).items()}
+        own = {(key, at): same for key, rows in by_series(stored.rows).items() for at, same in by_point(rows)}
         standing = (rows for key, rows in own.items() if id(stored) in drawn or key not in redone)
         wrong += [row for rows in standing for row in rows if row.status == "wrong" and id(row) not in judged]
         redone |= own.keys()

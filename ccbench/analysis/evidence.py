@@ -28,7 +28,7 @@ class Part:
     @cached_property
     def series(self) -> list[tuple[Any, dict[int, list[Row]]]]:
         """An example of each series, and its rows by point."""
-        return [(rows[0], by_point(rows)) for rows in by_series(self.rows).values()]
+        return [(rows[0], dict(by_point(rows))) for rows in by_series(self.rows).values()]
 
     def env_mismatch(self, check: Check) -> str:
         """Only our JSONL proves a variable unset: a log may be silent on it, and a CSV always is."""

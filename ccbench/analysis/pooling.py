@@ -58,7 +58,7 @@ def pool(runs: Sequence[StoredRun]) -> dict[SeriesKey, Series]:
             if isinstance(rows[0], SweepRow) and rows[0].size_bytes is None and rows[0].test != "barrier":
                 continue  # a peer's size that needs the rank count
             pooled.setdefault(key, Series(rows[0], {}, place))
-            points = {at: _of_one_run(same) for at, same in by_point(rows).items()}
+            points = {at: _of_one_run(same) for at, same in by_point(rows)}
             owner[key].append((like, _steadied(points) if isinstance(rows[0], SweepRow) else points))
     for key, series in pooled.items():
         series.points.update(_of_runs(owner.pop(key)))

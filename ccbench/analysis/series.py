@@ -13,6 +13,9 @@ from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row, SweepRow
 MEASURED = ("ok", "slow", "unchecked", "wrong")
 """The statuses of rows that have figures."""
 
+_FEW_BLOCKS = 20
+_MOST_TAIL = 6  # times the interquartile range
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -94,13 +97,15 @@ def by_series(rows: Iterable[Row]) -> dict[SeriesKey, list[Row]]:
     return series
 
 
-def by_point(rows: list[Row]) -> dict[int, list[Row]]:
+def by_point(rows: list[Row]) -> Iterable[tuple[int, list[Row]]]:
     """The rows of one series by their place on its axis. A soak has many at each."""
-    axis = KINDS[type(rows[0])].axis
+    places = [at or 0 for at in map(attrgetter(KINDS[type(rows[0])].axis), rows)]
+    if len(set(places)) == len(rows):
+        return ((at, [row]) for at, row in zip(places, rows, strict=True))  # a million lists need not all be kept
     points: dict[int, list[Row]] = defaultdict(list)
-    for row in rows:
-        points[getattr(row, axis) or 0].append(row)
-    return points
+    for at, row in zip(places, rows, strict=True):
+        points[at].append(row)
+    return points.items()
 
 
 def figure_of(row: Row) -> float | None:
@@ -110,7 +115,11 @@ def figure_of(row: Row) -> float | None:
 
 
 def spread_of(row: Row) -> float:
-    """The interquartile range of the row's own samples, in percent; 0 where it has none."""
+    """How far the row's own samples scatter, in percent: their interquartile range. 0 where it has none."""
+    if isinstance(row, SweepRow) and row.worst_us and row.time_us and (row.blocks or 0) <= _FEW_BLOCKS:
+        # The quartiles of a few blocks understate it, so the worst counts too; but one hiccup must not hide all else.
+        spread_pct = row.spread_pct or 0.0
+        return max(spread_pct, min(100 * (row.worst_us / row.time_us - 1), _MOST_TAIL * spread_pct))
     if isinstance(row, OverlapRow):
         return 135 * row.pipelined_std_us / row.pipelined_us if row.pipelined_std_us and row.pipelined_us else 0.0
     return getattr(row, "spread_pct", None) or 0.0

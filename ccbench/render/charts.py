@@ -173,7 +173,7 @@ def _time_line(stored: StoredRun) -> Chart | None:
     if not any(getattr(row, "cycle", 0) for row in stored.rows):
         return None
     timed = (row for row in stored.rows if isinstance(row, SweepRow) and row.elapsed_s is not None and figure_of(row))
-    series = [by_point(rows) for rows in by_series(timed).values()]
+    series = [dict(by_point(rows)) for rows in by_series(timed).values()]
     repeated = [rows for points in series for rows in points.values() if len(rows) > 1]
     if not repeated:
         return None

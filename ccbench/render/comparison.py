@@ -1,13 +1,14 @@
 """A comparison as tables and a last line."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from heapq import nsmallest
-from itertools import groupby
 
 from ccbench.analysis.compare import Change, Comparison
 from ccbench.analysis.series import KINDS, distinctions
 from ccbench.errors import Exit
 from ccbench.render.grid import Grid, number
+from ccbench.results.records import SweepRow
 
 MOST_ROWS = 2000
 _WORDS = {"same": "", "noise": "within noise", "faster": "faster", "slower": "REGRESSION", "missing": "MISSING"}
@@ -17,21 +18,26 @@ _URGENCY = ("wrong", "slower", "missing", "faster", "noise", "same")
 def grids(comparison: Comparison) -> Iterator[Grid]:
     changes = comparison.changes
     places = nsmallest(MOST_ROWS, range(len(changes)), key=lambda place: _URGENCY.index(changes[place].verdict))
-    groups = [list(group) for _, group in groupby((changes[p] for p in sorted(places)), lambda c: id(c.series))]
-    if comparison.exit_code != Exit.USAGE:
-        details = distinctions([group[0].series.example for group in groups])
-        yield from (_series(group, detail) for group, detail in zip(groups, details, strict=True))
+    shown = [changes[place] for place in sorted(places)]
+    examples = {id(change.series): change.series.example for change in shown}
+    details = dict(zip(examples, distinctions(list(examples.values())), strict=True))
+    tables: dict[str, list[Change]] = defaultdict(list)  # one for each sweep, and one for each other kind
+    for change in shown:
+        example, detail = change.series.example, details[id(change.series)]
+        title = KINDS[SweepRow].title(example) if isinstance(example, SweepRow) else f"{example.KIND} rows"
+        tables[title + (f" ({detail})" if detail else "")].append(change)
+    yield from (_table(title, own) for title, own in tables.items())
     if len(changes) > len(places):
         yield Grid(f"{len(changes) - len(places)} more rows are not shown; those that changed go first.", (), ())
     if comparison.differences:
         yield Grid("What differs", ("", "BASE", "NEW"), comparison.differences)
 
 
-def _series(changes: list[Change], detail: str) -> Grid:
-    example = changes[0].series.example
-    kind = KINDS[type(example)]
-    unit = kind.unit or getattr(example, "unit", "")
-    headers = ["size" if kind.axis == "size_bytes" else "", f"BASE ({unit})", f"NEW ({unit})", "NEW/BASE"]
+def _table(title: str, changes: list[Change]) -> Grid:
+    sweep = isinstance(changes[0].series.example, SweepRow)
+    kind = KINDS[type(changes[0].series.example)]
+    unit = f" ({kind.unit})" if kind.unit else ""
+    headers = ["size" if sweep else "", f"BASE{unit}", f"NEW{unit}", "", "NEW/BASE"]
     headers += ["BASE busBW", "NEW busBW", "noise", "runs", ""]
     rows = []
     for change in changes:
@@ -39,9 +45,10 @@ def _series(changes: list[Change], detail: str) -> Grid:
         ratio = new.value / base.value if new and new.value and base.value else None
         rows.append(
             [
-                kind.point(change.at),
+                ("" if sweep else f"{kind.title(change.series.example)}, ") + kind.point(change.at),
                 number(base.value),
                 number(new and new.value),
+                getattr(change.series.example, "unit", ""),
                 f"{ratio:.3f}" if ratio else "",
                 number(base.busbw_GBps),
                 number(new and new.busbw_GBps),
@@ -50,7 +57,7 @@ def _series(changes: list[Change], detail: str) -> Grid:
                 _WORDS.get(change.verdict, "WRONG DATA") + (f" ({new.status})" if new and not new.value else ""),
             ]
         )
-    return Grid(kind.title(example) + (f" ({detail})" if detail else ""), headers, rows).trimmed()
+    return Grid(title, headers, rows).trimmed()
 
 
 def last_line(comparison: Comparison, tolerance_pct: float) -> str:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 from ccbench.analysis.fit import Fit, fit
@@ -73,9 +74,10 @@ class Curve:
     repeats: list[int]
     troubles: list[Row]  # the rows that are neither fine nor among `rows`
 
-    @property
+    @cached_property
     def fit(self) -> Fit | None:
-        rows = [row for row in self.rows if isinstance(row, SweepRow) and row.nranks != 1 and figure_of(row)]
+        sample = self.rows[:: len(self.rows) // MOST_ROWS + 1]
+        rows = [row for row in sample if isinstance(row, SweepRow) and row.nranks != 1 and figure_of(row)]
         return fit([(row.size_bytes, row.time_us) for row in rows if row.size_bytes and row.time_us])
 
 
@@ -102,7 +104,7 @@ def report_of(runs: Sequence[StoredRun]) -> Report:
         series = list(by_series(stored.rows).values())
         for rows, detail in zip(series, distinctions([rows[0] for rows in series]), strict=True):
             medians, repeats, troubles = [], [], []
-            for same in by_point(rows).values():
+            for _, same in by_point(rows):
                 medians.append(median := median_row(same))
                 repeats.append(len(same))
                 if len(same) > 1:
@@ -181,7 +183,7 @@ def row_grids(report: Report) -> Iterator[Grid]:
     for (_, title), curves in tables.items():
         listed = []
         for curve in curves:
-            for row, repeats in [*zip(curve.rows, curve.repeats, strict=True), *((row, 1) for row in curve.troubles)]:
+            for row, repeats in chain(zip(curve.rows, curve.repeats, strict=True), ((r, 1) for r in curve.troubles)):
                 if room[fine := row.status in _FINE]:
                     room[fine] -= 1
                     listed.append((row, repeats))
