@@ -85,14 +85,15 @@ def test_the_scan_goes_on_past_a_host_that_cannot_connect(job):
 
 
 def test_the_scan_goes_on_past_a_pair_that_hangs(job):
-    result = job([*SCAN, *ANY_SPEED, "--timeout", 10], 3, hosts=HOSTS, inject="links_faults:swallow:1>2")
+    result = job([*SCAN, *ANY_SPEED, "--timeout", 20], 3, hosts=HOSTS, inject="links_faults:swallow:1>2")
     assert (result.code, named(result), excluded(result)) == (1, [("failed_link", [1, 2], [])], ""), result
     assert with_status(result, "failed") == {(1, 2), (2, 1)} and len(with_status(result, "ok")) == 4
 
 
+@pytest.mark.lab
 def test_a_pair_that_cannot_be_given_up_is_a_failed_row_of_a_broken_run(job, tmp_path):
     (tmp_path / "bad").touch()
-    result = job([*SCAN, *ANY_SPEED, "--timeout", 4], 3, hosts=HOSTS, inject="links_faults:block:0>1")
+    result = job([*SCAN, *ANY_SPEED, "--timeout", 15], 3, hosts=HOSTS, inject="links_faults:block:0>1")
     assert (result.code, excluded(result), result.left) == (3, None, []), result
     assert with_status(result, "failed") == {(0, 1), (1, 0)} and len(with_status(result, "ok")) == 4
 

@@ -23,7 +23,7 @@ BYTES = DTYPES["uint8"]
 MOST_SETS = 4
 _TRIPS, _PING_BLOCKS = 4, 5
 _ROUND_SHIFT = 7919 * 16  # so that what an earlier round left is never right
-_PATIENCE = 0.2  # of the timeout: gloo tries to connect more than once, and all must end before the watchdog's time
+_PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, and must give up before the watchdog
 
 
 def one_set_bytes(size_bytes: int) -> int:
