@@ -36,6 +36,7 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 ReturnToService=2
 MailProg=/bin/true
 Prolog={home}/prolog
+PrologFlags=Alloc
 NodeName={node} NodeAddr={address} CPUs=2
 PartitionName=lab Nodes={node} Default=YES
 """

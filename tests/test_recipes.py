@@ -92,3 +92,11 @@ def test_run_suite_keeps_the_exit_code_and_writes_the_page_of_a_failure_too(comm
 def test_run_suite_refuses_a_folder_that_it_cannot_write(command):
     result = command([ROOT / "docker/run-suite"], env={"PATH": PATH, "RESULTS": "absent"})
     assert result.code == 2 and "cannot write to absent" in result.err and "--user" in result.err
+
+
+def test_run_suite_passes_a_stop_on_and_still_writes_the_page(command, tmp_path):
+    accept = "trap 'echo {} > \"$4\"; exit 3' TERM; kill -TERM $PPID; for _ in $(seq 100); do sleep 0.1; done"
+    (tmp_path / "ccbench").write_text(f'#!/bin/sh\nif [ $1 = report ]; then touch "$4"; else sleep 1; {accept}; fi\n')
+    (tmp_path / "ccbench").chmod(0o755)
+    result = command([ROOT / "docker/run-suite"], env={"PATH": f"{tmp_path}:{PATH}", "RESULTS": tmp_path})
+    assert (result.code, len(list(tmp_path.glob("smoke-*.html")))) == (3, 1), result

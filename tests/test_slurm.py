@@ -3,11 +3,12 @@
 import json
 import re
 import shutil
+import subprocess
 import time
 
 import pytest
 import slurm_lab
-from harness import FILES, ROOT
+from harness import FILES, ROOT, Result, environment
 from slurm_lab import wait_until
 from sweeps import QUICK, assert_checked
 
@@ -34,6 +35,20 @@ def on_slurm(slurm, command):
     return lambda *argv, **options: command(slurm.inside(*argv), **options)
 
 
+@pytest.fixture
+def sbatch(slurm, tmp_path):
+    """Submits, waits and returns the result with the job's log. `sbatch --wait` would sleep for half a minute."""
+
+    def submit(*argv, inject=None):
+        start = slurm.inside("sbatch", "--parsable", *argv)
+        job = subprocess.check_output(start, cwd=tmp_path, env=environment(inject=inject), text=True).strip()
+        wait_until(lambda: not slurm.ask("squeue", "--noheader"), "the job did not end", 180)
+        code = re.search(r"ExitCode=(\d+):0", slurm.ask("scontrol", "show", "job", job))[1]
+        return Result([int(code)], next(tmp_path.glob(f"*-{job}.*")).read_text(), "", tmp_path, [])
+
+    return submit
+
+
 def launched(result):
     (run,) = result.records("run")
     return run["launcher"], run["nranks"]
@@ -48,7 +63,7 @@ def test_srun_gives_a_checked_table(on_slurm, nranks):
 
 
 @pytest.mark.parametrize(("plugin", "backend"), [("pmi2", "gloo"), ("pmix", "mpi")])
-def test_srun_with_an_mpi_plugin(on_slurm, slurm, plugin, backend):
+def test_srun_with_an_mpi_plugin(on_slurm, plugin, backend):
     result = on_slurm("srun", f"--mpi={plugin}", "-n", 2, "ccbench", "--backend", backend, *SMALL)
     assert_checked(result, 2, ["all_reduce"])
     assert launched(result) == ("srun", 2)
@@ -56,14 +71,14 @@ def test_srun_with_an_mpi_plugin(on_slurm, slurm, plugin, backend):
 
 def test_mpi_that_srun_has_not_connected_is_no_job_of_one_rank(on_slurm):
     result = on_slurm("srun", "--mpi=none", "-n", 2, "ccbench", "--backend", "mpi", *SMALL)
-    assert result.code in (2, 3) and "OK" not in result.out, result
+    assert result.code in (2, 3) and "OK:" not in result.out, result
 
 
-def test_inside_sbatch_with_no_srun(on_slurm):
+def test_inside_sbatch_with_no_srun(sbatch):
     line = " ".join(map(str, ["ccbench", *SMALL]))
-    result = on_slurm("sbatch", "--wait", "--overcommit", "-n", 3, "--output", "log", "--wrap", line)
-    assert result.code == 0, (result.folder / "log").read_text()
-    assert launched(result) == ("local", 2) and result.rows[0]["status"] == "ok"
+    result = sbatch("--overcommit", "-n", 3, "--wrap", line)
+    assert_checked(result, 2, ["all_reduce"])
+    assert launched(result) == ("local", 2)
 
 
 def test_inside_salloc_with_no_srun(on_slurm):
@@ -89,25 +104,24 @@ def kept(folder):
 
 
 @pytest.mark.parametrize(("flags", "nranks"), [([], 2), (["--overcommit", "--ntasks", 3], 3)])
-def test_the_sbatch_script_keeps_the_results(on_slurm, flags, nranks):
-    result = on_slurm("sbatch", "--wait", *flags, RECIPES / "accept.sbatch", "smoke", "--label", "new rack")
-    (log,) = result.folder.glob("ccbench-*.log")
-    assert result.code == 0, log.read_text()
-    assert log.read_text().splitlines()[-1].startswith(f"PASS: 2 of 2 checks passed; {nranks} ranks")
+def test_the_sbatch_script_keeps_the_results(sbatch, flags, nranks):
+    result = sbatch(*flags, RECIPES / "accept.sbatch", "smoke", "--label", "new rack")
+    assert result.code == 0, result
+    assert result.out.splitlines()[-1].startswith(f"PASS: 2 of 2 checks passed; {nranks} ranks")
     files = kept(result.folder)
     assert set(files) == {"run.jsonl", "checks.csv", "junit.xml", "bad-hosts", "report.html"}
     assert files["bad-hosts"] == "" and "new rack" in files["checks.csv"] and "PASS" in files["report.html"]
 
 
 @pytest.mark.parametrize(("inject", "code"), [("faults:flip:1", 4), ("faults:signal_at:1:SIGKILL:worker:4096", 3)])
-def test_the_sbatch_script_keeps_a_failure_and_its_code(on_slurm, inject, code):
-    result = on_slurm("sbatch", "--wait", RECIPES / "accept.sbatch", inject=inject)
+def test_the_sbatch_script_keeps_a_failure_and_its_code(sbatch, inject, code):
+    result = sbatch(RECIPES / "accept.sbatch", inject=inject)
     files = kept(result.folder)
     assert result.code == json.loads(files["run.jsonl"].splitlines()[-1])["exit_code"] == code
     assert files["bad-hosts"] == "node0\n" and "report.html" in files
 
 
-def test_a_cancelled_job_leaves_its_page(on_slurm, slurm, tmp_path):
+def test_a_cancelled_job_leaves_its_page(slurm, tmp_path):
     (tmp_path / "soak.yaml").write_text("checks:\n  - {name: soak, test: all_reduce, size: 1K, duration: 300}\n")
     job = slurm.ask("sbatch", "--parsable", "--chdir", tmp_path, RECIPES / "accept.sbatch", "soak.yaml")
     record = tmp_path / f"ccbench-{job}/run.jsonl"
@@ -165,6 +179,7 @@ def test_the_prolog_leaves_a_node_with_another_job_alone(on_slurm, slurm, prolog
 def test_the_prolog_ends_within_a_minute_on_a_suite_that_takes_ten(on_slurm, slurm, prolog):
     log = prolog("checks:\n  - {name: soak, test: all_reduce, size: 1K, duration: 600}\n")
     began = time.time()
-    assert on_slurm("srun", "echo", "ran").out == "ran\n"
+    result = on_slurm("srun", "echo", "ran")
+    assert result.out == "ran\n", (result, log.read_text())
     assert log.stat().st_mtime - began < 60
     assert "not judged: soak: the deadline" in log.read_text() and "drain" not in slurm.state()
