@@ -65,7 +65,7 @@ def test_memory_is_preferred_unless_the_launcher_chose(tmp_path, launcher, polic
     assert found == policy  # MPOL_PREFERRED, or MPOL_INTERLEAVE
 
 
-@pytest.mark.parametrize("bound", [True, False])
+@pytest.mark.parametrize("bound", [True, pytest.param(False, marks=pytest.mark.lab)])
 def test_each_rank_binds_near_its_own_device_and_the_header_shows_it(job, tmp_path, bound):
     for rank in range(2):
         card(tmp_path / "pci", rank, 0, CPUS[1 - rank])

@@ -90,6 +90,7 @@ def test_refusals(flags, said):
         dispatch([*flags.split(), "--nranks", "4", "--device", "cpu", "--dry-run"])
 
 
+@pytest.mark.lab
 def test_a_data_folder_that_cannot_be_made_is_refused_before_the_run(job, tmp_path):
     (tmp_path / "taken").touch()
     result = job(["--data-csv", "taken", *QUICK], 1)

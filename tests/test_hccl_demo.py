@@ -106,7 +106,7 @@ def test_clean_deletes_nothing_and_the_list_has_every_test(capsys, monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    "test", [pytest.param(test, marks=[pytest.mark.lab] * (test not in ("all_gather", "all2all"))) for test in CALLS]
+    "test", [pytest.param(test, marks=[pytest.mark.lab] * (test != "all_gather")) for test in CALLS]
 )
 def test_the_block_and_the_result_csv_count_a_ranks_input(job, tmp_path, test):
     result = job(
@@ -172,6 +172,7 @@ def test_wrong_data_is_bad_and_exits_4(job):
     assert re.search(r"(?m)^rank=1 size=1024 <float> .* which is bad\.$", result.out)
 
 
+@pytest.mark.lab
 def test_a_size_below_an_element_for_each_rank_is_refused(job):
     result = job([*DEMO, "--test", "reduce_scatter", "--size_range", 4, 64])
     assert result.code == 2 and "(from --size_range) is too small" in result.err, result

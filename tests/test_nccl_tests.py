@@ -17,7 +17,7 @@ FACTORS = {
     "hypercube": lambda n: ((n - 1) / n, 1),
     **dict.fromkeys(["broadcast", "reduce", "send_recv"], lambda n: (1, 1)),
 }
-IN_EVERY_RUN = ("all_gather-3.log", "alltoallv-3.log", "hypercube-4.log", "all_reduce-json-2.log")
+IN_EVERY_RUN = ("all_gather-3.log", "all_reduce-json-2.log")
 ALSO_ON_MPI = ("reduce_scatter-3.log", "alltoallv-3.log", "hypercube-4.log", "all_reduce-all-types-2.log")
 needs_mpi = pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
 

@@ -13,13 +13,13 @@ import pytest
 PARSERS = harness.SHARED / "peer-parsers"
 SWEEP = "--minbytes 8 --maxbytes 8M --stepfactor 16 --ngpus 1 --nthreads 1 --iters 3 --backend gloo"
 COLUMNS = {"time": "time_us", "algbw": "algbw_GBps", "busbw": "busbw_GBps"}
-OTHERS = ["all_reduce", "reduce", "reduce_scatter", "alltoall", "sendrecv"]
+OTHERS = ["broadcast", "all_reduce", "reduce", "reduce_scatter", "alltoall", "sendrecv"]
 pytestmark = pytest.mark.skipif(not PARSERS.exists(), reason="needs ../shared/peer-parsers")
 
 
 @pytest.fixture(
     scope="module",
-    params=["all_gather -c 0", "broadcast", *(pytest.param(test, marks=pytest.mark.lab) for test in OTHERS)],
+    params=["all_gather -c 0", *(pytest.param(test, marks=pytest.mark.lab) for test in OTHERS)],
 )
 def result(request, tmp_path_factory):
     test, *flags = request.param.split()

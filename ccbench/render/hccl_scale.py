@@ -27,8 +27,8 @@ class ScaleReport:
     def _lines(self, outcome: Outcome) -> Iterator[str]:
         for path in sorted(self._failed, key=lambda path: path != SCALEUP):
             limit = self._settings.limit_GBps(path)
-            alike = f"no figure: pairs must be within {self._settings.tolerance:g}% of their median"
-            yield f"{'ScaleUp' if path == SCALEUP else 'ScaleOut'} - Expected {f'{limit:.6f} GB/s' if limit else alike}"
+            expected = f"{limit:.6f} GB/s" if limit else "no figure: the pairs are compared with each other"
+            yield f"{'ScaleUp' if path == SCALEUP else 'ScaleOut'} - Expected {expected}"
             yield from (f"{r.src_rank}-->{r.dst_rank}: Test failed, {_why(r, limit)}" for r in self._failed[path])
             # Scripts look for these words, so a run that failed anywhere never has them.
             if not outcome.exit_code:
