@@ -136,12 +136,16 @@ def test_what_the_ranks_refuse_leaves_no_all_clear(job, tmp_path, arguments, mes
     assert (result.code, excluded(result)) == (2, None) and message in result.err, result
 
 
+def test_rank_0_s_unwritable_exclude_file_sends_all_ranks_home(job):
+    result = job(["links", "--exclude-file", "nowhere/bad"])
+    assert result.codes == [2, 2] and result.err.count("cannot be written") == 1, result
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["links", "--nranks", 1], "a link needs two ranks"),
         (["links", "--tolerance", "0.15"], "write it with the % sign"),
-        (["links", "--exclude-file", "nowhere/bad"], "cannot be written"),
         (["links", "--exclude-file", "suite.yaml"], "is not a list of hosts"),
         (["links", "--exclude-file", "x", "--csv", "./x"], "give each its own file"),
         (["scale_validation", "all_reduce"], "run it by itself"),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +13,11 @@ from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
 from ccbench.config.links import LinkSettings
 from ccbench.config.resolve import Given, Settings, resolve
+from ccbench.errors import UsageError
 
 if TYPE_CHECKING:
     from ccbench.job.join import Job
-    from ccbench.job.recorder import Judge, View
+    from ccbench.job.recorder import View
     from ccbench.job.stage import Planned
     from ccbench.results.records import Finding, Row
 
@@ -47,60 +48,59 @@ def scale_validation(of_run: Settings, dry_run: bool) -> int:
 
 
 def launch_links(settings: Settings, view: View | None = None) -> int:
+    from ccbench.analysis.links.aftermath import Aftermath
     from ccbench.benchmarks.links import plan
-    from ccbench.job.launch import launch
-    from ccbench.job.launchers import own_rank
+    from ccbench.job.launch import launch, seat_of
     from ccbench.job.stage import Stage
     from ccbench.render.links import LinksView
+
+    job, options, seat = settings.of(JobSettings), settings.of(LinkSettings), seat_of(settings)
+    # Only rank 0 writes the file, and its host may be the only one with that folder.
+    name = None if seat and seat.rank else options.exclude_file
+    refusal = _ready_exclude_file(settings, name) if name else None
+    if refusal and not seat:
+        raise refusal
 
     def work(job: Job) -> Iterable[Planned | Row | Finding]:
         from ccbench.benchmarks.links.run import scan
 
+        if refusal:
+            raise refusal  # only now can the other ranks be sent home
         return scan(job, settings)
 
-    job, options = settings.of(JobSettings), settings.of(LinkSettings)
-    if options.exclude_file and not own_rank(os.environ):
-        _ready_exclude_file(settings, options.exclude_file)
+    judge = Aftermath(job, options, partial(_write_exclude_file, None if refusal else name))
     stage = Stage(work, default_env=plan.default_env(job))
-    return launch("links", settings, [stage], view or LinksView(options), _judge(job, options), plan.vet)
+    return launch("links", settings, [stage], view or LinksView(options), judge, plan.vet)
 
 
-def _ready_exclude_file(settings: Settings, name: str) -> None:
+def _ready_exclude_file(settings: Settings, name: str) -> UsageError | None:
     from ccbench.results import exclude, writers
 
+    results = [Path(other).resolve() for key in ("csv", "jsonl") if (other := settings.values[key])]
     try:
         if name == writers.STDOUT:
             raise ValueError("must be a file; name one")
-        if any(
-            Path(other).resolve() == Path(name).resolve() for key in ("csv", "jsonl") if (other := settings.values[key])
-        ):
+        if Path(name).resolve() in results:
             raise ValueError("would replace the results; give each its own file")
         writers.check_writable(name)
         exclude.check_replaceable(name)
     except ValueError as error:
-        raise settings.refuse("exclude_file", str(error)) from None
+        return settings.refuse("exclude_file", str(error))
     exclude.withdraw_all_clear(name)
+    return None
 
 
-def _judge(job: JobSettings, options: LinkSettings) -> Judge:
-    from ccbench.analysis.links.aftermath import Aftermath
+def _write_exclude_file(name: str | None, hosts: Sequence[str], finished: bool) -> Iterator[Finding]:
     from ccbench.job.culprit import breakage
     from ccbench.job.once import say
     from ccbench.results.exclude import write_hosts
 
-    class Writing(Aftermath):
-        """Writes the file before any rank is sent home: its launcher may then kill rank 0."""
-
-        def conclude(self, failure: Finding | None) -> Iterator[Row | Finding]:
-            yield from super().conclude(failure)
-            try:
-                if options.exclude_file:
-                    write_hosts(options.exclude_file, list(dict.fromkeys(self.blamed)), finished=not failure)
-            except OSError as error:
-                say(text := f"cannot write {options.exclude_file}: {error.strerror}")
-                yield breakage(text)
-
-    return Writing(job, options)
+    try:
+        if name:
+            write_hosts(name, hosts, finished)
+    except OSError as error:
+        say(text := f"cannot write {name}: {error.strerror}")
+        yield breakage(text)
 
 
 def _show_plan(settings: Settings) -> int:
@@ -110,21 +110,12 @@ def _show_plan(settings: Settings) -> int:
     from ccbench.job.topology import Topology
     from ccbench.render.dry_run import settings_table
 
-    job = settings.of(JobSettings)
-    nranks, on_cpu = foresee(settings)
-    topology = Topology.of(
-        [str(rank // (job.ranks_per_node or nranks)) for rank in range(nranks)], None, job.scaleup_group_size
-    )
-    cluster = Cluster(topology, settings.of(LinkSettings))
+    job, (nranks, on_cpu) = settings.of(JobSettings), foresee(settings)
     plan.vet(nranks)
+    hosts = [str(rank // (job.ranks_per_node or nranks)) for rank in range(nranks)]
+    cluster = Cluster(Topology.of(hosts, None, job.scaleup_group_size), settings.of(LinkSettings))
     supposed = f"in nodes of {job.ranks_per_node}" if job.ranks_per_node else "on one host"
-    print(
-        settings_table(settings),
-        f"\nas if the {nranks} ranks were {supposed}, each with its own network card:",
-        sep="\n",
-    )
-    print(
-        *plan.notes(cluster, cluster.rounds(cluster.pairs()), on_cpu) if cluster.pairs_in_scope() else ["no pair"],
-        sep="\n",
-    )
+    lines = plan.notes(cluster, cluster.rounds(cluster.pairs()), on_cpu) if cluster.pairs_in_scope() else ["no pair"]
+    print(settings_table(settings))
+    print(f"\nas if the {nranks} ranks were {supposed}, each with its own network card:", *lines, sep="\n")
     return 0
