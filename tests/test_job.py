@@ -46,6 +46,7 @@ MASTER = {"MASTER_ADDR": "head", "MASTER_PORT": "1234"}
         (SRUN | MASTER | {"RANK": "5", "WORLD_SIZE": "6", "LOCAL_RANK": "2"}, ("environment", 5, 6, 2, "head")),
         (SRUN | MASTER | OMPI, ("mpirun", 3, 8, 1, "head")),
         (MASTER | OMPI | {"RANK": "0", "WORLD_SIZE": "2"}, ("mpirun", 3, 8, 1, "head")),
+        (MASTER | {"FLUX_TASK_RANK": "1", "FLUX_JOB_SIZE": "2"}, ("flux", 1, 2, None, "head")),
         (MASTER | {"PMI_RANK": "1", "PMI_SIZE": "2", "MPI_LOCALRANKID": "0"}, ("mpiexec", 1, 2, 0, "head")),
     ],
 )

@@ -15,6 +15,8 @@ from ccbench.errors import Exit, UsageError
 @with_settings(GROUPS["info"])
 def command(settings: Settings) -> int:
     """Shows what a run would use on this host, and what is missing. Exits 1 if a run could not start."""
+    import torch
+
     from ccbench.backends import device as devices
     from ccbench.backends import nccl_library
     from ccbench.job import inventory, spawn
@@ -36,12 +38,14 @@ def command(settings: Settings) -> int:
     except UsageError as error:
         print(f"a run cannot start: {error}")
         return Exit.VERDICT
-    opened = [devices.open_device(accelerator, visible, index) for index in range(max(1, visible))]
-    versions = inventory.versions(opened[0])
+    # Described without being opened, since another job may hold them.
+    places = [torch.device(accelerator.device_type, index) for index in range(visible)] or [torch.device("cpu")]
+    found = [devices.Device(accelerator, where, visible, lambda: None) for where in places]
+    versions = inventory.versions(found[0])
     if accelerator.device_type == "cuda":
         versions |= nccl_library.versions(accelerator.backend)
     print("versions:", ", ".join(f"{name} {version}" for name, version in versions.items()))
-    print("devices:", *rank_lines([inventory.describe_rank(d, i, i, host) for i, d in enumerate(opened)]), sep="\n")
+    print("devices:", *rank_lines([inventory.describe_rank(d, i, i, host) for i, d in enumerate(found)]), sep="\n")
     backend = accelerator.backend if job.backend == "auto" else job.backend
     if (state := _state(backend)).startswith("missing"):
         print(f"a run cannot start: {backend} is {state}")

@@ -39,6 +39,7 @@ def command(settings: Settings, dry_run: bool) -> int:
     sweep = Sweep.of(settings)
     if dry_run:
         return _show_plan(sweep)
+    sweep.sizes(on_cpu=True)  # refuses too many rows at once, before the devices are counted
     summary = SweepSummary()
     return launch_sweep(sweep, SweepTable(summary), summary)
 

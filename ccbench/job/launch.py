@@ -39,11 +39,12 @@ def launch(
     the run's record, and all ranks must agree on it.
     """
     job = settings.of(JobSettings)
-    started = float(os.environ.setdefault(_STARTED, str(time.time() - _age_s())))
+    deadline_at = _set_deadline(job.deadline) if job.deadline else None
     seat = seat_of(settings)
     if seat is None:
         _check_outputs(command, settings)
-        vet(job.nranks) if job.nranks else None
+        if job.nranks:
+            vet(job.nranks)  # before the seconds that counting the devices takes
         nranks = spawn.count_ranks(job, spawn.count_devices(job))
         vet(nranks)
         return spawn.start_mpi_ranks(nranks) if job.backend == "mpi" else spawn.start_ranks(spawn.whole_job(nranks))
@@ -58,20 +59,20 @@ def launch(
             recorder.hold_refusal(error)
     agreed = {"ccbench": __version__, "command": command} | settings.shared()
     agreed |= {key: repr(value) for key, value in (described or {}).items()}
-    deadline_at = None
-    if job.deadline:
-        left_s = max(0.0, started + job.deadline - time.time())
-        deadline_at = time.monotonic() + left_s
-        # For a supervisor that is itself stuck, as in a write to a full pipe.
-        signal.signal(signal.SIGALRM, lambda *_: os._exit(Exit.BROKE))
-        signal.setitimer(signal.ITIMER_REAL, left_s + _LAST_RESORT_S)
     sys.stdout.flush()
     return Supervisor(seat, job, stages, agreed, recorder, deadline_at).run()
 
 
-def _age_s() -> float:
+def _set_deadline(deadline_s: float) -> float:
+    """When it falls, on the monotonic clock."""
     # In a container the boot time, on which a process's start time rests, may be another machine's.
-    return min(5.0, max(0.0, time.time() - psutil.Process().create_time()))
+    age_s = min(5.0, max(0.0, time.time() - psutil.Process().create_time()))
+    started = float(os.environ.setdefault(_STARTED, str(time.time() - age_s)))
+    left_s = max(0.0, started + deadline_s - time.time())
+    # For a process that is itself stuck, as in a write to a full pipe.
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(Exit.BROKE))
+    signal.setitimer(signal.ITIMER_REAL, min(left_s + _LAST_RESORT_S, 2**31 - 1))
+    return time.monotonic() + left_s
 
 
 def seat_of(settings: Settings) -> launchers.Seat | None:
@@ -94,7 +95,10 @@ def _check_outputs(command: str, settings: Settings) -> None:
         try:
             if name and name != writers.STDOUT:
                 writers.check_writable(name)
-                writers.csv_layout(name, ROWS_OF_COMMAND[command]) if key == "csv" else writers.check_jsonl(name)
+                if key == "csv":
+                    writers.csv_layout(name, ROWS_OF_COMMAND[command])
+                else:
+                    writers.check_jsonl(name)
         except ValueError as error:
             raise settings.refuse(key, str(error)) from None
 

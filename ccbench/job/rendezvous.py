@@ -6,7 +6,7 @@ import socket
 import psutil
 import torch.distributed as dist
 
-from ccbench.backends.device import Device
+from ccbench.backends.device import TORCH_VERSION, Device
 from ccbench.config.job import JobSettings
 from ccbench.errors import UsageError
 from ccbench.job.control import NEVER
@@ -38,8 +38,10 @@ def leave_mpi() -> None:
 def open_store(host: str, port: int, listening: socket.socket | None) -> dist.Store:
     if listening is None:
         return dist.TCPStore(host, port, timeout=NEVER)
-    own = listening.detach()
-    return dist.TCPStore(host, port, is_master=True, timeout=NEVER, wait_for_workers=False, master_listen_fd=own)
+    own, libuv = listening.detach(), TORCH_VERSION >= (2, 8)  # before that, libuv's server takes no open socket
+    return dist.TCPStore(
+        host, port, is_master=True, timeout=NEVER, wait_for_workers=False, master_listen_fd=own, use_libuv=libuv
+    )
 
 
 def prepare_libraries(device: Device, settings: JobSettings, rank: int, one_host: bool) -> None:

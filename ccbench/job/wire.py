@@ -27,7 +27,7 @@ class Wire:
     def receive(self) -> list[Message] | None:
         """The whole messages that have come; None once the other end is gone, or is not one of ours."""
         try:
-            data = self.socket.recv(2**16)
+            data = self.socket.recv(2**12)
             *lines, self._partial = (self._partial + data).split(b"\n")
             messages = [json.loads(line) for line in lines]
         except (OSError, ValueError):

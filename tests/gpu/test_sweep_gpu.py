@@ -54,6 +54,11 @@ def test_a_bare_command_finds_the_gpu(ccbench):
     assert "NOTHING CROSSES A LINK" in result.out
 
 
+def test_info_lists_the_gpu(job):
+    result = job(["info"], 1)
+    assert result.code == 0 and "a run would use: nccl on cuda" in result.out and "cuda:0" in result.out
+
+
 def test_two_ranks_on_one_gpu_are_refused(job):
     result = job(["--size", 8], env={"CUDA_VISIBLE_DEVICES": 0})
     assert result.code == 2
