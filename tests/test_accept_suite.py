@@ -33,6 +33,7 @@ from ccbench.results.records import RankInfo
         ("checks: [{probe: {min: 3}}]", "name one probe"),
         ("checks: [{probe: {probe: gemm, min: 3}, min: 4}]", "twice"),
         ("checks: [{probe: gemm, links: {}}]", "make two checks"),
+        ("checks: [{links: yes}]", "in braces"),
         ("checks: [{min_speedup: 2}]", "unknown key"),
         ("size: 1M\nchecks: [{name: a}]", "belongs in a check"),
         ("min_busbw: 3\nchecks: [{name: a}]", "unknown key 'min_busbw'"),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ccbench.analysis.series import SeriesKey, by_point, by_series, figure_of, median_row, spread_of
+from ccbench.analysis.series import SeriesKey, by_point, by_series, figure_of, figures_of, median_row, spread_of
 from ccbench.results.records import Row, SweepRow
 from ccbench.results.stored import StoredRun
 
@@ -71,7 +71,7 @@ def _of_one_run(rows: list[Row]) -> Point:
     status, noise_pct = row.status, spread_of(row)
     if len(rows) > 1:
         status = "wrong" if any(other.status == "wrong" for other in rows) else status
-        if len(values := [value for other in rows if (value := figure_of(other))]) > 3:
+        if len(values := list(filter(None, figures_of(rows)))) > 3:
             low, middle, high = statistics.quantiles(values)
             noise_pct = max(noise_pct, 100 * (high - low) / middle)
     return Point(figure_of(row), noise_pct, status, getattr(row, "busbw_GBps", None))

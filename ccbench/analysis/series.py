@@ -114,6 +114,12 @@ def figure_of(row: Row) -> float | None:
     return value if value is not None and value > 0 and row.status in MEASURED else None
 
 
+def figures_of(rows: list[Row]) -> list[float | None]:
+    """`figure_of` each of many rows of one kind, in one pass."""
+    pairs = map(attrgetter(KINDS[type(rows[0])].figure, "status"), rows)
+    return [value if value and value > 0 and status in MEASURED else None for value, status in pairs]
+
+
 def spread_of(row: Row) -> float:
     """How far the row's own samples scatter, in percent: their interquartile range. 0 where it has none."""
     if isinstance(row, SweepRow) and row.worst_us and row.time_us and (row.blocks or 0) <= _FEW_BLOCKS:
@@ -128,8 +134,9 @@ def spread_of(row: Row) -> float:
 def median_row(rows: list[Row]) -> Row:
     if len(rows) == 1:
         return rows[0]
-    measured = sorted(filter(figure_of, rows), key=attrgetter(KINDS[type(rows[0])].figure)) or rows
-    return measured[len(measured) // 2]
+    figures = figures_of(rows)
+    measured = sorted(filter(None, figures))
+    return rows[figures.index(measured[len(measured) // 2]) if measured else 0]
 
 
 def describe(row: Row) -> str:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from ccbench.errors import Exit
-from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
 
 WORDS = ("MEASURED", "PASS", "INCOMPLETE", "FAIL", "WRONG DATA")
@@ -19,8 +19,8 @@ class Standing:
 
 
 def standing_of(stored: StoredRun) -> Standing:
-    checks = [row for row in stored.rows if isinstance(row, CheckRow)]
-    statuses = Counter(row.status for row in stored.rows if not isinstance(row, CheckRow))
+    checks = stored.verdicts
+    statuses = Counter(map(attrgetter("status"), stored.rows)) - Counter(row.status for row in checks)
     failed = [row for row in checks if row.status != "ok"]
     faults = [finding.text for finding in stored.findings if finding.exit_code]
     code, said = (stored.outcome.exit_code, stored.outcome.text) if stored.outcome else (Exit.OK, "")

@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import matplotlib
 import numpy as np
@@ -12,12 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from ccbench.analysis.series import by_point, by_series, describe, figure_of
+from ccbench.analysis.series import describe, figure_of
 from ccbench.config.units import format_memory
 from ccbench.render.grid import number
 from ccbench.render.report import Curve, Report
 from ccbench.render.text import printable
-from ccbench.results.records import LinkRow, SweepRow
+from ccbench.results.records import LinkRow, Row, SweepRow
 from ccbench.results.stored import StoredRun
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7f3c8d", "#8c6d31", "#808080")
@@ -45,7 +46,7 @@ def charts_of(report: Report) -> dict[str, list[Chart]]:
         return {
             "Bandwidth and latency against size": list(_sweeps(report)),
             "Links": _first(map(_heat_map, latest)),
-            "Soak": _first(map(_time_line, latest)),
+            "Soak": _first(_time_line(stored, report) for stored in latest),
         }
 
 
@@ -136,7 +137,7 @@ def _bars(test: str, measured: list[tuple[Curve, SweepRow]], several_runs: bool)
 
 
 def _heat_map(stored: StoredRun) -> Chart | None:
-    rows = [row for row in stored.rows if isinstance(row, LinkRow) and row.status != "unsupported"]
+    rows = [row for row in stored.rows if type(row) is LinkRow and row.status != "unsupported"]
     if not rows:
         return None
     hosts = {row.src_rank: row.src_host for row in rows} | {row.dst_rank: row.dst_host for row in rows}
@@ -169,33 +170,35 @@ def _heat_map(stored: StoredRun) -> Chart | None:
     return Chart(f"Run {stored.name}, by {'host' if by_host else 'rank'}", _svg(figure), note=note)
 
 
-def _time_line(stored: StoredRun) -> Chart | None:
-    if not any(getattr(row, "cycle", 0) for row in stored.rows):
-        return None
-    timed = (row for row in stored.rows if isinstance(row, SweepRow) and row.elapsed_s is not None and figure_of(row))
-    series = [dict(by_point(rows)) for rows in by_series(timed).values()]
-    repeated = [rows for points in series for rows in points.values() if len(rows) > 1]
-    if not repeated:
+def _time_line(stored: StoredRun, report: Report) -> Chart | None:
+    curves = [curve for curve in report.curves if curve.stored is stored and isinstance(curve.rows[0], SweepRow)]
+    soaked = (rows for curve in curves for rows in curve.passes if getattr(rows[-1], "cycle", 0))
+    lines = {id(rows): line for rows in soaked if len(line := _timed(rows)) > 1}
+    if not lines:
         return None
     figure, largest, every = _pair()
-    seconds = [np.array([getattr(row, "elapsed_s", 0) for row in rows]) for rows in repeated]
-    end_s = max(own.max() for own in seconds)
-    unit, per = ("h", 3600) if end_s > 3 * 3600 else ("min", 60) if end_s > 3 * 60 else ("s", 1)
-    times = [np.array([figure_of(row) for row in rows]) for rows in repeated]
-    shares = np.concatenate([100 * np.median(own) / own for own in times])
-    every.plot(*_lowest(np.concatenate(seconds) / per, shares), color="#444444", linewidth=1)
+    seconds = np.concatenate([line[:, 0] for line in lines.values()])
+    unit, per = ("h", 3600) if seconds.max() > 3 * 3600 else ("min", 60) if seconds.max() > 3 * 60 else ("s", 1)
+    shares = np.concatenate([100 * np.median(line[:, 1]) / line[:, 1] for line in lines.values()])
+    every.plot(*_lowest(seconds / per, shares), color="#444444", linewidth=1)
     every.set(ylabel="slowest row, as % of its own median speed", ylim=(0, 120))
     legend = []
-    tops = [rows for points in series if len(rows := points[max(points)]) > 1 and getattr(rows[0], "busbw_GBps", None)]
-    for colour, rows in zip(COLOURS, tops, strict=False):
-        when, speed = (np.array([getattr(row, name) or 0 for row in rows]) for name in ("elapsed_s", "busbw_GBps"))
-        largest.plot(*_lowest(when / per, speed), color=colour, linewidth=1)
+    tops = (max(c.passes, key=lambda rows: getattr(rows[0], "size_bytes", 0) or 0) for c in curves if c.passes)
+    for colour, rows in zip(COLOURS, (rows for rows in tops if id(rows) in lines), strict=False):
+        largest.plot(*_lowest(lines[id(rows)][:, 0] / per, lines[id(rows)][:, 2]), color=colour, linewidth=1)
         legend.append((colour, describe(rows[0])))
     largest.set(ylabel="busBW at the largest size (GB/s)", ylim=(0, 1.08 * largest.get_ylim()[1]))
     for axes in (largest, every):
         axes.set_xlabel(f"time since the start ({unit})")
         axes.xaxis.set_major_locator(MaxNLocator(8))
     return Chart(f"Run {stored.name}", _svg(figure), legend, "Where points are merged, the slowest is drawn.")
+
+
+def _timed(rows: list[Row]) -> np.ndarray:
+    """The seconds since the start, the time and the busBW of each pass that has the first two."""
+    columns = [list(map(attrgetter(name), rows)) for name in ("elapsed_s", "time_us", "busbw_GBps")]
+    line = np.array(columns, dtype=float).T
+    return np.asarray(line[(line[:, 0] >= 0) & (line[:, 1] > 0)])
 
 
 def _lowest(when: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from ccbench.job.topology import some
 from ccbench.render.grid import Grid, as_markdown, as_text, escaped, number
 from ccbench.render.text import printable
 from ccbench.render.verdicts import checks_grid
-from ccbench.results.records import CheckRow, LinkRow, OverlapRow, ProbeRow, Row, SweepRow
+from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row, SweepRow
 from ccbench.results.stored import FINISHED, VERDICT, StoredRun
 
 MOST_RUNS = 200
@@ -73,6 +73,7 @@ class Curve:
     rows: list[Row]
     repeats: list[int]
     troubles: list[Row]  # the rows that are neither fine nor among `rows`
+    passes: list[list[Row]]  # of a soak: all the rows of each point
 
     @cached_property
     def fit(self) -> Fit | None:
@@ -103,13 +104,16 @@ def report_of(runs: Sequence[StoredRun]) -> Report:
     for stored, _ in report.shown:
         series = list(by_series(stored.rows).values())
         for rows, detail in zip(series, distinctions([rows[0] for rows in series]), strict=True):
-            medians, repeats, troubles = [], [], []
+            medians, repeats, troubles, passes = [], [], [], []
             for _, same in by_point(rows):
                 medians.append(median := median_row(same))
                 repeats.append(len(same))
                 if len(same) > 1:
+                    passes.append(same)
                     troubles += [row for row in same if row.status not in _FINE and row is not median]
-            report.curves.append(Curve(stored, KINDS[type(rows[0])].title(rows[0]), detail, medians, repeats, troubles))
+            report.curves.append(
+                Curve(stored, KINDS[type(rows[0])].title(rows[0]), detail, medians, repeats, troubles, passes)
+            )
     return report
 
 
@@ -134,7 +138,7 @@ def runs_grid(report: Report) -> Grid:
 
 def verdict_grids(report: Report) -> Iterator[Grid]:
     for stored, _ in report.shown:
-        if checks := [row for row in stored.rows if isinstance(row, CheckRow)]:
+        if checks := stored.verdicts:
             suite = stored.run.settings.get("suite")
             name = f"{suite.get('name')}, " if isinstance(suite, dict) and suite.get("name") else ""
             yield checks_grid(f"Checks of {name}run {stored.name}", checks[:MOST_ROWS])

@@ -1,8 +1,11 @@
 """A run as it was read back from a file."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
-from ccbench.results.records import Finding, Outcome, Row, Run
+from ccbench.results.records import CheckRow, Finding, Outcome, Row, Run
 
 MOST_WARNINGS = 20
 
@@ -30,14 +33,19 @@ class StoredRun:
     def name(self) -> str:
         return f"{self.run.label} ({self.run.run_id})" if self.run.label else self.run.run_id
 
-    @property
+    @cached_property
+    def verdicts(self) -> list[CheckRow]:
+        return [row for row in self.rows if type(row) is CheckRow]
+
+    @cached_property
     def hosts(self) -> list[str]:
         """From the inventory or, where the file has none, from the rows."""
         names = [rank.host for rank in self.run.ranks] or [host.name for host in self.run.hosts]
         if not names:
-            for field in ("hosts", "src_host", "dst_host", "host"):
-                cells = dict.fromkeys(getattr(row, field, "") for row in self.rows)
-                names += [name for cell in cells for name in cell.split(",")]
+            for kind, alike in groupby(self.rows, type):
+                rows = list(alike)
+                for field in (name for name in ("hosts", "src_host", "dst_host", "host") if hasattr(kind, name)):
+                    names += [name for cell in dict.fromkeys(map(attrgetter(field), rows)) for name in cell.split(",")]
         return [name for name in dict.fromkeys(names) if name]
 
 
