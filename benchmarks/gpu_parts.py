@@ -1,4 +1,4 @@
-"""The parts of gpu_sweep.py that need the GPU in their own process: `torch,check MAX_SIZE`."""
+"""The parts of gpu_sweep.py that need the GPU in their own process: `torch,check MAX_SIZE RUNS`."""
 
 import statistics
 import sys
@@ -13,8 +13,6 @@ import ccbench
 from ccbench.collectives.dtypes import DTYPES
 from ccbench.config.units import size_bytes
 from ccbench.measure import oracles, tiles
-
-RUNS = 11
 
 
 def seconds(action):
@@ -42,12 +40,12 @@ def bare_loop(size, iters):
     return seconds(partial(loop, pairs)) / iters * 1e6
 
 
-def beside_a_bare_loop(largest):
+def beside_a_bare_loop(largest, runs):
     """In one process and size by size, since the host's speed drifts by more than the difference."""
-    bare, ours = (Rival(name, [], None, runs=[{} for _ in range(RUNS)]) for name in ("bare loop", "nccl"))
+    bare, ours = (Rival(name, [], None, runs=[{} for _ in range(runs)]) for name in ("bare loop", "nccl"))
     for size in (2**power for power in range(3, largest.bit_length())):
         iters = 200 if size < 2**26 else max(4, 2**33 // size)  # one block of ours, so that both give a mean
-        for run in range(RUNS):
+        for run in range(runs):
             bare.runs[run][size] = bare_loop(size, iters)
             (row,) = ccbench.sweep("all_gather", size=size, iters=iters, warmup=10)
             ours.runs[run][size] = row.time_us
@@ -77,7 +75,7 @@ if __name__ == "__main__":
     torch.cuda.set_stream(torch.cuda.Stream())
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     if "torch" in sys.argv[1]:
-        beside_a_bare_loop(size_bytes(sys.argv[2]))
+        beside_a_bare_loop(size_bytes(sys.argv[2]), 2 * int(sys.argv[3]) + 1)
     if "check" in sys.argv[1]:
         fill_and_check(size_bytes(sys.argv[2]))
         peak_memory(size_bytes(sys.argv[2]))

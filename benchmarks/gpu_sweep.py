@@ -53,7 +53,7 @@ def main():
     for peer, ours in pairs.values():
         show(peer, ours)
     sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, PARTS, args.only, args.max_size])
+    os.execv(sys.executable, [sys.executable, PARTS, args.only, args.max_size, str(args.runs)])
 
 
 if __name__ == "__main__":

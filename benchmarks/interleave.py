@@ -57,6 +57,10 @@ class Rival:
     def median(self, size):
         return statistics.median(run[size] for run in self.runs)
 
+    def best(self, size):
+        """Where the host's speed changes from second to second, the best runs of two rivals share its best state."""
+        return min(run[size] for run in self.runs)
+
     def spread(self, size):
         """The range between runs, over their median."""
         times = [run[size] for run in self.runs]
@@ -80,6 +84,7 @@ def show(peer, *ours):
         columns[f"{rival.name} us"] = [f"{rival.median(size):.2f} ({rival.spread(size):.1%})" for size in sizes]
         if rival is not peer:
             columns[f"{rival.name} / peer"] = [f"{rival.median(size) / peer.median(size):.3f}" for size in sizes]
+            columns[f"best {rival.name} / best"] = [f"{rival.best(size) / peer.best(size):.3f}" for size in sizes]
     print(tabulate(columns, "keys", disable_numparse=True, stralign="right"))
     for rival in (peer, *ours):
         small = statistics.median(rival.spread(size) for size in sizes if size <= 2**20)

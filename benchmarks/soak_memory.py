@@ -18,6 +18,8 @@ with tempfile.TemporaryDirectory() as folder:
     soak = psutil.Popen([*CCBENCH, *plan, "--device", "cpu", "--csv", rows], stdout=subprocess.PIPE, text=True)
     began = time.monotonic()
     while psutil.wait_procs([soak], timeout=60)[1]:
+        if not rows.exists():
+            continue
         family = sorted([soak, *soak.children(recursive=True)], key=lambda process: process.pid)
         sizes = " ".join(f"{process.memory_info().rss / 2**20:7.1f}" for process in family)
         print(
