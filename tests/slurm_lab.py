@@ -34,10 +34,11 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 ReturnToService=2
+GresTypes=gpu
 MailProg=/bin/true
 Prolog={home}/prolog
 PrologFlags=Alloc
-NodeName={node} NodeAddr={address} CPUs=2
+NodeName={node} NodeAddr={address} CPUs=2 Gres=gpu:3
 PartitionName=lab Nodes={node} Default=YES
 """
 _SETUP = f"""
@@ -110,6 +111,8 @@ def one_node():
         home.chmod(0o755)
         (home / "hosts").write_text(f"127.0.0.1 localhost\n{_ADDRESS} {NODE} {socket.gethostname()}\n")
         (home / "slurm.conf").write_text(_CONF.format(home=home, node=NODE, address=_ADDRESS))
+        # Slurm takes any device file for a GPU, and then sets a GPU job's variables.
+        (home / "gres.conf").write_text("".join(f"Name=gpu File=/dev/{name}\n" for name in ("null", "zero", "full")))
         (home / "munge.key").touch(0o600)
         (home / "munge.key").write_bytes(os.urandom(128))
         setup = ["unshare", "--net", "--uts", "--mount", "sh", "-ec", _SETUP, "sh", home]

@@ -39,6 +39,7 @@ def test_a_pass_is_no_fault_but_must_be_whole(records):
     [
         ({"inject": "faults:flip:1"}, "quick: wrong data"),
         ({"check": f"{CHECK}, min_busbw: 400"}, "quick: min_busbw is missed"),
+        ({"check": "name: links, links: {size: 64K, iters: 2, scaleup_bw: 400}"}, "slow"),
         ({"top": "min_ranks: 8"}, "quick: too few ranks: 2 of 8"),
         ({"inject": "accept_faults:lose_device:1"}, "has 8 ranks and 7 devices"),
         ({"inject": "faults:signal_at:1:SIGSEGV:worker:64"}, "died: its worker was killed by SIGSEGV"),
@@ -64,7 +65,7 @@ def fail(text):
     [
         ({"check": CHECK.replace("64", "64000G")}, "fits"),  # a slip, or memory that something else holds
         ({"check": f"{CHECK}, dtype: uint64"}, "unsupported"),
-        ({"top": "device_name: H10O"}, "the suite is for H10O"),
+        ({"top": "device_name: H10O\nmin_ranks: 8", "check": f"{CHECK}, min_busbw: 400"}, "the suite is for H10O"),
         ({"check": f"{CHECK}, duration: 600", "flags": ["--deadline", 3]}, "the deadline"),
         ({"inject": "test_prolog:fail:NCCL error, invalid usage"}, "invalid usage"),  # as for a misspelt NCCL_ALGO
         ({"inject": "test_prolog:fail:CUDA error; out of memory"}, "out of memory"),

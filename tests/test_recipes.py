@@ -59,9 +59,10 @@ def compose_environment(index):
     return service["environment"] | {"CCBENCH_HOST_NAME": service["hostname"], "GLOO_SOCKET_IFNAME": "lo"}
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     ("environment_of", "hosts"),
-    [(pod_environment, ["gpu0", "gpu1"]), pytest.param(compose_environment, ["node0", "node1"], marks=pytest.mark.lab)],
+    [(pod_environment, ["gpu0", "gpu1"]), (compose_environment, ["node0", "node1"])],
 )
 def test_two_containers_make_one_job(tmp_path, environment_of, hosts):
     (tmp_path / "tiny.yaml").write_text(TINY)

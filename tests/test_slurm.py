@@ -103,7 +103,9 @@ def kept(folder):
     return {path.name: path.read_text() for path in results.iterdir()}
 
 
-@pytest.mark.parametrize(("flags", "nranks"), [([], 2), (["--overcommit", "--ntasks", 3], 3)])
+@pytest.mark.parametrize(
+    ("flags", "nranks"), [(["--overcommit", "--nodes", 1, "--gpus-per-node", 3], 3), (["--ntasks-per-node", 2], 2)]
+)
 def test_the_sbatch_script_keeps_the_results(sbatch, flags, nranks):
     result = sbatch(*flags, RECIPES / "accept.sbatch", "smoke", "--label", "new rack")
     assert result.code == 0, result

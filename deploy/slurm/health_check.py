@@ -26,7 +26,8 @@ HOLDING_STATES = "RUNNING,SUSPENDED,STOPPED,CONFIGURING,COMPLETING"
 # Only these are held against the node. Any other failure may come from the suite, a neighbour or the installation.
 _FAULTY_RUN = re.compile(r"^no progress for| died: |(CUDA|HIP) error|(?i:unhandled cuda error)|ECC|NVLink")
 _EXCUSED_RUN = re.compile(r"^the deadline of|loading torch|out of memory|busy or unavailable")
-_FAULTY_CHECK = re.compile(r"too few ranks|a device is missing|(^|; )failed: ")
+_FAULTY_CHECK = re.compile(r"too few ranks|a device is missing| is missed by |(^|; )(failed|slow): ")
+_EXCUSED_CHECK = re.compile(r"the suite (is for|needs) |with one rank|shared a device")
 
 
 class UndecidedError(Exception):
@@ -37,10 +38,11 @@ def fault_in(records: list[dict[str, Any]]) -> str:
     """The reason to drain, from the JSONL of `ccbench accept`; empty for a pass."""
     findings = [record for record in records if record["kind"] == "finding"]
     failed = [record for record in records if record["kind"] == "check" and record["status"] != "ok"]
-    faults = [check for check in failed if check["status"] in ("wrong", "slow")]
-    faults += [check for check in failed if check["status"] == "failed" and _FAULTY_CHECK.search(check["reason"])]
-    if faults:
-        return f"{faults[0]['check']}: {faults[0]['reason']}"
+    for check in failed:
+        reason = check["reason"]
+        faulty = check["status"] == "slow" or _FAULTY_CHECK.search(reason)
+        if check["status"] == "wrong" or (faulty and not _EXCUSED_CHECK.search(reason)):
+            return f"{check['check']}: {reason}"
     for finding in findings:
         text = str(finding["text"]).partition("\n")[0]
         broke = finding["topic"] == "failure" and _FAULTY_RUN.search(text) and not _EXCUSED_RUN.search(text)
