@@ -14,9 +14,9 @@ from ccbench.analysis.pooling import in_order
 from ccbench.analysis.series import by_point, by_series, describe, figure_of
 from ccbench.config.suite import LIMITS, Check, Suite
 from ccbench.errors import Exit
-from ccbench.job.topology import some
 from ccbench.results.records import CheckRow, Row, Status
 from ccbench.results.stored import StoredRun
+from ccbench.text import some
 
 COMPLETE = "the run is complete"
 

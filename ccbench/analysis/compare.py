@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 from ccbench.analysis.pooling import INCIDENTAL, Point, Series, conditions, in_order, pool
 from ccbench.analysis.series import KINDS, SeriesKey, describe
 from ccbench.errors import Exit
-from ccbench.job.topology import some
 from ccbench.results.peers.table import LIBRARIES
 from ccbench.results.records import HostInfo, OverlapRow, ProbeRow, Row, SweepRow
 from ccbench.results.stored import StoredRun
+from ccbench.text import some
 
 Verdict = Literal["same", "noise", "faster", "slower", "missing", "wrong"]
 

@@ -8,9 +8,9 @@ from ccbench.analysis.evidence import Evidence
 from ccbench.analysis.series import describe, figure_of
 from ccbench.config.suite import Check, Suite
 from ccbench.errors import Exit
-from ccbench.job.topology import some
 from ccbench.results.peers.table import LIBRARIES
 from ccbench.results.records import LinkRow, ProbeRow, Row, Status, SweepRow
+from ccbench.text import some
 
 _SAME_LIBRARY = {**LIBRARIES, "rccl": ("nccl",)}  # torch on ROCm calls RCCL nccl
 

@@ -12,8 +12,8 @@ from ccbench.config.overlap import OverlapSettings
 from ccbench.config.probe import ProbeSettings, planned_cases
 from ccbench.config.suite import Check
 from ccbench.config.units import format_size
-from ccbench.job.topology import some
 from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row
+from ccbench.text import some
 
 _ALL_PAIRS_UP_TO = 64  # ranks; a larger job is sampled by default
 

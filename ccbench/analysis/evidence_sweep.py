@@ -12,8 +12,8 @@ from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.collectives.dtypes import DTYPES
 from ccbench.config.suite import Check
 from ccbench.config.units import format_size
-from ccbench.job.topology import some
 from ccbench.results.records import Row, SweepRow
+from ccbench.text import some
 
 _ON = ("on", "true", "yes", "1")
 _SOAK_SHARE = 0.98  # the last row of a soak is stamped just before its time is up

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import Any
 
 from ccbench.config.units import format_size
-from ccbench.job.topology import some
 from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row, SweepRow
+from ccbench.text import some
 
 MEASURED = ("ok", "slow", "unchecked", "wrong")
 """The statuses of rows that have figures."""

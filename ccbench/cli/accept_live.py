@@ -20,10 +20,10 @@ from ccbench.errors import DeviceError, Exit, UsageError
 from ccbench.job.launchers import own_rank
 from ccbench.render import verdicts
 from ccbench.render.suite_view import SuiteView
-from ccbench.render.text import printable
 from ccbench.results.exclude import write_hosts
 from ccbench.results.records import CheckRow, Finding
 from ccbench.results.writers import STDOUT, check_writable
+from ccbench.text import printable
 
 UNKNOWN_HOST = "unknown"
 """Stands in the exclude file of a run that broke before it knew its hosts."""

@@ -16,13 +16,12 @@ from ccbench.config.resolve import Settings
 from ccbench.config.suite import Suite
 from ccbench.errors import BrokenError, Exit, FlagError
 from ccbench.job.recorder import new_run
-from ccbench.job.topology import some
 from ccbench.render.suite_view import SuiteView
-from ccbench.render.text import printable
 from ccbench.results import writers
 from ccbench.results.outcome import coverage, sum_up
 from ccbench.results.records import CheckRow, Finding, Record, Run
 from ccbench.results.stored import VERDICT, StoredRun
+from ccbench.text import printable, some
 
 
 def judge(suite: Suite, runs: Sequence[StoredRun], settings: Settings) -> int:

@@ -28,7 +28,7 @@ def command(
     from ccbench.config import units
     from ccbench.render import comparison as render
     from ccbench.render.grid import as_text
-    from ccbench.render.text import printable
+    from ccbench.text import printable
 
     tolerance_pct = files.parsed("--tolerance", tolerance, units.percent)
     gc.disable()  # nothing here makes cycles, and the collector would walk a million rows again and again

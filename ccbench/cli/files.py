@@ -55,7 +55,7 @@ def read_runs(
 
 
 def warn(text: str) -> None:
-    from ccbench.render.text import printable
+    from ccbench.text import printable
 
     print(f"ccbench: {printable(text)}", file=sys.stderr)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from ccbench.errors import Exit
 from ccbench.job.progress import CONNECTING, Position
-from ccbench.job.topology import ranges, some
 from ccbench.results.records import Finding
+from ccbench.text import ranges, some
 
 
 @dataclass

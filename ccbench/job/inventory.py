@@ -12,8 +12,8 @@ import torch
 
 from ccbench import __version__
 from ccbench.backends.device import Device
-from ccbench.job.topology import ranges
 from ccbench.results.records import NetworkCard, RankInfo
+from ccbench.text import ranges
 
 
 def versions(device: Device) -> dict[str, str]:

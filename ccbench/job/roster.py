@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from ccbench.backends.accelerators import too_many_ranks
 from ccbench.errors import DeviceError
-from ccbench.job.topology import ranges, some
 from ccbench.results.records import HostInfo, RankInfo
+from ccbench.text import ranges, some
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 
 @dataclass(frozen=True)
@@ -48,15 +47,3 @@ class Topology:
         for rank in range(len(self.hosts)):
             groups[f"{kind}:{colour(rank)}"].append(rank)
         return {name: tuple(ranks) for name, ranks in groups.items()}
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """`0-3,8` for 0, 1, 2, 3, 8."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def some(names: Iterable[str], most: int = 6) -> str:
-    """A list for a sentence, cut short."""
-    listed = list(dict.fromkeys(names))
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

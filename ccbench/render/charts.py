@@ -17,9 +17,9 @@ from ccbench.analysis.series import describe, figure_of
 from ccbench.config.units import format_memory
 from ccbench.render.grid import number
 from ccbench.render.report import Curve, Report
-from ccbench.render.text import printable
 from ccbench.results.records import LinkRow, Row, SweepRow
 from ccbench.results.stored import StoredRun
+from ccbench.text import printable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7f3c8d", "#8c6d31", "#808080")
 MOST_CHARTS = 12  # of each kind

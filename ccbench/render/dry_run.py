@@ -4,7 +4,7 @@ from tabulate import tabulate
 
 from ccbench.config.declare import show
 from ccbench.config.resolve import Settings
-from ccbench.render.text import printable
+from ccbench.text import printable
 
 
 def settings_table(settings: Settings) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tabulate import tabulate
 
-from ccbench.render.text import figure, printable
+from ccbench.text import figure, printable
 
 _NUMERIC = re.compile(r"[-+]?[\d.]+[KMGT%]?|-|")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.collectives.dtypes import DTYPES
 from ccbench.render.header import header
-from ccbench.render.text import printable
 from ccbench.results.records import Finding, Outcome, Record, Run, SweepRow
+from ccbench.text import printable
 
 _COLUMN_WIDTH = 18
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ccbench.config.links import SCALEUP, LinkSettings
 from ccbench.render.header import header
-from ccbench.render.text import printable
 from ccbench.results.records import Finding, LinkRow, Outcome, Record, Run
+from ccbench.text import printable
 
 
 class ScaleReport:

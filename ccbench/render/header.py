@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
-from ccbench.job.topology import some
-from ccbench.render.text import printable
 from ccbench.results.outcome import coverage
 from ccbench.results.records import HostInfo, RankInfo, Run
+from ccbench.text import printable, some
 
 MOST_LISTED = 16
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ccbench.config.declare import show
-from ccbench.job.topology import some
 from ccbench.render.grid import Grid
 from ccbench.render.report import MOST_LISTED
 from ccbench.results.stored import StoredRun
+from ccbench.text import some
 
 
 def inventory_grids(stored: StoredRun) -> Iterator[Grid]:

@@ -10,9 +10,9 @@ from ccbench.analysis.links.standards import standards
 from ccbench.config.links import PATHS, LinkSettings
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
-from ccbench.render.text import figure, printable
 from ccbench.results.link_sample import LinkSample
 from ccbench.results.records import Finding, LinkRow, Outcome, Record, Run
+from ccbench.text import figure, printable
 
 MOST_COLUMNS = 16
 MOST_FINDINGS = 30

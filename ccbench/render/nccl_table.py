@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ccbench.analysis.nccl_lines import Cells, Line, Lines, bandwidth_verdict, colours
 from ccbench.render.header import header
-from ccbench.render.text import figure, printable
 from ccbench.results.records import Finding, Outcome, Record, Run, SweepRow
+from ccbench.text import figure, printable
 
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 _WIDTHS = (12, 12, 8, 6, 6, 7, 6, 6, 6, 7, 6, 6, 6)

@@ -8,8 +8,8 @@ from ccbench.analysis.overlap import overlap_noise_pct
 from ccbench.config.overlap import ALL_GATHER_GEMM
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
-from ccbench.render.text import figure, printable
 from ccbench.results.records import Outcome, OverlapRow, Record, Run
+from ccbench.text import figure, printable
 
 _TIMES = {"mean(us)": "us", "min(us)": "min_us", "max(us)": "max_us", "std(us)": "std_us"}
 _RATES = {"GFLOP/s a rank": "GFLOPs", "GFLOP/s total": "total_GFLOPs", "GB/s": "GBps"}

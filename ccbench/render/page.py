@@ -8,8 +8,8 @@ from ccbench import __version__
 from ccbench.render.charts import charts_of
 from ccbench.render.inventory import inventory_grids
 from ccbench.render.report import Report, fit_grid, row_grids, runs_grid, verdict_grids
-from ccbench.render.text import printable
 from ccbench.results.outcome import coverage
+from ccbench.text import printable
 
 MOST_INVENTORIES = 8
 

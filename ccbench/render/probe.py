@@ -5,11 +5,10 @@ from itertools import groupby
 from statistics import median
 
 from ccbench.config.probe import PROBES, Case
-from ccbench.job.topology import ranges, some
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
-from ccbench.render.text import figure, printable
 from ccbench.results.records import Finding, Outcome, ProbeRow, Record, Run
+from ccbench.text import figure, printable, ranges, some
 
 _PROBE_WIDTH = max(map(len, PROBES))
 _UNIT_WIDTH = max(len(probe.unit) for probe in PROBES.values())

@@ -11,12 +11,11 @@ from ccbench.analysis.fit import Fit, fit
 from ccbench.analysis.series import KINDS, by_point, by_series, distinctions, figure_of, median_row
 from ccbench.analysis.standing import Standing, overall, standing_of
 from ccbench.config.units import format_memory, format_size
-from ccbench.job.topology import some
 from ccbench.render.grid import Grid, as_markdown, as_text, escaped, number
-from ccbench.render.text import printable
 from ccbench.render.verdicts import checks_grid
 from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row, SweepRow
 from ccbench.results.stored import FINISHED, VERDICT, StoredRun
+from ccbench.text import printable, some
 
 MOST_RUNS = 200
 MOST_ROWS = 4000

@@ -7,8 +7,8 @@ from ccbench.config.suite import Suite
 from ccbench.errors import Exit
 from ccbench.render import verdicts
 from ccbench.render.header import header
-from ccbench.render.text import printable
 from ccbench.results.records import CheckRow, Finding, Outcome, Record, Run
+from ccbench.text import printable
 
 
 class SuiteView:

@@ -9,8 +9,8 @@ from ccbench.analysis.sweep_summary import SweepSummary, series_name
 from ccbench.config.units import format_size
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
-from ccbench.render.text import figure, printable
 from ccbench.results.records import Finding, Outcome, Record, Run, SweepRow
+from ccbench.text import figure, printable
 
 _COLUMNS: tuple[tuple[str, int, Callable[[SweepRow], object]], ...] = (
     ("test", -14, lambda row: row.test),

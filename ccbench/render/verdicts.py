@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from ccbench.render.grid import Grid, number
-from ccbench.render.text import printable
 from ccbench.results.records import CheckRow
+from ccbench.text import printable
 
 
 def word(row: CheckRow) -> str:

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from ccbench.errors import Exit
-from ccbench.job.topology import ranges, some
 from ccbench.results.records import Finding, Outcome, Run
+from ccbench.text import ranges, some
 
 
 def coverage(run: Run) -> str:

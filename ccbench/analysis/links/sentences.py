@@ -5,9 +5,8 @@ from statistics import median
 
 from ccbench.analysis.links.causes import Cause, ranks_of
 from ccbench.analysis.links.standards import Standard
-from ccbench.job.topology import ranges, some
-from ccbench.render.text import figure
 from ccbench.results.records import LinkRow
+from ccbench.text import figure, ranges, some
 
 _PREDICATES = {"slow": ("is slow", "are slow"), "failed": ("fails", "fail"), "wrong": ("corrupts data", "corrupt data")}
 

@@ -10,8 +10,8 @@ from ccbench.analysis.links.sentences import Wording, counted
 from ccbench.analysis.links.standards import Standard
 from ccbench.config.links import MARGIN_PCT, PATHS, SCALEUP, LinkSettings
 from ccbench.errors import Exit
-from ccbench.render.text import figure
 from ccbench.results.records import Finding, LinkRow
+from ccbench.text import figure
 
 _NO_HOST = {
     "rail": "suspect that rail's switch, or a setting of all these nodes; no host is blamed",

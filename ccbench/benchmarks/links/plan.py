@@ -11,7 +11,7 @@ from ccbench.config.links import NCCL_DEFAULTS, PATHS, SCALEUP, LinkSettings
 from ccbench.config.resolve import Settings
 from ccbench.config.units import format_size
 from ccbench.errors import UsageError
-from ccbench.job.topology import some
+from ccbench.text import some
 
 
 def default_env(job: JobSettings) -> dict[str, str]:
