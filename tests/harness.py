@@ -1,5 +1,6 @@
 """Runs ccbench as real processes and reads back what they left."""
 
+import contextlib
 import csv
 import json
 import multiprocessing
@@ -81,7 +82,8 @@ def _leftovers(folder):
     left = there()
     pids = [process.pid for process in left]
     for process in left:
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     return pids
 
 

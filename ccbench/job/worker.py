@@ -22,6 +22,9 @@ from ccbench.job.tuning import tuning
 if TYPE_CHECKING:
     from ccbench.backends.device import Device
 
+# One thread, as under torchrun; and no warning from every rank whose address has no name.
+_DEFAULT_ENV = {"OMP_NUM_THREADS": "1", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -101,7 +104,7 @@ def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> 
     seat, settings, progress = task.seat, task.settings, task.progress
     os.environ.update(task.stage.env)
     chosen = tuning(os.environ)  # in the environment, a default would override the user's nccl.conf
-    for name, value in {"OMP_NUM_THREADS": "1", **task.stage.default_env}.items():
+    for name, value in {**_DEFAULT_ENV, **task.stage.default_env}.items():
         if name not in chosen:
             os.environ.setdefault(name, value)
     # Gaudi's torch picks its device from LOCAL_RANK as it is imported.
