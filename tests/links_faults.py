@@ -7,6 +7,8 @@ from pathlib import Path
 
 import faults
 
+from ccbench.backends.interface import complete
+
 _LARGE_BYTES = 1024  # receipts and pings are smaller
 
 
@@ -45,25 +47,20 @@ def _is(way, src, dst):
     return all(wanted in ("any", str(rank)) for wanted, rank in zip(way.split(">"), (src, dst), strict=True))
 
 
-def paced(*ways):
-    """A transfer takes 30 ms, far above a busy machine's noise, and 150 ms on these ways, such as 2>any."""
+def late(way, seconds):
+    """On a way such as 2>any, data takes that much longer to arrive. A sender's own clock would see nothing of it."""
 
     def change(launch, src, dst, buffer):
-        def late():
-            # The receiver is the one to wait: a sender's own clock would see nothing of it.
-            work = launch()
-            if faults.is_rank(dst):
-                time.sleep(0.15 if any(_is(way, src, dst) for way in ways) else 0.03)
-            return work
+        def delayed():
+            complete(launch)
+            time.sleep(float(seconds))
 
-        return late
+        return delayed if _is(way, src, dst) and faults.is_rank(dst) else launch
 
     _wrap(change)
 
 
 def corrupt(rank):
-    from ccbench.backends.interface import complete
-
     def change(launch, src, dst, buffer):
         def flipped():
             complete(launch)

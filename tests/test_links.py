@@ -46,17 +46,16 @@ def test_a_healthy_scan_has_each_ordered_pair_once_and_holds_no_more_as_it_goes(
 
 
 def test_a_slow_sender_is_named_and_timed_to_arrival_and_the_files_give_the_same_verdict(job):
-    result = job([*SCAN, "--tolerance", "65%"], 4, hosts=HOSTS, inject="links_faults:paced:2>any")
+    result = job([*SCAN, "--scaleout-bw", "240kB/s"], 3, hosts=HOSTS, inject="links_faults:late:2>any:0.3")
     assert (result.code, named(result), excluded(result)) == (1, [("slow_host", [2], ["c"])], "c\n"), result
-    assert with_status(result, "slow") == {(2, 0), (2, 1), (2, 3)}
+    assert with_status(result, "slow") == {(2, 0), (2, 1)}
     assert "host c is slow over the network when sending" in result.out and "--exclude=c\n" in result.out
-    for row in result.rows:
-        assert float(row["bw_GBps"]) <= 65536 / (0.14 if row["src_rank"] == "2" else 0.02) / 1e9
+    assert all(float(row["bw_GBps"]) <= 65536 / 0.3 / 1e9 for row in result.rows if row["src_rank"] == "2")
     alone = [sample for sample in result.records("link_sample") if sample["phase"] == "alone"]
     assert len({sample["dst_rank"] for sample in alone}) >= 2 and {sample["concurrent"] for sample in alone} == {1}
     for name in ("rows.csv", "run.jsonl"):
         (stored,) = read_results(result.folder / name)
-        assert not stored.lacks and judge(stored.rows, LinkSettings(tolerance=65)).hosts == ("c",)
+        assert not stored.lacks and judge(stored.rows, LinkSettings(scaleout_bw=240e-6)).hosts == ("c",)
 
 
 def test_a_rank_that_corrupts_data_is_named(job):

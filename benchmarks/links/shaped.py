@@ -48,6 +48,8 @@ def main() -> None:
             )
             records = [json.loads(line) for line in path.read_text().splitlines()]
         rows = [record for record in records if record["kind"] == "link"]
+        if not rows:
+            sys.exit(f"{case}: nothing was measured: {done.stderr.decode()[-500:]}")
         shares = [8000 * row["bw_GBps"] / shaped_mbit(CASES[case], row["src_rank"], row["dst_rank"]) for row in rows]
         named = [(r["topic"], r["ranks"]) for r in records if r["kind"] == "finding" and r["exit_code"]]
         figures = f"{min(shares):.1%} to {max(shares):.1%} of the shaped rate in {records[-1]['elapsed_s']:.0f} s"
