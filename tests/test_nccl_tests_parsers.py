@@ -1,8 +1,10 @@
 """Other projects' parsers of nccl-tests, unchanged, on our output. Only their frameworks are stood in for."""
 
+import os
 import runpy
 import sys
 from collections import namedtuple
+from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 from unittest.mock import MagicMock
@@ -10,11 +12,14 @@ from unittest.mock import MagicMock
 import harness
 import pytest
 
-PARSERS = harness.SHARED / "peer-parsers"
+# SuperBench's cuda_nccl_bw_performance.py, and PerfKitBenchmarker's nccl_benchmark.py and regex_util.py.
+PARSERS = Path(os.environ.get("PEER_PARSERS") or harness.SHARED / "peer-parsers")
 SWEEP = "--minbytes 8 --maxbytes 8M --stepfactor 16 --ngpus 1 --nthreads 1 --iters 3 --backend gloo"
 COLUMNS = {"time": "time_us", "algbw": "algbw_GBps", "busbw": "busbw_GBps"}
 OTHERS = ["broadcast", "all_reduce", "reduce", "reduce_scatter", "alltoall", "sendrecv"]
-pytestmark = pytest.mark.skipif(not PARSERS.exists(), reason="needs ../shared/peer-parsers")
+pytestmark = pytest.mark.skipif(
+    not PARSERS.exists(), reason="needs the parsers in ../shared/peer-parsers or $PEER_PARSERS"
+)
 
 
 @pytest.fixture(
