@@ -184,6 +184,16 @@ def signal_at(rank, name, whom, size):
     around(rank, before=before, size=size)
 
 
+def freeze_rank_0(size, seconds):
+    def before(send, recv):
+        os.kill(os.getppid(), signal.SIGSTOP)
+        time.sleep(float(seconds))
+        os.kill(os.getppid(), signal.SIGCONT)
+        time.sleep(600)
+
+    around(0, before=before, size=size)
+
+
 def raise_at(rank, size):
     def before(send, recv):
         raise RuntimeError("uncorrectable ECC error")

@@ -102,13 +102,29 @@ def test_a_whole_rank_lost_under_each_launcher(command, launch, rank, name):
     fault = f"never_start:{rank}" if name == "never" else f"signal_at:{rank}:{name}:whole:2048"
     result = command([*LAUNCHES[launch], *TWO_ROWS, "--timeout", 8], inject=f"faults:{fault}")
     assert result.code not in (0, None) and not result.left, result
-    (report,) = reports(result)
-    assert f"rank {rank} " in report and FATES.get(name, "never joined") in report
+    # mpirun wakes a stopped rank 0 to end it, and it then speaks too.
+    assert len(reports(result)) == 1 or (launch.startswith("mpi") and (rank, name) == (0, "SIGSTOP"))
+    for report in reports(result):
+        assert f"rank {rank} " in report and FATES.get(name, "never joined") in report
     if name != "never":
         assert [row["status"] for row in result.rows] == ["ok"]
         assert result.records()[1]["kind"] == "sweep"
     if launch == "local":
         assert result.code == 3
+
+
+def test_a_rank_0_that_is_woken_blames_nobody_else(job):
+    result = job(TWO_ROWS, 3, inject="faults:freeze_rank_0:2048:9", hosts=HOSTS)
+    assert result.code == 3 and result.records()[-1]["hosts"] == ["n0"]
+    assert all("rank 0 on n0" in report and "fell silent" in report for report in reports(result))
+
+
+@pytest.mark.lab
+def test_a_rank_missing_from_mpis_start_up_gives_no_false_name(command):
+    elsewhere = ["env", "OMPI_COMM_WORLD_LOCAL_SIZE=1"]
+    result = command([*MPIRUN, 3, *elsewhere, *CCBENCH, *TWO_ROWS], inject="faults:never_start:2")
+    assert result.code == 3 and not result.records()[-1]["ranks"]
+    assert all("never joined MPI's start-up" in report for report in reports(result))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

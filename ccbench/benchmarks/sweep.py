@@ -195,7 +195,7 @@ class _Runner:
         """On a busy host a few entries may all be slow by chance; a late rank's are slow however many there are."""
         if self._job.control.decide(bool(trial and min(trial.stopwatch.entries_s) > LATE_S), any) and trial:
             for _ in range(_CONFIRMING_LINE_UPS):
-                self._job.progress.mark("looking for a late rank")
+                self._job.progress.mark("lining up after")
                 trial.stopwatch.time(())
 
     def _check(self, trial: Trial, case: Case) -> dict[str, Any]:

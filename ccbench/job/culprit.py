@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ccbench.errors import Exit
-from ccbench.job.progress import CONNECTING, Position
+from ccbench.job.progress import CONNECTING, STARTING_MPI, Position
 from ccbench.results.records import Finding
 from ccbench.text import ranges, some
+
+MPI_NEVER_STARTED = "a rank never joined MPI's start-up, which does not tell which; set MASTER_ADDR to have it named"
 
 
 @dataclass
@@ -67,7 +69,7 @@ def blame_trouble(members: Sequence[Member], now: float, silence_s: float) -> Fi
         hosts = list(dict.fromkeys(host for member in refused for host in member.without_device))
         return refusal(first.detail if everywhere or first.rank == 0 else f"{_named(alike)}: {first.detail}", hosts)
     if died := of["died"]:
-        return _blame(died, f"died: {died[0].detail}, while {died[0].position}", members)
+        return _blame(died, f"died: {died[0].detail}; last seen {died[0].position}", members)
     if silent := _silent(members, now, silence_s):
         return silent
     if errors := of["error"]:
@@ -84,8 +86,17 @@ def blame_trouble(members: Sequence[Member], now: float, silence_s: float) -> Fi
     )
 
 
+def blame_leader(members: Sequence[Member], frozen_s: float) -> Finding:
+    """After rank 0's supervisor wakes to find that the others have given it up."""
+    return breakage(
+        f"{members[0]} fell silent: it was stopped, or its output blocked, for {frozen_s:.0f} s", members[:1]
+    )
+
+
 def blame_stall(members: Sequence[Member], size: int, now: float, silence_s: float, why: str) -> Finding:
     """After no rank has moved for the timeout. `why` says for how long."""
+    if len(members) == 1 < size and members[0].position.phase == STARTING_MPI:
+        return breakage(f"{why}: {MPI_NEVER_STARTED}")
     if absent := sorted(set(range(size)) - {member.rank for member in members}):
         text = (
             f"{why}: rank{'s' * (len(absent) > 1)} {ranges(absent)} never joined; only {len(members)} of {size} ranks "
@@ -117,7 +128,7 @@ def _silent(members: Sequence[Member], now: float, silence_s: float, prefix: str
         local = [member for member in members if member.host == home]
         return breakage(f"{prefix}{_named(local)} fell silent: {home} is cut off from every other host", local)
     first = silent[0]
-    text = f"fell silent {now - first.heard_at:.0f} s ago, while {first.position}: stopped, frozen or cut off"
+    text = f"fell silent {now - first.heard_at:.0f} s ago (stopped, frozen or cut off); last seen {first.position}"
     if silent == abroad:
         text += f" (with two hosts, the fault may as well be {home}'s link)"
     return _blame(silent, text, members, "", prefix)

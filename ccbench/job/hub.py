@@ -54,6 +54,7 @@ class Hub:
         self._moved_at = now()
         self._trouble_at: float | None = None
         self._refusal: Finding | None = None
+        self._woke: tuple[float, float] | None = None
         selector.register(server, selectors.EVENT_READ, self._accept)
 
     @property
@@ -130,11 +131,18 @@ class Hub:
             wire.send("go", store_host=host, store_port=store_port, **place)
             placed[member.host] += 1
 
+    def woke(self, frozen_s: float) -> None:
+        """This process has stood still. mpirun wakes a stopped rank to end it, and it must not blame those who left."""
+        if frozen_s > self._pace.timeout_s and self._members:
+            self._woke = self._now(), frozen_s
+
     def verdict(self) -> Finding | None:
         """Why the run must end now, if it must."""
         now, pace = self._now(), self._pace
         if self._trouble_at is not None:
             settled = now - self._trouble_at > SETTLE_S
+            if self._woke and self._trouble_at - self._woke[0] < pace.silence_s:
+                return culprit.blame_leader(self.members, self._woke[1])
             return culprit.blame_trouble(self.members, now, pace.silence_s) if settled else None
         if self._refusal and (self.all_ready or now - self._moved_at > pace.silence_s):
             return self._refusal

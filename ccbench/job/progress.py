@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 LOADING = "loading torch"
 JOINING = "joining the job"
+STARTING_MPI = "starting MPI"
 CONNECTING = "connecting"
 LEAVING = "shutting down"
 _PAGE = struct.Struct("QQQ?32s160s32s")

@@ -67,12 +67,16 @@ class Supervisor:
     def run(self) -> int:
         try:
             self._start()
+            before = time.monotonic()
             while True:
-                before = time.monotonic()
                 for key, _ in self._selector.select(TICK_S if self._running else 0.05):
                     key.data()
+                passed_s = time.monotonic() - before
+                before += passed_s
+                self._clock_s += min(passed_s, 3.0)
+                if self._hub:
+                    self._hub.woke(passed_s)
                 self._tick()
-                self._clock_s += min(time.monotonic() - before, 3.0)
         except _Ended as ended:
             return ended.code
         finally:
@@ -197,7 +201,7 @@ class Supervisor:
         uplink, pace, now = self._uplink, self._pace, self._now()
         quiet_s = now - (uplink.heard_at if uplink.connected else child.moved_at)
         if uplink.lost or quiet_s > pace.timeout_s + 3 * pace.beat_s:
-            say_once(f"{uplink.explain_absence(self._seat)}; seen from {self._host}")
+            say_once(f"seen from {self._host}: {uplink.explain_absence(self._seat)}")
         elif self._trouble and now - self._trouble[0] > PARTING_S and (not uplink.connected or quiet_s > PARTING_S):
             absence = f"; {uplink.explain_absence(self._seat)}" if uplink.connected else ""
             say_once(f"on {self._host}: {self._trouble[1]}{absence}")

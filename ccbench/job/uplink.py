@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from ccbench.job.culprit import MPI_NEVER_STARTED
 from ccbench.job.launchers import Seat
 from ccbench.job.wire import Message, Wire
 
@@ -68,7 +69,7 @@ class Uplink:
         if self._leader:
             quiet = f"{self._now() - self.heard_at:.0f} s"
             return (
-                f"rank 0 on {self._leader} fell silent {quiet} ago: it is stopped or frozen, or a link between is cut"
+                f"rank 0 on {self._leader} fell silent {quiet} ago: it is stopped or frozen, or either host is cut off"
             )
         if self._wire:
             return f"rank 0 never joined: what listens at {host}:{port} does not answer as ccbench; check MASTER_PORT"
@@ -77,7 +78,7 @@ class Uplink:
         if self._error and not isinstance(self._error, ConnectionRefusedError):
             reason = self._error.strerror or "no answer"
             return f"rank 0 is unreachable at {host}:{port} ({reason}); check MASTER_ADDR, the route and the firewall"
-        where = (
-            f"nothing listens at {host}:{port}" if self.address else "or another rank holds up the launcher's exchange"
-        )
+        if seat.meet_by == "mpi" and not self.address:
+            return MPI_NEVER_STARTED
+        where = f"nothing listens at {host}:{port}" if self.address else "it has not posted in torchrun's store"
         return f"rank 0 never joined: {where}; check that all {seat.size} ranks were started"

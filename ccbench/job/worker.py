@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 from ccbench.config.job import JobSettings
 from ccbench.errors import BrokenError, DeviceError, UsageError
 from ccbench.job.launchers import Seat
-from ccbench.job.progress import JOINING, LEAVING, Progress
+from ccbench.job.progress import JOINING, LEAVING, STARTING_MPI, Progress
 from ccbench.job.stage import Stage
 from ccbench.job.tuning import tuning
 
@@ -122,7 +122,9 @@ def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> 
     if task.hub_port is not None:
         if seat.meet_by == "mpi":
             _choose_device_early(task, local_rank)
+            progress.mark(STARTING_MPI)
         supervisor.send(HubAddress(*rendezvous.find_hub(seat, task.hub_port)))
+        progress.mark(JOINING)
     go = go or inbox.get()
     local_rank = go.local_rank if seat.local_rank is None else seat.local_rank
     device = _own_device(task, local_rank, go.local_size)
