@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import socket
 import subprocess
@@ -126,6 +127,10 @@ def job(folder, arguments, nranks=2, env=None, inject=None, each=None, absent=()
     os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch.distributed", "numpy", "typer", "yaml", "tabulate", "psutil", "pynvml"])
+    here = Path.cwd()
+    os.chdir(ROOT)  # started in a test's folder, the server would be ended as that test's leftover
+    multiprocessing.forkserver.ensure_running()
+    os.chdir(here)
     for name in ("stdout", "stderr"):
         (folder / name).write_text("")
     port, ranks = free_port(), {}

@@ -78,7 +78,7 @@ class Backend(Protocol):
     def placements(self, test: str) -> tuple[str, ...]:
         """Which of "out" and "in" the library has for a test, the preferred first."""
 
-    def lacks(self, dtype: Dtype, op: str | None, count: int) -> str | None:
+    def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         """Why the library cannot move (op is None) or reduce that many elements, if it cannot."""
 
     def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> Communicator:

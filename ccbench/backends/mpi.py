@@ -59,7 +59,7 @@ class MpiBackend:
         # MPI's in-place reduce_scatter leaves its result at the start of the buffer, not in the rank's share.
         return {"broadcast": ("in",), "reduce_scatter": ("out",)}.get(test, ("out", "in"))
 
-    def lacks(self, dtype: Dtype, op: str | None, count: int) -> str | None:
+    def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         if count > MOST_ELEMENTS:
             return f"{_library()} has 32-bit counts: at most {MOST_ELEMENTS} elements"
         if op is not None and op not in _OPS:

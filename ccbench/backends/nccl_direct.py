@@ -52,7 +52,7 @@ class NcclBackend:
     def placements(self, test: str) -> tuple[str, ...]:
         return ("out", "in")
 
-    def lacks(self, dtype: Dtype, op: str | None, count: int) -> str | None:
+    def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         if dtype.name.startswith("f8") and nccl.get_version() < _WITH_FP8:
             return "NCCL has fp8 from 2.24"
         return nccl_library.lacks(dtype) if op else None

@@ -34,7 +34,7 @@ class TorchBackend:
     def placements(self, test: str) -> tuple[str, ...]:
         return ("in",) if test in ("all_reduce", "reduce", "broadcast") else ("out", "in")
 
-    def lacks(self, dtype: Dtype, op: str | None, count: int) -> str | None:
+    def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         accelerator = self._device.accelerator
         if op is None:
             return None
@@ -44,6 +44,8 @@ class TorchBackend:
             return f"{self.name} has no {op}"
         if op == "avg" and self.name == "gloo" and (not dtype.floating or TORCH_VERSION < (2, 8)):
             return "gloo has avg only for floating types, and from torch 2.8"
+        if test == "reduce_scatter" and op != "sum" and self.name == "gloo" and TORCH_VERSION < (2, 8):
+            return "before torch 2.8, gloo's reduce_scatter may sum whatever the op"
         if dtype.name.startswith("f8") and TORCH_VERSION < (2, 8):
             return "torch reduces fp8 from 2.8"
         return nccl_library.lacks(dtype) if self.has_graphs else None

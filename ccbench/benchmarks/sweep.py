@@ -63,7 +63,7 @@ def _as_supported(job: Job, case: Case) -> Case:
         return case
     # all_to_allv also counts offsets into the whole buffer.
     counts = (n * count if case.collective.name == "all_to_allv" else count for n, count in case.counts.items())
-    return replace(case, unsupported=job.backend.lacks(case.dtype, case.op, max(counts)) or "")
+    return replace(case, unsupported=job.backend.lacks(case.dtype, case.op, max(counts), case.collective.name) or "")
 
 
 def _notes(job: Job, sweep: Sweep, groups: dict[str, tuple[int, ...]]) -> Iterator[str]:
