@@ -112,7 +112,9 @@ def test_no_test_beats_the_wire_and_the_rings_fill_it(netlab, hosts):
     shares = {(r["test"], r["size_bytes"]): float(r["busbw_GBps"]) / WIRE_GBPS for r in result.rows if r["busbw_GBps"]}
     print({key: round(share, 3) for key, share in shares.items()})
     assert result.code == 0 and len(shares) == 20 and max(shares.values()) <= 1.05
-    assert min(shares[test, str(2**23)] for test in ("send_recv", "all_reduce", "all_gather")) >= 0.8
+    # Between two hosts gloo's own all_gather reaches only about 60%, in a bare loop too.
+    rings = ["send_recv", "all_reduce"] + ["all_gather"] * (hosts > 2)
+    assert min(shares[test, str(2**23)] for test in rings) >= 0.8
 
 
 @pytest.mark.lab
@@ -120,4 +122,5 @@ def test_no_test_beats_the_wire_and_the_rings_fill_it(netlab, hosts):
 def test_one_send_is_never_faster_than_the_wire(netlab, ranks_time):
     arguments = ["send_recv", "broadcast", "--pairs", "0,1", "--size", "1M", "-n", 1, "--ranks-time", ranks_time]
     result = netlab(["--hosts", 2], [*arguments, *FILES])
-    assert [float(row["busbw_GBps"]) <= 1.05 * WIRE_GBPS for row in result.rows] == [True, True]
+    most_GBps = WIRE_GBPS * 2**20 / (2**20 - 2**16)  # the shaper lets the first 64K through at once
+    assert [float(row["busbw_GBps"]) <= most_GBps for row in result.rows] == [True, True]
