@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import time
+from pathlib import Path
 
 OPERATIONS = ["all_reduce", "reduce", "reduce_scatter", "all_gather", "broadcast", "gather", "scatter"]
 OPERATIONS += ["all_to_all", "all_to_allv", "exchange", "barrier", "line_up"]
@@ -130,13 +131,14 @@ def do_nothing():
     wrap_launches(lambda name, launch, *_: launch if name == "line_up" else lambda: None)
 
 
-def sleep_before_each(rank, seconds, from_s="0", until_s="1e9"):
-    began = []
+def sleep_before_each(rank, seconds, only_row=None):
+    rows = []
 
     def wrap(name, launch, *_):
+        rows.extend([None] * (name == "line_up"))  # each row binds one
+
         def late():
-            began[:] = began or [time.monotonic()]
-            if float(from_s) <= time.monotonic() - began[0] < float(until_s):
+            if only_row in (None, str(len(rows))):
                 time.sleep(float(seconds))
             return launch()
 
@@ -177,6 +179,10 @@ def signal_at(rank, name, whom, size):
     """Signals the worker, or the whole rank, at its first operation of that size."""
 
     def before(send, recv):
+        # Rank 0's supervisor writes the earlier row a moment after the workers have moved on.
+        file, patience = Path("run.jsonl"), time.monotonic() + 2
+        while time.monotonic() < patience and not (file.exists() and '"kind": "sweep"' in file.read_text()):
+            time.sleep(0.01)
         for pid in [os.getppid()] * (whom != "worker") + [os.getpid()] * (whom != "supervisor"):
             os.kill(pid, signal.Signals[name])
         time.sleep(600)

@@ -34,7 +34,7 @@ def judged_again(result):
     return said.code, [line for line in said.out.splitlines() if line.startswith(("PASS ", "FAIL "))]
 
 
-@pytest.mark.parametrize("nranks", [1, 2])
+@pytest.mark.parametrize("nranks", [1, 4])
 def test_the_smoke_suite_passes_whatever_variables_stray(job, nranks):
     stray = {
         "CCBENCH_SIZE": "nonsense",

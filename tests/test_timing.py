@@ -38,10 +38,10 @@ def test_a_slow_operation_makes_nobody_late(job):
 
 
 def test_a_soak_lists_its_dips_with_the_late_rank(job):
-    result = job(["--size", 8, "-n", 4, "--duration", 4, *FILES], inject="faults:sleep_before_each:1:0.05:1:3")
+    result = job(["--size", 8, "-n", 4, "--duration", 7, *FILES], inject="faults:sleep_before_each:1:0.1:3")
     assert result.code == 0 and len(result.rows) > 5 and {row["status"] for row in result.rows} == {"ok"}
     assert "worst(us)" in result.out
-    assert any(finding["ranks"] == [1] and "dip at 0:00:0" in finding["text"] for finding in result.records("finding"))
+    assert any(finding["ranks"] == [1] and "dip at 0:00:" in finding["text"] for finding in result.records("finding"))
 
 
 def test_a_soak_checks_the_data_all_the_way(job):

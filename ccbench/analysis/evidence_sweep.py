@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ccbench.analysis.evidence import Evidence, Part
 from ccbench.benchmarks.plan import Convention, Sweep
-from ccbench.collectives.definitions import COLLECTIVES
+from ccbench.collectives.definitions import COLLECTIVES, Shape
 from ccbench.collectives.dtypes import DTYPES
 from ccbench.config.suite import Check
 from ccbench.config.units import format_size
@@ -155,7 +155,7 @@ def _at(sweep: Sweep, wanted: _Wanted, size: int, row: SweepRow, points: dict[in
     if row.backend in ("nccl-tests", "rccl-tests"):
         sweep = replace(sweep, convention=Convention(empty_rows=True))
     count = sweep.count(collective, dtype, size, row.nranks)
-    rounded = count * dtype.size_bytes * (row.nranks if collective.divides else 1)
+    rounded = collective.size_count(Shape(count, dtype.size_bytes, row.nranks)) * dtype.size_bytes
     return points.get(rounded) if rounded else []
 
 
