@@ -88,7 +88,7 @@ def open_device(accelerator: Accelerator, visible: int, index: int) -> Device:
 
 def current_device(accelerator: Accelerator, visible: int) -> Device:
     if accelerator is CPU:
-        return Device(CPU, torch.device("cpu"), 0, lambda: None)
+        return Device(CPU, torch.device("cpu"), 0, tuple)  # nothing to wait for, at the least cost
     module = getattr(torch, accelerator.device_type)
     where = torch.device(accelerator.device_type, module.current_device())
     if accelerator.device_type == "cuda":

@@ -24,6 +24,7 @@ class Stopwatch:
         self.entries_s.append(perf_counter() - before)
         if work is not None:
             work.wait()
+            work = None  # freed now, and not by the first timed call
         drain()
         start = perf_counter()
         for launch in launches:
