@@ -1,6 +1,8 @@
 """Counts the control traffic of simulated ranks, each a thread with its own connections to the real store and hub.
 
 python benchmarks/control_traffic.py 64 512 4096
+
+torch looks up a name for each connection, so a slow resolver makes this crawl: run it under `unshare -n`, with lo up.
 """
 
 import selectors
