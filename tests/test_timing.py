@@ -45,7 +45,7 @@ def test_a_soak_lists_its_dips_with_the_late_rank(job):
 
 
 def test_a_soak_checks_the_data_all_the_way(job):
-    result = job(["--size", "1K", "-n", 2, "--duration", 2, *FILES], inject="faults:flip_after:1:30")
+    result = job(["--size", "1K", "-n", 2, "-w", 0, "--duration", 3, *FILES], inject="faults:flip_after:1:8")
     assert result.code == 4 and (result.rows[0]["status"], result.rows[-1]["status"]) == ("ok", "wrong")
 
 
