@@ -28,3 +28,7 @@ def some(names: Iterable[str], most: int = 6) -> str:
     """A list for a sentence, cut short."""
     listed = list(dict.fromkeys(names))
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

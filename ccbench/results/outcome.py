@@ -4,25 +4,21 @@ from collections import Counter
 
 from ccbench.errors import Exit
 from ccbench.results.records import Finding, Outcome, Run
-from ccbench.text import ranges, some
+from ccbench.text import counted, ranges, some
 
 
 def coverage(run: Run) -> str:
     """Such as `64 ranks on 8 hosts, 64 of 512 devices`."""
-    text = _counted(run.nranks or 0, "rank") + (f" on {_counted(len(run.hosts), 'host')}" if run.hosts else "")
+    text = counted(run.nranks or 0, "rank") + (f" on {counted(len(run.hosts), 'host')}" if run.hosts else "")
     present = sum(host.devices or 0 for host in run.hosts)
     used = len({(rank.host, rank.uuid or rank.pci or rank.rank) for rank in run.ranks})
-    return f"{text}, {used} of {_counted(present, 'device')}" if present else text
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{text}, {used} of {counted(present, 'device')}" if present else text
 
 
 def sum_up(run: Run, statuses: Counter[str], worst: Finding | None, failure: Finding | None) -> Outcome:
     rows = statuses.total()
     tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
-    counted = f"{rows} of {run.rows_planned} rows" if rows < (run.rows_planned or 0) else _counted(rows, "row")
+    amount = f"{rows} of {run.rows_planned} rows" if rows < (run.rows_planned or 0) else counted(rows, "row")
     found = Exit(worst.exit_code if worst else 0)
     if statuses["wrong"] or found == Exit.WRONG_DATA:
         code, word = Exit.WRONG_DATA, "WRONG DATA"
@@ -37,5 +33,5 @@ def sum_up(run: Run, statuses: Counter[str], worst: Finding | None, failure: Fin
     hosts, ranks = (failure.hosts, failure.ranks) if failure else ((), ())
     named = f"; culprit: rank{'s' * (len(ranks) > 1)} {ranges(ranks)}" if ranks else ""
     named += f" on {some(hosts)}" if hosts else ""
-    text = f"{word}: {counted} ({tally}); {coverage(run)}{named}; exit {int(code)}"
+    text = f"{word}: {amount} ({tally}); {coverage(run)}{named}; exit {int(code)}"
     return Outcome(exit_code=int(code), text=text, complete=not failure, hosts=hosts, ranks=ranks)

@@ -6,13 +6,9 @@ from statistics import median
 from ccbench.analysis.links.causes import Cause, ranks_of
 from ccbench.analysis.links.standards import Standard
 from ccbench.results.records import LinkRow
-from ccbench.text import figure, ranges, some
+from ccbench.text import counted, figure, ranges, some
 
 _PREDICATES = {"slow": ("is slow", "are slow"), "failed": ("fails", "fail"), "wrong": ("corrupts data", "corrupt data")}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 class Wording:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from ccbench.analysis.links.causes import Cause, ranks_of
 from ccbench.analysis.links.diagnosis import Diagnosis, Standing
-from ccbench.analysis.links.sentences import Wording, counted
+from ccbench.analysis.links.sentences import Wording
 from ccbench.analysis.links.standards import Standard
 from ccbench.config.links import MARGIN_PCT, PATHS, SCALEUP, LinkSettings
 from ccbench.errors import Exit
 from ccbench.results.records import Finding, LinkRow
-from ccbench.text import figure
+from ccbench.text import counted, figure
 
 _NO_HOST = {
     "rail": "suspect that rail's switch, or a setting of all these nodes; no host is blamed",

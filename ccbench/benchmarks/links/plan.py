@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ccbench.analysis.links.schedule import Cluster, Round, path_of
-from ccbench.analysis.links.sentences import counted
 from ccbench.backends import accelerators
 from ccbench.config.job import JobSettings
 from ccbench.config.links import NCCL_DEFAULTS, PATHS, SCALEUP, LinkSettings
 from ccbench.config.resolve import Settings
 from ccbench.config.units import format_size
 from ccbench.errors import UsageError
-from ccbench.text import some
+from ccbench.text import counted, some
 
 
 def default_env(job: JobSettings) -> dict[str, str]:
