@@ -1,7 +1,8 @@
 """torch.distributed, through the process group's own methods with their options built once."""
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, cast
@@ -18,6 +19,24 @@ from ccbench.collectives.dtypes import DTYPES, Dtype
 from ccbench.job.control import NEVER, Control
 
 _OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
+
+
+@contextlib.contextmanager
+def _threads_that_wait_their_turn() -> Iterator[None]:
+    """Threads started inside do not preempt another when they wake. A policy that the user chose stays.
+
+    gloo's event thread spins on a lock. Where it has preempted the lock's holder, that lasts until the next tick.
+    """
+    if not hasattr(os, "SCHED_BATCH") or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    with contextlib.suppress(OSError):  # some sandboxes have one policy only
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 class TorchBackend:
@@ -55,15 +74,16 @@ class TorchBackend:
             return TorchCommunicator(self._existing, self._device, owned=False)
         name, store = self._control.meeting_place(ranks)
         # The public new_group needs a default group over the whole job, and every rank of the job to call it.
-        group, _ = dist.distributed_c10d._new_process_group_helper(
-            len(ranks),
-            ranks.index(self._control.rank),
-            [],
-            dist.Backend(self._device.accelerator.torch_backend),
-            store,
-            cast(Any, name),
-            timeout=timedelta(seconds=timeout_s) if timeout_s else NEVER,
-        )
+        with _threads_that_wait_their_turn() if self._device.is_cpu else contextlib.nullcontext():
+            group, _ = dist.distributed_c10d._new_process_group_helper(
+                len(ranks),
+                ranks.index(self._control.rank),
+                [],
+                dist.Backend(self._device.accelerator.torch_backend),
+                store,
+                cast(Any, name),
+                timeout=timedelta(seconds=timeout_s) if timeout_s else NEVER,
+            )
         dist.distributed_c10d._world.pg_group_ranks[group] = {rank: index for index, rank in enumerate(ranks)}
         comm = TorchCommunicator(group, self._device, owned=True)
         # NCCL connects at the first operation, which needs every member even where later ones do not.
