@@ -144,7 +144,7 @@ class MpiCommunicator:
         return self._comm.Barrier
 
     def line_up(self) -> Launch:
-        return lambda: _Pending(self._comm.Ibarrier())
+        return lambda: _LiningUp(self._comm)
 
     def close(self) -> None:
         self._comm.Free()
@@ -161,3 +161,14 @@ class _Pending:
 
     def wait(self) -> object:
         return self.request.Wait()
+
+
+class _LiningUp:
+    """The barrier that does not block lets the ranks go further apart, so a blocking one follows it."""
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm, self._request = comm, comm.Ibarrier()
+
+    def wait(self) -> None:
+        self._request.Wait()
+        self._comm.Barrier()

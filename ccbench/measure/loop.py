@@ -17,7 +17,7 @@ class Stopwatch:
 
     def time(self, launches: Iterable[Launch]) -> float:
         """Seconds from when all ranks are ready until this rank's part of the launches has arrived."""
-        drain = self._drain
+        drain, launches = self._drain, iter(launches)
         drain()
         before = perf_counter()
         work = self._line_up()
