@@ -240,3 +240,21 @@ def never_start(rank):
 def flip_after(rank, operations):
     done = []
     around(rank, after=lambda send, recv: done.append(None) or (len(done) > int(operations) and _flip(recv, 5)))
+
+
+def slow_core_after_each_block(seconds):
+    """The core is slowed, and each operation with it, until it has been gauged three times."""
+    from ccbench.measure import pacing, settle
+    from ccbench.measure.trial import Trial
+
+    pacing.HOST_BOUND_S = 1.0  # so that gloo's operations count as short
+    slow_readings, real = [], Trial.block
+
+    def block(self, *arguments, **named):
+        times_s = real(self, *arguments, **named)
+        slow_readings[:] = [2e-5] * 3
+        return times_s
+
+    Trial.block = block
+    settle.gauge_s = lambda: slow_readings.pop() if slow_readings else 1e-5
+    around("all", before=lambda send, recv: slow_readings and time.sleep(float(seconds)))

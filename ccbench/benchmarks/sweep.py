@@ -13,16 +13,14 @@ import torch
 from ccbench.benchmarks import data_csv, sweep_rows
 from ccbench.benchmarks.plan import Case, Sweep
 from ccbench.benchmarks.sweep_memory import pool_bytes
+from ccbench.benchmarks.sweep_timing import Timing
 from ccbench.job.join import Job
 from ccbench.job.progress import CONNECTING, LEAVING
 from ccbench.job.stage import Planned
 from ccbench.measure.buffers import MOST_SETS, Buffers
-from ccbench.measure.figures import LATE_S, Samples, spread_pct
-from ccbench.measure.pacing import Pacing
 from ccbench.measure.trial import Trial
 from ccbench.results.records import SweepRow
 
-_CONFIRMING_LINE_UPS = 25
 _ROW_SHIFT = 7919 * 16  # elements; any step will do that keeps the tiles aligned and is no multiple of their period
 
 
@@ -77,11 +75,9 @@ def _notes(job: Job, sweep: Sweep, groups: dict[str, tuple[int, ...]]) -> Iterat
 
 class _Runner:
     def __init__(self, job: Job, sweep: Sweep, groups: dict[str, tuple[int, ...]], nbytes: int) -> None:
-        options = sweep.options
         self._job, self._sweep, self._groups = job, sweep, groups
         self._members = next((members for members in groups.values() if job.rank in members), ())
-        latency = options.measure == "latency"
-        self._pacing = Pacing(options.iters, latency, options.graph, job.settings.timeout, sweep.convention.mean_time)
+        self._timing = Timing(job, sweep.options, list(groups.values()), sweep.convention.mean_time)
         self._rows = 0
         job.progress.mark(CONNECTING, "")
         self._comm = job.backend.connect(self._members) if self._members else None
@@ -105,8 +101,7 @@ class _Runner:
         gc.disable()
         try:
             trial = self._trial(case)
-            samples = self._time(trial, self._warm_up(trial))
-            self._confirm_lateness(trial)
+            samples = self._timing.measure(trial)
             reports = job.control.gather(self._check(trial, case) if trial else None)
         finally:
             if collecting:
@@ -144,59 +139,8 @@ class _Runner:
         buffers = Buffers.cut(self._pool, case.collective.layout(shape), case.dtype, case.placement == "in", most_sets)
         shift = self._rows * _ROW_SHIFT
         return Trial(
-            self._job, comm, self._members, case.collective, shape, buffers, self._pacing, options.check, shift
+            self._job, comm, self._members, case.collective, shape, buffers, self._timing.pacing, options.check, shift
         )
-
-    def _slowest(self, trial: Trial | None, operations: int, plain: bool) -> float:
-        mine = min(trial.block(operations, "warming up", plain)) if trial else 0.0
-        return float(self._job.control.decide(mine, max))
-
-    def _warm_up(self, trial: Trial | None) -> float:
-        """Returns the seconds that an operation seems to take, as all ranks agree."""
-        pacing, warmup = self._pacing, self._sweep.options.warmup
-        if trial:
-            trial.block(1, "warming up", plain=True)  # the first of a kind or a size may connect, or load a kernel
-        operation_s = self._slowest(trial, 1, plain=True)
-        if warmup is None:
-            operations = replace(pacing, whole=False).block(operation_s)
-            return self._slowest(trial, min(operations, 25) if pacing.latency else operations, plain=False)
-        while warmup:
-            operations = min(warmup, pacing.longest(operation_s))
-            operation_s = min(operation_s, self._slowest(trial, operations, plain=True))
-            warmup -= operations
-        return operation_s
-
-    def _time(self, trial: Trial | None, operation_s: float) -> list[Samples]:
-        """Each group's samples, on rank 0."""
-        job, pacing = self._job, self._pacing
-        groups = [
-            Samples(members, self._sweep.options.ranks_time) for members in self._groups.values() if job.rank == 0
-        ]
-        # Only libraries on the host return from a send once it is queued; with --pairs a rank may have nothing to do.
-        early = bool(trial and (job.device.is_cpu or self._sweep.options.pairs) and not trial.receives)
-        done, blocks = 0, pacing.next_round(operation_s, 0, 0, 0.0, 0.0)
-
-        def take(reports: list[Any]) -> list[int]:
-            each = [1] * sum(blocks) if pacing.latency else [block * max(1, pacing.replays) for block in blocks]
-            for group in groups:
-                times, flags = zip(*(reports[member] for member in group.members), strict=True)
-                group.add(times, each, flags)
-            spread = max(spread_pct(group.times_s) or 0.0 for group in groups) if pacing.iters is None else 0.0
-            spent_s = max(group.total_s for group in groups)
-            return pacing.next_round(operation_s, done, len(groups[0].times_s), spent_s, spread)
-
-        while blocks:
-            times_s = [time_s for block in blocks for time_s in trial.block(block)] if trial else []
-            done += sum(blocks)
-            blocks = job.control.decide([times_s, early], take)
-        return groups
-
-    def _confirm_lateness(self, trial: Trial | None) -> None:
-        """On a busy host a few entries may all be slow by chance; a late rank's are slow however many there are."""
-        if self._job.control.decide(bool(trial and min(trial.stopwatch.entries_s) > LATE_S), any) and trial:
-            for _ in range(_CONFIRMING_LINE_UPS):
-                self._job.progress.mark("lining up after")
-                trial.stopwatch.time(())
 
     def _check(self, trial: Trial, case: Case) -> dict[str, Any]:
         options = self._sweep.options

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 BLOCK_S = 0.008  # long beside the line-up's skew and the final wait, which a block pays once
 LONGEST_BLOCK_S = 1.0
 FEWEST_OPERATIONS = 4  # fewer would not run back to back, and a link's burst allowance would flatter them
+MOST_OPERATIONS = 512  # so that a block of quick ones seldom spans a change in the host's speed
+HOST_BOUND_S = 1e-4  # below it, issuing an operation may be what takes the time
 ROUND_BLOCKS = 5
 BUDGET_S = 0.15
 MOST_BLOCKS = 40
@@ -32,7 +34,11 @@ class Pacing:
         if self.whole:
             return min(self.longest(operation_s), 2**20)
         wanted = max(FEWEST_OPERATIONS, math.ceil(BLOCK_S / self._cost_s(operation_s)))
-        return min(wanted, self.longest(operation_s), 512 if self.replays else 2**16)
+        return min(wanted, self.longest(operation_s), MOST_OPERATIONS)
+
+    def waits_for_host(self, operation_s: float) -> bool:
+        """Fixed iterations are timed as they come, like the peers'; so is latency, whose tail is a result."""
+        return operation_s < HOST_BOUND_S and self.iters is None and not (self.latency or self.replays or self.whole)
 
     def next_round(self, operation_s: float, done: int, samples: int, spent_s: float, spread_pct: float) -> list[int]:
         """The operations in each block of the next round; none when the row is finished."""
