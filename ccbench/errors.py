@@ -1,8 +1,11 @@
 """Exit codes, and the errors that end a command with one line."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Exit(IntEnum):
@@ -40,3 +43,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     names = list(known)
     nearest = difflib.get_close_matches(name, names, n=1)
     return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(names)}"
+
+
+def parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
+    """For a flag that is no declared setting. The parser raises ValueError with the mend."""
+    try:
+        return parse(text.strip())
+    except ValueError as error:
+        raise FlagError(f"{flag} {text[:60]!r} {error}") from None

@@ -1,7 +1,7 @@
 """Figures, names and lists as they stand in a sentence or a table."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import groupby
 
 
@@ -32,3 +32,14 @@ def some(names: Iterable[str], most: int = 6) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def ranks_named(ranks: Collection[int]) -> str:
+    """`rank 3`, or `ranks 0-3,8`."""
+    return f"rank{'s' * (len(ranks) > 1)} {ranges(ranks)}"
+
+
+def nccl_version(code: int) -> str:
+    """`2.28.9` for 22809. Before 2.9 the code had four digits."""
+    major, rest = divmod(code, 10000 if code >= 10000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"

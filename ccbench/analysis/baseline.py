@@ -6,7 +6,7 @@ from typing import Any
 
 from ccbench.analysis.evidence import Part, parts_of
 from ccbench.analysis.pooling import conditions, in_order
-from ccbench.analysis.series import KINDS, by_series, figure_of, spread_of
+from ccbench.analysis.series import KINDS, by_series, figure_of, operation_name, spread_of
 from ccbench.analysis.standing import standing_of
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.collectives.dtypes import DTYPES, OPS
@@ -59,13 +59,13 @@ def _equal_runs(runs: list[StoredRun]) -> Iterator[list[StoredRun]]:
     groups: dict[str, list[StoredRun]] = defaultdict(list)
     for stored in reversed(runs):
         alike = groups[conditions(stored)]
-        if not alike or standing_of(stored).word in ("PASS", "MEASURED"):
+        if not alike or standing_of(stored).is_good:
             alike.append(stored)
     return iter(groups.values())
 
 
 def _require_good(stored: StoredRun) -> None:
-    problem = "" if (standing := standing_of(stored)).word in ("PASS", "MEASURED") else standing.text
+    problem = "" if (standing := standing_of(stored)).is_good else standing.text
     for row in stored.rows:
         if getattr(row, "shared_device", False) or getattr(row, "nranks", 0) == 1:
             problem = problem or "nothing crossed a link between two devices"
@@ -151,18 +151,8 @@ def _sweep(rows: list[SweepRow], part: Part, slack: float) -> tuple[str, Written
         check["min_busbw"] = _limit(min(other.busbw_GBps or 0 for other in rows) * (1 - slack))
     else:
         check["max_time_us"] = _limit(max(other.time_us or 0 for other in rows) / (1 - slack))
-    root = None if row.root is None else f"root {row.root}"
     where = f"each {split}" if split else row.group if row.group != "all" else None
-    words = [
-        row.test,
-        row.dtype,
-        row.op,
-        root,
-        check["size"],
-        placement and f"place {placement}",
-        check["measure"],
-        where,
-    ]
+    words = [operation_name(row), check["size"], placement and f"place {placement}", check["measure"], where]
     return " ".join(filter(None, words)), check
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from ccbench.analysis.series import by_point, by_series
 from ccbench.config.declare import show
 from ccbench.config.suite import Check
+from ccbench.config.tuning import is_tuning
 from ccbench.results.records import CheckRow, Finding, Row
 from ccbench.results.stored import FINISHED, StoredRun
 
@@ -33,13 +34,10 @@ class Part:
     def env_mismatch(self, check: Check) -> str:
         """Only our JSONL proves a variable unset: a log may be silent on it, and a CSV always is."""
         for name, value in check.env.items():
-            recorded = name.startswith(_RECORDED) and self.stored.run.tool == "ccbench" and bool(self.stored.run.ranks)
+            recorded = is_tuning(name) and self.stored.run.tool == "ccbench" and bool(self.stored.run.ranks)
             if (name in self.tuning or recorded) and self.tuning.get(name, "").lower() != value.lower():
                 return f"{name}={self.tuning[name]}" if name in self.tuning else f"{name} unset"
         return ""
-
-
-_RECORDED = ("NCCL_", "RCCL_", "GLOO_", "HCL_", "HCCL_", "UCX_", "FI_", "CCL_")
 
 
 @dataclass
@@ -59,10 +57,7 @@ class Evidence:
 
 
 def parts_of(stored: StoredRun) -> list[Part]:
-    run = stored.run
-    suite = run.settings.get("suite")
-    listed = suite.get("checks") if isinstance(suite, dict) else None
-    checks = [check for check in listed if isinstance(check, dict)] if isinstance(listed, list) else []
+    run, checks = stored.run, stored.written_checks
     rows: dict[str, list[Row]] = defaultdict(list)
     for row in stored.rows:
         if not isinstance(row, CheckRow):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ccbench.analysis.evidence import Evidence, Part
+from ccbench.analysis.links.schedule import MOST_RANKS_IN_FULL
 from ccbench.analysis.links.verdict import judge
 from ccbench.analysis.series import figure_of
 from ccbench.config import overlap
@@ -14,8 +15,6 @@ from ccbench.config.suite import Check
 from ccbench.config.units import format_size
 from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row
 from ccbench.text import some
-
-_ALL_PAIRS_UP_TO = 64  # ranks; a larger job is sampled by default
 
 
 def _probes(check: Check, parts: Sequence[Part]) -> Evidence:
@@ -104,7 +103,7 @@ def _unscanned(options: LinkSettings, part: Part, scan: list[LinkRow]) -> Iterat
     if (rounds := part.settings.get("rounds", "")).isdecimal() and int(rounds) < (options.rounds or math.inf):
         yield f"the scan sampled only {rounds} partners for each rank"
     nranks = part.stored.run.nranks or 1 + max(max(row.src_rank, row.dst_rank) for row in scan)
-    every_pair = not options.rounds and options.paths == set(PATHS) and nranks <= _ALL_PAIRS_UP_TO
+    every_pair = not options.rounds and options.paths == set(PATHS) and nranks <= MOST_RANKS_IN_FULL
     if every_pair and (pairs := len({(row.src_rank, row.dst_rank) for row in scan})) < nranks * (nranks - 1):
         yield f"the scan has {pairs} of {nranks * (nranks - 1)} pairs"
 

@@ -7,15 +7,15 @@ from itertools import chain, product
 from typing import NamedTuple
 
 from ccbench.analysis.evidence import Evidence, Part
+from ccbench.analysis.series import PLACEMENTS
 from ccbench.benchmarks.plan import Convention, Sweep
 from ccbench.collectives.definitions import COLLECTIVES, Shape
 from ccbench.collectives.dtypes import DTYPES
 from ccbench.config.suite import Check
-from ccbench.config.units import format_size
+from ccbench.config.units import ON, format_size
 from ccbench.results.records import Row, SweepRow
 from ccbench.text import some
 
-_ON = ("on", "true", "yes", "1")
 _SOAK_SHARE = 0.98  # the last row of a soak is stamped just before its time is up
 
 
@@ -26,8 +26,7 @@ class _Wanted(NamedTuple):
     placement: str | None
 
     def __str__(self) -> str:
-        placement = {"in": "in place", "out": "out of place"}.get(self.placement or "", "")
-        return " ".join(filter(None, [self.test, self.dtype, self.op, placement]))
+        return " ".join(filter(None, [self.test, self.dtype, self.op, PLACEMENTS.get(self.placement or "")]))
 
 
 _Groups = list[tuple[SweepRow, dict[int, list[Row]]]]
@@ -105,7 +104,7 @@ def _mismatch(check: Check, sweep: Sweep, wanted: _Wanted, row: SweepRow, part: 
         f"placement {row.placement}": wanted.placement and row.placement != wanted.placement,
         f"measure {row.measure}": "measure" in given and row.measure != options.measure,
         f"graph {row.graph}": bool(row.graph) != bool(options.graph),
-        "same_buffers": not options.same_buffers and part.settings.get("same_buffers", "").lower() in _ON,
+        "same_buffers": not options.same_buffers and part.settings.get("same_buffers", "").lower() in ON,
         "several operations timed as one (-m)": part.settings.get("agg", "1") != "1",
         # The slowest rank's time flatters nothing, and the mean is what the peers print.
         f"ranks_time {statistic}": statistic not in ("max", "mean", options.ranks_time),

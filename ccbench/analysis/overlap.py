@@ -7,9 +7,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from ccbench.config.overlap import Case
+from ccbench.results.faults import with_faults
 from ccbench.results.records import Fault, OverlapRow
-
-MOST_FAULTS = 8
 
 Round = Mapping[str, Mapping[str, float]]
 """One iteration on one rank: for each way, the seconds from its start until "comm", "compute" and "total" ended."""
@@ -62,16 +61,10 @@ def with_times(row: OverlapRow, ranks: Sequence[Sequence[Round]]) -> OverlapRow:
 
 def with_checks(row: OverlapRow, reports: Sequence[Mapping[str, Any]], from_files: bool) -> OverlapRow:
     error = max(report["error"] for report in reports)
-    row = replace(row, error=error if math.isfinite(error) else None, wrong=0)
+    row = replace(row, error=error if math.isfinite(error) else None)
     by_rank = [{fault["check"]: Fault(**fault) for fault in report["faults"]} for report in reports if report["faults"]]
-    if not by_rank:
-        return row
-    faults = [ways.get("pipelined") or ways["sequential"] for ways in by_rank]
-    reason = str(faults[0]) + (f"; wrong on {len(faults)} of {len(reports)} ranks" if len(faults) > 1 else "")
-    if from_files and len(by_rank[0]) > 1:
-        reason += (
-            f"; the sequential way is wrong too, so see that the files are in {row.dtype} and that the golden file "
-            "is this rank's product"
-        )
-    wrong = sum(fault.wrong for fault in faults)
-    return replace(row, status="wrong", reason=reason, wrong=wrong, faults=tuple(faults[:MOST_FAULTS]))
+    row = with_faults(row, [ways.get("pipelined") or ways["sequential"] for ways in by_rank], len(reports))
+    if from_files and by_rank and len(by_rank[0]) > 1:
+        mend = f"see that the files are in {row.dtype} and that the golden file is this rank's product"
+        return replace(row, reason=f"{row.reason}; the sequential way is wrong too, so {mend}")
+    return row

@@ -8,10 +8,12 @@ from typing import Any
 
 from ccbench.config.units import format_size
 from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row, SweepRow
-from ccbench.text import some
+from ccbench.text import counted, some
 
 MEASURED = ("ok", "slow", "unchecked", "wrong")
 """The statuses of rows that have figures."""
+
+PLACEMENTS = {"in": "in place", "out": "out of place"}
 
 _FEW_BLOCKS = 20
 _MOST_TAIL = 6  # times the interquartile range
@@ -31,11 +33,22 @@ class Kind:
     point: Callable[[int], str]
 
 
+def operation_name(row: SweepRow) -> str:
+    """Such as `reduce float sum root 2`."""
+    root = "" if row.root is None else f"root {row.root}"
+    return " ".join(filter(None, [row.test or "unknown test", row.dtype, row.op, root]))
+
+
+def series_name(row: SweepRow) -> str:
+    """What sets a series apart within one run."""
+    group = row.group if row.group != "all" else ""
+    return " ".join(filter(None, [operation_name(row), PLACEMENTS.get(row.placement), group]))
+
+
 def _sweep_title(row: SweepRow) -> str:
-    words = [row.test or "unknown test", row.dtype, row.op, "" if row.root is None else f"root {row.root}"]
-    ranks = f"{row.nranks} rank{'s' * (row.nranks != 1)}" if row.nranks else "unknown ranks"
+    ranks = counted(row.nranks, "rank") if row.nranks else "unknown ranks"
     group = "" if row.group == "all" else row.group + (f" on {some(row.hosts.split(','), 2)}" if row.hosts else "")
-    return ", ".join(filter(None, [" ".join(filter(None, words)), ranks, group]))
+    return ", ".join(filter(None, [operation_name(row), ranks, group]))
 
 
 def _on(host: str) -> str:
@@ -158,5 +171,5 @@ def _soft(row: Row, name: str) -> str:
     value = getattr(row, name)
     if not value or name == "dtype":  # the title has it
         return ""
-    words = {"placement": f"{value} of place" if value == "out" else "in place", "graph": f"graph {value}"}
-    return words.get(name, "shared device" if name == "shared_device" else str(value))
+    words = {"placement": PLACEMENTS.get(value), "graph": f"graph {value}", "shared_device": "shared device"}
+    return words.get(name) or str(value)

@@ -17,6 +17,10 @@ class Standing:
     word: str
     text: str
 
+    @property
+    def is_good(self) -> bool:
+        return self.word in ("PASS", "MEASURED")
+
 
 def standing_of(stored: StoredRun) -> Standing:
     checks = stored.verdicts

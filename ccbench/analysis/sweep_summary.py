@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from ccbench.analysis.series import series_name
 from ccbench.config.units import format_size
 from ccbench.results.records import Finding, Row, Run, SweepRow
 
@@ -15,12 +16,6 @@ DIP_FROM_BYTES = 2**16  # below it, bandwidth only mirrors a noisy latency
 SOAK_DIP = 1.25  # times the row's median time
 MOST_DIPS = 10
 _BIN = math.log(1.002)
-
-
-def series_name(row: SweepRow) -> str:
-    root = "" if row.root is None else f"root {row.root}"
-    placement = {"in": "in place", "out": "out of place"}.get(row.placement, "")
-    return " ".join(filter(None, [row.test, row.dtype, row.op, root, placement, row.group * (row.group != "all")]))
 
 
 @dataclass

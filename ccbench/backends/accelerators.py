@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ccbench.collectives.dtypes import DTYPES, OPS
 from ccbench.errors import DeviceError
+from ccbench.text import counted
 
 _TORCH_DTYPES = tuple(name for name in DTYPES if name not in ("uint32", "uint64"))
 _PLAIN_DTYPES = tuple(name for name in _TORCH_DTYPES if not name.startswith("f8"))
@@ -24,6 +25,9 @@ class Accelerator:
     device_files: tuple[str, ...] = ()  # a hint that torch may find one
     pci: tuple[tuple[str, str], ...] = ()  # vendor and class: proof of one that is not integrated graphics
     interface_variable: str = ""
+    own_ports: bool = False  # each device has network ports to itself
+    lazy_module: str = ""  # where it is loaded, nothing starts before its mark_step
+    module_variable: str = ""  # which holds the module_id that sysfs gives this process's device
 
 
 CPU = Accelerator("CPU", "cpu", "gloo", "gloo", _PLAIN_DTYPES, interface_variable="GLOO_SOCKET_IFNAME")
@@ -62,6 +66,9 @@ ACCELERATORS = (
         plugin="habana_frameworks.torch.distributed.hccl",
         visible_variables=("HABANA_VISIBLE_MODULES",),
         pci=(("0x1da3", "0x1200"),),
+        own_ports=True,
+        lazy_module="habana_frameworks.torch.core",
+        module_variable="HLS_MODULE_ID",
     ),
     # Ascend mostly lacks double, and widens uint8.
     Accelerator(
@@ -75,6 +82,7 @@ ACCELERATORS = (
         visible_variables=("ASCEND_RT_VISIBLE_DEVICES",),
         device_files=("davinci[0-9]*",),
         pci=(("0x19e5", "0x1200"),),
+        own_ports=True,
     ),
     # Intel's integrated graphics share the PCI classes of its cards, so only torch can tell them apart.
     Accelerator(
@@ -122,7 +130,7 @@ def hidden_by(accelerator: Accelerator, environ: Mapping[str, str]) -> str:
 
 def too_many_ranks(ranks: int, devices: int, host: str) -> DeviceError:
     return DeviceError(
-        f"{host} has {ranks} ranks and {devices} device{'s' * (devices != 1)} for them; "
+        f"{host} has {ranks} ranks and {counted(devices, 'device')} for them; "
         "start one rank a device, or pass --share-device to check correctness only",
         [host],
     )

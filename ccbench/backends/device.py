@@ -95,8 +95,8 @@ def current_device(accelerator: Accelerator, visible: int) -> Device:
         return Device(accelerator, where, visible, module.current_stream().synchronize)
 
     def drain() -> None:
-        if lazy := sys.modules.get("habana_frameworks.torch.core"):
-            lazy.mark_step()  # Gaudi's lazy mode has started nothing until now
+        if lazy := sys.modules.get(accelerator.lazy_module):
+            lazy.mark_step()
         module.synchronize()
 
     return Device(accelerator, where, visible, drain)

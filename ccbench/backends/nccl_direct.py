@@ -14,6 +14,7 @@ from ccbench.backends.device import Device
 from ccbench.backends.interface import Launch
 from ccbench.collectives.dtypes import Dtype
 from ccbench.job.control import Control
+from ccbench.text import nccl_version
 
 # Plain integers, since the bindings would convert an enum at every call.
 _OPS = {name: int(nccl.RedOp[name.title()]) for name in ("sum", "prod", "min", "max", "avg")}
@@ -47,7 +48,7 @@ class NcclBackend:
         self._control = control
 
     def versions(self) -> dict[str, str]:
-        return {"nccl": nccl_library.dotted(nccl.get_version())}
+        return {"nccl": nccl_version(nccl.get_version())}
 
     def placements(self, test: str) -> tuple[str, ...]:
         return ("out", "in")

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from ccbench.collectives.dtypes import Dtype
+from ccbench.text import nccl_version
 
 
 @cache
@@ -19,11 +20,7 @@ def versions(name: str) -> dict[str, str]:
         return {name: ".".join(str(part) for part in torch.cuda.nccl.version())}
     code = ctypes.c_int()
     ctypes.CDLL(str(library)).ncclGetVersion(ctypes.byref(code))
-    return {name: dotted(code.value)}
-
-
-def dotted(code: int) -> str:
-    return f"{code // 10000}.{code // 100 % 100}.{code % 100}"
+    return {name: nccl_version(code.value)}
 
 
 def lacks(dtype: Dtype) -> str | None:

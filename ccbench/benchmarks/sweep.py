@@ -1,6 +1,5 @@
 """The sweep: every case of the plan, timed and checked, by all groups at once."""
 
-import gc
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -14,14 +13,14 @@ from ccbench.benchmarks import data_csv, sweep_rows
 from ccbench.benchmarks.plan import Case, Sweep
 from ccbench.benchmarks.sweep_memory import pool_bytes
 from ccbench.benchmarks.sweep_timing import Timing
+from ccbench.collectives.patterns import SHIFT
+from ccbench.collector import collector_paused
 from ccbench.job.join import Job
-from ccbench.job.progress import CONNECTING, LEAVING
+from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Planned
 from ccbench.measure.buffers import MOST_SETS, Buffers
 from ccbench.measure.trial import Trial
 from ccbench.results.records import SweepRow
-
-_ROW_SHIFT = 7919 * 16  # elements; any step will do that keeps the tiles aligned and is no multiple of their period
 
 
 def run_sweep(job: Job, sweep: Sweep) -> Iterator[Planned | SweepRow]:
@@ -85,8 +84,7 @@ class _Runner:
         self._pool = torch.empty(nbytes if self._members else 0, dtype=torch.uint8, device=job.device.where)
 
     def close(self) -> None:
-        self._job.progress.mark(LEAVING, "")
-        self._job.control.decide(None, len)  # a rank that left early would break its peers' last operation
+        self._job.leave_together()
         if self._comm:
             self._comm.close()
 
@@ -97,15 +95,10 @@ class _Runner:
             return [replace(row, status="unsupported", reason=case.unsupported) for row in rows]
         self._rows += 1
         job.progress.mark("preparing", str(case))
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with collector_paused():
             trial = self._trial(case)
             samples = self._timing.measure(trial)
             reports = job.control.gather(self._check(trial, case) if trial else None)
-        finally:
-            if collecting:
-                gc.enable()
         for index, group in enumerate(samples):
             entries_s = {member: reports[member]["entry_s"] for member in group.members}
             row = sweep_rows.with_times(rows[index], case, group, self._sweep.convention.mean_time, entries_s)
@@ -126,7 +119,7 @@ class _Runner:
             hosts=",".join(job.topology.hosts_of(members)),
             measure=options.measure,
             graph=options.graph,
-            shared_device=job.settings.share_device and not job.device.is_cpu,
+            shared_device=job.shares_device,
         )
         return sweep_rows.describe(template, case, members, split=bool(options.split))
 
@@ -137,7 +130,7 @@ class _Runner:
         shape = case.shape(comm.size, comm.rank)
         most_sets = 1 if options.same_buffers or not case.placement else MOST_SETS
         buffers = Buffers.cut(self._pool, case.collective.layout(shape), case.dtype, case.placement == "in", most_sets)
-        shift = self._rows * _ROW_SHIFT
+        shift = self._rows * SHIFT
         return Trial(
             self._job, comm, self._members, case.collective, shape, buffers, self._timing.pacing, options.check, shift
         )

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ccbench.benchmarks.plan import Case, Sweep
-from ccbench.config.units import format_memory, format_size
+from ccbench.config.units import format_size
 from ccbench.job.join import Job
-from ccbench.measure import memory
 from ccbench.measure.buffers import MOST_SETS, set_bytes
+from ccbench.measure.memory import Room
 
 # A CPU's caches are outrun with less, and every page of the pool must be faulted in.
 ROTATION_BYTES = {True: 2**28, False: 2 * 10**9}
@@ -21,8 +21,8 @@ def _need_bytes(case: Case) -> int:
 
 def pool_bytes(job: Job, sweep: Sweep, cases: Sequence[Case]) -> int:
     """The same on every rank, so that all rotate through as many sets."""
-    on_cpu = job.device.is_cpu
-    free, host = job.control.decide([memory.free_bytes(job), job.me.host], min)
+    room = Room.agreed(job)
+    free, on_cpu = room.free_bytes, room.on_cpu
     largest_first = sorted((case for case in cases if not case.unsupported), key=_size, reverse=True)
     largest_of_kind = {(case.collective.name, case.placement): case for case in reversed(largest_first)}
 
@@ -34,13 +34,11 @@ def pool_bytes(job: Job, sweep: Sweep, cases: Sequence[Case]) -> int:
         too_big = min(_size(case) for case in largest_first if with_scratch(case) > free)
         fitting = next((_size(case) for case in largest_first if _size(case) < too_big), None)
         fitting = fitting or 2 ** max(0, (free * _size(largest_first[0]) // needed).bit_length() - 1)
-        each = "for each rank" if on_cpu else "on each device"
         options = sweep.options
         key = "size" if options.size else "max_size" if options.max_size or not options.min_size else "min_size"
-        problem = f"needs {format_memory(needed)} {each} and {format_memory(free)} are free on {host}"
-        raise sweep.settings.refuse(key, f"{problem}; {format_size(fitting)} fits")
+        raise sweep.settings.refuse(key, f"{room.lack(needed)}; {format_size(fitting)} fits")
     one_set = max(map(_need_bytes, largest_of_kind.values()), default=0)
-    rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, ROTATION_BYTES[on_cpu], int(free) // 4)
+    rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, ROTATION_BYTES[on_cpu], free // 4)
     return max(one_set, rotation)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from ccbench.benchmarks.plan import Case
 from ccbench.collectives.definitions import busiest_side
 from ccbench.measure.figures import Samples, late_rank, percentile, spread_pct
+from ccbench.results.faults import with_faults
 from ccbench.results.records import Fault, SweepRow
 
-MOST_FAULTS = 8
 _CHECKS = ("ramp", "exact", "timed", "order")
 
 
@@ -65,13 +65,5 @@ def with_checks(row: SweepRow, reports: Sequence[Mapping[str, Any]]) -> SweepRow
     if not checks:
         return replace(row, status="unchecked")
     coverage = reports[0]["coverage"]
-    more = f"; wrong on {len(faults)} of {len(reports)} ranks" if len(faults) > 1 else ""
-    return replace(
-        row,
-        status="wrong" if faults else "ok",
-        reason=f"{faults[0]}{more}" if faults else "",
-        wrong=sum(fault.wrong for fault in faults),
-        checks=checks,
-        coverage_pct=None if coverage is None else 100 * coverage,
-        faults=tuple(faults[:MOST_FAULTS]),
-    )
+    row = replace(row, checks=checks, coverage_pct=None if coverage is None else 100 * coverage)
+    return with_faults(row, faults, len(reports))

@@ -16,7 +16,7 @@ from ccbench.config.accept import AcceptSettings, stray_variables
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Settings
 from ccbench.config.suite import Suite
-from ccbench.errors import DeviceError, Exit, UsageError
+from ccbench.errors import DeviceError, Exit, UsageError, parsed
 from ccbench.job.launchers import own_rank
 from ccbench.render import verdicts
 from ccbench.render.suite_view import SuiteView
@@ -40,7 +40,7 @@ def check_outputs(settings: Settings, inputs: Sequence[str]) -> None:
         files.check_replaceable("--junit", outputs.junit, "<", taken)
         taken.append(outputs.junit)
     if outputs.exclude_file:
-        files.parsed("--exclude-file", outputs.exclude_file, check_writable)
+        parsed("--exclude-file", outputs.exclude_file, check_writable)
         files.refuse_input("--exclude-file", outputs.exclude_file, taken)
 
 

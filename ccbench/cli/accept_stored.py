@@ -14,7 +14,7 @@ from ccbench.config.accept import AcceptSettings
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Settings
 from ccbench.config.suite import Suite
-from ccbench.errors import BrokenError, Exit, FlagError
+from ccbench.errors import BrokenError, Exit, FlagError, parsed
 from ccbench.job.recorder import new_run
 from ccbench.render.suite_view import SuiteView
 from ccbench.results import writers
@@ -60,8 +60,8 @@ def _result_files(job: JobSettings) -> writers.ResultFiles:
     }
     for flag, (name, check) in checks.items():
         if name and name != writers.STDOUT:
-            files.parsed(flag, name, writers.check_writable)
-            files.parsed(flag, name, check)
+            parsed(flag, name, writers.check_writable)
+            parsed(flag, name, check)
     return writers.ResultFiles(CheckRow, job.csv, job.jsonl)
 
 
@@ -86,10 +86,10 @@ def write_baseline(runs: Sequence[StoredRun], tolerance: str, name: str) -> int:
 
     from ccbench.analysis.baseline import suite_from
 
-    if not 0 <= (tolerance_pct := files.parsed("--tolerance", tolerance, units.percent)) < 100:
+    if not 0 <= (tolerance_pct := parsed("--tolerance", tolerance, units.percent)) < 100:
         raise FlagError(f"--tolerance {tolerance} leaves no limit; give less than 100%")
     if name != writers.STDOUT:
-        files.parsed("the suite", name, writers.check_writable)
+        parsed("the suite", name, writers.check_writable)
         if Path(name).is_file() and Path(name).stat().st_size:
             raise FlagError(f"{name} exists, and --from-baseline would replace it; name a new file")
     files.write(name, yaml.safe_dump(suite_from(runs, tolerance_pct), sort_keys=False, allow_unicode=True, width=120))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ccbench.cli import files
-from ccbench.errors import Exit, UsageError
+from ccbench.errors import Exit, UsageError, parsed
 
 
 def command(
@@ -30,7 +30,7 @@ def command(
     from ccbench.render.grid import as_text
     from ccbench.text import printable
 
-    tolerance_pct = files.parsed("--tolerance", tolerance, units.percent)
+    tolerance_pct = parsed("--tolerance", tolerance, units.percent)
     gc.disable()  # nothing here makes cycles, and the collector would walk a million rows again and again
     sides = [
         side_of(files.read_runs([name], test, nranks, [run_id] if run_id else None))

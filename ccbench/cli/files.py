@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ccbench.errors import FlagError, suggestion
+from ccbench.errors import FlagError, parsed, suggestion
 
 if TYPE_CHECKING:
     from ccbench.results.stored import StoredRun
 
-T = TypeVar("T")
 
 Test = Annotated[
     str | None, typer.Option("--test", metavar="TEST", help="The collective of a peer's log that does not name it.")
@@ -23,13 +22,6 @@ Nranks = Annotated[
     str | None, typer.Option("--nranks", metavar="N", help="The rank count of a peer's log that does not give it.")
 ]
 RunIds = Annotated[list[str] | None, typer.Option("--run-id", metavar="ID", help="Take only this run. Repeatable.")]
-
-
-def parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
-    try:
-        return parse(text.strip())
-    except ValueError as error:
-        raise FlagError(f"{flag} {text[:60]!r} {error}") from None
 
 
 def read_runs(

@@ -10,6 +10,7 @@ from ccbench.config.catalog import GROUPS
 from ccbench.config.job import BACKENDS, JobSettings
 from ccbench.config.resolve import Settings
 from ccbench.errors import Exit, UsageError
+from ccbench.text import counted
 
 
 @with_settings(GROUPS["info"])
@@ -19,9 +20,9 @@ def command(settings: Settings) -> int:
 
     from ccbench.backends import device as devices
     from ccbench.backends import nccl_library
+    from ccbench.config.tuning import tuning
     from ccbench.job import inventory, spawn
     from ccbench.job.launch import seat_of
-    from ccbench.job.tuning import tuning
     from ccbench.render.header import cards, rank_lines
     from ccbench.results.records import HostInfo
 
@@ -50,7 +51,7 @@ def command(settings: Settings) -> int:
     if (state := _state(backend)).startswith("missing"):
         print(f"a run cannot start: {backend} is {state}")
         return Exit.VERDICT
-    print(f"a run would use: {backend} on {accelerator.device_type}, {nranks} rank{'s' * (nranks > 1)}")
+    print(f"a run would use: {backend} on {accelerator.device_type}, {counted(nranks, 'rank')}")
     return Exit.OK
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ccbench.cli import files
-from ccbench.errors import FlagError, UsageError
+from ccbench.errors import FlagError, UsageError, parsed
 
 if TYPE_CHECKING:
     from ccbench.results.records import Row
@@ -41,7 +41,7 @@ def command(
     if html:
         files.check_replaceable("--html", html, "<", [*names, *filter(None, [csv])])
     if csv and csv != STDOUT:
-        files.parsed("--csv", csv, check_writable)
+        parsed("--csv", csv, check_writable)
         files.refuse_input("--csv", csv, names)
     gc.disable()  # nothing here makes cycles, and the collector would walk a million rows again and again
     runs = files.read_runs(names, test, nranks, run_id)
@@ -68,7 +68,7 @@ def _kind(runs: Sequence[StoredRun], wanted: str | None) -> type[Row]:
     kinds = {kind for stored in runs for kind in set(map(type, stored.rows))}
     present = [command for command, kind in ROWS_OF_COMMAND.items() if kind in kinds]
     if wanted:
-        if (command := files.parsed("--rows", wanted, units.choice(ROWS_OF_COMMAND))) not in present:
+        if (command := parsed("--rows", wanted, units.choice(ROWS_OF_COMMAND))) not in present:
             raise FlagError(f"--rows {command}: the files hold no such rows; they have {', '.join(present) or 'none'}")
         return ROWS_OF_COMMAND[command]
     commands = [command for command in present if command in {stored.run.command for stored in runs}] or present
@@ -83,7 +83,7 @@ def _write_csv(name: str, runs: Sequence[StoredRun], kind: type[Row]) -> None:
     from ccbench.results import encode, writers
     from ccbench.results.convert import csv_chunks
 
-    layout = files.parsed("--csv", name, lambda name: writers.csv_layout(name, kind))
+    layout = parsed("--csv", name, lambda name: writers.csv_layout(name, kind))
     file = writers.LineFile(name, encode.csv_line(*layout))
     file.append("")
     for chunk in csv_chunks(runs, kind, *layout):

@@ -14,7 +14,6 @@ from ccbench.config.units import format_size
 if TYPE_CHECKING:
     from ccbench.benchmarks.plan import Sweep
     from ccbench.job.join import Job
-    from ccbench.job.recorder import Judge, View
     from ccbench.job.stage import Planned
     from ccbench.results.records import Row
 
@@ -27,6 +26,8 @@ def command(settings: Settings, dry_run: bool) -> int:
     """
     from ccbench.analysis.sweep_summary import SweepSummary
     from ccbench.benchmarks.plan import Sweep
+    from ccbench.job.launch import launch
+    from ccbench.job.stage import Stage
     from ccbench.render.sweep_table import SweepTable
 
     if "scale_validation" in settings.values["test"]:
@@ -40,20 +41,14 @@ def command(settings: Settings, dry_run: bool) -> int:
     if dry_run:
         return _show_plan(sweep)
     sweep.sizes(on_cpu=True)  # refuses too many rows at once, before the devices are counted
-    summary = SweepSummary()
-    return launch_sweep(sweep, SweepTable(summary), summary)
-
-
-def launch_sweep(sweep: Sweep, view: View, judge: Judge | None = None) -> int:
-    from ccbench.job.launch import launch
-    from ccbench.job.stage import Stage
 
     def work(job: Job) -> Iterable[Planned | Row]:
         from ccbench.benchmarks.sweep import run_sweep
 
         return run_sweep(job, sweep)
 
-    return launch("run", sweep.settings, [Stage(work)], view, judge, sweep.vet)
+    summary = SweepSummary()
+    return launch("run", sweep.settings, [Stage(work)], SweepTable(summary), summary, sweep.vet)
 
 
 def _show_plan(sweep: Sweep) -> int:

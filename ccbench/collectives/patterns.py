@@ -15,6 +15,7 @@ from ccbench.collectives.dtypes import Dtype
 
 Numbers = NDArray[Any]
 PERIOD = 65521  # a prime, so that no power-of-two displacement goes unseen
+SHIFT = 7919 * 16  # elements from row to row, so that what an earlier one left is never right; it keeps tiles aligned
 RAMP_PERIOD = 13
 POISON = 0xA5  # the byte that outputs hold before an operation; the exact pattern never gives a whole element of it
 AVG_ULPS = 2  # libraries multiply by a rounded 1/n

@@ -29,14 +29,6 @@ def _from_bytes_a_second(text: str) -> str:
         raise ValueError("is not a number of bytes a second; write 50000000000 for 50 GB/s") from None
 
 
-def _tolerance(text: str) -> float:
-    if not 0 < (percent := units.percent(text)) < 100:
-        raise ValueError("is not between 0% and 100%")
-    if percent < 1 and "%" not in text:
-        raise ValueError(f"may mean {100 * percent:g}% or {percent:g}%; write it with the % sign")
-    return percent
-
-
 @dataclass(frozen=True)
 class LinkLimits:
     """`run` has these too, for its test scale_validation."""
@@ -63,7 +55,7 @@ class LinkLimits:
 class LinkSettings(LinkLimits):
     tolerance: float = setting(
         15.0,
-        _tolerance,
+        units.share_pct,
         "Without a limit, a pair is slow this far below the median of its class.",
         metavar="PERCENT",
         shown_default="15%",

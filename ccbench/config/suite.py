@@ -11,6 +11,7 @@ from ccbench.config.catalog import GROUPS
 from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Layer, Settings, file_layer, plain_key, resolve
+from ccbench.config.tuning import HCCL_DEMO_VARIABLES
 from ccbench.config.yamlfile import Node, Table
 from ccbench.errors import UsageError, suggestion
 
@@ -25,14 +26,6 @@ class Limit:
     parse: Callable[[str], float]
 
 
-def _share(text: str) -> float:
-    if not 0 < (percent := units.percent(text)) < 100:
-        raise ValueError("is not between 0% and 100%")
-    if percent < 1 and "%" not in text:
-        raise ValueError(f"may mean {100 * percent:g}% or {percent:g}%; write it with the % sign")
-    return percent
-
-
 _POSITIVE = units.number(above=0)
 LIMITS: dict[str, dict[str, Limit]] = {
     "run": {
@@ -40,10 +33,13 @@ LIMITS: dict[str, dict[str, Limit]] = {
         "min_algbw": Limit("algbw_GBps", "GB/s", units.rate_GBps),
         "max_time_us": Limit("time_us", "us", _POSITIVE),
         "max_p99_us": Limit("p99_us", "us", _POSITIVE),
-        "max_below_median": Limit("", "%", _share),
+        "max_below_median": Limit("", "%", units.share_pct),
     },
     "links": {},  # its own settings hold the limits
-    "overlap": {"min_speedup": Limit("speedup", "", _POSITIVE), "min_overlap": Limit("overlap_pct", "%", _share)},
+    "overlap": {
+        "min_speedup": Limit("speedup", "", _POSITIVE),
+        "min_overlap": Limit("overlap_pct", "%", units.share_pct),
+    },
     "probe": {"min": Limit("value", "", _POSITIVE), "max": Limit("value", "", _POSITIVE)},
 }
 """By the command that a check runs."""
@@ -176,7 +172,7 @@ def _env(table: Table) -> dict[str, str]:
             raise UsageError(
                 f"{variables.where(name)}: {name[:60]!r} is not a variable with one value; write NAME: text"
             )
-        if name.startswith("CCBENCH_") or any(name in s.declared.hccl for s in settings_of(*GROUPS["run"]).values()):
+        if name.startswith("CCBENCH_") or name in HCCL_DEMO_VARIABLES:
             raise UsageError(f"{variables.where(name)}: {name} has no effect on a check; write the setting's own key")
     return {name: str(value) for name, value in variables.items()}
 

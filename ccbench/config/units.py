@@ -13,7 +13,8 @@ _NUMBER = r"(\d{1,30}\.?\d{0,30}|\.\d{1,30})"
 _BINARY = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _DECIMAL = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_MOST_RANKS = 2**20
+MOST_RANKS = 2**20
+ON = ("1", "true", "yes", "on")
 
 
 def size_bytes(text: str) -> int:
@@ -67,6 +68,14 @@ def percent(text: str) -> float:
     return float(match[1])
 
 
+def share_pct(text: str) -> float:
+    if not 0 < (share := percent(text)) < 100:
+        raise ValueError("is not between 0% and 100%")
+    if share < 1 and "%" not in text:
+        raise ValueError(f"may mean {100 * share:g}% or {share:g}%; write it with the % sign")
+    return share
+
+
 def number(above: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
         if not re.fullmatch(rf"-?{_NUMBER}([eE][-+]?\d+)?", text) or not above < float(text) < math.inf:
@@ -86,7 +95,7 @@ def whole(least: int, most: int = 10**9) -> Callable[[str], int]:
 
 
 def boolean(text: str) -> bool:
-    if text.lower() in ("1", "true", "yes", "on"):
+    if text.lower() in ON:
         return True
     if text.lower() in ("0", "false", "no", "off"):
         return False
@@ -123,5 +132,5 @@ def listed(item: Callable[[str], T], unique: bool = True) -> Callable[[str], tup
     return parse
 
 
-rank = whole(0, _MOST_RANKS)
-rank_count = whole(1, _MOST_RANKS)
+rank = whole(0, MOST_RANKS)
+rank_count = whole(1, MOST_RANKS)

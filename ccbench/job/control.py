@@ -64,6 +64,9 @@ class Control:
         values = self.gather(value)
         return self.broadcast(choose(values) if values else None)
 
+    def barrier(self) -> None:
+        self.decide(None, len)
+
     def tally(self, name: str, amount: int) -> int:
         """Adds to a counter that all ranks share, and returns its total."""
         return self._store.add(f"tally/{name}", amount)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ccbench.errors import Exit
 from ccbench.job.progress import CONNECTING, STARTING_MPI, Position
 from ccbench.results.records import Finding
-from ccbench.text import ranges, some
+from ccbench.text import counted, ranges, ranks_named, some
 
 MPI_NEVER_STARTED = "a rank never joined MPI's start-up, which does not tell which; set MASTER_ADDR to have it named"
 
@@ -99,7 +99,7 @@ def blame_stall(members: Sequence[Member], size: int, now: float, silence_s: flo
         return breakage(f"{why}: {MPI_NEVER_STARTED}")
     if absent := sorted(set(range(size)) - {member.rank for member in members}):
         text = (
-            f"{why}: rank{'s' * (len(absent) > 1)} {ranges(absent)} never joined; only {len(members)} of {size} ranks "
+            f"{why}: {ranks_named(absent)} never joined; only {len(members)} of {size} ranks "
             f"did, on {some(member.host for member in members)}. Check that the launcher started them all"
         )
         return disagreement(members) or Finding(topic="failure", text=text, ranks=tuple(absent), exit_code=Exit.BROKE)
@@ -154,9 +154,7 @@ def _waiting(members: Sequence[Member]) -> str:
     if not members:
         return ""
     places = Counter(str(member.position) for member in members).most_common(3)
-    return f"\n{len(members)} other rank{'s' * (len(members) > 1)} waited: " + "; ".join(
-        f"{n} {at}" for at, n in places
-    )
+    return f"\n{counted(len(members), 'other rank')} waited: " + "; ".join(f"{n} {at}" for at, n in places)
 
 
 def _connect_hint(position: Position) -> str:

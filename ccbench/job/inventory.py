@@ -56,10 +56,10 @@ def pci_address(device: Device) -> str:
     if device.accelerator.vendor == "NVIDIA":
         with contextlib.suppress(pynvml.NVMLError):
             return str(pynvml.nvmlDeviceGetPciInfo(nvml_handle(device)).busId).lower()[-12:]
-    if device.accelerator.vendor == "Gaudi":
+    if variable := device.accelerator.module_variable:
         for card in Path("/sys/class/accel").glob("accel*/device"):
             with contextlib.suppress(OSError):
-                if (card / "module_id").read_text().strip() == os.environ.get("HLS_MODULE_ID"):
+                if (card / "module_id").read_text().strip() == os.environ.get(variable):
                     return (card / "pci_addr").read_text().strip()
     return ""
 

@@ -9,7 +9,7 @@ from ccbench.backends.interface import Backend
 from ccbench.config.job import JobSettings
 from ccbench.job import inventory
 from ccbench.job.control import Control
-from ccbench.job.progress import Progress
+from ccbench.job.progress import LEAVING, Progress
 from ccbench.job.roster import Roster, take_roster
 from ccbench.job.topology import Topology
 from ccbench.results.records import HostInfo, NetworkCard, RankInfo
@@ -37,6 +37,15 @@ class Job:
     @property
     def local_size(self) -> int:
         return self.topology.hosts.count(self.me.host)
+
+    @property
+    def shares_device(self) -> bool:
+        return self.settings.share_device and not self.device.is_cpu
+
+    def leave_together(self) -> None:
+        """Before a communicator is closed: a rank that left early would break its peers' last operation."""
+        self.progress.mark(LEAVING, "")
+        self.control.barrier()
 
 
 def join(

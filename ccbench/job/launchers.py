@@ -72,7 +72,7 @@ def _launcher(environ: Mapping[str, str]) -> Launcher | None:
     return found[0] if found else None
 
 
-def _number(environ: Mapping[str, str], name: str, least: int = 0, most: int = 2**20) -> int | None:
+def _number(environ: Mapping[str, str], name: str, least: int = 0, most: int = units.MOST_RANKS) -> int | None:
     try:
         return units.whole(least, most)(environ[name].strip()) if environ.get(name) else None
     except ValueError as error:
@@ -112,8 +112,8 @@ def _meeting(
     if host := environ.get("MASTER_ADDR"):
         through_agent = launcher == "torchrun" and environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         return host, port, "torchrun" if through_agent else "address"
-    if match := re.fullmatch(r"\[?(.+?)\]?:(\d{1,5})", environ.get("HCCL_COMM_ID", "")):
-        return match[1], int(match[2]), "address"
+    if address := host_and_port(environ.get("HCCL_COMM_ID", "")):
+        return *address, "address"
     if launcher == "srun" and "SLURM_STEP_NODELIST" in environ:
         return first_host(environ["SLURM_STEP_NODELIST"]), port, "address"
     if launcher.startswith("mpi") and not (one_node and job) and find_spec("mpi4py"):
@@ -121,6 +121,11 @@ def _meeting(
     if one_node:
         return LOOPBACK, port, "address"
     raise UsageError(f"the job has {size} ranks but MASTER_ADDR is not set; set it to rank 0's host on every rank")
+
+
+def host_and_port(text: str) -> tuple[str, int] | None:
+    match = re.fullmatch(r"\[?([^\s\]]+?)\]?:(\d{1,5})", text.strip())
+    return (match[1], int(match[2])) if match and 0 < int(match[2]) < 2**16 else None
 
 
 def first_host(nodelist: str) -> str:

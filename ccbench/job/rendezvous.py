@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from ccbench.backends.device import TORCH_VERSION, Device
 from ccbench.config.job import JobSettings
+from ccbench.config.tuning import nccl_allows
 from ccbench.errors import UsageError
 from ccbench.job.control import NEVER
 from ccbench.job.launchers import Seat
@@ -59,14 +60,10 @@ def prepare_libraries(device: Device, settings: JobSettings, rank: int, one_host
 
 def _check_interface(variable: str, wanted: str) -> None:
     present = sorted(psutil.net_if_addrs())
-    names = wanted.lstrip("=").split(",")
     if variable.startswith("GLOO"):
-        found = all(name in present for name in names)
-    else:  # NCCL takes prefixes, =exact names or ^exclusions, and needs only one to match
-        matches = str.__eq__ if wanted.startswith("=") else str.startswith
-        found = wanted.startswith("^") or any(
-            matches(card, name.partition(":")[0]) for card in present for name in names
-        )
+        found = all(name in present for name in wanted.split(","))
+    else:
+        found = wanted.startswith("^") or any(nccl_allows(card, wanted) for card in present)
     if not found:
         raise UsageError(
             f"{variable}={wanted} names no network interface of this host; choose from {', '.join(present)}"

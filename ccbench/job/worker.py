@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from ccbench.config.job import JobSettings
+from ccbench.config.tuning import tuning
 from ccbench.errors import BrokenError, DeviceError, UsageError
 from ccbench.job.launchers import Seat
 from ccbench.job.progress import JOINING, LEAVING, STARTING_MPI, Progress
 from ccbench.job.stage import Stage
-from ccbench.job.tuning import tuning
 
 if TYPE_CHECKING:
     from ccbench.backends.device import Device

@@ -1,10 +1,12 @@
 """How much memory a rank may take."""
 
 import contextlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from ccbench.config.units import format_memory
 from ccbench.job.join import Job
 
 _ACCELERATOR_RESERVE_BYTES = 2**29  # the library's own buffers, and the check's flags
@@ -13,9 +15,33 @@ _ACCELERATOR_RESERVE_BYTES = 2**29  # the library's own buffers, and the check's
 def free_bytes(job: Job) -> int:
     """This rank's share of what is free now."""
     if job.device.is_cpu:
-        return min([psutil.virtual_memory().available, *cgroup_headrooms()]) // job.local_size
+        return host_free_bytes(job)
     sharers = -(-job.local_size // job.device.visible) if job.settings.share_device else 1
     return max(0, int(job.device.module.mem_get_info()[0]) // sharers - _ACCELERATOR_RESERVE_BYTES)
+
+
+def host_free_bytes(job: Job) -> int:
+    return min([psutil.virtual_memory().available, *cgroup_headrooms()]) // job.local_size
+
+
+@dataclass(frozen=True)
+class Room:
+    """The least that any rank has free."""
+
+    free_bytes: int
+    host: str
+    on_cpu: bool
+
+    @classmethod
+    def agreed(cls, job: Job) -> "Room":
+        free, host = job.control.decide([free_bytes(job), job.me.host], min)
+        return cls(free, host, job.device.is_cpu)
+
+    def lack(self, needed_bytes: int) -> str:
+        each = "for each rank" if self.on_cpu else "on each device"
+        return (
+            f"needs {format_memory(needed_bytes)} {each} and {format_memory(self.free_bytes)} are free on {self.host}"
+        )
 
 
 def cgroup_headrooms(root: Path = Path("/")) -> list[int]:

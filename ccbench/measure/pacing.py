@@ -15,6 +15,11 @@ STEADY_PCT = 0.5  # the spread over the root of the samples: about the median's 
 LATENCY_SAMPLES = 100  # in a round; the fewest that give a 99th percentile
 
 
+def even_blocks(operations: int, blocks: int, most: int) -> list[int]:
+    """The first few of so many blocks that share the operations evenly."""
+    return [operations // blocks + (index < operations % blocks) for index in range(min(blocks, most))]
+
+
 @dataclass(frozen=True)
 class Pacing:
     iters: int | None
@@ -47,7 +52,7 @@ class Pacing:
             left = self.iters - done
             blocks = max(left // block, math.ceil(left / self.longest(operation_s)))
             most = LATENCY_SAMPLES * 4 // block if self.latency else MOST_BLOCKS
-            return [left // blocks + (index < left % blocks) for index in range(min(blocks, most))]
+            return even_blocks(left, blocks, most)
         steady = spread_pct / math.sqrt(samples or 1) < STEADY_PCT
         if samples and (steady or spent_s > BUDGET_S or samples >= MOST_BLOCKS * (block if self.latency else 1)):
             return []

@@ -156,7 +156,7 @@ class HcclReport:
             self._wrong |= record.status == "wrong"
             for line in self._row(self._run, record):
                 print(line)
-        elif isinstance(record, Finding) and record.topic not in ("failure", "device"):
+        elif isinstance(record, Finding) and not record.ends_run:
             self._closing.append(f"# {printable(record.text)}")
         elif isinstance(record, Outcome):
             op = self._run.settings["op"][0] if self._run else ""

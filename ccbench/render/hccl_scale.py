@@ -19,7 +19,7 @@ class ScaleReport:
             print(header(record))
         elif isinstance(record, LinkRow):
             self._failed.setdefault(record.path, []).extend([record] * (record.status not in ("ok", "unchecked")))
-        elif isinstance(record, Finding) and record.topic not in ("failure", "device"):
+        elif isinstance(record, Finding) and not record.ends_run:
             self._findings.append(f"# {printable(record.text)}")
         elif isinstance(record, Outcome):
             print(*self._lines(record), *self._findings, f"# {printable(record.text)}", sep="\n")

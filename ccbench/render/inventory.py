@@ -37,11 +37,9 @@ def inventory_grids(stored: StoredRun) -> Iterator[Grid]:
     facts = {"file": stored.source, "tool": run.tool, "launcher": run.launcher, "backend": run.backend}
     facts |= run.versions | run.tuning | {"settings": ", ".join(f"{k}={v}" for k, v in settings.items() if v)}
     yield _capped("Software and settings", ["", ""], [[name, value] for name, value in facts.items() if value])
-    suite = run.settings.get("suite")
-    checks = suite.get("checks") if isinstance(suite, dict) else None
-    if isinstance(suite, dict) and isinstance(checks, list):
-        rows = [["the suite", keys_of({key: value for key, value in suite.items() if key != "checks"})]]
-        rows += [[str(check.get("name")), keys_of(check)] for check in checks if isinstance(check, dict)]
+    if stored.written_checks:
+        rows = [["the suite", keys_of({key: value for key, value in stored.suite.items() if key != "checks"})]]
+        rows += [[str(check.get("name")), keys_of(check)] for check in stored.written_checks]
         yield _capped("The suite as it was written", ["", ""], rows)
 
 

@@ -38,7 +38,7 @@ class LinksView:
             self._rows.append(record)
         elif isinstance(record, Finding) and record.topic == "note":
             self._bar.print(f"# {printable(record.text)}")
-        elif isinstance(record, Finding) and record.topic not in ("failure", "device"):
+        elif isinstance(record, Finding) and not record.ends_run:
             self._findings.append(record)
         elif isinstance(record, Outcome):
             self._bar.close()

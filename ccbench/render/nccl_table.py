@@ -66,7 +66,7 @@ class NcclTable:
             self._remark(record)
             if line := self._lines.add(record):
                 print(self._line(line))
-        elif isinstance(record, Finding) and record.topic not in ("failure", "device"):
+        elif isinstance(record, Finding) and not record.ends_run:
             self._findings.append(f"# {printable(record.text)}")
         elif isinstance(record, Outcome):
             # Scripts take the footer as the sign of a run that reached its end.

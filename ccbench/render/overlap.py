@@ -9,7 +9,7 @@ from ccbench.config.overlap import ALL_GATHER_GEMM
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
 from ccbench.results.records import Outcome, OverlapRow, Record, Run
-from ccbench.text import figure, printable
+from ccbench.text import counted, figure, printable
 
 _TIMES = {"mean(us)": "us", "min(us)": "min_us", "max(us)": "max_us", "std(us)": "std_us"}
 _RATES = {"GFLOP/s a rank": "GFLOPs", "GFLOP/s total": "total_GFLOPs", "GB/s": "GBps"}
@@ -40,8 +40,8 @@ def _lines(row: OverlapRow, chosen: bool) -> Iterator[str]:
         yield f"{title}: {row.status}: {row.reason}"
         return
     padding = f" (M padded to {row.padded_m})" if row.padded_m != row.m else ""
-    chunks = f"{row.chunks} chunk{'s' * (row.chunks != 1)} a rank" + " (the best tried)" * chosen
-    yield f"{title}{padding}: {chunks}, slowest rank of {row.iters} iteration{'s' * (row.iters != 1)}"
+    chunks = f"{counted(row.chunks or 1, 'chunk')} a rank" + " (the best tried)" * chosen
+    yield f"{title}{padding}: {chunks}, slowest rank of {counted(row.iters or 0, 'iteration')}"
     names = ["", *_TIMES, *_RATES]
     table = tabulate(_ways(row), names, "plain", disable_numparse=True, colalign=["left"] + ["right"] * 7)
     yield from (f"  {line}".rstrip() for line in table.splitlines())

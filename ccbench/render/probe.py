@@ -8,7 +8,7 @@ from ccbench.config.probe import PROBES, Case
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
 from ccbench.results.records import Finding, Outcome, ProbeRow, Record, Run
-from ccbench.text import figure, printable, ranges, some
+from ccbench.text import figure, printable, ranks_named, some
 
 _PROBE_WIDTH = max(map(len, PROBES))
 _UNIT_WIDTH = max(len(probe.unit) for probe in PROBES.values())
@@ -45,7 +45,7 @@ class ProbeTable:
             if len(self._rows) == self._nranks:
                 self._show_case(self._rows)
                 self._rows = []
-        elif isinstance(record, Finding) and record.topic not in ("failure", "device"):
+        elif isinstance(record, Finding) and not record.ends_run:
             self._findings.append(record)
         elif isinstance(record, Outcome):
             self._show_lacking()
@@ -101,5 +101,5 @@ def _remarks(row: ProbeRow) -> Iterator[str]:
 def _troubles(rows: Sequence[ProbeRow]) -> Iterator[str]:
     for status in ("wrong", "failed", "unsupported"):
         if hit := [row for row in rows if row.status == status]:
-            ranks = f"rank{'s' * (len(hit) > 1)} {ranges(row.rank or 0 for row in hit)}"
+            ranks = ranks_named([row.rank or 0 for row in hit])
             yield f"{status} on {ranks} of {some(row.host for row in hit)}: {hit[0].reason}"

@@ -94,7 +94,7 @@ class Report:
     @property
     def shown(self) -> list[tuple[StoredRun, Standing]]:
         """The latest runs, and before them any that went wrong."""
-        places = sorted(range(len(self.runs)), key=lambda at: (self.standings[at].word in ("PASS", "MEASURED"), -at))
+        places = sorted(range(len(self.runs)), key=lambda at: (self.standings[at].is_good, -at))
         return [(self.runs[at], self.standings[at]) for at in sorted(places[:MOST_RUNS])]
 
 
@@ -131,15 +131,14 @@ def runs_grid(report: Report) -> Grid:
     ]
     left_out = len(report.runs) - len(rows)
     notes = [f"{left_out} earlier runs are not shown; --run-id picks one, and --csv has all."] if left_out else []
-    flagged = frozenset(at for at, row in enumerate(rows) if row[5] not in ("PASS", "MEASURED"))
+    flagged = frozenset(at for at, (_, standing) in enumerate(report.shown) if not standing.is_good)
     return Grid("Runs", ["run", "started", "backend", "ranks", "hosts", "verdict", ""], rows, notes, flagged).trimmed()
 
 
 def verdict_grids(report: Report) -> Iterator[Grid]:
     for stored, _ in report.shown:
         if checks := stored.verdicts:
-            suite = stored.run.settings.get("suite")
-            name = f"{suite.get('name')}, " if isinstance(suite, dict) and suite.get("name") else ""
+            name = f"{stored.suite['name']}, " if stored.suite.get("name") else ""
             yield checks_grid(f"Checks of {name}run {stored.name}", checks[:MOST_ROWS])
     said = [
         (stored.name, text, failing)

@@ -8,7 +8,7 @@ from ccbench.errors import Exit
 from ccbench.render import verdicts
 from ccbench.render.header import header
 from ccbench.results.records import CheckRow, Finding, Outcome, Record, Run
-from ccbench.text import printable
+from ccbench.text import counted, printable
 
 
 class SuiteView:
@@ -21,7 +21,7 @@ class SuiteView:
     def __call__(self, record: Record) -> None:
         if isinstance(record, Run):
             print(header(record))
-            print(printable(f"# suite {self._suite.name}: {len(self._suite.checks)} checks"))
+            print(printable(f"# suite {self._suite.name}: {counted(len(self._suite.checks), 'check')}"))
         elif isinstance(record, CheckRow):
             self._verdicts.append(record)
             print(verdicts.lines(record, self._width))

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from tabulate import tabulate
 
-from ccbench.analysis.sweep_summary import SweepSummary, series_name
+from ccbench.analysis.series import series_name
+from ccbench.analysis.sweep_summary import SweepSummary
 from ccbench.config.units import format_size
 from ccbench.render.bar import Bar
 from ccbench.render.header import header
@@ -47,7 +48,7 @@ class SweepTable:
             self._start(record)
         elif isinstance(record, SweepRow):
             self._row(record)
-        elif isinstance(record, Finding) and record.topic != "failure":
+        elif isinstance(record, Finding) and not record.ends_run:
             self._findings.append(record)
         elif isinstance(record, Outcome):
             self._bar.close()

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from ccbench.render.grid import Grid, number
 from ccbench.results.records import CheckRow
-from ccbench.text import printable
+from ccbench.text import counted, printable
 
 
 def word(row: CheckRow) -> str:
@@ -33,7 +33,7 @@ def figures(row: CheckRow) -> str:
 
 def lines(row: CheckRow, width: int) -> str:
     """`width` is that of the suite's longest name."""
-    judged = f"{row.rows} row{'s' * (row.rows != 1)}" if row.rows else ""
+    judged = counted(row.rows, "row") if row.rows else ""
     first = f"{word(row)}  {row.check:<{width}}  {f'{row.limit}: ' if row.limit else ''}{figures(row) or judged}"
     tightest = f"tightest of {judged}: " if row.rows > 1 else ""
     details = [tightest + row.where if row.where else "", *row.reason.split("; ")]

@@ -4,7 +4,7 @@ from collections import Counter
 
 from ccbench.errors import Exit
 from ccbench.results.records import Finding, Outcome, Run
-from ccbench.text import counted, ranges, some
+from ccbench.text import counted, ranks_named, some
 
 
 def coverage(run: Run) -> str:
@@ -31,7 +31,7 @@ def sum_up(run: Run, statuses: Counter[str], worst: Finding | None, failure: Fin
     else:
         code, word = Exit.OK, "UNCHECKED" if statuses["unchecked"] else "OK"
     hosts, ranks = (failure.hosts, failure.ranks) if failure else ((), ())
-    named = f"; culprit: rank{'s' * (len(ranks) > 1)} {ranges(ranks)}" if ranks else ""
+    named = f"; culprit: {ranks_named(ranks)}" if ranks else ""
     named += f" on {some(hosts)}" if hosts else ""
     text = f"{word}: {amount} ({tally}); {coverage(run)}{named}; exit {int(code)}"
     return Outcome(exit_code=int(code), text=text, complete=not failure, hosts=hosts, ranks=ranks)

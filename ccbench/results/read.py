@@ -1,6 +1,5 @@
 """Reads a results file of any kind: our JSONL or CSV, or a peer's log."""
 
-import gc
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,6 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+from ccbench.collector import collector_paused
 from ccbench.errors import UsageError
 from ccbench.results.stored import StoredRun
 
@@ -24,18 +24,13 @@ def read_results(
 
     Raises UsageError for a file that cannot be opened or holds no run.
     """
-    collecting = gc.isenabled()
-    gc.disable()  # rows hold no cycles, and the collector would walk a million of them again and again
     try:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        with collector_paused(), Path(path).open(encoding="utf-8-sig", errors="replace") as file:
             runs = _read(_lines(file), Path(path).name, test, nranks)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}; check the path") from None
     except UsageError as error:
         raise UsageError(f"{path} {error}") from None
-    finally:
-        if collecting:
-            gc.enable()
     if not runs:
         raise UsageError(
             f"{path} holds no results; give ccbench's CSV or JSONL, "

@@ -262,6 +262,10 @@ class Finding:
     exit_code: int = 0
     stage: str = ""
 
+    @property
+    def ends_run(self) -> bool:
+        return self.topic in ("failure", "device")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from ccbench.results.records import CheckRow, Finding, Outcome, Row, Run
 
@@ -33,6 +34,17 @@ class StoredRun:
     def name(self) -> str:
         return f"{self.run.label} ({self.run.run_id})" if self.run.label else self.run.run_id
 
+    @property
+    def suite(self) -> dict[str, Any]:
+        """As it was written; empty for a run that had none."""
+        suite = self.run.settings.get("suite")
+        return suite if isinstance(suite, dict) else {}
+
+    @property
+    def written_checks(self) -> list[dict[str, Any]]:
+        listed = self.suite.get("checks")
+        return [check for check in listed if isinstance(check, dict)] if isinstance(listed, list) else []
+
     @cached_property
     def verdicts(self) -> list[CheckRow]:
         return [row for row in self.rows if type(row) is CheckRow]
@@ -60,6 +72,9 @@ class Unreadable:
         self.numbers.append(number)
         if len(self._told) < MOST_WARNINGS:
             self._told.append(f"line {number} cannot be read: {why[:200]}")
+
+    def add_misfit(self, number: int, text: str) -> None:
+        self.add(number, f"it does not fit the table: {' '.join(text.split())}")
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from statistics import median
 from ccbench.analysis.links.causes import Cause, ranks_of
 from ccbench.analysis.links.standards import Standard
 from ccbench.results.records import LinkRow
-from ccbench.text import counted, figure, ranges, some
+from ccbench.text import counted, figure, ranks_named, some
 
 _PREDICATES = {"slow": ("is slow", "are slow"), "failed": ("fails", "fail"), "wrong": ("corrupts data", "corrupt data")}
 
@@ -22,9 +22,9 @@ class Wording:
         return tuple(dict.fromkeys(self._hosts[rank] for rank in ranks))
 
     def named(self, ranks: Sequence[int]) -> str:
-        listed = ranges(ranks)
-        listed = listed if len(listed) <= 40 else listed[:40].rpartition(",")[0] + ",..."
-        return f"rank{'s' * (len(ranks) > 1)} {listed} on {some(self.hosts(ranks))}"
+        listed = ranks_named(ranks)
+        listed = listed if len(listed) <= 46 else listed[:46].rpartition(",")[0] + ",..."
+        return f"{listed} on {some(self.hosts(ranks))}"
 
     def pairs(self, rows: Iterable[LinkRow]) -> str:
         return some((f"{row.src_rank} ({row.src_host}) to {row.dst_rank} ({row.dst_host})" for row in rows), 3)

@@ -11,6 +11,7 @@ import torch
 from ccbench.backends.interface import Communicator, Launch
 from ccbench.collectives.definitions import Layout, Piece
 from ccbench.collectives.dtypes import DTYPES
+from ccbench.collectives.patterns import SHIFT
 from ccbench.job.control import NEVER
 from ccbench.job.join import Job
 from ccbench.job.progress import CONNECTING
@@ -22,7 +23,6 @@ from ccbench.measure.loop import Stopwatch, in_turn
 BYTES = DTYPES["uint8"]
 MOST_SETS = 4
 _TRIPS, _PING_BLOCKS = 4, 5
-_ROUND_SHIFT = 7919 * 16  # so that what an earlier round left is never right
 _PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, and must give up before the watchdog
 
 
@@ -56,7 +56,7 @@ class End:
             return {"error": text[:160], "at": failed_at}
 
     def connect(self, peer: int, serial: int) -> None:
-        job, self._peer, self._shift = self._job, peer, serial * _ROUND_SHIFT
+        job, self._peer, self._shift = self._job, peer, serial * SHIFT
         ends = sorted((job.rank, peer))
         job.progress.mark(CONNECTING, f"link {ends[0]}-{ends[1]}")
         # An accelerator's library would meet its own timeout by stalling or ending the process; `_drain` keeps time.

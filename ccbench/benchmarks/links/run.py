@@ -59,7 +59,7 @@ def _lead(
 ) -> Iterator[Planned | Row | Finding]:
     sharing = frozenset(rank for rank, wiring in enumerate(wirings) if not wiring.own_card)
     cluster = Cluster(job.topology, options, sharing)
-    ledger = Ledger(job.topology, job.settings.share_device and not job.device.is_cpu)
+    ledger = Ledger(job.topology, job.shares_device)
     inquiry = Inquiry(cluster, ledger)
     rounds, began = inquiry.planned, time.monotonic()
     yield Planned(2 * sum(map(len, rounds)), tuple(plan.notes(cluster, rounds, job.device.is_cpu)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from ccbench.measure.figures import spread_pct
+from ccbench.measure.pacing import even_blocks
 
 BLOCK_S = 0.02  # long beside the receipt, which a block pays once
 MOST_OPERATIONS = 256  # more could fill the device's queue, and a host that is blocked cannot time out
@@ -32,7 +33,7 @@ class Series:
             return [block] * (SLOW_BLOCKS if self._operation_s > SLOW_S else BLOCKS)
         left = self.iters - self._done
         count = max(left // block, math.ceil(left / MOST_OPERATIONS))
-        return [left // count + (index < left % count) for index in range(min(count, 4 * BLOCKS))]
+        return even_blocks(left, count, 4 * BLOCKS)
 
     def add(self, blocks: list[int], times_s: list[float]) -> None:
         if self._warm_ups_left:

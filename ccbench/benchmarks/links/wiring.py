@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 import pynvml
 
 from ccbench.config.links import SCALEUP
+from ccbench.config.tuning import nccl_allows, tuning
 from ccbench.job import inventory
 from ccbench.job.join import Job
-from ccbench.job.tuning import tuning
 from ccbench.results.records import NetworkCard
 
 SWITCH = "switch"
-_WITH_OWN_PORTS = ("Gaudi", "Ascend")
 _NVLINK_GBPS = {1: 20.0, 2: 25.0, 3: 25.0, 4: 25.0, 5: 25.0, 6: 25.0, 7: 50.0}  # one way, by NVML's version code
 _PCIE_LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
 
@@ -39,8 +38,7 @@ class Wiring:
 
 
 def wiring_of(job: Job) -> Wiring:
-    vendor = job.device.accelerator.vendor
-    if vendor in _WITH_OWN_PORTS:
+    if job.device.accelerator.own_ports:
         return Wiring(own_card=True)
     chosen, variable = tuning(os.environ), job.device.accelerator.interface_variable
     rdma = job.backend.name != "gloo" and chosen.get("NCCL_IB_DISABLE", "0") == "0"
@@ -48,7 +46,7 @@ def wiring_of(job: Job) -> Wiring:
     # Only an accelerator's library picks the card nearest to each rank.
     own_card = not job.device.is_cpu and len(cards) >= job.local_size and cards[0].kind == "infiniband"
     network = cards[0].rate_Gbps / 8 if cards and cards[0].rate_Gbps else None
-    if vendor == "NVIDIA" and not job.settings.share_device:
+    if job.device.accelerator.vendor == "NVIDIA" and not job.settings.share_device:
         with contextlib.suppress(pynvml.NVMLError):
             handle = inventory.nvml_handle(job.device)
             return Wiring(own_card, network, job.me.pci, _pcie_GBps(handle), _nvlinks_GBps(handle))
@@ -57,19 +55,10 @@ def wiring_of(job: Job) -> Wiring:
 
 def cards_in_use(cards: Sequence[NetworkCard], rdma: bool, rdma_names: str, interfaces: str) -> list[NetworkCard]:
     """The fastest of those that the library may take. Slower ones are for storage and management."""
-    usable = [c for c in cards if rdma and c.kind == "infiniband" and c.rate_Gbps and _allowed(c.name, rdma_names)]
-    usable = usable or [card for card in cards if card.kind == "ethernet" and _allowed(card.name, interfaces)]
+    usable = [c for c in cards if rdma and c.kind == "infiniband" and c.rate_Gbps and nccl_allows(c.name, rdma_names)]
+    usable = usable or [card for card in cards if card.kind == "ethernet" and nccl_allows(card.name, interfaces)]
     fastest = max((card.rate_Gbps or 0 for card in usable), default=0)
     return [card for card in usable if (card.rate_Gbps or 0) == fastest]
-
-
-def _allowed(name: str, wanted: str) -> bool:
-    """NCCL's lists: prefixes, or whole names after =, and turned round by ^. A name may have a :port."""
-    device, _, port = name.partition(":")
-    matches = str.__eq__ if wanted.lstrip("^").startswith("=") else str.startswith
-    entries = (entry.partition(":") for entry in wanted.lstrip("^=").split(","))
-    listed = any(matches(device, entry) and own_port in ("", port) for entry, _, own_port in entries)
-    return listed != wanted.startswith("^")
 
 
 def _pcie_GBps(handle: object) -> float | None:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from ccbench.benchmarks.overlap.operands import BLOCK_ELEMENTS
 from ccbench.config.overlap import Case
 from ccbench.config.resolve import Settings
-from ccbench.config.units import format_memory
 from ccbench.job.join import Job
-from ccbench.measure import memory
+from ccbench.measure.memory import Room
 
 
 def need_bytes(case: Case, nranks: int, on_cpu: bool) -> int:
@@ -27,14 +26,12 @@ def need_bytes(case: Case, nranks: int, on_cpu: bool) -> int:
 
 
 def refuse_too_large(job: Job, settings: Settings, cases: Sequence[Case]) -> None:
-    on_cpu = job.device.is_cpu
-    free, host = job.control.decide([memory.free_bytes(job), job.me.host], min)
+    room = Room.agreed(job)
+    free, on_cpu = room.free_bytes, room.on_cpu
     for case in cases:
         if (needed := need_bytes(case, job.size, on_cpu)) > free:
             fitting = case
             while need_bytes(fitting, job.size, on_cpu) > free and fitting.shape != "1x1x1":
                 side = max("mkn", key=lambda side: getattr(fitting, side))
                 fitting = replace(fitting, **{side: getattr(fitting, side) // 2})
-            each = "for each rank" if on_cpu else "on each device"
-            problem = f"needs {format_memory(needed)} {each} for {case} and {format_memory(free)} are free on {host}"
-            raise settings.refuse("shape", f"{problem}; {fitting.shape} fits")
+            raise settings.refuse("shape", f"{room.lack(needed)}, for {case}; {fitting.shape} fits")

@@ -68,14 +68,14 @@ class Streams:
         awaited = {step.after for step in steps if step.after is not None}
         events = {index: module.Event(enable_timing=index in timed) for index in timed | awaited}
         start = module.Event(enable_timing=True)
-        lazy = sys.modules.get("habana_frameworks.torch.core")
+        lazy = sys.modules.get(self._device.accelerator.lazy_module)
 
         def queue(index: int, step: Step, stream: Any) -> None:
             if step.after is not None:
                 stream.wait_event(events[step.after])
             complete(step.call)
             if lazy:
-                lazy.mark_step()  # Gaudi's lazy mode would fuse the steps, and start none before the end
+                lazy.mark_step()  # a lazy mode would fuse the steps, and start none before the end
             if index in events:
                 events[index].record(stream)
 

@@ -1,7 +1,6 @@
 """Measures every case on every rank."""
 
 import contextlib
-import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from statistics import median
@@ -17,10 +16,11 @@ from ccbench.benchmarks.overlap.lanes import Lanes, Timer, open_lanes
 from ccbench.benchmarks.overlap.operands import Operands
 from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter, Pattern
 from ccbench.collectives.dtypes import DTYPES
+from ccbench.collector import collector_paused
 from ccbench.config.overlap import Case, OverlapSettings, chunk_counts, planned_cases
 from ccbench.config.resolve import Settings
 from ccbench.job.join import Job
-from ccbench.job.progress import CONNECTING, LEAVING
+from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Planned
 from ccbench.results.records import OverlapRow
 
@@ -47,8 +47,7 @@ def overlap(job: Job, settings: Settings) -> Iterator[Planned | OverlapRow]:
         with float32_sums():
             row = _Trial(job, options, case, comm, lanes, loaded.pop() if loaded else None).measure(row)
         yield row
-    job.progress.mark(LEAVING, "")
-    job.control.decide(None, len)  # a rank that left early would break its peers' last operation
+    job.leave_together()
     lanes.close()
     comm.close()
 
@@ -113,7 +112,7 @@ def _describe(job: Job, case: Case) -> OverlapRow:
         backend=job.backend.name,
         device=job.device.where.type,
         padded_m=case.shard_rows(job.size) * job.size,
-        shared_device=job.settings.share_device and not job.device.is_cpu,
+        shared_device=job.shares_device,
     )
 
 
@@ -149,11 +148,8 @@ class _Trial:
         checked = way in ("sequential", "pipelined")
         if checked:
             self._pattern.poison()
-        gc.disable()
-        try:
+        with collector_paused():
             times_s = timer()
-        finally:
-            gc.enable()
         if checked:
             self._check.judge(self._pattern.output, way)
         return times_s

@@ -76,7 +76,7 @@ def measure(bench: Bench, dtype: str, n: int) -> Figure:
         start_s = time.perf_counter()
         for _ in range(count):
             torch.matmul(a, b, out=product)
-            if device.accelerator.vendor == "Gaudi":
+            if device.accelerator.lazy_module:
                 device.drain()  # its lazy mode would drop all but the last product
         looks.append(observer.submit(_read_sensors, device))
         device.drain()

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from statistics import median
 
-import psutil
-
 from ccbench.benchmarks.probes.bench import Bench
 from ccbench.benchmarks.probes.figure import Figure, NoFigureError, UnsupportedError, WrongResultError
 from ccbench.config import units
@@ -16,7 +14,7 @@ from ccbench.config.resolve import Settings
 from ccbench.job.join import Job
 from ccbench.job.stage import Planned
 from ccbench.measure.figures import spread_pct
-from ccbench.measure.memory import cgroup_headrooms, free_bytes
+from ccbench.measure.memory import free_bytes, host_free_bytes
 from ccbench.results.records import ProbeRow
 
 # Bytes on the device and on the host for each unit of --size, with the copies that the checks need.
@@ -34,7 +32,7 @@ def probe(job: Job, settings: Settings, cases: Sequence[Case]) -> Iterator[Plann
             job.progress.mark("probing", f"{case.probe} {case.name}")
             if turn == job.me.local_rank % turns:
                 row = measure_case(bench, case)
-            job.control.decide(None, len)
+            job.control.barrier()
         row = replace(row, rank=job.rank, host=job.me.host, shared_device=job.settings.share_device)
         yield from (ProbeRow(**fields) for fields in job.control.gather(asdict(row)))
 
@@ -72,8 +70,7 @@ def _refuse_what_does_not_fit(job: Job, settings: Settings, cases: Sequence[Case
     sized = [case for case in cases if case.probe in FOOTPRINTS]
     if job.device.is_cpu or not sized:
         return
-    host_free = min([psutil.virtual_memory().available, *cgroup_headrooms()]) // job.local_size
-    frees = {"device": free_bytes(job), "host": host_free}
+    frees = {"device": free_bytes(job), "host": host_free_bytes(job)}
     for case in sized:
         for (where, free), each in zip(frees.items(), FOOTPRINTS[case.probe], strict=True):
             if (needed := each * int(case.parameters["size"])) > free:

@@ -4,15 +4,13 @@ These are argparse's, which reads abbreviations, single-dash words and options o
 """
 
 import argparse
-from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Given, Layer, flag_layer
 from ccbench.errors import FlagError
 
-T = TypeVar("T")
 OWN_FLAGS = ("backend", "device", "nranks", "csv", "jsonl", "label", "host_name", "share_device", "affinity")
 
 
@@ -42,11 +40,3 @@ def own_layer(flags: argparse.Namespace) -> Layer:
 
 def defaults_layer(peer: str, **texts: str) -> Layer:
     return {key: Given(text, "flag", f"{peer}'s default") for key, text in texts.items()}
-
-
-def parsed(name: str, text: str, parse: Callable[[str], T]) -> T:
-    """For a peer's flag or variable that is no setting of ours."""
-    try:
-        return parse(text.strip())
-    except ValueError as error:
-        raise FlagError(f"{name} {text[:60]!r} {error}") from None

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
-from ccbench.cli.compat.command_line import PeerParser, defaults_layer, own_layer, parsed
+from ccbench.cli.compat.command_line import PeerParser, defaults_layer, own_layer
 from ccbench.collectives.definitions import ALIASES
 from ccbench.config import catalog, resolve, units
 from ccbench.config.declare import settings_of
 from ccbench.config.job import JobSettings
 from ccbench.config.links import LinkLimits
 from ccbench.config.resolve import Given, Layer, Settings
-from ccbench.errors import FlagError
+from ccbench.errors import FlagError, parsed
 from ccbench.render.hccl_report import PEER_TESTS
 
 TESTS = (*(peer.name for peer in PEER_TESTS.values()), "scale_validation")

@@ -9,6 +9,7 @@ from ccbench.cli.compat.hccl_flags import Request
 from ccbench.config.job import JobSettings
 from ccbench.errors import FlagError, UsageError
 from ccbench.job import spawn
+from ccbench.job.launchers import host_and_port
 
 BOX_RANKS = 8  # where there are no devices to count
 _FORWARDED = re.compile(r"(CCBENCH_|HCCL_|MASTER_).*|DISABLE_PROC_AFFINITY|LD_LIBRARY_PATH|PYTHONPATH")
@@ -18,10 +19,9 @@ def take_comm_id() -> dict[str, str]:
     """Where rank 0 listens. It leaves the environment, since Gaudi's library would open the same port."""
     if not (address := os.environ.pop("HCCL_COMM_ID", "").strip()):
         return {}
-    match = re.fullmatch(r"\[?([^\s\]]+?)\]?:(\d{1,5})", address)
-    if not match or not 0 < int(match[2]) < 2**16:
+    if not (found := host_and_port(address)):
         raise UsageError(f"HCCL_COMM_ID={address[:60]!r} is no address; write node 0's as HOST:PORT")
-    return {"MASTER_ADDR": match[1], "MASTER_PORT": match[2]}
+    return {"MASTER_ADDR": found[0], "MASTER_PORT": str(found[1])}
 
 
 def start_node(request: Request, node_id: int, master: dict[str, str]) -> int:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ccbench.backends import accelerators
 from ccbench.benchmarks.plan import Convention, Sweep
-from ccbench.cli.compat.command_line import PeerParser, defaults_layer, own_layer, parsed
+from ccbench.cli.compat.command_line import PeerParser, defaults_layer, own_layer
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES, Collective
 from ccbench.config import catalog, resolve, units
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Given, Layer
-from ccbench.errors import FlagError, UsageError
+from ccbench.errors import FlagError, UsageError, parsed
 
 # The letter, the long name, the default, and the help.
 _HONOURED = (

@@ -141,7 +141,7 @@ def _summary_row(line: Line, report: _Report) -> None:
     # Every cell has three decimals or more, and all or none have their unit: else the line was cut.
     whole = all(re.search(r"\.\d{3}", cell) for cell in cells) and len({c.strip()[-1].isdigit() for c in cells}) == 1
     if not row or len(cells) != len(columns) or not whole or _FIGURE.sub("", row[4]).strip():
-        report.table.unreadable.add(line.number, f"it does not fit the table: {' '.join(line.body.split())}")
+        report.table.unreadable.add_misfit(line.number, line.body)
         return
     figures = {
         "latency" if name == "host" else name: _figure(cell, "GB/s" if name in ("algo", "nw") else "ms")

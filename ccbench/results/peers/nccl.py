@@ -8,6 +8,7 @@ from ccbench.results.peers.nccl_cells import HEADER, ROW_START, Layout
 from ccbench.results.peers.nccl_rows import Printed, finish, test_of_program
 from ccbench.results.peers.table import Line, Supplied, Table
 from ccbench.results.records import RankInfo
+from ccbench.text import nccl_version
 
 MARK = re.compile(r"nThread \d|busbw|Collective test|[nr]ccl-tests:? [vV]ersion|Out of bounds val|Avg bus bandwidth")
 
@@ -35,11 +36,6 @@ def read(lines: list[Line], supplied: Supplied) -> list[Table]:
         reader.take(line)
     reader.close()
     return reader.tables
-
-
-def library_version(code: int) -> str:
-    major, rest = divmod(code, 10000 if code >= 10000 else 1000)
-    return f"{major}.{rest // 100}.{rest % 100}"
 
 
 def note_devices(table: Table) -> None:
@@ -107,7 +103,7 @@ class _Reader:
             first, cells = self._partial
             self._cells(first, cells, line.body)
         elif "table" in self._seen and "footer" not in self._seen and _LOOKS_LIKE_DATA.match(line.body):
-            self._run.table.unreadable.add(line.number, f"it does not fit the table: {' '.join(line.body.split())}")
+            self._run.table.unreadable.add_misfit(line.number, line.body)
         else:
             self._remark(line)
 
@@ -170,7 +166,7 @@ class _Reader:
                 table = self._run.table
                 if part == "banner":
                     table.versions["nccl-tests"] = found[1]
-                    table.versions |= {"nccl": library_version(int(found[2]))} if found[2] else {}
+                    table.versions |= {"nccl": nccl_version(int(found[2]))} if found[2] else {}
                 elif part == "name":
                     self._run.named = found[1] if "_perf" in found[1] else ""  # a renamed program tells nothing
                 elif part == "settings":

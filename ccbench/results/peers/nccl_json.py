@@ -5,16 +5,17 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from ccbench.config.tuning import is_tuning
 from ccbench.errors import UsageError
-from ccbench.results.peers.nccl import library_version, note_devices
+from ccbench.results.peers.nccl import note_devices
 from ccbench.results.peers.nccl_rows import Figures, Printed, finish, test_of_program
 from ccbench.results.peers.table import Supplied, Table, dtype_name
 from ccbench.results.records import RankInfo
+from ccbench.text import nccl_version
 
 MARK = re.compile(r'\s*\{\s*"')
 
 _SETTINGS = {"iters": "iterations", "warmup": "warmup_iters", "graph": "graph", "agg": "aggregated_iterations"}
-_SECRET = re.compile("KEY|TOKEN|SECRET|PASS")
 _WRONG_SHAPE = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
@@ -52,10 +53,10 @@ def _printed(document: Any, line: int) -> Printed:
     table = Table("nccl-tests", line, device="cuda")
     table.settings = {key: int(config[name]) for key, name in _SETTINGS.items() if name in config}
     if "nccl_version" in document:
-        table.versions["nccl"] = library_version(int(document["nccl_version"]))
+        table.versions["nccl"] = nccl_version(int(document["nccl_version"]))
     # The file holds the whole environment, secrets included.
     variables = (entry.partition("=") for entry in document.get("env", ()))
-    table.tuning = {n: value for n, _, value in variables if re.match("[NR]CCL_", n) and not _SECRET.search(n)}
+    table.tuning = {n: value for n, _, value in variables if re.match("[NR]CCL_", n) and is_tuning(n)}
     program = str((document.get("args") or [""])[0]).rsplit("/", 1)[-1]
     printed = Printed(table, named=program if test_of_program(program) else "")
     for device in config.get("devices", ()):

@@ -110,7 +110,7 @@ def _take_row(line: Line, printed: _Printed) -> None:
     if fit and len(words) == len(printed.columns) and any(re.search("latency|bandwidth", name) for name in cells):
         printed.rows.append((printed.dtype, cells))
     else:
-        printed.table.unreadable.add(line.number, f"it does not fit the table: {' '.join(words)}")
+        printed.table.unreadable.add_misfit(line.number, line.body)
 
 
 def _finish(printed: _Printed, supplied: Supplied) -> Table:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.collectives.dtypes import DTYPE_ALIASES, DTYPES
+from ccbench.config.units import MOST_RANKS
 from ccbench.results.records import RankInfo, SweepRow
 from ccbench.results.stored import Unreadable
 
@@ -19,7 +20,6 @@ LIBRARIES = {
 }
 """A peer's rows have its name as their backend. These are our backends over the same library."""
 
-MOST_RANKS = 2**20
 _DTYPES = DTYPE_ALIASES | {"char": "int8", "unsigned_char": "uint8", "signed_char": "int8", "long": "int64"}
 
 

@@ -13,16 +13,30 @@ _TUNING = re.compile(
 )
 # Secrets, and what a launcher sets to say who a rank is rather than to tune it.
 _NOT_TUNING = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|^NCCL_HOSTID$|^HCCL_(RANK|NRANKS|COMM_ID)$|^I_MPI_INFO|ASYNC_ERROR_HANDLING"
+    r"KEY|TOKEN|SECRET|PASSW|PASSPH|_PASS$|CREDENTIAL"
+    r"|^NCCL_HOSTID$|^HCCL_(RANK|NRANKS|COMM_ID)$|^I_MPI_INFO|ASYNC_ERROR_HANDLING"
 )
+HCCL_DEMO_VARIABLES = {name for setting in settings_of(*GROUPS["run"]).values() for name in setting.declared.hccl}
+
+
+def is_tuning(name: str) -> bool:
+    return bool(_TUNING.match(name)) and not _NOT_TUNING.search(name) and name not in HCCL_DEMO_VARIABLES
 
 
 def tuning(environ: Mapping[str, str]) -> dict[str, str]:
     """The communication libraries' variables, with those that NCCL reads from its files."""
-    ours = {name for setting in settings_of(*GROUPS["run"]).values() for name in setting.declared.hccl}
     found: dict[str, str] = {}
     for file in ("/etc/nccl.conf", environ.get("NCCL_CONF_FILE") or f"{environ.get('HOME')}/.nccl.conf"):
         with contextlib.suppress(OSError):
             found |= re.findall(r"^(\w+)=(.*?)\s*$", Path(file).read_text(errors="replace"), re.MULTILINE)
     found |= environ
-    return {k: found[k] for k in sorted(found) if _TUNING.match(k) and not _NOT_TUNING.search(k) and k not in ours}
+    return {k: found[k] for k in sorted(found) if is_tuning(k)}
+
+
+def nccl_allows(name: str, wanted: str) -> bool:
+    """NCCL's lists: prefixes, or whole names after =, and turned round by ^. A name may have a :port."""
+    device, _, port = name.partition(":")
+    matches = str.__eq__ if wanted.lstrip("^").startswith("=") else str.startswith
+    entries = (entry.partition(":") for entry in wanted.lstrip("^=").split(","))
+    listed = any(matches(device, entry) and (own_port in ("", port) or not port) for entry, _, own_port in entries)
+    return listed != wanted.startswith("^")
