@@ -14,8 +14,8 @@ import torch.distributed as dist
 from harness import ROOT
 
 from ccbench.backends import accelerators, device
-from ccbench.collectives.definitions import Layout
 from ccbench.collectives.dtypes import DTYPES
+from ccbench.collectives.layout import Layout
 from ccbench.config.job import JobSettings
 from ccbench.errors import DeviceError, UsageError
 from ccbench.job import inventory, worker

@@ -6,8 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccbench.collectives.definitions import COLLECTIVES, Shape, uneven_counts
+from ccbench.collectives.definitions import COLLECTIVES, uneven_counts
 from ccbench.collectives.dtypes import DTYPES, OPS
+from ccbench.collectives.layout import Shape
 from ccbench.collectives.patterns import POISON, ExactReduction, Ramp, moved_bytes
 from ccbench.measure import oracles, tiles
 from ccbench.measure.tiles import Tile

@@ -1,21 +1,19 @@
 """Did it get slower, and what changed?"""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from ccbench.analysis.pooling import INCIDENTAL, Point, Series, conditions, in_order, pool
+from ccbench.analysis.differences import differences
+from ccbench.analysis.pairing import paired, unlike
+from ccbench.analysis.pooling import Point, Series, conditions, in_order, pool
 from ccbench.analysis.series import KINDS, SeriesKey, describe
 from ccbench.errors import Exit
-from ccbench.results.peers.table import LIBRARIES
-from ccbench.results.records import HostInfo, OverlapRow, ProbeRow, Row, SweepRow
+from ccbench.results.records import HostInfo, ProbeRow, Row
 from ccbench.results.stored import StoredRun
-from ccbench.text import some
 
 Verdict = Literal["same", "noise", "faster", "slower", "missing", "wrong"]
-
-_THROUGH_TORCH = ("gloo", "nccl", "rccl", "hccl", "xccl")
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def _named(hosts: Iterable[str]) -> Iterator[HostInfo]:
 def compare(base: Side, new: Side, tolerance_pct: float) -> Comparison:
     changes: list[Change] = []
     warnings: list[str] = []
-    pairs = list(_pairs(base, new, warnings))
+    pairs = list(paired(base.series, new.series, warnings))
     added = sum(len(series.points) for series in new.series.values())
     for mine, theirs in pairs:
         higher = _higher_is_better(mine.example)
@@ -86,11 +84,11 @@ def compare(base: Side, new: Side, tolerance_pct: float) -> Comparison:
                 added -= other is not None
                 changes.append(Change(mine, at, point, other, *_verdict(point, other, higher, tolerance_pct)))
         if theirs:
-            warnings += _unlike(mine.example, theirs.example)
+            warnings += unlike(mine.example, theirs.example)
     warnings += _doubts(base, new, changes, tolerance_pct)
     used = [(mine.run, theirs.run) for mine, theirs in pairs if theirs] or [(-1, -1)]
-    differences = _differences(base.runs[max(run for run, _ in used)], new.runs[max(run for _, run in used)])
-    return Comparison(changes, max(added, 0), differences, list(dict.fromkeys(warnings)), new.wrong)
+    changed = differences(base.runs[max(run for run, _ in used)], new.runs[max(run for _, run in used)])
+    return Comparison(changes, max(added, 0), changed, list(dict.fromkeys(warnings)), new.wrong)
 
 
 def _higher_is_better(row: Row) -> bool | None:
@@ -113,80 +111,6 @@ def _verdict(base: Point, new: Point | None, higher: bool | None, tolerance_pct:
     return "faster" if (new.value > base.value) == higher else "slower", noise_pct
 
 
-def _pairs(base: Side, new: Side, warnings: list[str]) -> Iterator[tuple[Series, Series | None]]:
-    """Each series of BASE with NEW's. A soft field may differ only where NEW never has BASE's value."""
-    candidates: dict[tuple[Any, ...], list[Series]] = defaultdict(list)
-    offered: set[tuple[str, Any]] = set()
-    for key, series in new.series.items():
-        candidates[_hard(key)].append(series)
-        offered |= {(name, getattr(series.example, name)) for name in KINDS[key[0]].soft}
-    claims: dict[int, tuple[list[bool], SeriesKey]] = {}
-    chosen: dict[SeriesKey, Series] = {}
-    for key, series in base.series.items():
-        scored = [
-            (_mismatch(series.example, other.example), other)
-            for other in candidates.get(_hard(key), ())
-            if _may_pair(series.example, other.example, offered)
-        ]
-        if scored:
-            score, chosen[key] = min(scored, key=lambda item: (item[0], -item[1].run))
-            if id(chosen[key]) not in claims or score < claims[id(chosen[key])][0]:
-                claims[id(chosen[key])] = score, key
-    for key, series in base.series.items():
-        other = chosen.get(key)
-        if other is None or claims[id(other)][1] == key:
-            yield series, other
-        elif getattr(series.example, "backend", "") == getattr(other.example, "backend", ""):
-            yield series, None  # NEW could have measured it too
-        else:
-            apart = _apart(series.example, base.series[claims[id(other)][1]].example)
-            warnings.append(f"BASE's rows with {apart} have no counterpart in NEW and are left out")
-
-
-def _hard(key: SeriesKey) -> tuple[Any, ...]:
-    return key[0], *key[1][: len(KINDS[key[0]].same)]
-
-
-def _mismatch(mine: Row, theirs: Row) -> list[bool]:
-    return [getattr(mine, name) != getattr(theirs, name) for name in KINDS[type(mine)].soft]
-
-
-def _may_pair(mine: Row, theirs: Row, offered: set[tuple[str, Any]]) -> bool:
-    for name in KINDS[type(mine)].soft:
-        ours, other = getattr(mine, name), getattr(theirs, name)
-        if ours != other and "" not in (ours, other) and (name == "dtype" or (name, ours) in offered):
-            return False
-    return True
-
-
-def _apart(row: Row, other: Row) -> str:
-    names = [name for name in KINDS[type(row)].soft if getattr(row, name) != getattr(other, name)]
-    return " and ".join(f"{name} {getattr(row, name)}" for name in names)
-
-
-def _unlike(base: Row, new: Row) -> Iterator[str]:
-    if getattr(base, "shared_device", False) or getattr(new, "shared_device", False):
-        yield "ranks shared a device, so these figures are not the speed of any link"
-    if isinstance(base, OverlapRow) and isinstance(new, OverlapRow) and base.backend != new.backend:
-        yield f"not alike: backend {base.backend} against {new.backend}"
-    if not isinstance(base, SweepRow) or not isinstance(new, SweepRow):
-        return
-    if not base.test or not base.nranks:
-        yield "the test or the rank count is unknown, so the two may be different measurements; see --test and --nranks"
-    if base.backend != new.backend and base.backend and new.backend:
-        pair = {base.backend, new.backend}
-        why = "they are different libraries or programs"
-        if pair & set(_THROUGH_TORCH) and pair & {*LIBRARIES, "nccl-direct"}:
-            why = "a call through torch costs about 15 us more, which dominates small sizes"
-        if pair & set(LIBRARIES):
-            why += "; a peer's C figure is a mean, ours the median of the slowest rank"
-        yield f"not alike: backend {base.backend} against {new.backend} ({why})"
-    for name in ("measure", "placement", "graph", "device", "dtype"):
-        mine, theirs = (str(getattr(row, name)) or "unknown" for row in (base, new))
-        if mine != theirs:
-            yield f"not alike: {name} {mine} against {theirs}"
-
-
 def _doubts(base: Side, new: Side, changes: list[Change], tolerance_pct: float) -> Iterator[str]:
     for name, side in (("BASE", base), ("NEW", new)):
         if not side.runs[-1].complete:
@@ -206,44 +130,3 @@ def _doubts(base: Side, new: Side, changes: list[Change], tolerance_pct: float) 
         yield f"NEW's last run alone is slower in {hidden} rows, though the median of its equal runs is not"
     if drowned := sum(change.verdict == "noise" for change in changes):
         yield f"{drowned} rows moved by more than the tolerance but within their noise; append equal runs to tell"
-
-
-def _differences(base: StoredRun, new: StoredRun) -> list[tuple[str, str, str]]:
-    mine, theirs = _facts(base), _facts(new)
-    found = []
-    for topic in mine:
-        # A CSV or a log that is silent on a topic does not differ in it.
-        if all(facts[topic] or stored.outcome for facts, stored in ((mine, base), (theirs, new))):
-            absent = "unset" if topic == "tuning" else "-"
-            names = mine[topic] | theirs[topic]
-            if topic == "setting" and base.run.tool != new.run.tool:
-                continue
-            pairs = ((name, mine[topic].get(name, absent), theirs[topic].get(name, absent)) for name in names)
-            found += [(f"{topic} {name}".strip(), was, now) for name, was, now in pairs if was != now]
-    before, after = set(base.hosts), set(new.hosts)
-    if before and after and before != after:
-        found.append(("hosts", some(sorted(before - after)) or "-", some(sorted(after - before)) or "-"))
-    return found
-
-
-def _facts(stored: StoredRun) -> dict[str, dict[str, str]]:
-    run = stored.run
-    models = some(sorted({rank.device_name for rank in run.ranks if rank.device_name}))
-    return {
-        "tool": {"": run.tool},
-        "ranks": {"": str(run.nranks)} if run.nranks else {},
-        "device": {"": models} if models else {},
-        "version": _across_hosts(run.versions, [(host.name, host.versions) for host in run.hosts]),
-        "tuning": _across_hosts(run.tuning, [(host.name, host.tuning) for host in run.hosts]),
-        "setting": {key: str(value) for key, value in run.settings.items() if key not in INCIDENTAL},
-    }
-
-
-def _across_hosts(first: dict[str, str], hosts: list[tuple[str, dict[str, str]]]) -> dict[str, str]:
-    """Rank 0's values, with the hosts that have others."""
-    odd: dict[str, list[str]] = defaultdict(list)
-    for host, values in hosts:
-        for name, value in values.items():
-            if value != first.get(name):
-                odd[name].append(f"{value} on {host}")
-    return first | {name: f"{first.get(name, 'unset')} ({some(others, 3)})" for name, others in odd.items()}

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from ccbench.analysis.evidence import Evidence, Part
 from ccbench.analysis.series import PLACEMENTS
-from ccbench.benchmarks.plan import Convention, Sweep
-from ccbench.collectives.definitions import COLLECTIVES, Shape
+from ccbench.benchmarks.case import Convention
+from ccbench.benchmarks.plan import Sweep
+from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.collectives.dtypes import DTYPES
+from ccbench.collectives.layout import Shape
 from ccbench.config.suite import Check
 from ccbench.config.units import ON, format_size
 from ccbench.results.records import Row, SweepRow

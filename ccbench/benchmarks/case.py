@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ccbench.collectives.definitions import Collective, Layout, Shape
+from ccbench.collectives.definitions import Collective
 from ccbench.collectives.dtypes import Dtype
+from ccbench.collectives.layout import Layout, Shape
 from ccbench.config.units import format_size
 
 

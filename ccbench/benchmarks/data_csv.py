@@ -3,7 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from ccbench.benchmarks.plan import Case, Sweep
+from ccbench.benchmarks.case import Case
+from ccbench.benchmarks.plan import Sweep
 from ccbench.job.join import Job
 from ccbench.measure import tiles
 from ccbench.measure.buffers import Buffers

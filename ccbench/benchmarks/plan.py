@@ -8,8 +8,9 @@ from itertools import product
 
 from ccbench.benchmarks import plan_ranks
 from ccbench.benchmarks.case import Case, Convention
-from ccbench.collectives.definitions import ALIGN_BYTES, COLLECTIVES, Collective, Shape
+from ccbench.collectives.definitions import ALIGN_BYTES, COLLECTIVES, Collective
 from ccbench.collectives.dtypes import DTYPES, Dtype
+from ccbench.collectives.layout import Shape
 from ccbench.config.resolve import Settings
 from ccbench.config.sweep import SweepSettings
 from ccbench.config.units import format_size

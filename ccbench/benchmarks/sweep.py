@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from ccbench.benchmarks import data_csv, sweep_rows
-from ccbench.benchmarks.plan import Case, Sweep
+from ccbench.benchmarks.case import Case
+from ccbench.benchmarks.plan import Sweep
 from ccbench.benchmarks.sweep_memory import pool_bytes
 from ccbench.benchmarks.sweep_timing import Timing
 from ccbench.collectives.patterns import SHIFT

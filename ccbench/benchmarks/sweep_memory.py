@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ccbench.benchmarks.plan import Case, Sweep
+from ccbench.benchmarks.case import Case
+from ccbench.benchmarks.plan import Sweep
 from ccbench.config.units import format_size
 from ccbench.job.join import Job
 from ccbench.measure.buffers import MOST_SETS, set_bytes

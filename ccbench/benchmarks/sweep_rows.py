@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ccbench.benchmarks.plan import Case
+from ccbench.benchmarks.case import Case
 from ccbench.collectives.definitions import busiest_side
 from ccbench.measure.figures import Samples, late_rank, percentile, spread_pct
 from ccbench.results.faults import with_faults

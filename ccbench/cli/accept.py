@@ -54,7 +54,7 @@ def command(
     What a check measures comes from the suite alone, never from a variable. With --results, --nranks is the rank
     count of a log that does not give it.
     """
-    from ccbench.cli import accept_live, accept_stored
+    from ccbench.cli import accept_live, accept_outputs, accept_stored
     from ccbench.config import suite as suites
 
     paths, results = list(paths or ()), list(results or ())
@@ -78,7 +78,7 @@ def command(
     if not results and (test or run_id):
         raise FlagError(f"--{'test' if test else 'run-id'} is for --results; a check's test is in the suite")
     suite = suites.load(path := suites.find(name))
-    accept_live.check_outputs(settings, [str(path), *results, *paths])
+    accept_outputs.check_outputs(settings, [str(path), *results, *paths])
     if results and not dry_run:
         runs = files.read_runs([*results, *paths], test, settings.values["nranks"], run_id)
         return accept_stored.judge(suite, runs, settings)

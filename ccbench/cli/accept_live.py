@@ -1,4 +1,4 @@
-"""`ccbench accept` on a cluster, and the files that it leaves for CI and the scheduler."""
+"""`ccbench accept` on a cluster."""
 
 import os
 import socket
@@ -7,51 +7,20 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ccbench.analysis.accept import COMPLETE, singled_out
+from ccbench.analysis.accept import COMPLETE
 from ccbench.analysis.live import SuiteJudge
 from ccbench.benchmarks import suite as benchmark
 from ccbench.cli import files
+from ccbench.cli.accept_outputs import UNKNOWN_HOST, write_outputs
 from ccbench.config import catalog, resolve
 from ccbench.config.accept import AcceptSettings, stray_variables
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Settings
 from ccbench.config.suite import Suite
-from ccbench.errors import DeviceError, Exit, UsageError, parsed
+from ccbench.errors import DeviceError, Exit, UsageError
 from ccbench.job.launchers import own_rank
-from ccbench.render import verdicts
 from ccbench.render.suite_view import SuiteView
-from ccbench.results.exclude import write_hosts
 from ccbench.results.records import CheckRow, Finding
-from ccbench.results.writers import STDOUT, check_writable
-from ccbench.text import printable
-
-UNKNOWN_HOST = "unknown"
-"""Stands in the exclude file of a run that broke before it knew its hosts."""
-
-
-def check_outputs(settings: Settings, inputs: Sequence[str]) -> None:
-    if own_rank(os.environ):
-        return  # only rank 0 writes them, and its host may be the only one with that folder
-    taken = [*inputs, *(name for key in ("csv", "jsonl") if (name := settings.values[key]))]
-    outputs = settings.of(AcceptSettings)
-    if STDOUT in (outputs.junit, outputs.exclude_file):
-        raise settings.refuse("junit" if outputs.junit == STDOUT else "exclude_file", "must be a file; name one")
-    if outputs.junit:
-        files.check_replaceable("--junit", outputs.junit, "<", taken)
-        taken.append(outputs.junit)
-    if outputs.exclude_file:
-        parsed("--exclude-file", outputs.exclude_file, check_writable)
-        files.refuse_input("--exclude-file", outputs.exclude_file, taken)
-
-
-def write_outputs(outputs: AcceptSettings, suite: Suite, rows: Sequence[CheckRow], suspects: Sequence[str]) -> None:
-    """`suspects` are the hosts of a run that broke. They are listed where it singled out none."""
-    if outputs.junit:
-        files.write(outputs.junit, verdicts.junit(suite.name, rows))
-    if outputs.exclude_file:
-        write_hosts(
-            outputs.exclude_file, [printable(host) for host in singled_out(rows) or suspects], finished=not suspects
-        )
 
 
 class _WritingJudge(SuiteJudge):

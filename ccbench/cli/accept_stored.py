@@ -8,14 +8,14 @@ from pathlib import Path
 from ccbench.analysis import accept
 from ccbench.benchmarks.suite import measurements_of
 from ccbench.cli import files
-from ccbench.cli.accept_live import UNKNOWN_HOST, write_outputs
+from ccbench.cli.accept_outputs import UNKNOWN_HOST, write_outputs
 from ccbench.config import units
 from ccbench.config.accept import AcceptSettings
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Settings
 from ccbench.config.suite import Suite
 from ccbench.errors import BrokenError, Exit, FlagError, parsed
-from ccbench.job.recorder import new_run
+from ccbench.job.recorder import check_result_files, new_run
 from ccbench.render.suite_view import SuiteView
 from ccbench.results import writers
 from ccbench.results.outcome import coverage, sum_up
@@ -27,7 +27,8 @@ from ccbench.text import printable, some
 def judge(suite: Suite, runs: Sequence[StoredRun], settings: Settings) -> int:
     measurements_of(suite)  # a suite that could not be run is refused here too
     job = settings.of(JobSettings)
-    result_files = _result_files(job)
+    check_result_files("accept", settings)
+    result_files = writers.ResultFiles(CheckRow, job.csv, job.jsonl)
     judgement = accept.judge(suite, runs)
     notes = [f"judged: run {s.run.run_id} of {s.source}, {s.run.backend}, {coverage(s.run)}" for s in judgement.used]
     run = replace(_verdict_run(suite, job, judgement.used), notes=(*notes[-20:], *judgement.notes))
@@ -50,19 +51,6 @@ def judge(suite: Suite, runs: Sequence[StoredRun], settings: Settings) -> int:
     for record in records[1:]:
         view(record)
     return code
-
-
-def _result_files(job: JobSettings) -> writers.ResultFiles:
-    writers.refuse_same_file(job.csv, job.jsonl)
-    checks = {
-        "--csv": (job.csv, lambda name: writers.csv_layout(name, CheckRow)),
-        "--jsonl": (job.jsonl, writers.check_jsonl),
-    }
-    for flag, (name, check) in checks.items():
-        if name and name != writers.STDOUT:
-            parsed(flag, name, writers.check_writable)
-            parsed(flag, name, check)
-    return writers.ResultFiles(CheckRow, job.csv, job.jsonl)
 
 
 def _verdict_run(suite: Suite, job: JobSettings, used: Sequence[StoredRun]) -> Run:

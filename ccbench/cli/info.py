@@ -21,7 +21,7 @@ def command(settings: Settings) -> int:
     from ccbench.backends import device as devices
     from ccbench.backends import nccl_library
     from ccbench.config.tuning import tuning
-    from ccbench.job import inventory, spawn
+    from ccbench.job import counting, inventory
     from ccbench.job.launch import seat_of
     from ccbench.render.header import cards, rank_lines
     from ccbench.results.records import HostInfo
@@ -35,7 +35,7 @@ def command(settings: Settings) -> int:
     print("backends:", *(f"  {name:12}{_state(name)}" for name in BACKENDS[1:]), sep="\n")
     try:
         accelerator, visible = devices.find(job.backend, job.device)
-        nranks = seat.size if seat else spawn.count_ranks(job, visible)
+        nranks = seat.size if seat else counting.count_ranks(job, visible)
     except UsageError as error:
         print(f"a run cannot start: {error}")
         return Exit.VERDICT

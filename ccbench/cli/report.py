@@ -31,6 +31,7 @@ def command(
     nranks: files.Nranks = None,
 ) -> int:
     """Shows results as a table, or converts them. Logs of nccl-tests, rccl-tests, hccl_demo and OSU are read too."""
+    from ccbench.analysis.report import report_of
     from ccbench.render import report as render
     from ccbench.results.writers import STDOUT, check_writable
 
@@ -49,7 +50,7 @@ def command(
         _write_csv(csv, runs, _kind(runs, rows))
     if csv and not html and not markdown:
         return 0
-    report = render.report_of(runs)
+    report = report_of(runs)
     if html:
         from ccbench.render.page import page
 

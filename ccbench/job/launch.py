@@ -13,12 +13,10 @@ from ccbench import __version__
 from ccbench.config.job import JobSettings
 from ccbench.config.resolve import Settings
 from ccbench.errors import Exit, UsageError
-from ccbench.job import launchers, spawn
-from ccbench.job.recorder import Judge, Recorder, View, new_run
+from ccbench.job import counting, launchers, spawn
+from ccbench.job.recorder import Judge, Recorder, View, check_result_files, new_run
 from ccbench.job.stage import Stage
 from ccbench.job.supervisor import Supervisor
-from ccbench.results import writers
-from ccbench.results.records import ROWS_OF_COMMAND
 
 _STARTED = "_CCBENCH_STARTED"  # by the command that spawned this rank
 _LAST_RESORT_S = 8.0
@@ -42,10 +40,10 @@ def launch(
     deadline_at = _set_deadline(job.deadline) if job.deadline else None
     seat = seat_of(settings)
     if seat is None:
-        _check_outputs(command, settings)
+        check_result_files(command, settings)
         if job.nranks:
             vet(job.nranks)  # before the seconds that counting the devices takes
-        nranks = spawn.count_ranks(job, spawn.count_devices(job))
+        nranks = counting.count_ranks(job, counting.count_devices(job))
         vet(nranks)
         return spawn.start_mpi_ranks(nranks) if job.backend == "mpi" else spawn.start_ranks(spawn.whole_job(nranks))
     vet(seat.size)
@@ -54,7 +52,7 @@ def launch(
         run = new_run(command, job, {**settings.values, **(described or {})}, seat.launcher, seat.size)
         recorder = Recorder(run, job, view, judge)
         try:
-            _check_outputs(command, settings)
+            check_result_files(command, settings)
         except UsageError as error:
             recorder.hold_refusal(error)
     agreed = {"ccbench": __version__, "command": command} | settings.shared()
@@ -88,23 +86,8 @@ def seat_of(settings: Settings) -> launchers.Seat | None:
     return seat
 
 
-def _check_outputs(command: str, settings: Settings) -> None:
-    job = settings.of(JobSettings)
-    writers.refuse_same_file(job.csv, job.jsonl)
-    for key, name in (("csv", job.csv), ("jsonl", job.jsonl)):
-        try:
-            if name and name != writers.STDOUT:
-                writers.check_writable(name)
-                if key == "csv":
-                    writers.csv_layout(name, ROWS_OF_COMMAND[command])
-                else:
-                    writers.check_jsonl(name)
-        except ValueError as error:
-            raise settings.refuse(key, str(error)) from None
-
-
 def foresee(settings: Settings) -> tuple[int, bool]:
     """For a dry run: how many ranks a launch would have, and whether on the CPU."""
     job, seat = settings.of(JobSettings), seat_of(settings)
-    devices = spawn.count_devices(job)
-    return seat.size if seat else spawn.count_ranks(job, devices), not devices
+    devices = counting.count_devices(job)
+    return seat.size if seat else counting.count_ranks(job, devices), not devices

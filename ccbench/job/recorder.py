@@ -11,11 +11,13 @@ from datetime import datetime, timezone
 from typing import Any, Protocol
 
 from ccbench.config.job import JobSettings
+from ccbench.config.resolve import Settings
 from ccbench.errors import Exit, UsageError
 from ccbench.job import culprit
 from ccbench.job.once import say
 from ccbench.job.roster import Roster
 from ccbench.job.stage import Planned
+from ccbench.results import writers
 from ccbench.results.outcome import sum_up
 from ccbench.results.records import ROWS_OF_COMMAND, Finding, Record, Row, Run
 from ccbench.results.writers import ResultFiles
@@ -29,6 +31,21 @@ class Judge(Protocol):
 
     def see(self, record: Run | Row | Finding) -> Iterable[Row | Finding]: ...
     def conclude(self, failure: Finding | None) -> Iterable[Row | Finding]: ...
+
+
+def check_result_files(command: str, settings: Settings) -> None:
+    job = settings.of(JobSettings)
+    writers.refuse_same_file(job.csv, job.jsonl)
+    for key, name in (("csv", job.csv), ("jsonl", job.jsonl)):
+        try:
+            if name and name != writers.STDOUT:
+                writers.check_writable(name)
+                if key == "csv":
+                    writers.csv_layout(name, ROWS_OF_COMMAND[command])
+                else:
+                    writers.check_jsonl(name)
+        except ValueError as error:
+            raise settings.refuse(key, str(error)) from None
 
 
 def new_run(command: str, settings: JobSettings, described: dict[str, Any], launcher: str, nranks: int) -> Run:

@@ -1,7 +1,6 @@
 """Starts the ranks on this host, when there is no launcher."""
 
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -15,53 +14,13 @@ from pathlib import Path
 from typing import NoReturn
 
 import ccbench
-from ccbench.backends import accelerators
-from ccbench.config.job import JobSettings
-from ccbench.errors import BrokenError, DeviceError, Exit, UsageError
+from ccbench.errors import Exit, UsageError
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
 
-CPU_RANKS = 2
 _STRAGGLER_S = 4.0
-_ASK_TORCH = """
-import json, sys
-from ccbench.backends.device import find
-from ccbench.errors import DeviceError, UsageError
-try:
-    print(json.dumps(find(*sys.argv[1:])[1]))
-except UsageError as error:
-    print(json.dumps([isinstance(error, DeviceError), str(error)]))
-"""
 
 
-def count_devices(settings: JobSettings) -> int:
-    """The accelerators that the settings select here; 0 means the CPU. Another process asks torch, if need be."""
-    backend, device = settings.backend, settings.device
-    on_cpu = backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu")
-    if on_cpu and not (backend == device == "auto" and accelerators.any_sign()):
-        return 0
-    patience_s = min(settings.timeout, settings.deadline or settings.timeout)
-    ask = [sys.executable, "-c", _ASK_TORCH, backend, device]
-    process = subprocess.Popen(ask, env=_environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    try:
-        printed, errors = process.communicate(timeout=max(patience_s, 30) if not settings.deadline else patience_s)
-    except subprocess.TimeoutExpired as error:
-        process.kill()  # and no wait: inside a hung driver it cannot die
-        raise BrokenError(f"torch did not count the devices in {error.timeout:g} s; the driver may be hung") from None
-    if process.returncode:
-        raise BrokenError(f"torch could not count the devices: {(errors.strip().splitlines() or ['it crashed'])[-1]}")
-    if isinstance(answer := json.loads(printed.splitlines()[-1]), list):
-        raise (DeviceError if answer[0] else UsageError)(answer[1])
-    return int(answer)
-
-
-def count_ranks(settings: JobSettings, devices: int) -> int:
-    nranks = settings.nranks or devices or CPU_RANKS
-    if 0 < devices < nranks and not settings.share_device:
-        raise accelerators.too_many_ranks(nranks, devices, settings.host_name or socket.gethostname())
-    return nranks
-
-
-def _environment() -> dict[str, str]:
+def own_environment() -> dict[str, str]:
     """Ours, and a way to this very package where it runs from a checkout."""
     home = Path(ccbench.__file__).parents[1]
     if not (home / "pyproject.toml").exists():
@@ -88,7 +47,7 @@ def become_mpirun(options: Sequence[str], command: Sequence[str]) -> NoReturn:
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
         "OMPI_MCA_orte_execute_quiet": "1",
     }
-    os.execve(mpirun, [mpirun, *options, *command], allowances | _environment())
+    os.execve(mpirun, [mpirun, *options, *command], allowances | own_environment())
 
 
 def start_mpi_ranks(nranks: int) -> NoReturn:
@@ -107,7 +66,7 @@ def whole_job(nranks: int) -> list[dict[str, str]]:
 
 def start_ranks(variables: Sequence[Mapping[str, str]]) -> int:
     """Runs this same command line once for each set of variables, and returns the worst exit code."""
-    environment = _environment() | {SPAWNED_BY: str(os.getpid())}
+    environment = own_environment() | {SPAWNED_BY: str(os.getpid())}
     ranks: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int, _: object) -> None:

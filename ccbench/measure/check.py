@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccbench.collectives.definitions import Piece
+from ccbench.collectives.layout import Piece
 from ccbench.collectives.patterns import POISON
 from ccbench.measure import tiles
 from ccbench.measure.buffers import Buffers

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ccbench.backends.interface import Communicator, Launch, complete
-from ccbench.collectives.definitions import Collective, Shape
+from ccbench.collectives.definitions import Collective
+from ccbench.collectives.layout import Shape
 from ccbench.collectives.patterns import PERIOD, ExactReduction, Ramp
 from ccbench.job.join import Job
 from ccbench.measure import loop, oracles

@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from ccbench.analysis.report import Curve, Report
 from ccbench.analysis.series import describe, figure_of
 from ccbench.config.units import format_memory
 from ccbench.render.grid import number
-from ccbench.render.report import Curve, Report
 from ccbench.results.records import LinkRow, Row, SweepRow
 from ccbench.results.stored import StoredRun
 from ccbench.text import printable

@@ -5,9 +5,10 @@ from datetime import datetime, timezone
 import jinja2
 
 from ccbench import __version__
+from ccbench.analysis.report import Report
 from ccbench.render.charts import charts_of
 from ccbench.render.inventory import inventory_grids
-from ccbench.render.report import Report, fit_grid, row_grids, runs_grid, verdict_grids
+from ccbench.render.report import fit_grid, row_grids, runs_grid, verdict_grids
 from ccbench.results.outcome import coverage
 from ccbench.text import printable
 

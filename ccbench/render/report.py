@@ -1,23 +1,19 @@
 """What a report says, as tables: the same for the terminal, Markdown and the page."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from ccbench.analysis.fit import Fit, fit
-from ccbench.analysis.series import KINDS, by_point, by_series, distinctions, figure_of, median_row
-from ccbench.analysis.standing import Standing, overall, standing_of
+from ccbench.analysis.report import FINE, Curve, Report
+from ccbench.analysis.series import KINDS
 from ccbench.config.units import format_memory, format_size
 from ccbench.render.grid import Grid, as_markdown, as_text, escaped, number
 from ccbench.render.verdicts import checks_grid
 from ccbench.results.records import LinkRow, OverlapRow, ProbeRow, Row, SweepRow
-from ccbench.results.stored import FINISHED, VERDICT, StoredRun
+from ccbench.results.stored import FINISHED, VERDICT
 from ccbench.text import printable, some
 
-MOST_RUNS = 200
 MOST_ROWS = 4000
 MOST_LISTED = 600  # hosts, devices or findings
 
@@ -59,61 +55,6 @@ _COLUMNS: dict[type[Row], tuple[_Column, ...]] = {
         ("unit", lambda row: row.unit),
     ),
 }
-_FINE = ("ok", "unchecked")
-
-
-@dataclass(frozen=True)
-class Curve:
-    """One series of one run: at each point, its median row and how many rows there were."""
-
-    stored: StoredRun
-    title: str
-    detail: str
-    rows: list[Row]
-    repeats: list[int]
-    troubles: list[Row]  # the rows that are neither fine nor among `rows`
-    passes: list[list[Row]]  # of a soak: all the rows of each point
-
-    @cached_property
-    def fit(self) -> Fit | None:
-        sample = self.rows[:: len(self.rows) // MOST_ROWS + 1]
-        rows = [row for row in sample if isinstance(row, SweepRow) and row.nranks != 1 and figure_of(row)]
-        return fit([(row.size_bytes, row.time_us) for row in rows if row.size_bytes and row.time_us])
-
-
-@dataclass(frozen=True)
-class Report:
-    runs: Sequence[StoredRun]
-    standings: list[Standing]
-    curves: list[Curve]
-
-    @property
-    def verdict(self) -> Standing:
-        return overall(self.standings)
-
-    @property
-    def shown(self) -> list[tuple[StoredRun, Standing]]:
-        """The latest runs, and before them any that went wrong."""
-        places = sorted(range(len(self.runs)), key=lambda at: (self.standings[at].is_good, -at))
-        return [(self.runs[at], self.standings[at]) for at in sorted(places[:MOST_RUNS])]
-
-
-def report_of(runs: Sequence[StoredRun]) -> Report:
-    report = Report(runs, [standing_of(stored) for stored in runs], [])
-    for stored, _ in report.shown:
-        series = list(by_series(stored.rows).values())
-        for rows, detail in zip(series, distinctions([rows[0] for rows in series]), strict=True):
-            medians, repeats, troubles, passes = [], [], [], []
-            for _, same in by_point(rows):
-                medians.append(median := median_row(same))
-                repeats.append(len(same))
-                if len(same) > 1:
-                    passes.append(same)
-                    troubles += [row for row in same if row.status not in _FINE and row is not median]
-            report.curves.append(
-                Curve(stored, KINDS[type(rows[0])].title(rows[0]), detail, medians, repeats, troubles, passes)
-            )
-    return report
 
 
 def runs_grid(report: Report) -> Grid:
@@ -180,13 +121,13 @@ def row_grids(report: Report) -> Iterator[Grid]:
         run = f"{curve.stored.name}: " if len(report.runs) > 1 else ""
         tables[id(curve.stored), run + title + detail].append(curve)
     total = sum(len(curve.rows) + len(curve.troubles) for curve in report.curves)
-    bad = sum(len(c.troubles) + sum(row.status not in _FINE for row in c.rows) for c in report.curves)
+    bad = sum(len(c.troubles) + sum(row.status not in FINE for row in c.rows) for c in report.curves)
     room = {False: min(bad, MOST_ROWS), True: MOST_ROWS - min(bad, MOST_ROWS)}
     for (_, title), curves in tables.items():
         listed = []
         for curve in curves:
             for row, repeats in chain(zip(curve.rows, curve.repeats, strict=True), ((r, 1) for r in curve.troubles)):
-                if room[fine := row.status in _FINE]:
+                if room[fine := row.status in FINE]:
                     room[fine] -= 1
                     listed.append((row, repeats))
         if listed:
@@ -206,7 +147,7 @@ def _rows_grid(title: str, listed: list[tuple[Row, int]]) -> Grid:
         ]
         for row, repeats in listed
     ]
-    flagged = frozenset(at for at, (row, _) in enumerate(listed) if row.status not in _FINE)
+    flagged = frozenset(at for at, (row, _) in enumerate(listed) if row.status not in FINE)
     return Grid(title, [*(name for name, _ in columns), "median of", "status", ""], rows, flagged=flagged).trimmed()
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ccbench.backends.interface import Communicator, Launch
-from ccbench.collectives.definitions import Layout, Piece
 from ccbench.collectives.dtypes import DTYPES
+from ccbench.collectives.layout import Layout, Piece
 from ccbench.collectives.patterns import SHIFT
 from ccbench.job.control import NEVER
 from ccbench.job.join import Job

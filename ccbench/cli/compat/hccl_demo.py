@@ -9,7 +9,8 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ccbench.benchmarks.plan import Convention, Sweep
+from ccbench.benchmarks.case import Convention
+from ccbench.benchmarks.plan import Sweep
 from ccbench.benchmarks.plan_ranks import box_pairs
 from ccbench.cli.compat import hccl_flags, hccl_launch, launching
 from ccbench.collectives.definitions import COLLECTIVES
@@ -18,7 +19,7 @@ from ccbench.config.job import JobSettings
 from ccbench.config.links import LinkSettings
 from ccbench.config.resolve import Settings
 from ccbench.errors import Exit
-from ccbench.job import spawn
+from ccbench.job import counting
 from ccbench.render.hccl_report import PEER_TESTS, HcclReport, csv_line, entries
 from ccbench.render.hccl_scale import ScaleReport
 from ccbench.results.records import Finding, Row, Run, SweepRow
@@ -61,7 +62,7 @@ def _validate_scale(name: str, settings: Settings) -> int:
 
     job = settings.of(JobSettings)
     if job.backend == job.device == "auto":
-        launching.refuse_unasked_cpu(name, job, on_cpu=not spawn.count_devices(job))
+        launching.refuse_unasked_cpu(name, job, on_cpu=not counting.count_devices(job))
     return launch_links(settings, ScaleReport(settings.of(LinkSettings)))
 
 

@@ -8,7 +8,7 @@ from ccbench.cli.compat import launching
 from ccbench.cli.compat.hccl_flags import Request
 from ccbench.config.job import JobSettings
 from ccbench.errors import FlagError, UsageError
-from ccbench.job import spawn
+from ccbench.job import counting, spawn
 from ccbench.job.launchers import host_and_port
 
 BOX_RANKS = 8  # where there are no devices to count
@@ -32,7 +32,7 @@ def start_node(request: Request, node_id: int, master: dict[str, str]) -> int:
     if job.backend == "mpi":
         raise settings.refuse("backend", "cannot go with --node_id; use -mpi")
     if not (each := job.ranks_per_node):
-        devices = spawn.count_devices(job)
+        devices = counting.count_devices(job)
         launching.refuse_unasked_cpu("hccl_demo", job, on_cpu=not devices)
         each = devices or BOX_RANKS
     if not (ranks := range(job.nranks)[node_id * each :][:each]):

@@ -8,7 +8,8 @@ from importlib import metadata
 from pathlib import Path
 
 from ccbench.backends import accelerators
-from ccbench.benchmarks.plan import Convention, Sweep
+from ccbench.benchmarks.case import Convention
+from ccbench.benchmarks.plan import Sweep
 from ccbench.cli.compat.command_line import PeerParser, defaults_layer, own_layer
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES, Collective
 from ccbench.config import catalog, resolve, units
