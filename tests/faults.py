@@ -258,3 +258,20 @@ def slow_core_after_each_block(seconds):
     Trial.block = block
     settle.gauge_s = lambda: slow_readings.pop() if slow_readings else 1e-5
     around("all", before=lambda send, recv: slow_readings and time.sleep(float(seconds)))
+
+
+def tell_what_had_started_when_the_device_was_opened():
+    import sys
+
+    import torch.distributed as dist
+
+    from ccbench.backends import device
+
+    real, calls = device.open_device, []
+
+    def open_device(*arguments):
+        calls.append(["mpi4py.MPI" in sys.modules, bool(dist.distributed_c10d._world.pg_map)])
+        Path(f"opened-{worker.seat.rank}").write_text(str(calls[0]))
+        return real(*arguments)
+
+    device.open_device = open_device

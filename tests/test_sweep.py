@@ -57,6 +57,13 @@ def test_ranks_of_several_hosts_meet_through_mpi(command):
     assert_checked(command([*MPIRUN, 2, *elsewhere, *CCBENCH, "--size", 8, *QUICK]), 2, ["all_reduce"])
 
 
+@pytest.mark.parametrize("backend", ["gloo", "mpi"])
+def test_the_device_is_chosen_before_mpi_or_a_process_group_starts(command, tmp_path, backend):
+    argv = [*MPIRUN, 2, "env", "OMPI_COMM_WORLD_LOCAL_SIZE=1", *CCBENCH, "--backend", backend, "--size", 8, *QUICK]
+    assert command(argv, inject="faults:tell_what_had_started_when_the_device_was_opened").code == 0
+    assert [path.read_text() for path in tmp_path.glob("opened-*")] == ["[False, False]"] * 2
+
+
 def test_every_dtype_and_op_on_gloo(job):
     result = job(["reduce_scatter", "all_to_allv", "-d", "all", "-o", "all", "--size", 4000, *QUICK], 3)
     assert_checked(result, 3, ["reduce_scatter", "all_to_allv"])
