@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from ccbench.analysis.pooling import INCIDENTAL
+from ccbench.config.declare import show
 from ccbench.results.stored import StoredRun
 from ccbench.text import some
 
@@ -35,7 +36,7 @@ def _facts(stored: StoredRun) -> dict[str, dict[str, str]]:
         "device": {"": models} if models else {},
         "version": _across_hosts(run.versions, [(host.name, host.versions) for host in run.hosts]),
         "tuning": _across_hosts(run.tuning, [(host.name, host.tuning) for host in run.hosts]),
-        "setting": {key: str(value) for key, value in run.settings.items() if key not in INCIDENTAL},
+        "setting": {key: show(value) or "unset" for key, value in run.settings.items() if key not in INCIDENTAL},
     }
 
 
