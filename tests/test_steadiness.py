@@ -22,6 +22,7 @@ class Host:
         self.now = 0.0
         monkeypatch.setattr(settle, "time", self)
         monkeypatch.setattr(settle, "gauge_s", lambda: 1e-5 * slowdown(self.now))
+        monkeypatch.setattr(settle, "move", lambda: self.sleep(settle.NAP_S))
         self.core = settle.Core()
 
     def monotonic(self):
@@ -65,6 +66,15 @@ def test_a_core_that_stays_slow_costs_a_bounded_wait_and_then_none(monkeypatch):
 def test_only_an_adaptive_bandwidth_row_waits_for_the_core(job, arguments, waits):
     result = job(["--size", 8, *arguments, *FILES], inject="faults:slow_core_after_each_block:0.15")
     assert (float(result.rows[0]["time_us"]) < 150_000) == waits
+
+
+def test_a_move_tries_every_allowed_cpu_and_keeps_the_binding(monkeypatch):
+    allowed, asked, real = os.sched_getaffinity(0), [], os.sched_setaffinity
+    monkeypatch.setattr(settle, "NAP_S", 0)
+    monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cpus: (asked.append(cpus), real(pid, cpus)))
+    for _ in range(30 * len(allowed)):
+        settle.move()
+    assert set().union(*asked[::2]) == allowed == os.sched_getaffinity(0) and {len(cpus) for cpus in asked[::2]} == {1}
 
 
 def test_only_gloos_own_threads_get_the_batch_policy():

@@ -1,18 +1,22 @@
-"""Waits, untimed, for the host's core to run at its full speed.
+"""Looks, untimed, for a core of the host that runs at its full speed.
 
 A short operation takes as long as the host needs to issue it. A core whose other hardware thread is busy, as it often
 is under a virtual machine, runs at little over half its speed for up to seconds, which no row can average out.
 """
 
+import contextlib
 import math
+import os
+import random
 import statistics
 import time
 
 SLOWED = 1.35  # times the best reading: more than a clock's boost makes, and less than a busy sibling does
-NAP_S = 3e-4  # a thread that sleeps may wake on another core
+NAP_S = 3e-4
 LEARNING_S = 0.25
 ROW_PATIENCE_S = 0.5
 MEMORY_S = 2.0  # a speed that so much waiting has not brought back is no longer the core's
+_dice = random.Random()  # the global one may be that of a caller of the API
 
 
 def gauge_s() -> float:
@@ -24,6 +28,17 @@ def gauge_s() -> float:
             total += number
         readings.append(time.perf_counter() - start)
     return statistics.median(readings)
+
+
+def move() -> None:
+    """To another of the CPUs that this thread may use. It wakes from the nap on one that no other rank holds."""
+    with contextlib.suppress(AttributeError, OSError):  # macOS has no affinity
+        allowed = os.sched_getaffinity(0)
+        try:
+            os.sched_setaffinity(0, {_dice.choice(sorted(allowed))})
+        finally:
+            os.sched_setaffinity(0, allowed)
+    time.sleep(NAP_S)
 
 
 class Core:
@@ -38,7 +53,7 @@ class Core:
             until = time.monotonic() + LEARNING_S
             while time.monotonic() < until:
                 self._best_s = min(self._best_s, gauge_s())
-                time.sleep(NAP_S)
+                move()
 
     def settle(self) -> None:
         while self._patience_s > 0:
@@ -48,6 +63,6 @@ class Core:
             if reading_s <= SLOWED * self._best_s:
                 self._waited_s = 0.0
                 return
-            time.sleep(NAP_S)
+            move()
             self._waited_s += (waited_s := time.monotonic() - start)
             self._patience_s -= waited_s
