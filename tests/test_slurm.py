@@ -15,6 +15,7 @@ from sweeps import QUICK, assert_checked
 pytestmark = pytest.mark.lab
 RECIPES = ROOT / "deploy/slurm"
 SMALL = ["--size", "1K", *QUICK]
+TWO_RANKS = ["--ntasks-per-node", 2]  # the node has three GPUs, and CPUs for only two ranks
 TOO_SLOW = "checks:\n  - {name: speed, test: all_reduce, size: 1K, iters: 2, min_busbw: 400}\n"
 
 
@@ -104,7 +105,7 @@ def kept(folder):
 
 
 @pytest.mark.parametrize(
-    ("flags", "nranks"), [(["--overcommit", "--nodes", 1, "--gpus-per-node", 3], 3), (["--ntasks-per-node", 2], 2)]
+    ("flags", "nranks"), [(["--overcommit", "--nodes", 1, "--gpus-per-node", 3], 3), (TWO_RANKS, 2)]
 )
 def test_the_sbatch_script_keeps_the_results(sbatch, flags, nranks):
     result = sbatch(*flags, RECIPES / "accept.sbatch", "smoke", "--label", "new rack")
@@ -117,7 +118,7 @@ def test_the_sbatch_script_keeps_the_results(sbatch, flags, nranks):
 
 @pytest.mark.parametrize(("inject", "code"), [("faults:flip:1", 4), ("faults:signal_at:1:SIGKILL:worker:4096", 3)])
 def test_the_sbatch_script_keeps_a_failure_and_its_code(sbatch, inject, code):
-    result = sbatch(RECIPES / "accept.sbatch", inject=inject)
+    result = sbatch(*TWO_RANKS, RECIPES / "accept.sbatch", inject=inject)
     files = kept(result.folder)
     assert result.code == json.loads(files["run.jsonl"].splitlines()[-1])["exit_code"] == code
     assert files["bad-hosts"] == "node0\n" and "report.html" in files
@@ -125,7 +126,7 @@ def test_the_sbatch_script_keeps_a_failure_and_its_code(sbatch, inject, code):
 
 def test_a_cancelled_job_leaves_its_page(slurm, tmp_path):
     (tmp_path / "soak.yaml").write_text("checks:\n  - {name: soak, test: all_reduce, size: 1K, duration: 300}\n")
-    job = slurm.ask("sbatch", "--parsable", "--chdir", tmp_path, RECIPES / "accept.sbatch", "soak.yaml")
+    job = slurm.ask("sbatch", "--parsable", "--chdir", tmp_path, *TWO_RANKS, RECIPES / "accept.sbatch", "soak.yaml")
     record = tmp_path / f"ccbench-{job}/run.jsonl"
     wait_until(lambda: record.exists() and '"sweep"' in record.read_text(), "no row came")
     slurm.reset()
