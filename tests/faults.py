@@ -247,7 +247,7 @@ def slow_core_after_each_block(seconds):
     from ccbench.measure import pacing, settle
     from ccbench.measure.trial import Trial
 
-    pacing.HOST_BOUND_S = 1.0  # so that gloo's operations count as short
+    pacing.HOST_BOUND_S, settle.ROW_PATIENCE_S = 1.0, 60.0  # so that gloo's operations count as short, on any host
     slow_readings, real = [], Trial.block
 
     def block(self, *arguments, **named):

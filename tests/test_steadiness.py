@@ -59,6 +59,14 @@ def test_a_core_that_stays_slow_costs_a_bounded_wait_and_then_none(monkeypatch):
     assert sum(waits) == pytest.approx(settle.MEMORY_S, abs=0.01) and waits[-1] == 0
 
 
+def test_waiting_for_other_ranks_uses_up_the_patience_too(monkeypatch):
+    host = Host(monkeypatch, lambda now: 1 if now < 0.1 else 1.8)
+    host.core.begin_row(waits=True)
+    host.now = late = host.now + settle.ROW_PATIENCE_S
+    host.core.settle()
+    assert host.now == late
+
+
 @pytest.mark.parametrize(
     ("arguments", "waits"),
     [([], True), (["-n", 4], False), (["--duration", 0.1], False), (["--measure", "latency"], False)],

@@ -14,7 +14,7 @@ import time
 SLOWED = 1.35  # times the best reading: more than a clock's boost makes, and less than a busy sibling does
 NAP_S = 3e-4
 LEARNING_S = 0.25
-ROW_PATIENCE_S = 0.5
+ROW_PATIENCE_S = 0.65  # from the row's start, so that the waits of many ranks do not add up
 MEMORY_S = 2.0  # a speed that so much waiting has not brought back is no longer the core's
 _dice = random.Random()  # the global one may be that of a caller of the API
 
@@ -45,24 +45,23 @@ class Core:
     def __init__(self) -> None:
         self._best_s = math.inf
         self._waited_s = 0.0  # since it last ran at full speed
-        self._patience_s = 0.0
+        self._patient_until = -math.inf
 
     def begin_row(self, waits: bool) -> None:
-        self._patience_s = ROW_PATIENCE_S if waits else 0.0
         if waits and self._best_s == math.inf:
             until = time.monotonic() + LEARNING_S
             while time.monotonic() < until:
                 self._best_s = min(self._best_s, gauge_s())
                 move()
+        self._patient_until = time.monotonic() + ROW_PATIENCE_S if waits else -math.inf
 
     def settle(self) -> None:
-        while self._patience_s > 0:
-            start, reading_s = time.monotonic(), gauge_s()
+        while (start := time.monotonic()) < self._patient_until:
+            reading_s = gauge_s()
             if reading_s < self._best_s or self._waited_s > MEMORY_S:
                 self._best_s = reading_s
             if reading_s <= SLOWED * self._best_s:
                 self._waited_s = 0.0
                 return
             move()
-            self._waited_s += (waited_s := time.monotonic() - start)
-            self._patience_s -= waited_s
+            self._waited_s += time.monotonic() - start
