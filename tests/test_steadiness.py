@@ -1,6 +1,8 @@
 """What keeps the host's scheduler and its neighbours out of a figure."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,6 +88,10 @@ def test_a_move_tries_every_allowed_cpu_and_keeps_the_binding(monkeypatch):
 
 
 def test_only_gloos_own_threads_get_the_batch_policy():
+    choose = [sys.executable, "-c", "import os; os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))"]
+    if os.sched_getscheduler(0) != os.SCHED_OTHER or subprocess.run(choose, capture_output=True).returncode:
+        pytest.skip("a policy was chosen for the tests, or the system has only one")
+
     def threads():
         return {int(task.name) for task in Path("/proc/self/task").iterdir()}
 
