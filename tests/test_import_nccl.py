@@ -255,7 +255,7 @@ def as_json(**changes):
     devices = [{"rank": 0, "hostname": "a", "device_info": "H100"}]
     document = {
         "args": ["build/all_reduce_perf"],
-        "env": ["NCCL_ALGO=Ring", "AWS_SECRET=x", "NCCL_API_TOKEN=y"],
+        "env": ["NCCL_ALGO=Ring", "AWS_SECRET=x", "NCCL_API_TOKEN=y", "NCCL_PASSCODE=z", "RCCL_PASS_FILE=w"],
         "nccl_version": 22809,
         "config": {"ngpus": 4, "devices": devices},
         "results": [result | {"out_of_place": own, "in_place": own | {"nwrong": None}}] * 2,

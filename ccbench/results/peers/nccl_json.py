@@ -16,6 +16,7 @@ from ccbench.text import nccl_version
 MARK = re.compile(r'\s*\{\s*"')
 
 _SETTINGS = {"iters": "iterations", "warmup": "warmup_iters", "graph": "graph", "agg": "aggregated_iterations"}
+_KEPT = re.compile("[NR]CCL_(?!.*PASS)")
 _WRONG_SHAPE = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
@@ -56,7 +57,7 @@ def _printed(document: Any, line: int) -> Printed:
         table.versions["nccl"] = nccl_version(int(document["nccl_version"]))
     # The file holds the whole environment, secrets included.
     variables = (entry.partition("=") for entry in document.get("env", ()))
-    table.tuning = {n: value for n, _, value in variables if re.match("[NR]CCL_", n) and is_tuning(n)}
+    table.tuning = {n: value for n, _, value in variables if _KEPT.match(n) and is_tuning(n)}
     program = str((document.get("args") or [""])[0]).rsplit("/", 1)[-1]
     printed = Printed(table, named=program if test_of_program(program) else "")
     for device in config.get("devices", ()):
