@@ -44,7 +44,7 @@ class Report:
     def verdict(self) -> Standing:
         return overall(self.standings)
 
-    @property
+    @cached_property
     def shown(self) -> list[tuple[StoredRun, Standing]]:
         """The latest runs, and before them any that went wrong."""
         places = sorted(range(len(self.runs)), key=lambda at: (self.standings[at].is_good, -at))
