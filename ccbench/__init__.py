@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ccbench.api import sweep
-    from ccbench.errors import UsageError
-    from ccbench.results.read import read_results
+    from ccbench.core.errors import UsageError
+    from ccbench.read import read_results
 
 __version__ = "0.1.0"
 __all__ = ["UsageError", "__version__", "read_results", "sweep"]
 
-_HOMES = {"sweep": "ccbench.api", "read_results": "ccbench.results.read", "UsageError": "ccbench.errors"}
+_HOMES = {"sweep": "ccbench.api", "read_results": "ccbench.read", "UsageError": "ccbench.core.errors"}
 
 
 def __getattr__(name: str) -> Any:

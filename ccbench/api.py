@@ -1,24 +1,23 @@
 """A sweep inside a job that already has its process group."""
 
 import socket
-from dataclasses import asdict
 
 import torch.distributed as dist
 
 from ccbench.backends import device as devices
+from ccbench.backends import inventory
 from ccbench.backends.torch_distributed import TorchBackend
-from ccbench.benchmarks.plan import Sweep
-from ccbench.benchmarks.sweep import run_sweep
-from ccbench.config.declare import settings_of, show
-from ccbench.config.job import JobSettings
-from ccbench.config.resolve import Given, resolve
-from ccbench.config.sweep import SweepSettings
-from ccbench.errors import UsageError, suggestion
-from ccbench.job import inventory
+from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
+from ccbench.benchmarks.sweep.plan import SweepPlan
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.settings import SweepSettings
+from ccbench.core.errors import UsageError, suggestion
 from ccbench.job.control import Control
 from ccbench.job.join import join
 from ccbench.job.progress import Progress
-from ccbench.results.records import Fault, SweepRow
+from ccbench.settings.declare import settings_of, show
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Given, resolve
 
 _NOT_HERE = ("group", "split", "duration")
 
@@ -38,7 +37,7 @@ def sweep(*tests: str, process_group: dist.ProcessGroup | None = None, **setting
         raise UsageError(f"sweep() has no setting {key}; {suggestion(key, known)}")
     layer = {key: Given(show(value), "file", "sweep()") for key, value in given.items() if value is not None}
     resolved = resolve([SweepSettings], [layer])
-    plan = Sweep.of(resolved)
+    plan = SweepPlan.of(resolved)
 
     libraries = [part.rpartition(":")[2] for part in dist.get_backend_config(group).split(",")]
     library = next((name for name in libraries if name != "gloo"), "gloo")
@@ -50,9 +49,7 @@ def sweep(*tests: str, process_group: dist.ProcessGroup | None = None, **setting
     me = inventory.describe_rank(device, group.rank(), device.where.index or 0, socket.gethostname())
     backend = TorchBackend(device, control, group)
     job = join(JobSettings(), device, backend, control, progress, me, {})
-    rows = [asdict(row) for row in run_sweep(job, plan) if isinstance(row, SweepRow)]
-    shared = control.broadcast(rows)
+    rows = [row for row in SWEEP.work(job, plan) if isinstance(row, SweepRow)]
+    rows = control.broadcast(rows, list[SweepRow])
     control.gather(None)  # rank 0 may hold the store, and end once it returns
-    for row in shared:
-        row["faults"] = tuple(Fault(**fault) for fault in row["faults"])
-    return [SweepRow(**row) for row in shared]
+    return rows

@@ -1,13 +1,14 @@
 """Prints docs/settings.md from the declarations of the settings."""
 
-from ccbench.config.catalog import GROUPS
-from ccbench.config.declare import settings_of
-from ccbench.config.job import JobSettings
+from ccbench.accept.outputs import AcceptSettings
+from ccbench.benchmarks.registry import BENCHMARKS
+from ccbench.settings.declare import settings_of
+from ccbench.settings.job import JobSettings
 
 INTRODUCTION = """\
 # Settings
 
-`make docs` writes this page from the declarations in `ccbench/config/`.
+`make docs` writes this page from the settings' declarations in the source.
 
 A flag wins over a `CCBENCH_*` variable, that over an hccl_demo variable, that over the YAML file of `--config` (or
 `CCBENCH_CONFIG`), and that over the default. `--dry-run` shows each value with its source, and the plan. An empty
@@ -40,7 +41,8 @@ def section(title, settings):
 
 def page():
     parts = [INTRODUCTION, section("Every measuring command", settings_of(JobSettings))]
-    for command, groups in GROUPS.items():
+    commands = {command: benchmark.groups for command, benchmark in BENCHMARKS.items()} | {"accept": [AcceptSettings]}
+    for command, groups in commands.items():
         if own := settings_of(*(group for group in groups if group is not JobSettings)):
             parts.append(section(f"`ccbench {command}`", own))
     return "\n".join(parts)

@@ -1,11 +1,13 @@
 import os
 from functools import partial
 
-import harness
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("sweeps")
+from ccbench.read import read_results
+from tests.support import harness
+
+pytest.register_assert_rewrite("tests.support.sweeps")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -31,7 +33,19 @@ def ccbench(command):
 @pytest.fixture
 def netlab(command):
     """netlab([its options], [ccbench's arguments]): a cluster whose links have known rates."""
-    program = harness.SHARED / "lab/netlab"
-    if not program.exists() or os.geteuid():
-        pytest.skip("needs root, and ../shared/lab/netlab")
-    return lambda options, arguments, **more: command([program, *options, "--", *harness.CCBENCH, *arguments], **more)
+    if os.geteuid():
+        pytest.skip("network namespaces need root")
+    return lambda options, arguments, **more: command(
+        [harness.NETLAB, *options, "--", *harness.CCBENCH, *arguments], **more
+    )
+
+
+@pytest.fixture
+def read(tmp_path):
+    """read(lines, test=None, nranks=None): the runs in a reference tool's log."""
+
+    def read(lines, **supplied):
+        (path := tmp_path / "tool.log").write_text("\n".join(lines) + "\n")
+        return read_results(path, **supplied)
+
+    return read

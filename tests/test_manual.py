@@ -5,10 +5,10 @@ import re
 import shlex
 
 import pytest
-from harness import ROOT, environment
-from stored_runs import cli
 
-from ccbench.config import suite as suites
+from ccbench.accept import suite as suites
+from tests.support.harness import ROOT, environment
+from tests.support.stored_runs import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The first words of commands that have no dry run, or that need a file.

@@ -11,10 +11,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import ROOT
-from sweeps import QUICK, assert_checked
 
 from ccbench import __version__
+from tests.support.harness import ROOT
+from tests.support.sweeps import QUICK, assert_checked
 
 PACKAGE = {
     path.relative_to(ROOT).as_posix()

@@ -1,19 +1,19 @@
 """The two promises: what a release stored opens whole, and the names that it offered remain.
 
-Each folder of tests/released holds files that the release wrote, and the output of tests/interface.py.
+Each folder of tests/released holds files that the release wrote, and the output of tests/support/interface.py.
 """
 
 import csv
 import json
 from dataclasses import asdict
 
-import interface
 import pytest
-from harness import ROOT
-from stored_runs import cli
 
 from ccbench import read_results
-from ccbench.results import encode
+from ccbench.results import csv_format
+from tests.support import interface
+from tests.support.harness import ROOT
+from tests.support.stored_runs import cli
 
 RELEASED = ROOT / "tests/released"
 
@@ -47,7 +47,7 @@ def test_csv_opens_with_every_cell(path):
     (stored,) = read_results(path)
     header, *lines = path.read_text().splitlines(keepends=True)
     assert stored.complete and not stored.warnings
-    assert [encode.csv_row(stored.run, row, next(csv.reader([header]))) for row in stored.rows] == lines
+    assert [csv_format.csv_row(stored.run, row, next(csv.reader([header]))) for row in stored.rows] == lines
 
 
 @each("config.yaml")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccbench.collectives.dtypes import DTYPES, OPS
-from ccbench.errors import DeviceError
-from ccbench.text import counted
+from ccbench.core.dtypes import DTYPES, OPS
+from ccbench.core.errors import DeviceError
+from ccbench.core.text import counted
 
 _TORCH_DTYPES = tuple(name for name in DTYPES if name not in ("uint32", "uint64"))
 _PLAIN_DTYPES = tuple(name for name in _TORCH_DTYPES if not name.startswith("f8"))
@@ -84,7 +84,7 @@ ACCELERATORS = (
         pci=(("0x19e5", "0x1200"),),
         own_ports=True,
     ),
-    # Intel's integrated graphics share the PCI classes of its cards, so only torch can tell them apart.
+    # Intel's integrated graphics share the PCI classes of its accelerators, so only torch can tell them apart.
     Accelerator(
         "Intel",
         "xpu",
@@ -111,11 +111,11 @@ def candidates(backend: str, device: str) -> list[Accelerator]:
 
 def installed(root: Path = Path("/")) -> list[Accelerator]:
     """The accelerators on the PCI bus, whether or not their driver lives."""
-    cards = {
-        ((card / "vendor").read_text().strip(), (card / "class").read_text()[:6])
-        for card in root.glob("sys/bus/pci/devices/*")
+    on_bus = {
+        ((entry / "vendor").read_text().strip(), (entry / "class").read_text()[:6])
+        for entry in root.glob("sys/bus/pci/devices/*")
     }
-    return [accelerator for accelerator in ACCELERATORS if cards.intersection(accelerator.pci)]
+    return [accelerator for accelerator in ACCELERATORS if on_bus.intersection(accelerator.pci)]
 
 
 def any_sign(root: Path = Path("/")) -> bool:

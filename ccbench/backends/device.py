@@ -12,7 +12,7 @@ import torch
 
 from ccbench.backends import accelerators
 from ccbench.backends.accelerators import CPU, Accelerator
-from ccbench.errors import DeviceError, UsageError
+from ccbench.core.errors import DeviceError, UsageError
 
 OLDEST_TORCH = (2, 5)
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
@@ -33,6 +33,14 @@ class Device:
     def module(self) -> Any:
         """torch.cuda or its like: streams, events, memory."""
         return getattr(torch, self.where.type)
+
+    @property
+    def uuid(self) -> str:
+        return "" if self.is_cpu else str(getattr(self.module.get_device_properties(self.where.index), "uuid", ""))
+
+    @property
+    def has_nvml(self) -> bool:
+        return self.accelerator.vendor == "NVIDIA"
 
 
 def find(backend: str, device: str) -> tuple[Accelerator, int]:

@@ -9,9 +9,9 @@ import mpi4py
 import torch
 from torch import Tensor
 
-from ccbench.backends.interface import AllOf, Launch
-from ccbench.collectives.dtypes import Dtype
-from ccbench.errors import UsageError
+from ccbench.core.communicator import AllOf, Launch
+from ccbench.core.dtypes import Dtype
+from ccbench.core.errors import UsageError
 
 mpi4py.rc.threads = False  # only one thread calls MPI, and thread support takes a lock at every call
 from mpi4py import MPI  # noqa: E402
@@ -143,8 +143,8 @@ class MpiCommunicator:
     def barrier(self) -> Launch:
         return self._comm.Barrier
 
-    def line_up(self) -> Launch:
-        return lambda: _LiningUp(self._comm)
+    def begin_barrier(self) -> Launch:
+        return lambda: _TwoBarriers(self._comm)
 
     def close(self) -> None:
         self._comm.Free()
@@ -163,7 +163,7 @@ class _Pending:
         return self.request.Wait()
 
 
-class _LiningUp:
+class _TwoBarriers:
     """The barrier that does not block lets the ranks go further apart, so a blocking one follows it."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:

@@ -9,12 +9,11 @@ import torch
 from nccl.bindings import nccl
 from torch import Tensor
 
-from ccbench.backends import nccl_library
 from ccbench.backends.device import Device
-from ccbench.backends.interface import Launch
-from ccbench.collectives.dtypes import Dtype
-from ccbench.job.control import Control
-from ccbench.text import nccl_version
+from ccbench.backends.inventory import nccl_lacks
+from ccbench.core.communicator import Launch, Rendezvous
+from ccbench.core.dtypes import Dtype
+from ccbench.core.text import nccl_version
 
 # Plain integers, since the bindings would convert an enum at every call.
 _OPS = {name: int(nccl.RedOp[name.title()]) for name in ("sum", "prod", "min", "max", "avg")}
@@ -43,9 +42,9 @@ class NcclBackend:
     name = "nccl-direct"
     has_graphs = True
 
-    def __init__(self, device: Device, control: Control) -> None:
+    def __init__(self, device: Device, rendezvous: Rendezvous) -> None:
         self._device = device
-        self._control = control
+        self._rendezvous = rendezvous
 
     def versions(self) -> dict[str, str]:
         return {"nccl": nccl_version(nccl.get_version())}
@@ -56,14 +55,14 @@ class NcclBackend:
     def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         if dtype.name.startswith("f8") and nccl.get_version() < _WITH_FP8:
             return "NCCL has fp8 from 2.24"
-        return nccl_library.lacks(dtype) if op else None
+        return nccl_lacks(dtype) if op else None
 
     def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> "NcclCommunicator":
-        _, store = self._control.meeting_place(ranks)
-        rank = ranks.index(self._control.rank)
+        name, store = self._rendezvous.meeting_place(ranks)
+        rank = ranks.index(self._rendezvous.rank)
         if rank == 0:
-            store.set("id", bytes(nccl.get_unique_id()).hex())
-        unique_id = bytearray.fromhex(store.get("id").decode())
+            store.set(name, bytes(nccl.get_unique_id()).hex())
+        unique_id = bytearray.fromhex(store.get(name).decode())
         return NcclCommunicator(nccl.comm_init_rank(len(ranks), unique_id, rank), rank, len(ranks), self._device)
 
     def close(self) -> None:
@@ -144,7 +143,7 @@ class NcclCommunicator:
     def barrier(self) -> Launch:
         return self._bind(nccl.all_reduce, self._token, self._token, 1, _OPS["sum"])
 
-    line_up = barrier
+    begin_barrier = barrier
 
     def close(self) -> None:
         nccl.comm_destroy(self._comm)

@@ -12,11 +12,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from ccbench.backends import nccl_library
 from ccbench.backends.device import TORCH_VERSION, Device
-from ccbench.backends.interface import AllOf, Launch, Work, complete
-from ccbench.collectives.dtypes import DTYPES, Dtype
-from ccbench.job.control import NEVER, Control
+from ccbench.backends.inventory import nccl_lacks, nccl_versions
+from ccbench.core.communicator import NEVER, AllOf, Launch, Rendezvous, Work, complete
+from ccbench.core.dtypes import DTYPES, Dtype
 
 _OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
 
@@ -40,15 +39,15 @@ def _threads_that_wait_their_turn() -> Iterator[None]:
 
 
 class TorchBackend:
-    def __init__(self, device: Device, control: Control, existing: dist.ProcessGroup | None = None) -> None:
+    def __init__(self, device: Device, rendezvous: Rendezvous, existing: dist.ProcessGroup | None = None) -> None:
         self.name = device.accelerator.backend
         self.has_graphs = device.where.type == "cuda"
         self._device = device
-        self._control = control
+        self._rendezvous = rendezvous
         self._existing = existing
 
     def versions(self) -> dict[str, str]:
-        return nccl_library.versions(self.name) if self.has_graphs else {}
+        return nccl_versions(self.name) if self.has_graphs else {}
 
     def placements(self, test: str) -> tuple[str, ...]:
         return ("in",) if test in ("all_reduce", "reduce", "broadcast") else ("out", "in")
@@ -67,20 +66,20 @@ class TorchBackend:
             return "before torch 2.8, gloo's reduce_scatter may sum whatever the op"
         if dtype.name.startswith("f8") and TORCH_VERSION < (2, 8):
             return "torch reduces fp8 from 2.8"
-        return nccl_library.lacks(dtype) if self.has_graphs else None
+        return nccl_lacks(dtype) if self.has_graphs else None
 
     def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> "TorchCommunicator":
         if self._existing is not None:
             return TorchCommunicator(self._existing, self._device, owned=False)
-        name, store = self._control.meeting_place(ranks)
+        name, store = self._rendezvous.meeting_place(ranks)
         # The public new_group needs a default group over the whole job, and every rank of the job to call it.
         with _threads_that_wait_their_turn() if self._device.is_cpu else contextlib.nullcontext():
             group, _ = dist.distributed_c10d._new_process_group_helper(
                 len(ranks),
-                ranks.index(self._control.rank),
+                ranks.index(self._rendezvous.rank),
                 [],
                 dist.Backend(self._device.accelerator.torch_backend),
-                store,
+                dist.PrefixStore(name, store),
                 cast(Any, name),
                 timeout=timedelta(seconds=timeout_s) if timeout_s else NEVER,
             )
@@ -198,7 +197,7 @@ class TorchCommunicator:
         # torch's own barrier is this all_reduce, plus an allocation and a host wait that no graph can capture.
         return partial(self._group.allreduce, [self._token], self._options("Allreduce", "sum"))
 
-    line_up = barrier
+    begin_barrier = barrier
 
     def close(self) -> None:
         if self._owned:

@@ -1,1 +1,1 @@
-"""The measurements. Each yields records and prints nothing."""
+"""One folder for each benchmark. `benchmark` says what each must offer, and `registry` lists them."""

@@ -1,1 +1,1 @@
-"""The commands: each turns settings into a launch or an analysis, and picks a view."""
+"""The commands. Those that measure are built from the registry, and none holds a policy."""

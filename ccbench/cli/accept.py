@@ -1,7 +1,5 @@
 """`ccbench accept`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,19 +7,27 @@ from typing import Annotated
 
 import typer
 
+from ccbench.accept import live
+from ccbench.accept import suite as suites
+from ccbench.accept.baseline import write_baseline
+from ccbench.accept.outputs import AcceptSettings, check_outputs
+from ccbench.accept.stored import judge_stored
+from ccbench.benchmarks.registry import known_variables
 from ccbench.cli import files
 from ccbench.cli.options import with_settings
-from ccbench.config import catalog, resolve, yamlfile
-from ccbench.config.accept import stray_variables
-from ccbench.config.resolve import Layer, Settings
-from ccbench.errors import FlagError
+from ccbench.core.errors import Exit, FlagError
+from ccbench.settings import resolve, yamlfile
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Layer, Settings
+from ccbench.views.grid import Grid, as_text
+from ccbench.views.header import keys_of, settings_table
 
-GROUPS = catalog.GROUPS["accept"]
+GROUPS = (AcceptSettings, JobSettings)
 
 
 def _read_settings(groups: Sequence[type], flags: Layer, config: str | None) -> Settings:
     """As for any command, but deaf to the variables that would change what a check measures."""
-    stray = stray_variables(catalog.GROUPS, os.environ)
+    stray = live.stray_variables(os.environ)
     heard = {name: value for name, value in os.environ.items() if name not in stray}
     layers = [flags, *resolve.variable_layers(groups, heard)]
     if config:
@@ -38,10 +44,11 @@ def command(
         typer.Argument(metavar="SUITE", help="A YAML file, or smoke, 8xA100, 8xH100, 8xH200 or 8xMI300X."),
     ] = None,
     results: Annotated[
-        list[str] | None, typer.Option(metavar="FILE...", help="Judge these results or peers' logs; run nothing.")
+        list[str] | None,
+        typer.Option(metavar="FILE...", help="Judge these results or reference tools' logs; run nothing."),
     ] = None,
     run_id: files.RunIds = None,
-    test: files.Test = None,
+    test: files.TestOption = None,
     from_baseline: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write a suite from this known-good run, to SUITE or stdout.")
     ] = None,
@@ -54,15 +61,13 @@ def command(
     What a check measures comes from the suite alone, never from a variable. With --results, --nranks is the rank
     count of a log that does not give it.
     """
-    from ccbench.cli import accept_live, accept_outputs, accept_stored
-    from ccbench.config import suite as suites
 
     paths, results = list(paths or ()), list(results or ())
     if from_baseline:
         if results or len(paths) > 1:
             raise FlagError("--from-baseline takes one file and writes one suite; leave the other files out")
         runs = files.read_runs([from_baseline], test, settings.values["nranks"], run_id)
-        return accept_stored.write_baseline(runs, tolerance or "10%", paths[0] if paths else "-")
+        return write_baseline(runs, tolerance or "10%", paths[0] if paths else "-")
     if tolerance:
         raise FlagError("--tolerance is for --from-baseline; a suite's limits are in the suite")
     if not paths:
@@ -78,8 +83,15 @@ def command(
     if not results and (test or run_id):
         raise FlagError(f"--{'test' if test else 'run-id'} is for --results; a check's test is in the suite")
     suite = suites.load(path := suites.find(name))
-    accept_outputs.check_outputs(settings, [str(path), *results, *paths])
+    check_outputs(settings, [str(path), *results, *paths])
     if results and not dry_run:
         runs = files.read_runs([*results, *paths], test, settings.values["nranks"], run_id)
-        return accept_stored.judge(suite, runs, settings)
-    return accept_live.run(suite, resolve.resolve(GROUPS, [settings.given, suite.job]), dry_run)
+        return judge_stored(suite, runs, settings)
+    settings = resolve.resolve(GROUPS, [settings.given, suite.job])
+    if dry_run:
+        rows = [[check.name, keys_of(check.record)] for check in suite.checks]
+        plan = Grid(f"plan of {suite.name}, in order", ["check", ""], rows, live.notes())
+        print(settings_table(settings), as_text(plan), sep="\n\n")
+        return Exit.OK
+    resolve.refuse_misspelt_variables(known_variables(), os.environ)
+    return live.run(suite, settings)

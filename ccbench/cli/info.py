@@ -6,36 +6,38 @@ import socket
 from importlib import metadata
 
 from ccbench.cli.options import with_settings
-from ccbench.config.catalog import GROUPS
-from ccbench.config.job import BACKENDS, JobSettings
-from ccbench.config.resolve import Settings
-from ccbench.errors import Exit, UsageError
-from ccbench.text import counted
+from ccbench.core.errors import Exit, UsageError
+from ccbench.core.text import counted
+from ccbench.hardware.host import nics
+from ccbench.job.launch import identity_of
+from ccbench.job.spawn import count_ranks
+from ccbench.results.records import HostInfo
+from ccbench.settings.job import BACKENDS, JobSettings
+from ccbench.settings.resolve import Settings
+from ccbench.settings.tuning import tuning
+from ccbench.views.header import listed_nics, rank_lines
+
+_PACKAGES = {"mpi": "mpi4py", "nccl-direct": "nccl4py"}
 
 
-@with_settings(GROUPS["info"])
+@with_settings([JobSettings])
 def command(settings: Settings) -> int:
     """Shows what a run would use on this host, and what is missing. Exits 1 if a run could not start."""
     import torch
 
     from ccbench.backends import device as devices
-    from ccbench.backends import nccl_library
-    from ccbench.config.tuning import tuning
-    from ccbench.job import counting, inventory
-    from ccbench.job.launch import seat_of
-    from ccbench.render.header import cards, rank_lines
-    from ccbench.results.records import HostInfo
+    from ccbench.backends import inventory
 
-    job, seat = settings.of(JobSettings), seat_of(settings)
+    job, identity = settings.of(JobSettings), identity_of(settings)
     host = job.host_name or socket.gethostname()
     print(f"host: {host}")
-    print(f"launcher: {f'{seat.launcher}, rank {seat.rank} of {seat.size}' if seat else 'none'}")
-    print(f"network: {cards(HostInfo(name=host, cards=inventory.network_cards()))}")
+    print(f"launcher: {f'{identity.launcher}, rank {identity.rank} of {identity.size}' if identity else 'none'}")
+    print(f"network: {listed_nics(HostInfo(name=host, cards=nics()))}")
     print("tuning:", " ".join(f"{name}={value}" for name, value in tuning(os.environ).items()) or "none")
     print("backends:", *(f"  {name:12}{_state(name)}" for name in BACKENDS[1:]), sep="\n")
     try:
         accelerator, visible = devices.find(job.backend, job.device)
-        nranks = seat.size if seat else counting.count_ranks(job, visible)
+        nranks = identity.size if identity else count_ranks(job, visible)
     except UsageError as error:
         print(f"a run cannot start: {error}")
         return Exit.VERDICT
@@ -44,28 +46,34 @@ def command(settings: Settings) -> int:
     found = [devices.Device(accelerator, where, visible, lambda: None) for where in places]
     versions = inventory.versions(found[0])
     if accelerator.device_type == "cuda":
-        versions |= nccl_library.versions(accelerator.backend)
+        versions |= inventory.nccl_versions(accelerator.backend)
     print("versions:", ", ".join(f"{name} {version}" for name, version in versions.items()))
     print("devices:", *rank_lines([inventory.describe_rank(d, i, i, host) for i, d in enumerate(found)]), sep="\n")
     backend = accelerator.backend if job.backend == "auto" else job.backend
-    if (state := _state(backend)).startswith("missing"):
-        print(f"a run cannot start: {backend} is {state}")
+    if lack := _lack(backend):
+        print(f"a run cannot start: {backend} is missing: {lack}")
         return Exit.VERDICT
     print(f"a run would use: {backend} on {accelerator.device_type}, {counted(nranks, 'rank')}")
     return Exit.OK
 
 
 def _state(backend: str) -> str:
+    if lack := _lack(backend):
+        return f"missing: {lack}"
+    return f"ready ({package} {metadata.version(package)})" if (package := _PACKAGES.get(backend)) else "ready"
+
+
+def _lack(backend: str) -> str:
     from ccbench.backends.device import find
 
-    package = {"mpi": "mpi4py", "nccl-direct": "nccl4py"}.get(backend)
     try:
         find(backend, "auto")
-        version = f" ({package} {metadata.version(package)})" if package else ""
+        if backend in _PACKAGES:
+            metadata.version(_PACKAGES[backend])
     except UsageError:
-        return "missing: torch can use no device of its kind here"
-    except metadata.PackageNotFoundError:
-        return f"missing: install {package}"
+        return "torch can use no device of its kind here"
+    except metadata.PackageNotFoundError as error:
+        return f"install {error.name}"
     if backend == "mpi" and not (shutil.which("mpirun") or shutil.which("srun")):
-        return "missing: install an MPI with its mpirun"
-    return f"ready{version}"
+        return "install an MPI with its mpirun"
+    return ""

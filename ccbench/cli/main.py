@@ -4,22 +4,23 @@ import importlib
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from ccbench import __version__
-from ccbench.errors import BrokenError, Exit, FlagError, UsageError, suggestion
+from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
+from ccbench.cli.measure import command_of
+from ccbench.collectives.definitions import ALIASES, COLLECTIVES
+from ccbench.core.errors import BrokenError, Exit, FlagError, UsageError, nearest
+from ccbench.job.diagnostics import log, refuse, say
 
-COMMANDS = {
-    "run": "How fast is it, and is the data right? The default command.",
-    "links": "Which host or link is at fault?",
+_OTHER_COMMANDS = {
     "accept": "Does this cluster pass a suite?",
     "compare": "Did it get slower, and what changed?",
-    "report": "Results, ours or a peer's logs, as a table, a CSV or a page.",
-    "overlap": "How much communication hides behind compute?",
-    "probe": "What do the device primitives under a collective cost?",
+    "report": "Results, ours or a reference tool's logs, as a table, a CSV or a page.",
     "info": "What would a run use here, and what is missing?",
 }
 """Each is the function `command` in the module of its name."""
@@ -28,14 +29,25 @@ _NCCL_TESTS = (
     "all_reduce all_gather reduce_scatter broadcast reduce alltoall alltoallv gather scatter sendrecv hypercube"
 )
 DROP_INS = {f"{test}_perf": "nccl_tests" for test in _NCCL_TESTS.split()} | {"hccl_demo": "hccl_demo"}
-"""Each is `main(name, arguments)` in a module of `compat`, which reads the peer's own command line."""
+"""Each is `main(name, arguments)` in the module `run` of that folder of `compat`."""
 
 _HELP = """Benchmarks collective communication on GPUs, Gaudis and CPUs.
 
-A bare `ccbench` or `ccbench TEST...` is `ccbench run`; see `ccbench run --help` for its settings. The peers' command
-lines work too: ccbench all_reduce_perf (and its siblings), and ccbench hccl_demo.
+A bare `ccbench` or `ccbench TEST...` is `ccbench run`; see `ccbench run --help` for its settings. The reference tools'
+command lines work too: ccbench all_reduce_perf (and its siblings), and ccbench hccl_demo.
 """
 _OWN_FLAGS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
+
+
+def commands() -> dict[str, str]:
+    """With the question that each answers."""
+    return {command: benchmark.question for command, benchmark in BENCHMARKS.items()} | _OTHER_COMMANDS
+
+
+def _function_of(command: str) -> Any:
+    if command in BENCHMARKS:
+        return command_of(BENCHMARKS[command])
+    return importlib.import_module(f"ccbench.cli.{command}").command
 
 
 def _show_version(wanted: bool) -> None:
@@ -54,8 +66,8 @@ def build(loaded: Sequence[str]) -> typer.Typer:
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
     app = typer.Typer(help=_HELP, rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
     app.callback()(_top)
-    for name, summary in COMMANDS.items():
-        function = importlib.import_module(f"ccbench.cli.{name}").command if name in loaded else lambda: None
+    for name, summary in commands().items():
+        function = _function_of(name) if name in loaded else lambda: None
         app.command(name, short_help=summary)(function)
     return app
 
@@ -64,11 +76,11 @@ def _to_complete() -> typer.Typer:
     """The shell's words are in a variable. After a test's name or a flag of `run`, they are those of `run`."""
     words = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
     first = words[0] if words else ""
-    names = (*COMMANDS, *DROP_INS, *_OWN_FLAGS)
+    names = (*commands(), *DROP_INS, *_OWN_FLAGS)
     if first in names or (len(words) < 2 and any(name.startswith(first) for name in names)):
         return build([first])
     app = typer.Typer(rich_markup_mode=None)
-    app.command()(importlib.import_module("ccbench.cli.run").command)
+    app.command()(_function_of(DEFAULT))
     return app
 
 
@@ -77,20 +89,18 @@ def dispatch(arguments: list[str]) -> int:
         return _invoke(_to_complete(), arguments)
     first = arguments[0] if arguments else ""
     if first in DROP_INS:
-        return int(importlib.import_module(f"ccbench.cli.compat.{DROP_INS[first]}").main(first, arguments[1:]))
-    if first not in (*COMMANDS, *_OWN_FLAGS):
+        return int(importlib.import_module(f"ccbench.compat.{DROP_INS[first]}.run").main(first, arguments[1:]))
+    if first not in (*commands(), *_OWN_FLAGS):
         _refuse_misspelt_command(first)
-        arguments = ["run", *arguments]
+        arguments = [DEFAULT, *arguments]
     return _invoke(build(arguments[:1]), arguments)
 
 
 def _refuse_misspelt_command(word: str) -> None:
-    from ccbench.collectives.definitions import ALIASES, COLLECTIVES
-
-    commands, tests = [*COMMANDS, *DROP_INS], [*COLLECTIVES, *ALIASES, "all"]
-    hint = suggestion(word.lower(), [*commands, *tests])
-    if word[:1].isalpha() and "," not in word and hint.removeprefix("did you mean ")[:-1] in commands:
-        raise FlagError(f"{word} is neither a command nor a test; {hint}")
+    names = [*commands(), *DROP_INS]
+    meant = nearest(word.lower(), [*names, *COLLECTIVES, *ALIASES, "all"])
+    if word[:1].isalpha() and "," not in word and meant in names:
+        raise FlagError(f"{word} is neither a command nor a test; did you mean {meant}?")
 
 
 def _invoke(app: typer.Typer, arguments: list[str]) -> int:
@@ -113,8 +123,6 @@ def main() -> NoReturn:
         code = dispatch(sys.argv[1:])
         sys.stdout.flush()
     except UsageError as error:
-        from ccbench.job.once import refuse
-
         refuse(error)
         code = Exit.USAGE
     except KeyboardInterrupt:
@@ -125,7 +133,7 @@ def main() -> NoReturn:
     except (BrokenError, OSError) as error:
         code = _broke(str(error))
     except Exception as error:
-        import traceback
+        log.exception("internal error")
 
         where = traceback.extract_tb(error.__traceback__)[-1]
         code = _broke(f"internal error: {error!r} ({where.filename} line {where.lineno}); please report it")
@@ -133,7 +141,6 @@ def main() -> NoReturn:
 
 
 def _broke(text: str) -> int:
-    from ccbench.job.once import say
 
     say(text)
     return Exit.BROKE

@@ -8,14 +8,15 @@ from typing import Any
 
 import typer
 
-from ccbench.config import catalog, resolve, yamlfile
-from ccbench.config.declare import Setting, settings_of
-from ccbench.config.resolve import Layer, Settings
+from ccbench.benchmarks.registry import known_variables
+from ccbench.settings import resolve, yamlfile
+from ccbench.settings.declare import Setting, settings_of
+from ccbench.settings.resolve import Layer, Settings
 
 
 def read_settings(groups: Sequence[type], flags: Layer, config: str | None = None) -> Settings:
     """Flags, then the environment, then the config file, then defaults."""
-    resolve.refuse_misspelt_variables(catalog.known_variables(), os.environ)
+    resolve.refuse_misspelt_variables(known_variables(), os.environ)
     layers = [flags, *resolve.variable_layers(groups, os.environ)]
     if config := config or os.environ.get("CCBENCH_CONFIG"):
         layers.append(resolve.file_layer(groups, yamlfile.load(Path(config))))

@@ -1,4 +1,7 @@
-"""Each collective in one place: its buffers, its right answer, its bus factor and its call."""
+"""Each collective in one place: its buffers, its right answer, its bus factor and its call.
+
+`count` is nccl-tests' count: a rank's share for the collectives that divide a buffer, else the whole buffer.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,46 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from ccbench.backends.interface import Communicator, Launch, complete
-from ccbench.collectives.layout import Layout, Piece, Shape
+from ccbench.core.communicator import Communicator, Launch, complete
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 ALIGN_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Shape:
+    count: int
+    element_bytes: int
+    nranks: int
+    rank: int = 0
+    root: int = 0
+    op: str = "sum"
+    pairs: tuple[tuple[int, int], ...] | None = None
+
+    @property
+    def total(self) -> int:
+        return self.count * self.nranks
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of the output, and the stretch of whose input it must equal (None: of all inputs, reduced)."""
+
+    at: int
+    count: int
+    source: int | None
+    source_at: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    send_count: int
+    recv_count: int
+    pieces: tuple[Piece, ...]  # empty where this rank's output is not defined
+    send_at: int = 0  # in place, where the input and output lie in the one buffer
+    recv_at: int = 0
 
 
 @dataclass(frozen=True)

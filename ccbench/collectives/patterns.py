@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbench.collectives.dtypes import Dtype
+from ccbench.core.dtypes import Dtype
 
 Numbers = NDArray[Any]
 PERIOD = 65521  # a prime, so that no power-of-two displacement goes unseen
@@ -62,12 +62,12 @@ class ExactReduction:
         return {"sum": 0, "avg": 0, "prod": 1, "max": 1, "min": self._limit - 1}[self.op]
 
     @property
-    def hears_ranks(self) -> bool:
+    def shows_lost_rank(self) -> bool:
         """An integer average of more ranks than the type can count is 0, whoever is lost."""
         return self.op != "avg" or self.dtype.floating or self.nranks < self._limit
 
-    def voices(self, slots: Numbers) -> list[tuple[Numbers, Numbers]]:
-        """The ranks that are heard at these slots, each with its values. The first is the slot modulo the ranks."""
+    def contributions(self, slots: Numbers) -> list[tuple[Numbers, Numbers]]:
+        """The ranks whose input counts at these slots, each with its values. The first is rank slot % nranks."""
         n, half = self.nranks, self._limit // 2
         one, two, three = ((noise()[slots] >> np.uint64(21 * part)).astype(np.int64) % 2**21 for part in range(3))
         if self.op == "sum":
@@ -80,18 +80,18 @@ class ExactReduction:
             # Scaled towards n, so that the average is not lost below the type's smallest numbers.
             values = [(1 + one % min(half, 1024)) * 2 ** min(n.bit_length() - 1, 5)]
         else:
-            values = [(1 + one % max(1, (min(self._limit, 128 * n) - 1) // n)) * (n if self.hears_ranks else 1)]
+            values = [(1 + one % max(1, (min(self._limit, 128 * n) - 1) // n)) * (n if self.shows_lost_rank else 1)]
         ranks = [slots % n, (slots + 1 + three % max(1, n - 1)) % n]
         return list(zip(ranks, values[:n], strict=False))
 
     def input(self, rank: int, slots: Numbers) -> Numbers:
         held = np.full(len(slots), self.neutral, dtype=np.int64)
-        for ranks, values in self.voices(slots):
+        for ranks, values in self.contributions(slots):
             held = np.where(ranks == rank, values, held)
         return held
 
     def expected(self, slots: Numbers) -> Numbers:
-        return np.asarray(self._combined([values for _, values in self.voices(slots)]))
+        return np.asarray(self._combined([values for _, values in self.contributions(slots)]))
 
     def _combined(self, values: list[Any]) -> Any:
         if not values:
@@ -101,11 +101,11 @@ class ExactReduction:
         return sum(values) if self.op == "sum" else math.prod(values) if self.op == "prod" else values[0]
 
     def mistakes(self, slot: int) -> list[tuple[float, int, str]]:
-        """What a slot would hold after each known mistake: the value, the rank, and what befell its contribution."""
-        heard = [(int(ranks[0]), int(values[0])) for ranks, values in self.voices(np.array([slot]))]
+        """What a slot would hold after each known mistake: the value, the rank, and the fate of its contribution."""
+        contributing = [(int(ranks[0]), int(values[0])) for ranks, values in self.contributions(np.array([slot]))]
         found = []
-        for rank, value in heard:
-            others = [other for whose, other in heard if whose != rank]
+        for rank, value in contributing:
+            others = [other for whose, other in contributing if whose != rank]
             found.append((self._combined(others), rank, "is missing"))
             found.append((self._combined([*others, value, value]), rank, "was counted twice"))
         return found

@@ -2,18 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ccbench.errors import Exit
-from ccbench.job.progress import CONNECTING, STARTING_MPI, Position
-from ccbench.results.records import Finding
-from ccbench.text import counted, ranges, ranks_named, some
+from ccbench.core.findings import Failure, FailureKind
+from ccbench.core.text import counted, ranges, ranks_named, some
+from ccbench.job.messages import Trouble, TroubleKind
+from ccbench.job.progress import CONNECTING, NOBODY, STARTING_MPI, Position
 
+SUPERVISOR_GONE = "its supervisor is gone too (killed, or its host went down)"
 MPI_NEVER_STARTED = "a rank never joined MPI's start-up, which does not tell which; set MASTER_ADDR to have it named"
 
 
 @dataclass
-class Member:
+class RankState:
     """A rank as rank 0's supervisor knows it."""
 
     rank: int
@@ -23,28 +24,14 @@ class Member:
     heard_at: float = 0.0
     stopped: bool = False  # its worker is, by a signal or a debugger
     done: bool = False
-    trouble: str = ""  # refused, died, error or interrupted
-    detail: str = ""
+    trouble: Trouble | None = None
     trouble_at: float = 0.0
-    without_device: Sequence[str] = ()  # the hosts that its refusal names
 
     def __str__(self) -> str:
         return f"rank {self.rank} on {self.host}" + (f" ({self.position.device})" if self.position.device else "")
 
 
-def refusal(text: str, without_device: Sequence[str] = ()) -> Finding:
-    return Finding(
-        topic="device" if without_device else "failure", text=text, hosts=tuple(without_device), exit_code=Exit.USAGE
-    )
-
-
-def breakage(text: str, culprits: Sequence[Member] = (), others: Sequence[Member] = ()) -> Finding:
-    hosts = tuple(dict.fromkeys(member.host for member in culprits))
-    ranks = tuple(member.rank for member in culprits)
-    return Finding(topic="failure", text=text + _waiting(others), hosts=hosts, ranks=ranks, exit_code=Exit.BROKE)
-
-
-def disagreement(members: Sequence[Member]) -> Finding | None:
+def disagreement(members: Sequence[RankState]) -> Failure | None:
     differences = []
     for key in dict.fromkeys(key for member in members for key in member.settings):
         holders = defaultdict(list)
@@ -55,70 +42,96 @@ def disagreement(members: Sequence[Member]) -> Finding | None:
             differences.append(f"{key} is {' but '.join(values)}")
     if not differences:
         return None
-    return refusal(f"the ranks disagree: {'; '.join(differences[:4])}; give every rank the same settings")
+    listed = "; ".join(differences[:4])
+    return Failure(FailureKind.REFUSED, f"the ranks disagree: {listed}; give every rank the same settings")
 
 
-def blame_trouble(members: Sequence[Member], now: float, silence_s: float) -> Finding:
+def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) -> Failure:
     """After a rank has reported trouble. One that is lost explains the errors and interrupts of the others."""
-    troubled = sorted((member for member in members if member.trouble), key=lambda member: member.trouble_at)
-    of = {kind: [m for m in troubled if m.trouble == kind] for kind in ("refused", "died", "error", "interrupted")}
-    if refused := sorted(of["refused"], key=lambda member: member.rank):
-        first = refused[0]
-        alike = [member for member in refused if member.detail == first.detail]
-        everywhere = len(alike) == len(members) or len({member.host for member in members}) == 1
-        hosts = list(dict.fromkeys(host for member in refused for host in member.without_device))
-        return refusal(first.detail if everywhere or first.rank == 0 else f"{_named(alike)}: {first.detail}", hosts)
-    if died := of["died"]:
-        return _blame(died, f"died: {died[0].detail}; last seen {died[0].position}", members)
+    troubled: dict[TroubleKind, list[tuple[RankState, Trouble]]] = defaultdict(list)
+    for member in sorted(members, key=lambda member: member.trouble_at):
+        if member.trouble:
+            troubled[member.trouble.kind].append((member, member.trouble))
+    if refused := troubled[TroubleKind.REFUSED]:
+        return _refusal(sorted(refused, key=lambda entry: entry[0].rank), members)
+    if died := troubled[TroubleKind.DIED]:
+        first, trouble = died[0]
+        text = f"died: {trouble.text}; last seen {first.position}"
+        return _blame(FailureKind.LOST, [member for member, _ in died], text, members)
     if silent := _silent(members, now, silence_s):
         return silent
-    if errors := of["error"]:
-        first = errors[0]
-        text = f"failed while {first.position}: {first.detail}{_connect_hint(first.position)}"
-        if len(errors) == len(members) > 1 and len({member.detail for member in errors}) == 1:
-            return breakage(f"every rank {text}")
-        return _blame([first], text, members)
-    interrupted = of["interrupted"]
+    if errors := troubled[TroubleKind.ERROR]:
+        first, trouble = errors[0]
+        text = f"failed while {first.position}: {trouble.text}{_connect_hint(first.position)}"
+        if len(errors) == len(members) > 1 and all(other == trouble for _, other in errors):
+            return Failure(FailureKind.ERROR, f"every rank {text}")
+        return _blame(FailureKind.ERROR, [first], text, members)
+    interrupted = troubled[TroubleKind.INTERRUPTED]
+    first, trouble = interrupted[0]
+    text = f"interrupted by {trouble.text}, while {first.position}"
     if 2 * len(interrupted) > len(members):
-        return breakage(f"interrupted by {interrupted[0].detail}, while {interrupted[0].position}")
-    return _blame(
-        interrupted, f"interrupted by {interrupted[0].detail}, while {interrupted[0].position}", members, "was"
-    )
+        return Failure(FailureKind.INTERRUPTED, text)
+    verb = "were" if len(interrupted) > 1 else "was"
+    return _blame(FailureKind.INTERRUPTED, [member for member, _ in interrupted], f"{verb} {text}", members)
 
 
-def blame_leader(members: Sequence[Member], frozen_s: float) -> Finding:
+def _refusal(refused: Sequence[tuple[RankState, Trouble]], members: Sequence[RankState]) -> Failure:
+    first, trouble = refused[0]
+    alike = [member for member, other in refused if other.text == trouble.text]
+    everywhere = len(alike) == len(members) or len({member.host for member in members}) == 1
+    text = trouble.text if everywhere or first.rank == 0 else f"{_named(alike)}: {trouble.text}"
+    hosts = tuple(dict.fromkeys(host for _, other in refused for host in other.without_device))
+    return Failure(FailureKind.NO_DEVICE if hosts else FailureKind.REFUSED, text, hosts)
+
+
+def blame_leader(members: Sequence[RankState], frozen_s: float) -> Failure:
     """After rank 0's supervisor wakes to find that the others have given it up."""
-    return breakage(
-        f"{members[0]} fell silent: it was stopped, or its output blocked, for {frozen_s:.0f} s", members[:1]
-    )
+    text = f"fell silent: it was stopped, or its output blocked, for {frozen_s:.0f} s"
+    return _blame(FailureKind.LOST, members[:1], text)
 
 
-def blame_stall(members: Sequence[Member], size: int, now: float, silence_s: float, why: str) -> Finding:
+def blame_stall(members: Sequence[RankState], size: int, now: float, silence_s: float, why: str) -> Failure:
     """After no rank has moved for the timeout. `why` says for how long."""
-    if len(members) == 1 < size and members[0].position.phase == STARTING_MPI:
-        return breakage(f"{why}: {MPI_NEVER_STARTED}")
-    if absent := sorted(set(range(size)) - {member.rank for member in members}):
+    if len(members) == size:
+        failure = _silent(members, now, silence_s) or _stuck(members)
+    elif len(members) == 1 and members[0].position.phase == STARTING_MPI:
+        failure = Failure(FailureKind.NEVER_JOINED, MPI_NEVER_STARTED)
+    elif refusal := disagreement(members):
+        return refusal
+    else:
+        absent = sorted(set(range(size)) - {member.rank for member in members})
         text = (
-            f"{why}: {ranks_named(absent)} never joined; only {len(members)} of {size} ranks "
+            f"{ranks_named(absent)} never joined; only {len(members)} of {size} ranks "
             f"did, on {some(member.host for member in members)}. Check that the launcher started them all"
         )
-        return disagreement(members) or Finding(topic="failure", text=text, ranks=tuple(absent), exit_code=Exit.BROKE)
-    if silent := _silent(members, now, silence_s, f"{why}: "):
-        return silent
+        failure = Failure(FailureKind.NEVER_JOINED, text, ranks=tuple(absent))
+    return replace(failure, text=f"{why}: {failure.text}")
+
+
+def _stuck(members: Sequence[RankState]) -> Failure:
+    """All ranks are alive. Where up to half are behind the rest, the rest wait for those."""
     busy = [member for member in members if not member.done]
     last = min(member.position.order for member in busy)
     behind = [member for member in busy if member.position.order == last]
     where = behind[0].position
     if 2 * len(behind) <= len(members):
-        return _blame(behind, f"behind, still {where}", members, "is", f"{why}: ")
-    mend = _connect_hint(where) or "; run `ccbench links` to find the link, or raise --timeout if it is only slow"
-    who = f"all {size} ranks are" if len(behind) == size else f"all ranks are alive, and {_named(behind)} are"
-    return breakage(f"{why}: {who}{' alive and' * (len(behind) == size)} stuck {where}{mend}")
+        verb = "are" if len(behind) > 1 else "is"
+        failure = _blame(FailureKind.STUCK, behind, f"{verb} behind, still {where}", members)
+    else:
+        mend = _connect_hint(where) or "; run `ccbench links` to find the link, or raise --timeout if it is only slow"
+        everyone = len(behind) == len(members)
+        who = (
+            f"all {len(members)} ranks are alive and" if everyone else f"all ranks are alive, and {_named(behind)} are"
+        )
+        failure = Failure(FailureKind.STUCK, f"{who} stuck {where}{mend}")
+    in_transfer = where.peer != NOBODY and not where.agreeing
+    return replace(failure, pair=(behind[0].rank, where.peer) if in_transfer else None)
 
 
-def _silent(members: Sequence[Member], now: float, silence_s: float, prefix: str = "") -> Finding | None:
+def _silent(members: Sequence[RankState], now: float, silence_s: float) -> Failure | None:
     if stopped := [member for member in members if member.stopped]:
-        return _blame(stopped, f"fell silent: its worker was stopped while {stopped[0].position}", members, "", prefix)
+        text = f"fell silent: its worker was stopped while {stopped[0].position}"
+        return _blame(FailureKind.LOST, stopped, text, members)
     silent = [member for member in members if now - member.heard_at > silence_s]
     if not silent:
         return None
@@ -126,35 +139,28 @@ def _silent(members: Sequence[Member], now: float, silence_s: float, prefix: str
     abroad = [member for member in members if member.host != home]
     if silent == abroad and len({member.host for member in abroad}) > 1:
         local = [member for member in members if member.host == home]
-        return breakage(f"{prefix}{_named(local)} fell silent: {home} is cut off from every other host", local)
+        return _blame(FailureKind.LOST, local, f"fell silent: {home} is cut off from every other host")
     first = silent[0]
     text = f"fell silent {now - first.heard_at:.0f} s ago (stopped, frozen or cut off); last seen {first.position}"
     if silent == abroad:
         text += f" (with two hosts, the fault may as well be {home}'s link)"
-    return _blame(silent, text, members, "", prefix)
+    return _blame(FailureKind.EITHER_LOST if silent == abroad else FailureKind.LOST, silent, text, members)
 
 
-def _blame(
-    culprits: Sequence[Member], text: str, members: Sequence[Member], verb: str = "", prefix: str = ""
-) -> Finding:
+def _blame(kind: FailureKind, culprits: Sequence[RankState], text: str, members: Sequence[RankState] = ()) -> Failure:
     culprits = sorted(culprits, key=lambda member: member.rank)
-    ranks = {member.rank for member in culprits}
-    verb = {"is": "are", "was": "were"}.get(verb, verb) if len(culprits) > 1 else verb
-    sentence = " ".join(filter(None, [_named(culprits), verb, text]))
-    return breakage(prefix + sentence, culprits, [m for m in members if m.rank not in ranks and not m.done])
+    ranks = dict.fromkeys(member.rank for member in culprits)
+    hosts = dict.fromkeys(member.host for member in culprits)
+    places = Counter(str(member.position) for member in members if member.rank not in ranks and not member.done)
+    listed = "; ".join(f"{count} {place}" for place, count in places.most_common(3))
+    waiting = f"{counted(places.total(), 'other rank')} waited: {listed}" if places else ""
+    return Failure(kind, f"{_named(culprits)} {text}", tuple(hosts), tuple(ranks), waiting)
 
 
-def _named(members: Sequence[Member]) -> str:
+def _named(members: Sequence[RankState]) -> str:
     if len(members) == 1:
         return str(members[0])
     return f"ranks {ranges(member.rank for member in members)} on {some(member.host for member in members)}"
-
-
-def _waiting(members: Sequence[Member]) -> str:
-    if not members:
-        return ""
-    places = Counter(str(member.position) for member in members).most_common(3)
-    return f"\n{counted(len(members), 'other rank')} waited: " + "; ".join(f"{n} {at}" for at, n in places)
 
 
 def _connect_hint(position: Position) -> str:

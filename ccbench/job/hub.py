@@ -1,24 +1,24 @@
 """Rank 0's supervisor hears every other: it starts each stage when all are ready, and judges when the run broke."""
 
 import selectors
+import signal
 import socket
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from ccbench.errors import Exit
+from ccbench.core.errors import Exit
+from ccbench.core.findings import Failure, FailureKind
 from ccbench.job import culprit
-from ccbench.job.culprit import Member
-from ccbench.job.progress import Position
-from ccbench.job.wire import Message, Wire
-from ccbench.results.records import Finding
+from ccbench.job.culprit import SUPERVISOR_GONE, RankState
+from ccbench.job.messages import Alive, Beat, Channel, End, Go, Hello, Trouble, TroubleKind
 
 SETTLE_S = 0.7  # from the first trouble to the report, so that the cause is heard and not only its echoes
 
 
 @dataclass(frozen=True)
-class Pace:
+class Heartbeat:
     timeout_s: float
 
     @property
@@ -36,29 +36,29 @@ class Hub:
         server: socket.socket,
         host: str,
         size: int,
-        pace: Pace,
+        heartbeat: Heartbeat,
         selector: selectors.BaseSelector,
         now: Callable[[], float],
     ) -> None:
         self._server = server
         self._host = host
         self._size = size
-        self._pace = pace
+        self._heartbeat = heartbeat
         self._selector = selector
         self._now = now
-        self._wires: dict[int, Wire] = {}
-        self._members: dict[int, Member] = {}
-        self._ranks: dict[Wire, int] = {}
+        self._channels: dict[int, Channel] = {}
+        self._members: dict[int, RankState] = {}
+        self._ranks: dict[Channel, int] = {}
         self._ready = 0
         self._started = False
         self._moved_at = now()
         self._trouble_at: float | None = None
-        self._refusal: Finding | None = None
+        self._refusal: Failure | None = None
         self._woke: tuple[float, float] | None = None
         selector.register(server, selectors.EVENT_READ, self._accept)
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[RankState]:
         return [self._members[rank] for rank in sorted(self._members)]
 
     @property
@@ -67,56 +67,58 @@ class Hub:
         return self._ready == self._size and self._trouble_at is None
 
     def _accept(self) -> None:
-        wire = Wire(self._server.accept()[0])
-        self._selector.register(wire.socket, selectors.EVENT_READ, partial(self._read, wire))
+        channel = Channel(self._server.accept()[0])
+        self._selector.register(channel.socket, selectors.EVENT_READ, partial(self._read, channel))
 
-    def _read(self, wire: Wire) -> None:
-        messages = wire.receive()
+    def _read(self, channel: Channel) -> None:
+        messages = channel.receive()
         for message in messages or ():
-            if wire in self._ranks:
-                self._hear(wire, self._members[self._ranks[wire]], message)
-            elif message["kind"] == "hello":
-                self._admit(wire, message)
+            if channel in self._ranks and isinstance(message, Beat):
+                self._hear(channel, self._members[self._ranks[channel]], message)
+            elif channel not in self._ranks and isinstance(message, Hello):
+                self._admit(channel, message)
         if messages is None:
-            self._selector.unregister(wire.socket)
-            wire.socket.close()
-            if wire in self._ranks and not (member := self._members[self._ranks[wire]]).trouble:
-                self._note(member, "died", "its supervisor is gone too (killed, or its host went down)")
+            self._selector.unregister(channel.socket)
+            channel.socket.close()
+            if channel in self._ranks and not (member := self._members[self._ranks[channel]]).trouble:
+                self._note(member, Trouble(TroubleKind.DIED, SUPERVISOR_GONE))
 
-    def _admit(self, wire: Wire, hello: Message) -> None:
-        rank = hello["rank"]
+    def _admit(self, channel: Channel, hello: Hello) -> None:
+        rank = hello.rank
         if self._started:
-            wire.send("end", code=Exit.USAGE, text="another job is using this master port; choose another MASTER_PORT")
+            channel.send(End(Exit.USAGE, "another job is using this master port; choose another MASTER_PORT"))
             return
         if rank in self._members:
-            hosts = f"{self._members[rank].host} and {hello['host']}"
+            hosts = f"{self._members[rank].host} and {hello.host}"
             text = f"two processes, on {hosts}, are both rank {rank}; give each its own RANK"
-            self._refusal = culprit.refusal(text)
-            wire.send("end", code=Exit.USAGE)
+            self._refusal = Failure(FailureKind.REFUSED, text)
+            channel.send(End(Exit.USAGE))
             return
-        self._members[rank] = Member(rank, hello["host"], hello["settings"], heard_at=self._now())
-        self._wires[rank], self._ranks[wire] = wire, rank
-        self._ready += rank < self._size
+        self._members[rank] = RankState(rank, hello.host, hello.settings, heard_at=self._now())
+        self._channels[rank], self._ranks[channel] = channel, rank
+        if rank < self._size:
+            self._ready += 1
         self._moved_at = self._now()
-        wire.send("alive", leader=self._host)
+        channel.send(Alive(self._host))
 
-    def _hear(self, wire: Wire, member: Member, message: Message) -> None:
+    def _hear(self, channel: Channel, member: RankState, beat: Beat) -> None:
         member.heard_at = self._now()
         if not member.trouble:
-            member.position, member.stopped = Position(*message["position"]), message["stopped"]
-        self._moved_at = max(self._moved_at, self._now() - message["idle_s"])
-        if message["kind"] == "beat":
-            wire.send("alive")
-        elif message["kind"] == "done":
+            member.position, member.stopped = beat.position, beat.stopped
+        self._moved_at = max(self._moved_at, self._now() - beat.idle_s)
+        if beat.done:
             member.done = True
             self._ready += 1
-        elif not member.trouble or (message["kind"] == "interrupted" and "SIGTERM" in member.detail):
-            # A scheduler's SIGTERM may reach the worker a moment before its supervisor.
-            self._note(member, message["kind"], message["text"])
-            member.without_device = message["without_device"]
+        elif not beat.trouble:
+            channel.send(Alive(self._host))
+        # A scheduler's SIGTERM may reach the worker a moment before its supervisor. That is no death.
+        elif not member.trouble or (
+            beat.trouble.kind is TroubleKind.INTERRUPTED and member.trouble.signal == signal.SIGTERM
+        ):
+            self._note(member, beat.trouble)
 
-    def _note(self, member: Member, trouble: str, detail: str) -> None:
-        member.trouble, member.detail, member.trouble_at = trouble, detail, self._now()
+    def _note(self, member: RankState, trouble: Trouble) -> None:
+        member.trouble, member.trouble_at = trouble, self._now()
         if self._trouble_at is None:
             self._trouble_at = self._now()
 
@@ -124,43 +126,43 @@ class Hub:
         self._started, self._ready, self._moved_at = True, 0, self._now()
         on_host, placed = Counter(member.host for member in self.members), Counter[str]()
         for member in self.members:
-            wire, member.done = self._wires[member.rank], False
+            channel, member.done = self._channels[member.rank], False
             # The address by which this rank reached us is one that it can reach.
-            host = wire.socket.getsockname()[0].removeprefix("::ffff:")
-            place = {"local_rank": placed[member.host], "local_size": on_host[member.host]}
-            wire.send("go", store_host=host, store_port=store_port, **place)
+            host = channel.socket.getsockname()[0].removeprefix("::ffff:")
+            channel.send(Go(host, store_port, local_rank=placed[member.host], local_size=on_host[member.host]))
             placed[member.host] += 1
 
     def woke(self, frozen_s: float) -> None:
         """This process has stood still. mpirun wakes a stopped rank to end it, and it must not blame those who left."""
-        if frozen_s > self._pace.timeout_s and self._members:
+        if frozen_s > self._heartbeat.timeout_s and self._members:
             self._woke = self._now(), frozen_s
 
-    def verdict(self) -> Finding | None:
+    def verdict(self) -> Failure | None:
         """Why the run must end now, if it must."""
-        now, pace = self._now(), self._pace
+        now, heartbeat = self._now(), self._heartbeat
         if self._trouble_at is not None:
             settled = now - self._trouble_at > SETTLE_S
-            if self._woke and self._trouble_at - self._woke[0] < pace.silence_s:
+            if self._woke and self._trouble_at - self._woke[0] < heartbeat.silence_s:
                 return culprit.blame_leader(self.members, self._woke[1])
-            return culprit.blame_trouble(self.members, now, pace.silence_s) if settled else None
-        if self._refusal and (self.all_ready or now - self._moved_at > pace.silence_s):
+            return culprit.blame_trouble(self.members, now, heartbeat.silence_s) if settled else None
+        if self._refusal and (self.all_ready or now - self._moved_at > heartbeat.silence_s):
             return self._refusal
         if self.all_ready:
             return None if self._started else culprit.disagreement(self.members)
-        if now - self._moved_at > pace.timeout_s + pace.beat_s:
-            return self.stall(f"no progress for {pace.timeout_s:g} s")
+        if now - self._moved_at > heartbeat.timeout_s + heartbeat.beat_s:
+            return self.stall(f"no progress for {heartbeat.timeout_s:g} s")
         return None
 
-    def stall(self, why: str) -> Finding:
-        return culprit.blame_stall(self.members, self._size, self._now(), self._pace.silence_s, why)
+    def stall(self, why: str) -> Failure:
+        return culprit.blame_stall(self.members, self._size, self._now(), self._heartbeat.silence_s, why)
 
-    def overdue(self, why: str) -> Finding:
+    def overdue(self, why: str) -> Failure:
         """At the deadline. A run that still moves has no culprit."""
-        if len(self._members) < self._size or self._now() - self._moved_at > self._pace.silence_s:
-            return self.stall(why)
-        return culprit.breakage(f"{why}, while {self._members[0].position}; raise it, or measure less")
+        if len(self._members) < self._size or self._now() - self._moved_at > self._heartbeat.silence_s:
+            failure = self.stall(why)
+            return replace(failure, kind=FailureKind.DEADLINE) if failure.kind is FailureKind.STUCK else failure
+        return Failure(FailureKind.DEADLINE, f"{why}, while {self._members[0].position}; raise it, or measure less")
 
     def end(self, code: int) -> None:
-        for wire in self._wires.values():
-            wire.send("end", code=code)
+        for channel in self._channels.values():
+            channel.send(End(code))

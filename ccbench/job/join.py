@@ -1,51 +1,23 @@
-"""A rank that has joined its job: the device, the backend, the store and the inventory, and no communicator yet."""
+"""The workers' first agreement: who has joined, on which hosts and devices, and what differs between them."""
 
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
+from ccbench.backends import inventory
+from ccbench.backends.accelerators import too_many_ranks
 from ccbench.backends.device import Device
-from ccbench.backends.interface import Backend
-from ccbench.config.job import JobSettings
-from ccbench.job import inventory
+from ccbench.core.communicator import Backend
+from ccbench.core.errors import DeviceError
+from ccbench.core.text import ranges, some
+from ccbench.core.topology import Topology
+from ccbench.hardware.host import nics
 from ccbench.job.control import Control
-from ccbench.job.progress import LEAVING, Progress
-from ccbench.job.roster import Roster, take_roster
-from ccbench.job.topology import Topology
-from ccbench.results.records import HostInfo, NetworkCard, RankInfo
-
-
-@dataclass(frozen=True)
-class Job:
-    settings: JobSettings
-    device: Device
-    backend: Backend
-    control: Control
-    progress: Progress
-    topology: Topology
-    me: RankInfo
-    roster: Roster | None  # on rank 0 alone
-
-    @property
-    def rank(self) -> int:
-        return self.control.rank
-
-    @property
-    def size(self) -> int:
-        return self.control.size
-
-    @property
-    def local_size(self) -> int:
-        return self.topology.hosts.count(self.me.host)
-
-    @property
-    def shares_device(self) -> bool:
-        return self.settings.share_device and not self.device.is_cpu
-
-    def leave_together(self) -> None:
-        """Before a communicator is closed: a rank that left early would break its peers' last operation."""
-        self.progress.mark(LEAVING, "")
-        self.control.barrier()
+from ccbench.job.progress import Progress
+from ccbench.job.stage import Job, Roster
+from ccbench.results.records import HostInfo, RankInfo
+from ccbench.settings.job import JobSettings
 
 
 def join(
@@ -60,20 +32,69 @@ def join(
     view = HostInfo(
         name=me.host,
         devices=device.visible or None,
-        cards=inventory.network_cards(),
+        cards=nics(),
         versions=inventory.versions(device) | backend.versions(),
         tuning=tuning,
     )
-    roster, runs = None, None
-    if gathered := control.gather([asdict(me), asdict(view)]):
-        ranks = [RankInfo(**rank) for rank, _ in gathered]
-        roster = take_roster(backend.name, ranks, [_host(host) for _, host in gathered], settings.share_device)
+    roster, runs = None, None  # runs of ranks on one host, so that the message stays small
+    if gathered := control.gather((me, view), tuple[RankInfo, HostInfo]):
+        ranks, views = zip(*gathered, strict=True)
+        roster = take_roster(backend.name, ranks, views, settings.share_device)
         runs = [(host, len(list(run))) for host, run in groupby(rank.host for rank in ranks)]
     hosts = [host for host, count in control.broadcast(runs) for _ in range(count)]
     topology = Topology.of(hosts, settings.ranks_per_node, settings.scaleup_group_size)
     return Job(settings, device, backend, control, progress, topology, me, roster)
 
 
-def _host(fields: dict[str, Any]) -> HostInfo:
-    cards = tuple(NetworkCard(**card) for card in fields.pop("cards"))
-    return HostInfo(cards=cards, **fields)
+def take_roster(backend: str, ranks: Sequence[RankInfo], views: Sequence[HostInfo], share_device: bool) -> Roster:
+    """`views` holds each rank's own view of its host."""
+    kinds = _hosts_by_value(views, [rank.device.partition(":")[0] for rank in ranks])
+    if len(kinds) > 1:
+        without = dict.fromkeys(rank.host for rank in ranks if rank.device == "cpu")
+        raise DeviceError(f"ranks found different devices: {_listed(kinds)}; check the drivers", without)
+    on_host = defaultdict(list)
+    for rank in ranks:
+        on_host[rank.host].append(rank)
+    hosts, idle = [], []
+    for name, local in on_host.items():
+        host = views[local[0].rank]
+        if host.devices:
+            used = len({rank.uuid or rank.pci or rank.rank for rank in local})
+            if used < len(local) and not share_device:
+                raise too_many_ranks(len(local), used, name)
+            host = replace(host, devices=max(host.devices, used))
+            idle += [name] * ((host.devices or 0) - used)
+        hosts.append(host)
+    notes = list(_differences(views))
+    if idle:
+        notes.append(f"{len(idle)} device{'s are' if len(idle) > 1 else ' is'} idle, and not tested, on {some(idle)}")
+    if share_device:
+        notes.append("ranks may share a device: these rows show correctness, not speed")
+    return Roster(backend, next(iter(kinds)), tuple(ranks), tuple(hosts), tuple(notes))
+
+
+def _hosts_by_value(views: Sequence[HostInfo], values: Sequence[str]) -> dict[str, str]:
+    """Who holds each value, the commonest value first."""
+    per_host = Counter(view.name for view in views)
+    holders = defaultdict(list)
+    for rank, value in enumerate(values):
+        holders[value].append(rank)
+
+    def named(ranks: list[int]) -> str:
+        held = Counter(views[rank].name for rank in ranks)
+        whole_hosts = all(count == per_host[host] for host, count in held.items())
+        return some(held) + ("" if whole_hosts else f" (ranks {ranges(ranks)})")
+
+    return {value: named(holders[value]) for value, _ in Counter(values).most_common()}
+
+
+def _listed(holders: dict[str, str]) -> str:
+    return "; ".join(f"{value} on {hosts}" for value, hosts in list(holders.items())[:4])
+
+
+def _differences(views: Sequence[HostInfo]) -> Iterator[str]:
+    facts = [view.versions | view.tuning for view in views]
+    for name in sorted({name for fact in facts for name in fact}):
+        holders = _hosts_by_value(views, [fact.get(name, "unset") for fact in facts])
+        if len(holders) > 1:
+            yield f"warning: {name} differs: {_listed(holders)}"

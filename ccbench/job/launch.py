@@ -2,63 +2,61 @@
 
 import os
 import signal
+import socket
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import psutil
 
-from ccbench import __version__
-from ccbench.config.job import JobSettings
-from ccbench.config.resolve import Settings
-from ccbench.errors import Exit, UsageError
-from ccbench.job import counting, launchers, spawn
-from ccbench.job.recorder import Judge, Recorder, View, check_result_files, new_run
-from ccbench.job.stage import Stage
+from ccbench.core.errors import DeviceError, Exit, UsageError
+from ccbench.core.findings import Failure, FailureKind
+from ccbench.job import launchers, spawn
+from ccbench.job.recorder import Recorder
+from ccbench.job.stage import JobRequest
 from ccbench.job.supervisor import Supervisor
+from ccbench.results.writers import check_result_files
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Settings
 
 _STARTED = "_CCBENCH_STARTED"  # by the command that spawned this rank
 _LAST_RESORT_S = 8.0
 
 
-def launch(
-    command: str,
-    settings: Settings,
-    stages: Sequence[Stage],
-    view: View,
-    judge: Judge | None = None,
-    vet: Callable[[int], object] = lambda nranks: None,
-    described: Mapping[str, Any] | None = None,
-) -> int:
-    """Runs the stages on every rank and returns the exit code; `view` and `judge` are used on rank 0 alone.
-
-    `vet` raises UsageError, without torch, for what cannot run on so many ranks. `described` joins the settings in
-    the run's record, and all ranks must agree on it.
-    """
-    job = settings.of(JobSettings)
+def launch(request: JobRequest) -> int:
+    """Runs the stages on every rank and returns the exit code."""
+    settings, job = request.settings, request.settings.of(JobSettings)
     deadline_at = _set_deadline(job.deadline) if job.deadline else None
-    seat = seat_of(settings)
-    if seat is None:
-        check_result_files(command, settings)
-        if job.nranks:
-            vet(job.nranks)  # before the seconds that counting the devices takes
-        nranks = counting.count_ranks(job, counting.count_devices(job))
-        vet(nranks)
-        return spawn.start_mpi_ranks(nranks) if job.backend == "mpi" else spawn.start_ranks(spawn.whole_job(nranks))
-    vet(seat.size)
+    identity = identity_of(settings)
+    if identity is None:
+        return _start_ranks(request, job)
+    request.vet(identity.size)
     recorder = None
-    if seat.rank == 0:
-        run = new_run(command, job, {**settings.values, **(described or {})}, seat.launcher, seat.size)
-        recorder = Recorder(run, job, view, judge)
+    if identity.rank == 0:
+        recorder = Recorder(request, identity.launcher, identity.size)
         try:
-            check_result_files(command, settings)
+            _check_outputs(request)
         except UsageError as error:
-            recorder.hold_refusal(error)
-    agreed = {"ccbench": __version__, "command": command} | settings.shared()
-    agreed |= {key: repr(value) for key, value in (described or {}).items()}
+            recorder.refusal = Failure(FailureKind.REFUSED, str(error))
     sys.stdout.flush()
-    return Supervisor(seat, job, stages, agreed, recorder, deadline_at).run()
+    return Supervisor(identity, request, recorder, deadline_at).run()
+
+
+def _check_outputs(request: JobRequest) -> None:
+    request.check_outputs()
+    check_result_files(request.row, request.settings)
+
+
+def _start_ranks(request: JobRequest, job: JobSettings) -> int:
+    _check_outputs(request)
+    if job.nranks:
+        request.vet(job.nranks)  # before the seconds that counting the devices takes
+    try:
+        nranks = spawn.count_ranks(job, spawn.count_devices(job))
+    except DeviceError as error:
+        failure = Failure(FailureKind.NO_DEVICE, str(error), error.hosts or (job.host_name or socket.gethostname(),))
+        return Recorder(request, "", job.nranks or 0).finish(failure)
+    request.vet(nranks)
+    return spawn.start_mpi_ranks(nranks) if job.backend == "mpi" else spawn.start_ranks(spawn.whole_job(nranks))
 
 
 def _set_deadline(deadline_s: float) -> float:
@@ -73,21 +71,23 @@ def _set_deadline(deadline_s: float) -> float:
     return time.monotonic() + left_s
 
 
-def seat_of(settings: Settings) -> launchers.Seat | None:
+def identity_of(settings: Settings) -> launchers.Identity | None:
     nranks, rank = settings.values["nranks"], settings.values["rank"]
     if rank is not None and rank >= (nranks or 0):
         raise settings.refuse("rank", "needs a --nranks above it; ranks count from 0")
     by_hand = {} if rank is None else {"HCCL_RANK": str(rank), "HCCL_NRANKS": str(nranks)}
-    seat = launchers.detect({**os.environ, **by_hand}, nranks)
-    if seat and rank not in (None, seat.rank):
-        raise settings.refuse("rank", f"contradicts the launcher, which made this rank {seat.rank}; leave it out")
-    if seat and nranks not in (None, seat.size):
-        raise settings.refuse("nranks", f"contradicts the launcher's {seat.size_variable}={seat.size}; leave it out")
-    return seat
+    identity = launchers.detect({**os.environ, **by_hand}, nranks)
+    if identity and rank not in (None, identity.rank):
+        raise settings.refuse("rank", f"contradicts the launcher, which made this rank {identity.rank}; leave it out")
+    if identity and nranks not in (None, identity.size):
+        raise settings.refuse(
+            "nranks", f"contradicts the launcher's {identity.size_variable}={identity.size}; leave it out"
+        )
+    return identity
 
 
 def foresee(settings: Settings) -> tuple[int, bool]:
     """For a dry run: how many ranks a launch would have, and whether on the CPU."""
-    job, seat = settings.of(JobSettings), seat_of(settings)
-    devices = counting.count_devices(job)
-    return seat.size if seat else counting.count_ranks(job, devices), not devices
+    job, identity = settings.of(JobSettings), identity_of(settings)
+    devices = spawn.count_devices(job)
+    return identity.size if identity else spawn.count_ranks(job, devices), not devices

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
 
-from ccbench.config import units
-from ccbench.errors import UsageError
+from ccbench.core import units
+from ccbench.core.errors import UsageError
 
 SPAWNED_BY = "_CCBENCH_SPAWNED_BY"
 LOOPBACK = "127.0.0.1"
@@ -38,7 +38,7 @@ LAUNCHERS = (
 
 
 @dataclass(frozen=True)
-class Seat:
+class Identity:
     """This process's place in the job."""
 
     launcher: str
@@ -79,12 +79,12 @@ def _number(environ: Mapping[str, str], name: str, least: int = 0, most: int = u
         raise UsageError(f"{name}={environ[name][:40]!r} (in the environment) {error}") from None
 
 
-def detect(environ: Mapping[str, str], nranks: int | None = None) -> Seat | None:
+def detect(environ: Mapping[str, str], nranks: int | None = None) -> Identity | None:
     """None where no launcher started this process. `nranks` stands in where the launcher gives no size."""
     launcher = _launcher(environ)
     if launcher is None:
-        for name in ("WORLD_SIZE", "PMIX_RANK"):
-            if environ.get(name, "") not in ("", "1" if name == "WORLD_SIZE" else ""):
+        for name, harmless in (("WORLD_SIZE", "1"), ("PMIX_RANK", "")):
+            if environ.get(name, "") not in ("", harmless):
                 raise UsageError(f"{name}={environ[name]} is set but RANK is not; set RANK and WORLD_SIZE, or unset it")
         return None
     size = _number(environ, launcher.size, least=1) or nranks
@@ -97,7 +97,7 @@ def detect(environ: Mapping[str, str], nranks: int | None = None) -> Seat | None
     elif launcher.rank == "PMI_RANK" and "SLURM_STEP_NODELIST" in environ and local_rank is None:
         name, local_rank = "srun", _number(environ, "SLURM_LOCALID")
     one_node = _number(environ, launcher.local_size) == size
-    return Seat(name, rank, size, launcher.size, local_rank, *_meeting(environ, name, size, one_node))
+    return Identity(name, rank, size, launcher.size, local_rank, *_meeting(environ, name, size, one_node))
 
 
 def _meeting(

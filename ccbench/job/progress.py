@@ -4,12 +4,15 @@ import mmap
 import struct
 from dataclasses import dataclass
 
+from ccbench.job.diagnostics import log
+
 LOADING = "loading torch"
 JOINING = "joining the job"
 STARTING_MPI = "starting MPI"
 CONNECTING = "connecting"
 LEAVING = "shutting down"
-_PAGE = struct.Struct("QQQ?32s160s32s")
+NOBODY = -1
+_PAGE = struct.Struct("QQQq?32s160s32s")
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Position:
     agreements: int = 0  # calls of Control, which all ranks make alike
     marks: int = 0  # since the last of those
     operation: int = 0
+    peer: int = NOBODY  # the other end of a point-to-point transfer
     agreeing: bool = False
     phase: str = LOADING
     subject: str = ""
@@ -36,15 +40,17 @@ class Progress:
     def __init__(self) -> None:
         self._page = mmap.mmap(-1, _PAGE.size)
         self._agreements = self._marks = self._operation = 0
+        self._peer = NOBODY
         self._phase, self._subject, self._device = LOADING.encode(), b"", b""
         self._publish(agreeing=False)
 
-    def mark(self, phase: str, subject: str | None = None, operation: int = 0) -> None:
+    def mark(self, phase: str, subject: str | None = None, operation: int = 0, peer: int = NOBODY) -> None:
         """Tells the watchdog that this rank has moved on. The subject, such as `all_reduce 8M`, stays until changed."""
         self._marks += 1
         self._phase, self._operation = phase.encode(), operation
         if subject is not None:
-            self._subject = subject.encode()
+            self._subject, self._peer = subject.encode(), peer
+            log.info("%s %s", phase, subject)
         self._publish(agreeing=False)
 
     def agree(self, agreements: int) -> None:
@@ -56,12 +62,10 @@ class Progress:
         self._publish(agreeing=False)
 
     def _publish(self, agreeing: bool) -> None:
-        numbers = self._agreements, self._marks, self._operation
+        numbers = self._agreements, self._marks, self._operation, self._peer
         # pack_into would clear the page first, and the supervisor could read it so.
         self._page[:] = _PAGE.pack(*numbers, agreeing, self._phase, self._subject, self._device)
 
     def read(self) -> Position:
-        agreements, marks, operation, agreeing, *texts = _PAGE.unpack(self._page[:])
-        return Position(
-            agreements, marks, operation, agreeing, *(t.rstrip(b"\0").decode(errors="replace") for t in texts)
-        )
+        values = _PAGE.unpack(self._page[:])
+        return Position(*values[:5], *(text.rstrip(b"\0").decode(errors="replace") for text in values[5:]))

@@ -5,47 +5,19 @@ import secrets
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
-from typing import Any, Protocol
+from typing import Any
 
-from ccbench.config.job import JobSettings
-from ccbench.config.resolve import Settings
-from ccbench.errors import Exit, UsageError
-from ccbench.job import culprit
-from ccbench.job.once import say
-from ccbench.job.roster import Roster
-from ccbench.job.stage import Planned
-from ccbench.results import writers
+from ccbench.core.errors import Exit
+from ccbench.core.findings import Failure, FailureKind, Finding, Topic
+from ccbench.core.text import joined, utc_now
+from ccbench.job.diagnostics import log, say, where_to_read_more
+from ccbench.job.stage import JobRequest, Planned, Roster, View
 from ccbench.results.outcome import sum_up
-from ccbench.results.records import ROWS_OF_COMMAND, Finding, Record, Row, Run
+from ccbench.results.records import Metric, Record, Row, Run, StageInfo
 from ccbench.results.writers import ResultFiles
-
-View = Callable[[Record], None]
-"""Shows a `Run`, then rows and findings, then an `Outcome`. A failure's finding is printed before it gets there."""
-
-
-class Judge(Protocol):
-    """Derives further records. It outlives the workers, so it also has its say when a run breaks."""
-
-    def see(self, record: Run | Row | Finding) -> Iterable[Row | Finding]: ...
-    def conclude(self, failure: Finding | None) -> Iterable[Row | Finding]: ...
-
-
-def check_result_files(command: str, settings: Settings) -> None:
-    job = settings.of(JobSettings)
-    writers.refuse_same_file(job.csv, job.jsonl)
-    for key, name in (("csv", job.csv), ("jsonl", job.jsonl)):
-        try:
-            if name and name != writers.STDOUT:
-                writers.check_writable(name)
-                if key == "csv":
-                    writers.csv_layout(name, ROWS_OF_COMMAND[command])
-                else:
-                    writers.check_jsonl(name)
-        except ValueError as error:
-            raise settings.refuse(key, str(error)) from None
+from ccbench.settings.job import JobSettings
 
 
 def new_run(command: str, settings: JobSettings, described: dict[str, Any], launcher: str, nranks: int) -> Run:
@@ -61,102 +33,119 @@ def new_run(command: str, settings: JobSettings, described: dict[str, Any], laun
     )
 
 
-def as_planned(run: Run, roster: Roster, planned: Planned) -> Run:
-    return replace(
-        run,
-        backend=roster.backend,
-        device=roster.device,
-        versions=roster.hosts[0].versions,
-        tuning=roster.hosts[0].tuning,
-        hosts=roster.hosts,
-        ranks=roster.ranks,
-        rows_planned=planned.rows,
-        notes=roster.notes + planned.notes,
-    )
+@dataclass(frozen=True)
+class StageBegins:
+    name: str
+
+
+class StageEnds: ...
 
 
 class Recorder:
-    def __init__(self, run: Run, settings: JobSettings, view: View, judge: Judge | None) -> None:
-        self.refusal: Finding | None = None
-        self._run = run
-        self._files = ResultFiles(ROWS_OF_COMMAND[run.command], settings.csv, settings.jsonl)
-        self._view: View | None = None if self._files.take_stdout else view
-        self._judge = judge
+    def __init__(self, request: JobRequest, launcher: str, nranks: int) -> None:
+        self.refusal: Failure | None = None  # only rank 0 knows of it, so it waits until the others can be sent home
+        self._request, self._settings = request, request.settings.of(JobSettings)
+        described = {**request.settings.values, **request.described}
+        self._run = new_run(request.command, self._settings, described, launcher, nranks)
+        self._files = ResultFiles(request.row, self._settings.csv, self._settings.jsonl)
+        self._view: View | None = None if self._files.take_stdout else request.view
         self._roster: Roster | None = None
+        self._stage = ""
+        self._described_stage: str | None = None
         self._begun = False
         self._began_at = time.monotonic()
         self._rows = 0
         self._statuses: Counter[str] = Counter()
-        self._worst: Finding | None = None
-        self._lost: Finding | None = None
+        self._exit_code = 0  # the worst that a record has asked for
+        self._lost_output: Failure | None = None
 
-    def hold_refusal(self, error: UsageError) -> None:
-        """The other ranks cannot know of it, so it waits until they have joined and can be sent home."""
-        self.refusal = culprit.refusal(str(error))
-
-    def take(self, message: object) -> Finding | None:
+    def take(self, message: object) -> Failure | None:
         """Takes what the worker sent. Returns the failure, if output can no longer be written."""
         if isinstance(message, Roster):
             self._roster = message
-        elif isinstance(message, Planned) and self._begun:
-            for note in message.notes:
-                self._pass_on(Finding(topic="note", text=note))
+        elif isinstance(message, StageBegins):
+            self._stage = message.name
         elif isinstance(message, Planned) and self._roster:
-            self._begin(as_planned(self._run, self._roster, message))
-        elif isinstance(message, Row | Finding):
-            self._pass_on(message)
-        return self._lost
+            self._planned(message, self._roster)
+        elif isinstance(message, Row | Metric | Finding):
+            self._pass_on(replace(message, stage=self._stage))
+        elif isinstance(message, StageEnds) and self._stage:
+            self.take(Finding(topic=Topic.FINISHED, text=f"{self._stage} was measured to its end"))
+        return self._lost_output
 
-    def _begin(self, run: Run) -> None:
-        self._run, self._begun = run, True
-        self._pass_on(run)
+    def _planned(self, planned: Planned, roster: Roster) -> None:
+        """The first plan is the run's. The notes of a later one, such as a check's within a suite, are findings."""
+        if self._begun:
+            for note in planned.notes:
+                self.take(Finding(topic=Topic.NOTE, text=note))
+        else:
+            self._run = replace(
+                self._run,
+                backend=roster.backend,
+                device=roster.device,
+                versions=roster.hosts[0].versions,
+                tuning=roster.hosts[0].tuning,
+                hosts=roster.hosts,
+                ranks=roster.ranks,
+                rows_planned=planned.rows,
+                settings={**self._run.settings, **planned.settings},
+                notes=roster.notes + planned.notes,
+            )
+            self._begin()
+        if self._described_stage != self._stage:
+            self._described_stage, tuning = self._stage, roster.hosts[0].tuning
+            self._pass_on(StageInfo(name=self._stage, started_at=utc_now(), tuning=tuning, hosts=roster.hosts))
 
-    def _pass_on(self, record: Run | Row | Finding) -> None:
+    def _begin(self) -> None:
+        self._begun = True
+        self._pass_on(self._run)
+
+    def _pass_on(self, record: Record) -> None:
         self._emit(record)
-        for derived in self._judge.see(record) if self._judge else ():
+        for derived in self._request.judge.see(record):
             self._emit(derived)
 
     def _emit(self, record: Record) -> None:
-        self._rows += isinstance(record, Row)
-        if isinstance(record, self._files.kind) or (
-            isinstance(record, Row) and record.status == "wrong" and self._run.command == "accept"
-        ):
-            self._statuses[record.status] += 1
-        elif isinstance(record, Finding) and record.exit_code > (self._worst.exit_code if self._worst else 0):
-            self._worst = record
+        if isinstance(record, Row):
+            record = record if record.started_at else replace(record, started_at=utc_now())
+            self._rows += 1
+            if isinstance(record, self._request.row):
+                self._statuses[record.status] += 1
+            if record.status == "wrong":
+                self._exit_code = Exit.WRONG_DATA
+        elif isinstance(record, Finding):
+            self._exit_code = max(self._exit_code, record.exit_code)
         problem = self._files.write(self._run, record)
         try:
-            if self._view and (self._run.ranks or not isinstance(record, Run)):
+            if self._view and (self._run.ranks or not isinstance(record, Run)):  # no header where no rank joined
                 self._view(record)
                 sys.stdout.flush()
         except OSError as error:
             problem, self._view = f"cannot write to standard output: {error.strerror}", None
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        if problem and not self._lost:
-            self._lost = culprit.breakage(problem)
+        if problem and not self._lost_output:
+            self._lost_output = Failure(FailureKind.OUTPUT, problem)
+            self._exit_code = max(self._exit_code, Exit.BROKE)
 
-    def finish(self, failure: Finding | None) -> int:
+    def finish(self, failure: Failure | None) -> int:
         failure = self.refusal or failure
-        # Whoever accepts a cluster has not mistyped a missing device: it is the verdict.
-        verdict = failure and failure.topic == "device" and self._run.command == "accept"
-        if failure and failure.exit_code == Exit.USAGE and not self._begun and not verdict:
+        is_verdict = failure and failure.kind is FailureKind.NO_DEVICE and self._request.needs_devices
+        if failure and failure.is_refusal and not self._begun and not is_verdict:
             say(failure.text)
             return Exit.USAGE
         if not self._begun:
-            self._begin(self._run)
+            self._begin()
         if failure:
-            failure = replace(failure, exit_code=Exit.VERDICT if verdict else Exit.BROKE)
-            say(failure.text)
-            self._emit(failure)
-        for derived in self._judge.conclude(failure) if self._judge else ():
+            say(joined(failure.text + where_to_read_more(failure, self._settings.log_dir), failure.waiting, by="\n"))
+            self._emit(failure.finding(Exit.VERDICT if is_verdict else Exit.BROKE))
+        for derived in self._request.judge.conclude(failure):
             self._emit(derived)
-        elapsed_s = time.monotonic() - self._began_at
-        outcome = sum_up(self._run, self._statuses, self._worst, failure or self._lost)
-        outcome = replace(outcome, rows=self._rows, elapsed_s=elapsed_s)
-        self._emit(outcome)
-        if self._lost and not failure:
-            say(self._lost.text)
+        outcome = sum_up(self._run, self._statuses, self._exit_code, failure or self._lost_output)
+        self._emit(replace(outcome, rows=self._rows, elapsed_s=time.monotonic() - self._began_at))
+        log.info("%s", outcome.text)
+        if self._lost_output and not failure:
+            say(self._lost_output.text)
             return max(outcome.exit_code, Exit.BROKE)
-        if self._files.take_stdout and not self._lost:
+        if self._files.take_stdout and not self._lost_output:
             say(outcome.text)
         return outcome.exit_code

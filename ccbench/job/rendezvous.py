@@ -7,27 +7,27 @@ import psutil
 import torch.distributed as dist
 
 from ccbench.backends.device import TORCH_VERSION, Device
-from ccbench.config.job import JobSettings
-from ccbench.config.tuning import nccl_allows
-from ccbench.errors import UsageError
-from ccbench.job.control import NEVER
-from ccbench.job.launchers import Seat
+from ccbench.core.communicator import NEVER
+from ccbench.core.errors import UsageError
+from ccbench.job.launchers import Identity
+from ccbench.settings.job import JobSettings
+from ccbench.settings.tuning import nccl_allows
 
 
-def find_hub(seat: Seat, own_port: int) -> tuple[str, int]:
+def find_hub(identity: Identity, own_port: int) -> tuple[str, int]:
     """Where rank 0's supervisor listens, when only torchrun's store or MPI can tell."""
-    if seat.meet_by == "mpi":
+    if identity.meet_by == "mpi":
         from ccbench.backends.mpi import world
 
-        host, port = world(seat.size).bcast((socket.gethostname(), own_port))
+        host, port = world(identity.size).bcast((socket.gethostname(), own_port))
         return host, port
-    store = dist.TCPStore(seat.host, seat.port, timeout=NEVER)
+    store = dist.TCPStore(identity.host, identity.port, timeout=NEVER)
     # The store outlives a restart, and serves every command of a script.
     prefix = f"ccbench/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
-    key = f"{prefix}/hub/{store.add(f'{prefix}/launches/{seat.rank}', 1)}"
-    if seat.rank == 0:
+    key = f"{prefix}/hub/{store.add(f'{prefix}/launches/{identity.rank}', 1)}"
+    if identity.rank == 0:
         store.set(key, str(own_port))
-    return seat.host, int(store.get(key))
+    return identity.host, int(store.get(key))
 
 
 def leave_mpi() -> None:
@@ -63,7 +63,7 @@ def _check_interface(variable: str, wanted: str) -> None:
     if variable.startswith("GLOO"):
         found = all(name in present for name in wanted.split(","))
     else:
-        found = wanted.startswith("^") or any(nccl_allows(card, wanted) for card in present)
+        found = wanted.startswith("^") or any(nccl_allows(name, wanted) for name in present)
     if not found:
         raise UsageError(
             f"{variable}={wanted} names no network interface of this host; choose from {', '.join(present)}"

@@ -1,6 +1,7 @@
-"""Starts the ranks on this host, when there is no launcher."""
+"""Starts the ranks on this host, when there is no launcher. Devices are counted without importing torch here."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -13,9 +14,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 import ccbench
-from ccbench.errors import Exit, UsageError
+from ccbench.backends import accelerators
+from ccbench.core.errors import BrokenError, DeviceError, Exit, UsageError
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
+from ccbench.settings.job import JobSettings
+
+CPU_RANKS = 2
+_ASK_TORCH = """
+import json, sys
+from ccbench.backends.device import find
+from ccbench.core.errors import DeviceError, UsageError
+try:
+    print(json.dumps(find(*sys.argv[1:])[1]))
+except UsageError as error:
+    print(json.dumps([isinstance(error, DeviceError), str(error)]))
+"""
 
 _STRAGGLER_S = 4.0
 
@@ -89,11 +105,37 @@ def start_ranks(variables: Sequence[Mapping[str, str]]) -> int:
 
 
 def _kill_whole(rank: "subprocess.Popen[bytes]") -> None:
-    import psutil
-
     with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
         if rank.poll() is None:
             for worker in psutil.Process(rank.pid).children(recursive=True):
                 worker.kill()
             rank.kill()
             rank.wait(1)
+
+
+def count_devices(settings: JobSettings) -> int:
+    """The accelerators that the settings select here; 0 means the CPU. Another process asks torch, if need be."""
+    backend, device = settings.backend, settings.device
+    on_cpu = backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu")
+    if on_cpu and not (backend == device == "auto" and accelerators.any_sign()):
+        return 0
+    patience_s = min(settings.timeout, settings.deadline or settings.timeout)
+    ask = [sys.executable, "-c", _ASK_TORCH, backend, device]
+    process = subprocess.Popen(ask, env=own_environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    try:
+        printed, errors = process.communicate(timeout=max(patience_s, 30) if not settings.deadline else patience_s)
+    except subprocess.TimeoutExpired as error:
+        process.kill()  # and no wait: inside a hung driver it cannot die
+        raise BrokenError(f"torch did not count the devices in {error.timeout:g} s; the driver may be hung") from None
+    if process.returncode:
+        raise BrokenError(f"torch could not count the devices: {(errors.strip().splitlines() or ['it crashed'])[-1]}")
+    if isinstance(answer := json.loads(printed.splitlines()[-1]), list):
+        raise (DeviceError if answer[0] else UsageError)(answer[1])
+    return int(answer)
+
+
+def count_ranks(settings: JobSettings, devices: int) -> int:
+    nranks = settings.nranks or devices or CPU_RANKS
+    if 0 < devices < nranks and not settings.share_device:
+        raise accelerators.too_many_ranks(nranks, devices, settings.host_name or socket.gethostname())
+    return nranks

@@ -1,15 +1,66 @@
-"""What a command hands to a launch, and what its measurement hands back."""
+"""What a command hands to a launch, and what its work is given and hands back. Nothing here loads torch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ccbench.results.records import Finding, Row
+from ccbench.core.communicator import Backend
+from ccbench.core.findings import Failure, Finding
+from ccbench.core.topology import Topology
+from ccbench.job.control import Control
+from ccbench.job.progress import LEAVING, Progress
+from ccbench.results.records import HostInfo, Metric, RankInfo, Record, Row
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Settings
 
 if TYPE_CHECKING:
-    from ccbench.job.join import Job
+    from ccbench.backends.device import Device
+View = Callable[[Record], None]
+"""Shows a `Run`, then rows and findings, then an `Outcome`. A failure's finding is printed before it gets there."""
+
+
+@dataclass(frozen=True)
+class Roster:
+    backend: str
+    device: str
+    ranks: tuple[RankInfo, ...]
+    hosts: tuple[HostInfo, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: JobSettings
+    device: Device
+    backend: Backend
+    control: Control
+    progress: Progress
+    topology: Topology
+    me: RankInfo
+    roster: Roster | None  # on rank 0 alone
+
+    @property
+    def rank(self) -> int:
+        return self.control.rank
+
+    @property
+    def size(self) -> int:
+        return self.control.size
+
+    @property
+    def local_size(self) -> int:
+        return self.topology.hosts.count(self.me.host)
+
+    @property
+    def shares_device(self) -> bool:
+        return self.settings.share_device and not self.device.is_cpu
+
+    def leave_together(self) -> None:
+        """Before a communicator is closed: a rank that left early would break its peers' last operation."""
+        self.progress.mark(LEAVING, "")
+        self.control.barrier()
 
 
 @dataclass(frozen=True)
@@ -18,13 +69,47 @@ class Planned:
 
     rows: int
     notes: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those that the backend or the hosts changed
+
+
+Results = Iterator[Planned | Row | Metric | Finding]
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Work for one fresh worker on every rank. Only what rank 0 yields is kept."""
+    """Work for every rank. Only what rank 0 yields is kept.
 
-    work: Callable[[Job], Iterable[Planned | Row | Finding]]
+    Libraries read many variables once a process, so a stage gets fresh workers unless it has those of the one before.
+    """
+
+    work: Callable[[Job], Results]
+    name: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
     default_env: Mapping[str, str] = field(default_factory=dict)  # set only where the user has not
     device_index: int | None = None  # this rank's device, where it is not the one of its local rank
+
+
+class Judge:
+    """Derives further records on rank 0. It outlives the workers, so it also has its say when a run breaks."""
+
+    def see(self, record: Record) -> Iterable[Row | Finding]:
+        return ()
+
+    def conclude(self, failure: Failure | None) -> Iterable[Row | Finding]:
+        return ()
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """All that a measuring command asks for. `view` and `judge` are used on rank 0 alone."""
+
+    command: str
+    row: type[Row]  # the kind that its CSV holds and its last line counts
+    settings: Settings
+    stages: Sequence[Stage]
+    view: View
+    judge: Judge
+    vet: Callable[[int], object]  # raises UsageError, without torch, for what cannot run on so many ranks
+    check_outputs: Callable[[], object] = lambda: None  # likewise for its own files, where rank 0 is
+    described: Mapping[str, Any] = field(default_factory=dict)  # joins the settings; all ranks must agree on it
+    needs_devices: bool = False  # a missing device is then a verdict on the cluster, and no slip of the user's

@@ -1,5 +1,7 @@
 """The measuring process of a rank. It is forked before torch is imported, and tells its supervisor of any failure."""
 
+import faulthandler
+import gc
 import os
 import queue
 import signal
@@ -7,20 +9,29 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from ccbench.config.job import JobSettings
-from ccbench.config.tuning import tuning
-from ccbench.errors import BrokenError, DeviceError, UsageError
-from ccbench.job.launchers import Seat
+from ccbench.core.errors import BrokenError, DeviceError, UsageError
+from ccbench.core.text import one_line
+from ccbench.hardware import affinity
+from ccbench.job.control import Control
+from ccbench.job.diagnostics import log
+from ccbench.job.launchers import Identity
+from ccbench.job.messages import Go, Trouble, TroubleKind
 from ccbench.job.progress import JOINING, LEAVING, STARTING_MPI, Progress
-from ccbench.job.stage import Stage
+from ccbench.job.recorder import StageBegins, StageEnds
+from ccbench.job.stage import Job, Stage
+from ccbench.settings.job import JobSettings
+from ccbench.settings.tuning import tuning
 
 if TYPE_CHECKING:
     from ccbench.backends.device import Device
+
+DUMP_STACK = signal.SIGUSR1  # makes a worker with a log print where each of its threads is
 
 # One thread, as under torchrun; and no warning from every rank whose address has no name.
 _DEFAULT_ENV = {"OMP_NUM_THREADS": "1", "TORCH_CPP_LOG_LEVEL": "ERROR"}
@@ -28,9 +39,9 @@ _DEFAULT_ENV = {"OMP_NUM_THREADS": "1", "TORCH_CPP_LOG_LEVEL": "ERROR"}
 
 @dataclass(frozen=True)
 class Assignment:
-    stage: Stage
+    stages: Sequence[Stage]  # which all have the same variables
     settings: JobSettings
-    seat: Seat
+    identity: Identity
     host: str
     progress: Progress
     hub_port: int | None  # set while the ranks have yet to learn it through torchrun or MPI; 0 on all but rank 0
@@ -38,26 +49,9 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Go:
-    """All ranks have come: where the store is, and this rank's place on its host."""
-
-    store_host: str
-    store_port: int
-    local_rank: int
-    local_size: int
-
-
-@dataclass(frozen=True)
 class HubAddress:
     host: str
     port: int
-
-
-@dataclass(frozen=True)
-class Trouble:
-    kind: str  # refused or error
-    text: str
-    without_device: tuple[str, ...] = ()  # hosts
 
 
 class Finished:
@@ -68,7 +62,9 @@ def work(assignment: Assignment, supervisor: Connection) -> NoReturn:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    os.dup2(2, 1)  # the libraries log to stdout, which is the table's
+    if assignment.settings.log_dir:
+        faulthandler.enable(2)
+        faulthandler.register(DUMP_STACK, 2)
     inbox: queue.Queue[Go] = queue.Queue()
     listener = threading.Thread(target=_listen, args=(supervisor, inbox), daemon=True)
     listener.start()
@@ -76,7 +72,9 @@ def work(assignment: Assignment, supervisor: Connection) -> NoReturn:
         _run(assignment, supervisor, inbox)
     except Exception as error:
         hosts = (error.hosts or (assignment.host,)) if isinstance(error, DeviceError) else ()
-        supervisor.send(Trouble("refused" if isinstance(error, UsageError) else "error", _described(error), hosts))
+        kind = TroubleKind.REFUSED if isinstance(error, UsageError) else TroubleKind.ERROR
+        log.exception("the worker failed")
+        supervisor.send(Trouble(kind, _described(error), without_device=hosts))
         listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
     supervisor.send(Finished())
     sys.stderr.flush()
@@ -96,57 +94,66 @@ def _described(error: Exception) -> str:
     if isinstance(error, UsageError | BrokenError):
         return str(error)
     ours = [f for f in traceback.extract_tb(error.__traceback__) if "ccbench" in Path(f.filename).parts]
-    text = " ".join(str(error).split())[:400]
-    return f"{type(error).__name__}: {text} (in {Path(ours[-1].filename).name} line {ours[-1].lineno})"
+    return f"{type(error).__name__}: {one_line(error, 400)} (in {Path(ours[-1].filename).name} line {ours[-1].lineno})"
 
 
 def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> None:
-    seat, settings, progress = task.seat, task.settings, task.progress
-    os.environ.update(task.stage.env)
+    identity, settings, progress = task.identity, task.settings, task.progress
+    os.environ.update(task.stages[0].env)
     chosen = tuning(os.environ)  # in the environment, a default would override the user's nccl.conf
-    for name, value in {**_DEFAULT_ENV, **task.stage.default_env}.items():
+    for name, value in {**_DEFAULT_ENV, **task.stages[0].default_env}.items():
         if name not in chosen:
             os.environ.setdefault(name, value)
     # Gaudi's torch picks its device from LOCAL_RANK as it is imported.
-    go = inbox.get() if seat.local_rank is None and task.hub_port is None else None
-    local_rank = go.local_rank if go else seat.local_rank or 0
+    go = inbox.get() if identity.local_rank is None and task.hub_port is None else None
+    local_rank = go.local_rank if go else identity.local_rank or 0
     os.environ["LOCAL_RANK"] = str(local_rank)
     in_force = tuning(os.environ)
 
-    from ccbench.backends.catalog import open_backend
-    from ccbench.job import affinity, inventory, rendezvous
-    from ccbench.job.control import Control
+    from ccbench.backends import inventory, open_backend
+    from ccbench.job import rendezvous
     from ccbench.job.join import join
 
     progress.mark(JOINING)
     if task.hub_port is not None:
-        if seat.meet_by == "mpi":
+        if identity.meet_by == "mpi":
             _choose_device_early(task, local_rank)
             progress.mark(STARTING_MPI)
-        supervisor.send(HubAddress(*rendezvous.find_hub(seat, task.hub_port)))
+        supervisor.send(HubAddress(*rendezvous.find_hub(identity, task.hub_port)))
         progress.mark(JOINING)
     go = go or inbox.get()
-    local_rank = go.local_rank if seat.local_rank is None else seat.local_rank
+    local_rank = go.local_rank if identity.local_rank is None else identity.local_rank
     device = _own_device(task, local_rank, go.local_size)
     progress.name_device(str(device.where))
     numa_node = affinity.bind_near(inventory.pci_address(device)) if settings.affinity else None
-    rendezvous.prepare_libraries(device, settings, seat.rank, one_host=go.local_size == seat.size)
+    rendezvous.prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
     store = rendezvous.open_store(go.store_host, go.store_port, task.store_socket)
-    control = Control(store, seat.rank, seat.size, progress)
+    control = Control(store, identity.rank, identity.size, progress)
     backend = open_backend(settings.backend, device, control)
-    me = inventory.describe_rank(device, seat.rank, local_rank, task.host, numa_node)
+    me = inventory.describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
-    if job.roster:
-        supervisor.send(job.roster)
-    for record in task.stage.work(job):
-        if seat.rank == 0:
+    log.info("joined as %s, with %s", me, in_force)
+    for record in _records(job, task.stages):
+        if identity.rank == 0:
             supervisor.send(record)
     progress.mark(LEAVING, "")
     control.gather(None)  # rank 0 holds the store, so it leaves last
     progress.mark(LEAVING)
     backend.close()
-    if seat.meet_by == "mpi" and backend.name != "mpi" and task.hub_port is not None:
+    if identity.meet_by == "mpi" and backend.name != "mpi" and task.hub_port is not None:
         rendezvous.leave_mpi()
+
+
+def _records(job: Job, stages: Sequence[Stage]) -> Iterator[object]:
+    yield job.roster
+    for stage in stages:
+        log.info("stage %r begins", stage.name)
+        yield StageBegins(stage.name)
+        yield from stage.work(job)
+        yield StageEnds()
+        if stage is not stages[-1]:  # the next sizes its buffers by what the driver calls free
+            gc.collect()
+            getattr(job.device.module, "empty_cache", lambda: None)()
 
 
 def _choose_device_early(task: Assignment, local_rank: int) -> None:
@@ -162,7 +169,7 @@ def _own_device(task: Assignment, local_rank: int, local_size: int) -> "Device":
     from ccbench.backends.accelerators import too_many_ranks
 
     accelerator, visible = device.find(task.settings.backend, task.settings.device)
-    if visible and (index := task.stage.device_index) is not None:
+    if visible and (index := task.stages[0].device_index) is not None:
         if index >= visible:
             raise DeviceError(f"device {index} was asked for, but {task.host} shows only 0 to {visible - 1}")
         return device.open_device(accelerator, visible, index)

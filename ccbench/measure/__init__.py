@@ -1,1 +1,1 @@
-"""Buffers, the timing loop, the data check and statistics."""
+"""The life of a row: the engine, its policies, clocks, observers and statistics, and the check of the data."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccbench.collectives.dtypes import Dtype
-from ccbench.collectives.layout import Layout
+from ccbench.collectives.definitions import Layout
+from ccbench.core.dtypes import Dtype
 
 MOST_SETS = 33
 _ALIGN_BYTES = 512

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccbench.collectives.layout import Piece
+from ccbench.collectives.definitions import Piece
 from ccbench.collectives.patterns import POISON
 from ccbench.measure import tiles
 from ccbench.measure.buffers import Buffers
@@ -16,7 +16,7 @@ from ccbench.results.records import Fault, RankInfo
 
 
 @dataclass(frozen=True)
-class Check:
+class DataCheck:
     """`shift` moves the pattern along by so many elements; all ranks of the group must use the same."""
 
     buffers: Buffers

@@ -1,4 +1,4 @@
-"""Each pattern as tiles on the device: what a rank sends, what must arrive, and what a wrong element betrays."""
+"""Each pattern as tiles on the device: what a rank sends, what must arrive, and why an element may be wrong."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ccbench.collectives import patterns
-from ccbench.collectives.dtypes import Dtype
 from ccbench.collectives.patterns import PERIOD, ExactReduction, Ramp
+from ccbench.core.dtypes import Dtype
 from ccbench.measure.tiles import Tile, encoded
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ccbench.collectives.dtypes import Dtype
+from ccbench.core.dtypes import Dtype
 
 WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SHORTEST_BYTES = 2**12

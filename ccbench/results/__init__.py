@@ -1,1 +1,1 @@
-"""Typed records and the files that hold them."""
+"""The records of a run, their files, and runs as they are read back. Nothing here knows a benchmark."""

@@ -1,17 +1,34 @@
-"""The records of a run: one `Run`, then rows and findings, then one `Outcome`.
+"""The records of a run: one `Run`, then stages, rows, metrics and findings, then one `Outcome`.
 
 A field's name is its JSONL key and its CSV column, so fields are only ever added. None means not measured.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, TypeVar
+
+from ccbench.core.findings import Finding
+from ccbench.core.text import joined
 
 FORMAT_VERSION = 1
-
 Status = Literal["ok", "wrong", "slow", "failed", "unsupported", "missing", "unchecked"]
+FINE = ("ok", "unchecked")
+MOST_FAULTS = 8  # that a row keeps
 
 JSONL_ONLY = {"csv": False}
-"""Metadata of a field that is too deep for a CSV cell."""
+"""Metadata of a field that has no CSV column."""
+ADDED = {"added": 1}
+"""Metadata of a field that version 0.1.0 lacked. Its column follows the older ones, which so keep their places."""
+
+REFERENCE_TOOLS = {
+    "nccl-tests": ("nccl", "nccl-direct"),
+    "rccl-tests": ("rccl", "nccl"),
+    "hccl_demo": ("hccl",),
+    "osu": ("mpi",),
+    "osu-nccl": ("nccl", "nccl-direct", "rccl"),
+}
+"""An imported row has its tool's name as its backend. These are our backends over the same library."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,7 +47,7 @@ class RankInfo:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class NetworkCard:
+class Nic:
     name: str
     rate_Gbps: float | None = None
     kind: str = "ethernet"
@@ -40,7 +57,7 @@ class NetworkCard:
 class HostInfo:
     name: str
     devices: int | None = None  # accelerators that its ranks could see, in use or not
-    cards: tuple[NetworkCard, ...] = ()
+    cards: tuple[Nic, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     tuning: dict[str, str] = field(default_factory=dict)
 
@@ -70,13 +87,40 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class StageInfo:
+    """The variables in force for the rows that follow: a check of a suite, or the whole of a plain run."""
+
+    KIND: ClassVar[str] = "stage"
+    name: str = ""
+    started_at: str = ""
+    tuning: dict[str, str] = field(default_factory=dict)  # rank 0's
+    hosts: tuple[HostInfo, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Metric:
+    """What an observer read around a measurement. It belongs to the rows that have its `stage` and `row`."""
+
+    KIND: ClassVar[str] = "metric"
+    stage: str = ""
+    row: int = 0
+    host: str = ""
+    rank: int | None = None  # None where it belongs to the host
+    source: str
+    name: str
+    value: float
+    unit: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Row:
     """One result. Each kind is a subclass, which names its JSONL `KIND`."""
 
     KIND: ClassVar[str]
     status: Status = "ok"
     reason: str = ""
-    stage: str = field(default="", metadata=JSONL_ONLY)  # the check of a suite that it was measured for
+    started_at: str = field(default="", metadata=ADDED)  # ISO 8601, UTC
+    stage: str = field(default="", metadata=ADDED)  # the check of a suite that it was measured for
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,138 +145,127 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SweepRow(Row):
-    KIND: ClassVar[str] = "sweep"
-    test: str
+class TimedRow(Row):
+    """A row that the engine measured, with how its figure was made."""
+
+    statistic: str = field(default="", metadata=ADDED)  # of the samples: median or mean
+    ranks_time: str = field(default="", metadata=ADDED)  # whose time counts: max, mean, min, rankN, sender or own
+    buffers: str = field(default="", metadata=ADDED)  # rotating or same
+    row: int | None = field(default=None, metadata=JSONL_ONLY)  # rows that were measured at once share this number
+    samples_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # in order; evenly thinned where many
+
+
+class _CommonColumns:
+    """Columns that only some kinds of row have. This is no dataclass, so the others read them and do not store them."""
+
+    __slots__ = ()
     backend: str = ""
     device: str = ""
-    nranks: int | None = None  # of the group
-    group: str = "all"  # or node:0, rail:1, mod:1, ranks:0,2,5; with --pairs, pairs:0>1,2>3
-    hosts: str = ""  # the group's, comma-separated
-    dtype: str = ""
-    op: str = ""
-    root: int | None = None
-    placement: str = ""
-    measure: str = ""
-    size_bytes: int | None = None
-    count: int | None = None
-    iters: int | None = None
-    time_us: float | None = None
-    p99_us: float | None = None
-    spread_pct: float | None = None  # interquartile range of the blocks, over their median
-    algbw_GBps: float | None = None
-    busbw_GBps: float | None = None
-    wrong: int | None = None
-    blocks: int | None = None
-    worst_us: float | None = None
-    slowest_rank: int | None = None
-    late_rank: int | None = None
-    late_us: float | None = None
-    checks: str = ""  # which of ramp, exact, timed and order judged the row, joined by +
-    coverage_pct: float | None = None  # the share of ranks whose loss the exact pattern would show
-    graph: int = 0
-    shared_device: bool = False
-    cycle: int = 0  # the pass of a soak
-    elapsed_s: float | None = None
-    rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
-    faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LinkRow(Row):
-    KIND: ClassVar[str] = "link"
-    src_rank: int
-    dst_rank: int
-    src_host: str = ""
-    dst_host: str = ""
-    size_bytes: int | None = None
-    bw_GBps: float | None = None  # the best of the times that it was measured in its round
-    latency_us: float | None = None  # half a round trip
-    path: str = ""  # scaleup, rail or cross
-    src_node: int | None = None
-    dst_node: int | None = None
-    nominal_GBps: float | None = None
-    spread_pct: float | None = None
-    wrong: int | None = None
-    concurrent: int = 1  # the pairs in its round
-    times_loaded: int = 1  # how often it was measured in that round
-    times_alone: int = 0  # and with no other pair running
-    alone_GBps: float | None = None  # the best of those
-    shared_device: bool = False
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class OverlapRow(Row):
-    KIND: ClassVar[str] = "overlap"
-    pattern: str
-    dtype: str
-    m: int
-    k: int
-    n: int
     nranks: int | None = None
-    chunks: int | None = None
-    compute_us: float | None = None
-    comm_us: float | None = None
-    sequential_us: float | None = None
-    pipelined_us: float | None = None
-    speedup: float | None = None
-    overlap_pct: float | None = None
-    saved_us: float | None = None  # sequential less pipelined; below 0 for a loss
-    sequential_comm_us: float | None = None
-    sequential_compute_us: float | None = None
-    comm_done_us: float | None = None  # since the pipeline's start, like the next
-    compute_done_us: float | None = None
-    compute_share_pct: float | None = None  # the GEMM's rate until compute_done_us, of its rate alone
-    compute_min_us: float | None = None
-    compute_max_us: float | None = None
-    compute_std_us: float | None = None
-    comm_min_us: float | None = None
-    comm_max_us: float | None = None
-    comm_std_us: float | None = None
-    sequential_min_us: float | None = None
-    sequential_max_us: float | None = None
-    sequential_std_us: float | None = None
-    pipelined_min_us: float | None = None
-    pipelined_max_us: float | None = None
-    pipelined_std_us: float | None = None
-    compute_GFLOPs: float | None = None
-    compute_total_GFLOPs: float | None = None
-    sequential_GFLOPs: float | None = None
-    sequential_total_GFLOPs: float | None = None
-    pipelined_GFLOPs: float | None = None
-    pipelined_total_GFLOPs: float | None = None
-    comm_GBps: float | None = None
-    sequential_GBps: float | None = None
-    pipelined_GBps: float | None = None
-    backend: str = ""
-    device: str = ""
-    padded_m: int | None = None
-    iters: int | None = None
-    error: float | None = None  # the largest in any pipelined output, over the output's scale
-    tolerance: float | None = None
+    busbw_GBps: float | None = None
+    spread_pct: float | None = None
     wrong: int | None = None
     shared_device: bool = False
-    faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
+    faults: tuple[Fault, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ProbeRow(Row):
-    KIND: ClassVar[str] = "probe"
-    probe: str
-    case: str = ""
-    rank: int | None = None
-    host: str = ""
-    value: float | None = None
-    unit: str = ""
-    better: str = ""  # higher or lower; empty for a figure that is neither
-    spread_pct: float | None = None
-    trials: int | None = None
-    bw_GBps: float | None = None  # where the value counts items
-    growth: float | None = None  # the time of a chain twice as long, over the chain's
-    clock_MHz: float | None = None
-    throttle: str = ""  # why the clock was held down, joined by +
-    note: str = ""
-    shared_device: bool = False
+class Measurement(TimedRow, _CommonColumns, ABC):
+    """A benchmark's row, as accept, compare and report see it.
+
+    Rows that agree in `identity` and `variant` are a series, such as all_reduce of float on 16 ranks. The rows of a
+    series differ in their `point`, such as the size.
+    """
+
+    IS_CURVE: ClassVar[bool] = False  # neighbouring points are alike, and a series has a table to itself
+
+    @property
+    @abstractmethod
+    def identity(self) -> tuple[Hashable, ...]:
+        """What two rows must share to be compared at all."""
+
+    @property
+    def variant(self) -> dict[str, Hashable]:
+        """What they should share. Where the other file has no such row, one that differs in these may stand in."""
+        return {"stage": self.stage, "shared_device": self.shared_device}
+
+    @property
+    @abstractmethod
+    def point(self) -> int | None:
+        """None where an imported row does not tell."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The name of its series."""
+
+    @staticmethod
+    def point_name(point: int) -> str:
+        return str(point)
+
+    @property
+    @abstractmethod
+    def raw_figure(self) -> float | None:
+        """The column by which two runs are compared: microseconds, unless the next two say otherwise."""
+
+    @property
+    def figure_unit(self) -> str:
+        return "us"
+
+    @property
+    def higher_is_better(self) -> bool | None:
+        return False
+
+    @property
+    def figure(self) -> float | None:
+        """None for a row without a figure that can be true."""
+        value = self.raw_figure
+        return value if value and value > 0 and self.status not in ("failed", "unsupported", "missing") else None
+
+    @property
+    def noise_pct(self) -> float:
+        """How far the row's own samples scatter: their interquartile range over their median."""
+        return self.spread_pct or 0.0
+
+    @property
+    def host_names(self) -> list[str]:
+        return []
+
+    @property
+    def job_size(self) -> int | None:
+        """The ranks of the whole job, where the row shows them."""
+        return self.nranks
+
+    @property
+    def is_identified(self) -> bool:
+        """False for an imported row whose log does not say what was measured."""
+        return True
+
+    @property
+    def description(self) -> str:
+        return joined(self.title, self.point_name(self.point or 0))
+
+    def cells(self) -> dict[str, object]:
+        """Its line in a report's table, by heading."""
+        return {"": self.description, self.figure_unit: self.figure}
+
+    def caveats(self, other: Any) -> Iterator[str]:
+        """Why its figure and that of another row of its kind may differ though the cluster does not."""
+        for name in ("backend", "measure", "placement", "graph", "device", "dtype"):
+            if (mine := self.variant.get(name)) != (theirs := other.variant.get(name)):
+                yield f"not alike: {name} {str(mine) or 'unknown'} against {str(theirs) or 'unknown'}"
+
+
+M = TypeVar("M", bound=Measurement)
+
+
+def with_faults(row: M, faults: Sequence[Fault], nranks: int) -> M:
+    """For a row that has the columns `wrong` and `faults`. There is a fault for each rank that found any."""
+    found: dict[str, Any] = {"wrong": sum(fault.wrong for fault in faults), "faults": tuple(faults[:MOST_FAULTS])}
+    if faults:
+        others = f"; wrong on {len(faults)} of {nranks} ranks" if len(faults) > 1 else ""
+        found |= {"status": "wrong", "reason": f"{faults[0]}{others}"}
+    return replace(row, **found)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -251,23 +284,6 @@ class CheckRow(Row):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Finding:
-    """A sentence about the run as a whole. Only one with an exit code above 0 fails it."""
-
-    KIND: ClassVar[str] = "finding"
-    topic: str
-    text: str
-    hosts: tuple[str, ...] = ()  # those singled out
-    ranks: tuple[int, ...] = ()
-    exit_code: int = 0
-    stage: str = ""
-
-    @property
-    def ends_run(self) -> bool:
-        return self.topic in ("failure", "device")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     KIND: ClassVar[str] = "outcome"
     exit_code: int
@@ -279,13 +295,4 @@ class Outcome:
     ranks: tuple[int, ...] = ()
 
 
-Record = Run | Row | Finding | Outcome
-
-ROWS_OF_COMMAND: dict[str, type[Row]] = {
-    "run": SweepRow,
-    "links": LinkRow,
-    "overlap": OverlapRow,
-    "probe": ProbeRow,
-    "accept": CheckRow,
-}
-"""The kind of row in each command's CSV. Its JSONL may hold other kinds too."""
+Record = Run | StageInfo | Row | Metric | Finding | Outcome

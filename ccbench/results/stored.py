@@ -1,19 +1,29 @@
 """A run as it was read back from a file."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
-from ccbench.results.records import CheckRow, Finding, Outcome, Row, Run
+from ccbench.core.findings import Finding
+from ccbench.results.records import CheckRow, Measurement, Metric, Outcome, Row, Run, StageInfo
 
 MOST_WARNINGS = 20
-
-FINISHED = "finished"
-"""The topic of the finding that closes a check's rows. A later hang then costs none of its evidence."""
-VERDICT = "verdict"
-"""The topic of the finding that sums up a suite that failed."""
+INCIDENTAL = (
+    "csv",
+    "jsonl",
+    "label",
+    "host_name",
+    "rank",
+    "timeout",
+    "deadline",
+    "data_csv",
+    "exclude_file",
+    "junit",
+    "log_dir",
+)
+"""Settings that do not change what is measured."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +35,8 @@ class StoredRun:
     lacks: str = ""  # why the run is not known to be whole
     source: str = ""  # the file
     warnings: tuple[str, ...] = ()  # lines that could not be read, tables that were left out
+    stages: tuple[StageInfo, ...] = ()
+    metrics: tuple[Metric, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -46,6 +58,10 @@ class StoredRun:
         return [check for check in listed if isinstance(check, dict)] if isinstance(listed, list) else []
 
     @cached_property
+    def measurements(self) -> list[Measurement]:
+        return [row for row in self.rows if isinstance(row, Measurement)]
+
+    @cached_property
     def verdicts(self) -> list[CheckRow]:
         return [row for row in self.rows if type(row) is CheckRow]
 
@@ -53,11 +69,7 @@ class StoredRun:
     def hosts(self) -> list[str]:
         """From the inventory or, where the file has none, from the rows."""
         names = [rank.host for rank in self.run.ranks] or [host.name for host in self.run.hosts]
-        if not names:
-            for kind, alike in groupby(self.rows, type):
-                rows = list(alike)
-                for field in (name for name in ("hosts", "src_host", "dst_host", "host") if hasattr(kind, name)):
-                    names += [name for cell in dict.fromkeys(map(attrgetter(field), rows)) for name in cell.split(",")]
+        names = names or [name for row in self.measurements for name in row.host_names]
         return [name for name in dict.fromkeys(names) if name]
 
 
@@ -85,3 +97,16 @@ class Unreadable:
     @property
     def lacks(self) -> str:
         return f"line {self.numbers[0]} cannot be read" if self.numbers else ""
+
+
+def in_order(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Oldest first: by the clock where every run has one, else as they were given."""
+    return sorted(runs, key=lambda stored: stored.run.started) if all(s.run.started for s in runs) else list(runs)
+
+
+def conditions(stored: StoredRun) -> str:
+    """Equal for runs that may be pooled. A CSV records none of this, so there the label must agree."""
+    run = stored.run
+    settings = {key: value for key, value in run.settings.items() if key not in INCIDENTAL}
+    hosts = sorted(stored.hosts), [(host.versions, host.tuning) for host in sorted(run.hosts, key=lambda h: h.name)]
+    return json.dumps([run.tool, settings or run.label, run.versions, run.tuning, hosts], sort_keys=True)

@@ -1,20 +1,21 @@
-"""Appends records to the CSV and JSONL files: each line in one write, as soon as it is known."""
+"""Writes the files that users ask for. Records are appended, each line in one write, as soon as they are known."""
 
 import contextlib
-import csv
 import fcntl
-import json
 import os
 import stat
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from ccbench.errors import UsageError
-from ccbench.results import encode
+from ccbench.core.errors import FlagError, UsageError, parsed
+from ccbench.results.csv_format import csv_line, csv_row, layout_under
+from ccbench.results.jsonl_format import jsonl_line
 from ccbench.results.records import Record, Row, Run
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Settings
 
 STDOUT = "-"
-_DELIMITERS = ",;\t"
-_TELLING_COLUMNS = 4  # a kind's first columns, by which its files are known in every release
 
 
 def check_writable(name: str) -> None:
@@ -42,23 +43,13 @@ def _first_line(name: str) -> str:
 
 def csv_layout(name: str, kind: type[Row]) -> tuple[list[str], str]:
     """The columns and the delimiter to append in. Raises ValueError where the file holds something else."""
-    ours = encode.columns(kind)
-    if not (header := _first_line(name)):
-        return ours, ","
-    delimiter = max(_DELIMITERS, key=header.count)
-    names = [name.strip().lower() for name in next(csv.reader([header[:10000].replace("\0", "")], delimiter=delimiter))]
-    spelling = {column.lower(): column for column in ours}
-    if not {"run_id", "status", *ours[:_TELLING_COLUMNS]} <= {spelling.get(name) for name in names}:
-        raise ValueError("exists and does not hold this command's rows; name a new file")
-    return [spelling.get(name, "") for name in names], delimiter
+    return layout_under(_first_line(name), kind)
 
 
 def check_jsonl(name: str) -> None:
     # Only the start is looked at, since a killed run may have torn the line.
-    start = json.dumps({"kind": ""})[:-2]
-    if (line := _first_line(name).strip()) and not line.replace(" ", "").startswith(
-        start.replace(" ", "")[: len(line)]
-    ):
+    start = _first_line(name).strip().replace(" ", "")
+    if not start.startswith('{"kind":"'[: len(start)]):
         raise ValueError("exists and does not hold ccbench's records; name a new file")
 
 
@@ -119,11 +110,50 @@ class ResultFiles:
     def _write(self, form: str, name: str, run: Run, record: Record) -> None:
         if form not in self._open and form == "csv":
             self._layout = csv_layout(name, self.kind)
-            self._open[form] = LineFile(name, encode.csv_line(*self._layout))
+            self._open[form] = LineFile(name, csv_line(*self._layout))
             self._open[form].append("")
         elif form not in self._open:
             self._open[form] = LineFile(name)
         if form == "jsonl":
-            self._open[form].append(encode.jsonl_line(run.run_id, record))
+            self._open[form].append(jsonl_line(run.run_id, record))
         elif isinstance(record, self.kind):
-            self._open[form].append(encode.csv_row(run, record, *self._layout))
+            self._open[form].append(csv_row(run, record, *self._layout))
+
+
+def check_result_files(kind: type[Row], settings: Settings) -> None:
+    job = settings.of(JobSettings)
+    refuse_same_file(job.csv, job.jsonl)
+    for key, name in (("csv", job.csv), ("jsonl", job.jsonl)):
+        try:
+            if name and name != STDOUT:
+                check_writable(name)
+                if key == "csv":
+                    csv_layout(name, kind)
+                else:
+                    check_jsonl(name)
+        except ValueError as error:
+            raise settings.refuse(key, str(error)) from None
+
+
+def check_replaceable(flag: str, name: str, start: str, inputs: Sequence[str] = ()) -> None:
+    """A file that is written whole may replace only one of its own kind, so that a slip costs no results."""
+
+    if name != STDOUT:
+        parsed(flag, name, check_writable)
+        refuse_input(flag, name, inputs)
+        if Path(name).is_file():
+            with Path(name).open(errors="replace") as file:
+                if (head := file.read(200).lstrip()) and not head.startswith(start):
+                    raise FlagError(f"{flag} {name} exists and holds something else; name a new file")
+
+
+def refuse_input(flag: str, name: str, inputs: Sequence[str]) -> None:
+    if Path(name).resolve() in {Path(other).resolve() for other in inputs}:
+        raise FlagError(f"{flag} {name} is also used for something else here; name another file")
+
+
+def write_whole(name: str, text: str) -> None:
+    if name == STDOUT:
+        sys.stdout.write(text)
+    else:
+        Path(name).write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -3,8 +3,9 @@
 import re
 
 import pytest
-from harness import FILES
-from nccl_layout import figures, what_ran
+
+from tests.support.harness import FILES
+from tests.support.nccl_layout import figures, what_ran
 
 pytestmark = pytest.mark.gpu
 TYPES = "int8 uint8 int32 uint32 int64 uint64 half float double bfloat16 f8e4m3 f8e5m2"

@@ -1,8 +1,9 @@
 """A link scan on real NCCL ranks that share one GPU."""
 
 import pytest
-from harness import FILES
-from test_links import HOSTS, excluded, named, with_status
+
+from tests.support.harness import FILES
+from tests.support.scans import HOSTS, excluded, named, with_status
 
 pytestmark = pytest.mark.gpu
 SCAN = ["links", "--share-device", "--size", "1M", "-n", 2, "--exclude-file", "bad", *FILES]

@@ -1,7 +1,8 @@
 """`ccbench overlap` on real NCCL ranks that share one GPU."""
 
 import pytest
-from harness import FILES
+
+from tests.support.harness import FILES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("backend", ["nccl", "nccl-direct"])]
 QUICK = ["overlap", "--share-device", "--pattern", "all_gather_gemm,gemm_reduce_scatter", "-n", 2, "-w", 0, *FILES]

@@ -3,33 +3,32 @@
 import re
 
 import pytest
-from test_probe_faults import FAULTS, case_named, inject
 
 from ccbench.backends.device import current_device, find
 from ccbench.benchmarks.probes import fifo_consumer, gpu
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.run import measure_case
-from ccbench.config.probe import PROBES, ProbeSettings, planned_cases
+from ccbench.benchmarks.probes.gpu import ProbeContext
+from ccbench.benchmarks.probes.settings import PROBES, ProbeSettings, planned_cases
+from tests.support.probe_faults import FAULTS, case_named, inject, measure_case
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def bench():
-    return Bench(current_device(*find("auto", "cuda")), ProbeSettings(trials=3, duration=0.3), lambda: None)
+def context():
+    return ProbeContext(current_device(*find("auto", "cuda")), ProbeSettings(trials=3, duration=0.3), lambda: None)
 
 
-def value(bench, probe, pattern):
+def value(context, probe, pattern):
     (case,) = planned_cases(ProbeSettings(probe=(probe,), case=(pattern,)))
-    row = measure_case(bench, case)
+    row = measure_case(context, case)
     assert (row.status, row.reason) == ("ok", "")
     return row.value
 
 
 @pytest.mark.parametrize("probe", PROBES)
-def test_every_case_gives_a_figure_or_says_what_the_gpu_lacks(bench, probe):
+def test_every_case_gives_a_figure_or_says_what_the_gpu_lacks(context, probe):
     cases = planned_cases(ProbeSettings(probe=(probe,), ring_size=(3,), producers=(1, 70), size=(2**22 + 16,)))
-    rows = [measure_case(bench, case) for case in cases]
+    rows = [measure_case(context, case) for case in cases]
     assert [(row.case, row.reason) for row in rows if row.status not in ("ok", "unsupported")] == []
     assert any(row.value for row in rows)
 
@@ -43,16 +42,16 @@ def test_every_case_gives_a_figure_or_says_what_the_gpu_lacks(bench, probe):
         ("atomics", "add/blocks=1/plain", "add/blocks=512/plain"),
     ],
 )
-def test_the_known_effects_show(bench, probe, cheap, dear):
-    assert value(bench, probe, dear) > 1.1 * value(bench, probe, cheap)
+def test_the_known_effects_show(context, probe, cheap, dear):
+    assert value(context, probe, dear) > 1.1 * value(context, probe, cheap)
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
-def test_a_faulty_kernel_is_caught(bench, monkeypatch, fault):
+def test_a_faulty_kernel_is_caught(context, monkeypatch, fault):
     inject(monkeypatch, fault)
     if fault.status == "failed":
         monkeypatch.setattr(gpu, "PATIENCE_CYCLES", 2 * 10**8)
         monkeypatch.setattr(fifo_consumer, "PATIENCE_S", 0.3)
-    row = measure_case(bench, case_named(fault))
+    row = measure_case(context, case_named(fault))
     assert (row.status, row.value) == (fault.status, None)
     assert re.search(fault.reason, row.reason)

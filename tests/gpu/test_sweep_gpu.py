@@ -3,8 +3,9 @@
 import time
 
 import pytest
-from harness import FILES
-from sweeps import QUICK, assert_checked
+
+from tests.support.harness import FILES
+from tests.support.sweeps import QUICK, assert_checked
 
 pytestmark = pytest.mark.gpu
 BACKENDS = ["nccl", "nccl-direct"]

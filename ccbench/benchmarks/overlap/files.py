@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ccbench.benchmarks.overlap.operands import Operands, blocks, torch_dtype
-from ccbench.config.overlap import Case
-from ccbench.errors import BrokenError
+from ccbench.benchmarks.overlap.plan import OverlapCase
+from ccbench.core.errors import BrokenError
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _output_path(folder: str, rank: int) -> Path:
     return Path(folder).expanduser() / f"output_rank{rank}.bin"
 
 
-def load(folder: str, case: Case, rank: int, nranks: int) -> Operands:
+def load(folder: str, case: OverlapCase, rank: int, nranks: int) -> Operands:
     """On the host."""
     dtype, rows, output = torch_dtype(case), case.output_rows(rank, nranks), _output_path(folder, rank)
     a = _Matrix(output.with_name(f"pe_{rank}_a.bin"), len(case.input_rows(rank, nranks)), case.k, dtype)

@@ -12,14 +12,16 @@ from typing import Any, Literal, Protocol
 from torch import Tensor
 
 from ccbench.backends.device import Device
-from ccbench.backends.interface import Communicator, Launch, Work, complete
+from ccbench.core.communicator import Communicator, Launch, Work, complete
 
 Transfers = Sequence[tuple[int, Tensor]]
 IN_FLIGHT = 2  # transfers on the CPU: one on the wire and the next posted, so that the wire never idles
+Timer = Callable[[], dict[str, float]]
+"""Runs a barrier and then the steps. Returns the seconds until each part had ended, and until all had: "total"."""
 
 
 @dataclass(frozen=True)
-class Step:
+class LaneStep:
     """A lane starts its steps in order."""
 
     call: Launch
@@ -28,15 +30,11 @@ class Step:
     ends: str = ""  # the part that has ended with it; of several steps, the last counts
 
 
-Timer = Callable[[], dict[str, float]]
-"""Lines the ranks up and runs the steps. Returns the seconds until each part had ended, and until all had: "total"."""
-
-
 class Lanes(Protocol):
     def exchange(self, sends: Transfers, recvs: Transfers) -> Launch:
         """Bound for the comm lane."""
 
-    def timer(self, steps: Sequence[Step]) -> Timer: ...
+    def timer(self, steps: Sequence[LaneStep]) -> Timer: ...
     def close(self) -> None: ...
 
 
@@ -44,7 +42,7 @@ def open_lanes(device: Device, comm: Communicator) -> Lanes:
     return Threads(comm) if device.is_cpu else Streams(device, comm)
 
 
-def _times(steps: Sequence[Step], ended_s: dict[int, float]) -> dict[str, float]:
+def _times(steps: Sequence[LaneStep], ended_s: dict[int, float]) -> dict[str, float]:
     parts = {steps[index].ends: seconds for index, seconds in sorted(ended_s.items()) if steps[index].ends}
     return parts | {"total": max(ended_s.values())}
 
@@ -54,7 +52,7 @@ class Streams:
 
     def __init__(self, device: Device, comm: Communicator) -> None:
         self._device, self._comm = device, comm
-        self._line_up = comm.barrier()
+        self._barrier = comm.barrier()
         # A transfer's kernel that queued behind a GEMM's blocks would not start until they had all run.
         self._streams = {"main": device.module.current_stream(), "comm": device.module.Stream(priority=-1)}
 
@@ -62,7 +60,7 @@ class Streams:
         with self._device.module.stream(self._streams["comm"]):
             return self._comm.exchange(sends, recvs)
 
-    def timer(self, steps: Sequence[Step]) -> Timer:
+    def timer(self, steps: Sequence[LaneStep]) -> Timer:
         module, streams = self._device.module, self._streams
         timed = set({(step.lane, step.ends): index for index, step in enumerate(steps)}.values())
         awaited = {step.after for step in steps if step.after is not None}
@@ -70,7 +68,7 @@ class Streams:
         start = module.Event(enable_timing=True)
         lazy = sys.modules.get(self._device.accelerator.lazy_module)
 
-        def queue(index: int, step: Step, stream: Any) -> None:
+        def queue(index: int, step: LaneStep, stream: Any) -> None:
             if step.after is not None:
                 stream.wait_event(events[step.after])
             complete(step.call)
@@ -81,7 +79,7 @@ class Streams:
 
         def run() -> dict[str, float]:
             self._device.drain()
-            complete(self._line_up)
+            complete(self._barrier)
             # Steps queued behind the barrier would be let go together, and a GEMM would beat the first transfer.
             self._device.drain()
             start.record(streams["main"])
@@ -107,27 +105,27 @@ class Threads:
 
     def __init__(self, comm: Communicator) -> None:
         self._comm = comm
-        self._line_up = comm.barrier()
+        self._barrier = comm.barrier()
         self._main_lane = ThreadPoolExecutor(1)
 
     def exchange(self, sends: Transfers, recvs: Transfers) -> Launch:
         return self._comm.exchange(sends, recvs)
 
-    def timer(self, steps: Sequence[Step]) -> Timer:
+    def timer(self, steps: Sequence[LaneStep]) -> Timer:
         return partial(self._side_by_side if any(step.lane == "comm" for step in steps) else self._in_turn, steps)
 
-    def _in_turn(self, steps: Sequence[Step]) -> dict[str, float]:
-        complete(self._line_up)
+    def _in_turn(self, steps: Sequence[LaneStep]) -> dict[str, float]:
+        complete(self._barrier)
         start = perf_counter()
         return _times(steps, {index: _run_after(None, step) - start for index, step in enumerate(steps)})
 
-    def _side_by_side(self, steps: Sequence[Step]) -> dict[str, float]:
+    def _side_by_side(self, steps: Sequence[LaneStep]) -> dict[str, float]:
         start: Future[float] = Future()
         ends: list[Future[float]] = []
         for step in steps:
             needs = start if step.after is None else ends[step.after]
             ends.append(self._main_lane.submit(_run_after, needs, step) if step.lane == "main" else Future())
-        complete(self._line_up)
+        complete(self._barrier)
         start.set_result(perf_counter())
         _communicate(steps, ends)
         return _times(steps, {index: end.result() - start.result() for index, end in enumerate(ends)})
@@ -136,14 +134,14 @@ class Threads:
         self._main_lane.shutdown()
 
 
-def _run_after(needs: Future[float] | None, step: Step) -> float:
+def _run_after(needs: Future[float] | None, step: LaneStep) -> float:
     if needs:
         needs.result()
     complete(step.call)
     return perf_counter()
 
 
-def _communicate(steps: Sequence[Step], ends: Sequence[Future[float]]) -> None:
+def _communicate(steps: Sequence[LaneStep], ends: Sequence[Future[float]]) -> None:
     posted: deque[tuple[Work | None, Future[float]]] = deque()
 
     def finish_oldest() -> None:

@@ -1,18 +1,20 @@
-"""A rank's inputs and the output that they must give, made from a seed without any communication."""
+"""A rank's inputs and the output that they must give, made from a seed without any communication, and its check."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ccbench.collectives.dtypes import DTYPES
-from ccbench.config.overlap import Case
+from ccbench.benchmarks.overlap.plan import OverlapCase
+from ccbench.core.dtypes import DTYPES
+from ccbench.results.records import Fault, RankInfo
 
 BLOCK_ELEMENTS = 2**24  # the most that a reference or a check handles at once
 _PERIOD = 1_000_003  # a prime, so that no two of as many rows are alike
+LEAST_TOLERANCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Operands:
     least_scale: float = 0.0
 
 
-def torch_dtype(case: Case) -> torch.dtype:
+def torch_dtype(case: OverlapCase) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, DTYPES[case.dtype].torch_name)
     return dtype
 
@@ -55,7 +57,7 @@ class _Endless:
 
 
 def seeded(
-    case: Case, seed: int, rank: int, nranks: int, where: torch.device, progress: Callable[[], object]
+    case: OverlapCase, seed: int, rank: int, nranks: int, where: torch.device, progress: Callable[[], object]
 ) -> Operands:
     every_a = _Endless([seed, 0], case.k, torch_dtype(case), where)
     every_b = _Endless([seed, 1], case.n, torch_dtype(case), where)
@@ -76,3 +78,59 @@ def seeded(
     # The few sums of a tiny output can all be near 0 by chance, while their terms and their rounding are not.
     two_sigma = 2 * math.sqrt(case.k * len(sources))
     return Operands(a_of(rank, case.input_rows(rank, nranks)), b_of(rank), reference, two_sigma)
+
+
+def tolerance(case: OverlapCase) -> float:
+    return max(LEAST_TOLERANCE, torch.finfo(torch_dtype(case)).eps)
+
+
+def largest(reference: Tensor) -> float:
+    return max(float(reference.max()), -float(reference.min())) if reference.numel() else 0.0
+
+
+class OutputCheck:
+    def __init__(self, case: OverlapCase, nranks: int, me: RankInfo, reference: Tensor, scale: float) -> None:
+        """`scale` is the largest magnitude that the output should hold."""
+        self.faults: dict[str, Fault] = {}  # the first of each way
+        self.error = 0.0  # the largest of the pipelined way, over the scale
+        self._case, self._nranks, self._me = case, nranks, me
+        self._reference, self._scale = reference, scale
+
+    def judge(self, output: Tensor, way: str) -> None:
+        case, reference = self._case, self._reference
+        output = output[: len(reference)]
+        allowed = tolerance(case) * self._scale
+        if way == "sequential" and not case.gathers and case.element_bytes < 4:
+            allowed *= math.sqrt(self._nranks)  # the library rounds its running sum to the dtype at every rank
+        first, wrong = None, 0
+        for block in blocks(len(reference), case.n):
+            distance = (reference[block] - output[block]).abs_()
+            worst = float(distance.max())
+            if way == "pipelined" and worst:
+                self.error = max(self.error, worst / self._scale if self._scale and not math.isnan(worst) else math.inf)
+            if not worst <= allowed:  # as NaN never is
+                off = ~(distance <= allowed)
+                wrong += int(off.sum())
+                first = block.start * case.n + int(off.byte().argmax()) if first is None else first
+        if first is not None:
+            fault = self.faults.get(way) or self._fault(output, way, first)
+            self.faults[way] = replace(fault, wrong=max(fault.wrong, wrong))
+
+    def _fault(self, output: Tensor, way: str, offset: int) -> Fault:
+        case, (row, column) = self._case, divmod(offset, self._case.n)
+        found = float(output[row, column])
+        cause = f"that is row {case.output_rows(self._me.rank, self._nranks)[row]}, column {column}"
+        if case.gathers:
+            cause += f", from the rows of rank {row // case.shard_rows(self._nranks)}"
+        if math.isnan(found):
+            cause += "; data was used before it arrived, or never came"
+        return Fault(
+            rank=self._me.rank,
+            host=self._me.host,
+            check=way,
+            offset=offset,
+            expected=f"{float(self._reference[row, column]):.6g}",
+            found=f"{found:.6g}",
+            wrong=0,
+            cause=cause,
+        )

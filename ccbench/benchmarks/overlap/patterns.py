@@ -8,8 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ccbench.backends.interface import Communicator, Launch
-from ccbench.benchmarks.overlap.lanes import Lanes, Step
+from ccbench.benchmarks.overlap.lanes import Lanes, LaneStep
+from ccbench.core.communicator import Communicator, Launch
 
 
 class Pattern(Protocol):
@@ -18,28 +18,28 @@ class Pattern(Protocol):
     def poison(self) -> None:
         """Fills all that the sequential and pipelined ways must write before they read it."""
 
-    def compute(self) -> list[Step]:
+    def compute(self) -> list[LaneStep]:
         """The GEMM alone. It comes after `sequential`, which leaves all of its input there."""
 
-    def comm(self, chunks: int) -> list[Step]:
+    def comm(self, chunks: int) -> list[LaneStep]:
         """The pipeline without its GEMMs."""
 
-    def sequential(self) -> list[Step]: ...
-    def pipelined(self, chunks: int) -> list[Step]: ...
+    def sequential(self) -> list[LaneStep]: ...
+    def pipelined(self, chunks: int) -> list[LaneStep]: ...
 
 
-def _gemm(a: Tensor, b: Tensor, out: Tensor, after: int | None = None) -> Step:
+def _gemm(a: Tensor, b: Tensor, out: Tensor, after: int | None = None) -> LaneStep:
     def multiply() -> None:
         torch.matmul(a, b, out=out)
 
-    return Step(multiply, after=after, ends="compute")
+    return LaneStep(multiply, after=after, ends="compute")
 
 
 def _cut(shards: Tensor, chunks: int) -> list[Sequence[Tensor]]:
     return [shard.tensor_split(chunks) for shard in shards]
 
 
-def _without_gemms(steps: Sequence[Step]) -> list[Step]:
+def _without_gemms(steps: Sequence[LaneStep]) -> list[LaneStep]:
     kept = [index for index, step in enumerate(steps) if step.ends != "compute"]
     place: dict[int | None, int] = {index: new for new, index in enumerate(kept)}
     return [replace(steps[index], after=place.get(steps[index].after)) for index in kept]
@@ -58,22 +58,25 @@ class AllGatherGemm:
         self._gathered.fill_(math.nan)
         self._products.fill_(math.nan)
 
-    def compute(self) -> list[Step]:
+    def compute(self) -> list[LaneStep]:
         return [_gemm(self._gathered.flatten(0, 1), self._b, self.output)]
 
-    def comm(self, chunks: int) -> list[Step]:
+    def comm(self, chunks: int) -> list[LaneStep]:
         return _without_gemms(self.pipelined(chunks))
 
-    def sequential(self) -> list[Step]:
-        return [Step(self._comm.all_gather(self._a.flatten(), self._gathered.flatten()), ends="comm"), *self.compute()]
+    def sequential(self) -> list[LaneStep]:
+        return [
+            LaneStep(self._comm.all_gather(self._a.flatten(), self._gathered.flatten()), ends="comm"),
+            *self.compute(),
+        ]
 
-    def pipelined(self, chunks: int) -> list[Step]:
+    def pipelined(self, chunks: int) -> list[LaneStep]:
         """A ring: each rank passes on its own chunks, then those that it received, and multiplies each as it lands."""
         rank, size = self._comm.rank, self._comm.size
         held, products = _cut(self._gathered, chunks), _cut(self._products, chunks)
         held[rank] = self._a.tensor_split(chunks)
         local = _gemm(self._a, self._b, self._products[rank])
-        steps: list[Step] = []
+        steps: list[LaneStep] = []
         arrival: dict[tuple[int, int], int] = {}
         for hop in range(size - 1):
             leaving, coming = (rank - hop) % size, (rank - hop - 1) % size
@@ -81,7 +84,9 @@ class AllGatherGemm:
                 sends = [((rank + 1) % size, held[leaving][chunk])]
                 recvs = [((rank - 1) % size, held[coming][chunk])]
                 arrival[coming, chunk] = len(steps)
-                steps.append(Step(self._lanes.exchange(sends, recvs), "comm", arrival.get((leaving, chunk)), "comm"))
+                steps.append(
+                    LaneStep(self._lanes.exchange(sends, recvs), "comm", arrival.get((leaving, chunk)), "comm")
+                )
                 if len(steps) == 1:
                     steps.append(local)  # second, so that the first transfer finds the device free
                 steps.append(_gemm(held[coming][chunk], self._b, products[coming][chunk], arrival[coming, chunk]))
@@ -102,17 +107,17 @@ class GemmReduceScatter:
         for buffer in (self._products, self._terms, self.output):
             buffer.fill_(math.nan)
 
-    def compute(self) -> list[Step]:
+    def compute(self) -> list[LaneStep]:
         return [_gemm(self._a.flatten(0, 1), self._b, self._products.flatten(0, 1))]
 
-    def comm(self, chunks: int) -> list[Step]:
+    def comm(self, chunks: int) -> list[LaneStep]:
         return _without_gemms(self.pipelined(chunks))
 
-    def sequential(self) -> list[Step]:
+    def sequential(self) -> list[LaneStep]:
         reduce: Launch = self._comm.reduce_scatter(self._products.flatten(), self.output.flatten(), "sum")
-        return [*self.compute(), Step(reduce, ends="comm")]
+        return [*self.compute(), LaneStep(reduce, ends="comm")]
 
-    def pipelined(self, chunks: int) -> list[Step]:
+    def pipelined(self, chunks: int) -> list[LaneStep]:
         """The others' rows first, each chunk sent as soon as it is multiplied, and the local rows last.
 
         A chunk goes straight to its owner, one place further round the ring in each round. A running sum passed from
@@ -120,15 +125,15 @@ class GemmReduceScatter:
         """
         rank, size = self._comm.rank, self._comm.size
         rows, products, terms = _cut(self._a, chunks), _cut(self._products, chunks), _cut(self._terms, chunks)
-        steps: list[Step] = []
+        steps: list[LaneStep] = []
         for distance in range(1, size):
             owner, source = (rank + distance) % size, (rank - distance) % size
             for chunk in range(chunks):
                 transfer = self._lanes.exchange([(owner, products[owner][chunk])], [(source, terms[source][chunk])])
                 steps.append(_gemm(rows[owner][chunk], self._b, products[owner][chunk]))
-                steps.append(Step(transfer, "comm", len(steps) - 1, "comm"))
+                steps.append(LaneStep(transfer, "comm", len(steps) - 1, "comm"))
         last_arrival = len(steps) - 1 if steps else None
-        return [*steps, _gemm(self._a[rank], self._b, self._terms[rank]), Step(self._add_up, after=last_arrival)]
+        return [*steps, _gemm(self._a[rank], self._b, self._terms[rank]), LaneStep(self._add_up, after=last_arrival)]
 
     def _add_up(self) -> None:
         torch.sum(self._terms, 0, out=self.output)  # torch adds 16-bit floats up in float32

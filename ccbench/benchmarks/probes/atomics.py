@@ -1,15 +1,11 @@
 """The latency of an atomic on global memory, alone and with hundreds of blocks on one word."""
 
-from dataclasses import replace
 from functools import partial
 
 import torch
 
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.chain import time_step
-from ccbench.benchmarks.probes.figure import Figure, expect
-from ccbench.benchmarks.probes.gpu import PLACE_WORDS, PLACES
-from ccbench.benchmarks.probes.source import Source
+from ccbench.benchmarks.probes.experiment import Experiment, expect, time_step
+from ccbench.benchmarks.probes.gpu import PLACE_WORDS, PLACES, ProbeContext, Source
 
 KERNELS = {"add": "chain<add>", "inc": "chain<inc>", "exchange": "chain<exchange>", "max": "chain<maximum>"}
 EMPTY = "chain<none>"
@@ -26,8 +22,8 @@ def conserved_sum(op: str, words: int, each: int) -> int:
     return words * (laps * WRAP * (WRAP - 1) // 2 + last * (last + 1) // 2)
 
 
-def measure(bench: Bench, op: str, blocks: int, window: str) -> Figure:
-    gpu = bench.gpu
+def prepare(context: ProbeContext, op: str, blocks: int, window: str) -> Experiment:
+    gpu = context.gpu
     # Latency depends on which slice of L2 holds a word, so a lone thread takes the mean over many.
     count = PLACES if blocks == 1 else 1
     words = gpu.zeros(count * PLACE_WORDS)
@@ -45,5 +41,5 @@ def measure(bench: Bench, op: str, blocks: int, window: str) -> Figure:
             expect("sum of all values seen", found, conserved_sum(op, count, total // count))
         return elapsed_s
 
-    with gpu.window(window, words) as note:
-        return replace(time_step(bench, partial(run, KERNELS[op]), partial(run, EMPTY), STEPS), note=note)
+    note = context.cleanup.enter_context(gpu.window(window, words))
+    return time_step(partial(run, KERNELS[op]), partial(run, EMPTY), STEPS, note)

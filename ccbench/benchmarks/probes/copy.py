@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from ccbench.backends.device import Device
-from ccbench.benchmarks.probes import chain
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.figure import Figure, UnsupportedError, expect
+from ccbench.benchmarks.probes import experiment
+from ccbench.benchmarks.probes.experiment import ChainTimes, Experiment, ProbeFigure, UnsupportedError, expect
+from ccbench.benchmarks.probes.gpu import ProbeContext
 
 CHAIN_S = 0.01
 POISON = 255  # which the data never holds
@@ -25,18 +25,18 @@ def _on_neighbour(device: Device, size: int) -> tuple[torch.Tensor, str]:
     except RuntimeError as error:  # as in exclusive mode, where another rank holds it
         raise UnsupportedError(f"cannot use device {index}: {str(error).splitlines()[0]}") from None
     staged = device.where.type == "cuda" and not torch.cuda.can_device_access_peer(device.where.index, index)
-    return buffer, f"to device {index}" + ", through the host" * staged
+    return buffer, f"to device {index}, through the host" if staged else f"to device {index}"
 
 
-def measure(bench: Bench, route: str, size: int) -> Figure:
-    device, note = bench.device, ""
+def prepare(context: ProbeContext, route: str, size: int) -> Experiment:
+    device, note = context.device, ""
     if route == "between_devices":
         target, note = _on_neighbour(device, size)
     elif route == "device_to_host":
         target = torch.empty(size, dtype=torch.uint8).pin_memory()
     else:
         target = torch.empty(size, dtype=torch.uint8, device=device.where)
-    data = torch.from_numpy(np.random.default_rng(bench.settings.seed).integers(POISON, size=size, dtype=np.uint8))
+    data = torch.from_numpy(np.random.default_rng(context.settings.seed).integers(POISON, size=size, dtype=np.uint8))
     source = data.pin_memory() if route == "host_to_device" else data.to(device.where, copy=True)
 
     def run(copies: int) -> float:
@@ -51,8 +51,17 @@ def measure(bench: Bench, route: str, size: int) -> Figure:
     device.drain()
     run(1)
     count = math.ceil(CHAIN_S / (run(8) / 8))
-    trials = bench.repeat(lambda: chain.Trial(run(count), run(2 * count)))
-    expect("bytes", target.cpu(), data)
-    # Nothing is subtracted: one wait is no share of a chain this long, and a difference would double the host's jitter.
-    rates = [3 * count * size / (trial.short_s + trial.long_s) / 1e9 for trial in trials]
-    return Figure(rates, growth=chain.growth_of(trials), note=note)
+    trials: list[ChainTimes] = []
+
+    def trial() -> float:
+        trials.append(both := ChainTimes(run(count), run(2 * count)))
+        # Nothing is subtracted: one wait is no share of so long a chain, and a difference would double the jitter.
+        return (both.short_s + both.long_s) / (3 * count)
+
+    def conclude(times_s: list[float]) -> ProbeFigure:
+        expect("bytes", target.cpu(), data)
+        return ProbeFigure(
+            [size / time_s / 1e9 for time_s in times_s], growth=experiment.growth_of(trials[1:]), note=note
+        )
+
+    return Experiment(trial, conclude)

@@ -4,17 +4,15 @@ import time
 
 import numpy as np
 
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.figure import Figure
-from ccbench.benchmarks.probes.gpu import optional
-from ccbench.benchmarks.probes.source import Source
+from ccbench.benchmarks.probes.experiment import Experiment, ProbeFigure
+from ccbench.benchmarks.probes.gpu import ProbeContext, Source, optional
 
 KERNELS = {"push": "produce<false>", "push_wait": "produce<true>"}
 SOURCE = Source("fifo.cu", tuple(KERNELS.values()))
 
 
-def measure(bench: Bench, mode: str, ring: int, producers: int) -> Figure:
-    gpu = bench.gpu
+def prepare(context: ProbeContext, mode: str, ring: int, producers: int) -> Experiment:
+    gpu = context.gpu
     optional("numba")
     from ccbench.benchmarks.probes.fifo_consumer import check_counts, consume
 
@@ -22,21 +20,23 @@ def measure(bench: Bench, mode: str, ring: int, producers: int) -> Figure:
     slots, tail = gpu.pinned(2 * ring), gpu.pinned(32)
     slot_words, tail_words = slots.numpy(), tail.numpy()
 
-    def million_a_second(each: int) -> float:
+    def trigger_s(each: int) -> float:
         slot_words[:] = tail_words[:] = 0
         counts = np.zeros(producers, np.int64)
-        arguments = (slots, tail, gpu.hot_words(64, bench.trial), ring, each, *gpu.patience)
+        arguments = (slots, tail, gpu.hot_words(64, context.trial), ring, each, *gpu.patience)
         gpu.synchronize()
         start_s = time.perf_counter()
         gpu.launch(kernel, producers, 1, *arguments)
         try:
-            consume(slot_words, tail_words, counts, each * producers, bench.progress)
+            consume(slot_words, tail_words, counts, each * producers, context.progress)
             elapsed_s = time.perf_counter() - start_s
         finally:
             gpu.finish()  # the kernel must not outlive the ring
         check_counts(slot_words, counts, each)
-        return each * producers / elapsed_s / 1e6
+        return elapsed_s / (each * producers)
 
-    return Figure(
-        bench.repeat(lambda: million_a_second(max(1000, 10 * ring)), lambda: million_a_second(max(100, 2 * ring)))
+    return Experiment(
+        trial=lambda: trigger_s(max(1000, 10 * ring)),
+        conclude=lambda times_s: ProbeFigure([1e-6 / time_s for time_s in times_s]),
+        warm_up=lambda: trigger_s(max(100, 2 * ring)),
     )

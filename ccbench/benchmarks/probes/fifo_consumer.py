@@ -8,7 +8,7 @@ import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbench.benchmarks.probes.figure import NoFigureError, WrongResultError
+from ccbench.benchmarks.probes.experiment import NoFigureError, WrongResultError
 
 Words = NDArray[np.int64]
 intrinsic: Callable[[Any], Any] = numba.extending.intrinsic  # callers leave out the first parameter

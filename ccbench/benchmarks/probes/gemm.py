@@ -1,55 +1,24 @@
 """A matrix multiply kept up until the GPU has settled at the clock that its power and cooling allow."""
 
-import contextlib
 import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from statistics import median
 
-import pynvml
 import torch
 
 from ccbench.backends.device import Device
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.figure import Figure, WrongResultError
-from ccbench.collectives.dtypes import DTYPES
-from ccbench.job.inventory import nvml_handle
+from ccbench.benchmarks.probes.experiment import Experiment, ProbeFigure, WrongResultError
+from ccbench.benchmarks.probes.gpu import ProbeContext
+from ccbench.core.dtypes import DTYPES
+from ccbench.hardware import nvml
+from ccbench.hardware.nvml import THROTTLES, SensorReading
 
 BURST_S = 0.1  # of work in the queue, between two looks at the sensors
-# NVML's bits. Its other ones, for an idle GPU and a display's clock, say nothing under load.
-THROTTLES = {
-    0x02: "clock_setting",
-    0x04: "power_cap",
-    0x08: "hw_slowdown",
-    0x10: "sync_boost",
-    0x20: "sw_thermal",
-    0x40: "hw_thermal",
-    0x80: "power_brake",
-}
 
 
-@dataclass(frozen=True)
-class Reading:
-    clock_MHz: float
-    throttle_bits: int
-    power_W: float
-    temperature_C: float
-
-
-def _read_sensors(device: Device) -> list[Reading]:
-    """One reading, or none where NVML cannot tell."""
-    if device.accelerator.vendor == "NVIDIA":
-        with contextlib.suppress(pynvml.NVMLError):
-            handle = nvml_handle(device)
-            reading = Reading(
-                pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
-                pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
-                pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
-                pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU),
-            )
-            return [reading]
-    return []
+def _read_sensors(device: Device) -> SensorReading | None:
+    return nvml.read_sensors(device.uuid) if device.has_nvml else None
 
 
 def _check(product: torch.Tensor, reference: torch.Tensor) -> None:
@@ -62,14 +31,14 @@ def _check(product: torch.Tensor, reference: torch.Tensor) -> None:
         raise WrongResultError(f"product: {len(wrong)} of {close.numel()} wrong, first at {at}: {found}")
 
 
-def measure(bench: Bench, dtype: str, n: int) -> Figure:
-    device, element = bench.device, getattr(torch, DTYPES[dtype].torch_name)
+def prepare(context: ProbeContext, dtype: str, n: int) -> Experiment:
+    device, element = context.device, getattr(torch, DTYPES[dtype].torch_name)
     # Random inputs: zeros draw less power, and so run at a higher clock.
-    torch.manual_seed(bench.settings.seed)
+    torch.manual_seed(context.settings.seed)
     a, b = (torch.randn(n, n, dtype=element, device=device.where) for _ in range(2))
     reference, product = a.float() @ b.float(), a @ b
-    looks: list[Future[list[Reading]]] = []
-    observer = ThreadPoolExecutor(1)  # a slow NVML must not leave the queue empty
+    looks: list[Future[SensorReading | None]] = []
+    observer = context.cleanup.enter_context(ThreadPoolExecutor(1))  # a slow NVML must not leave the queue empty
 
     def burst(count: int) -> float:
         device.drain()
@@ -80,31 +49,33 @@ def measure(bench: Bench, dtype: str, n: int) -> Figure:
                 device.drain()  # its lazy mode would drop all but the last product
         looks.append(observer.submit(_read_sensors, device))
         device.drain()
-        bench.progress()
+        context.progress()
         return time.perf_counter() - start_s
 
     count = max(2, round(BURST_S / burst(1)))
 
-    def tflops() -> float:
+    def product_s() -> float:
         product.fill_(math.nan)
         bursts, elapsed_s = 0, 0.0
-        while elapsed_s < bench.settings.duration / bench.settings.trials:
+        while elapsed_s < context.settings.duration / context.settings.trials:
             bursts, elapsed_s = bursts + 1, elapsed_s + burst(count)
         _check(product, reference)
-        return 2 * n**3 * count * bursts / elapsed_s / 1e12
+        return elapsed_s / (count * bursts)
 
     def warm_up() -> None:
-        tflops()
+        product_s()
         looks.clear()
 
-    with observer:
-        samples = bench.repeat(tflops, warm_up)
-    readings = [reading for look in looks for reading in look.result()]
-    if not readings:
-        return Figure(samples, note="clocks and throttle reasons need NVML")
-    return Figure(
-        samples,
-        clock_MHz=float(median(reading.clock_MHz for reading in readings)),
-        throttle="+".join(name for bit, name in THROTTLES.items() if any(r.throttle_bits & bit for r in readings)),
-        note=f"{median(r.power_W for r in readings):.0f} W, up to {max(r.temperature_C for r in readings):.0f} C",
-    )
+    def conclude(times_s: list[float]) -> ProbeFigure:
+        samples = [2 * n**3 / time_s / 1e12 for time_s in times_s]
+        readings = [reading for look in looks if (reading := look.result())]
+        if not readings:
+            return ProbeFigure(samples, note="clocks and throttle reasons need NVML")
+        return ProbeFigure(
+            samples,
+            clock_MHz=float(median(reading.clock_MHz for reading in readings)),
+            throttle="+".join(name for bit, name in THROTTLES.items() if any(r.throttle_bits & bit for r in readings)),
+            note=f"{median(r.power_W for r in readings):.0f} W, up to {max(r.temperature_C for r in readings):.0f} C",
+        )
+
+    return Experiment(product_s, conclude, warm_up)

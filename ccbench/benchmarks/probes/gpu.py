@@ -1,16 +1,20 @@
 """Compiles, launches and times our kernels through CuPy. Buffers are torch's, whose operations need no compiling."""
 
+import contextlib
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.resources import files
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from ccbench.benchmarks.probes.figure import NoFigureError, UnsupportedError
-from ccbench.benchmarks.probes.source import HOLD, Source
+from ccbench.backends.device import Device
+from ccbench.benchmarks.probes.experiment import NoFigureError, UnsupportedError
+from ccbench.benchmarks.probes.settings import ProbeSettings
 
 PATIENCE_CYCLES = 10**10  # about five seconds
 HOLD_CYCLES = 400_000  # longer than Python takes to queue a kernel between two events
@@ -18,6 +22,25 @@ PLACES, PLACE_WORDS = 256, 1056  # a page and a line apart, which spreads them o
 
 Kernel = Any
 Argument = torch.Tensor | int
+
+
+PRELUDE = ("platform.cuh", "common.cuh")
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    kernels: tuple[str, ...]  # as C++ names them, with template arguments
+    cooperative: bool = False
+
+    @property
+    def text(self) -> str:
+        # Joined here, not included: CuPy's cache would not notice a changed header.
+        folder = files("ccbench.benchmarks.probes") / "kernels"
+        return "".join(f'#line 1 "{name}"\n' + (folder / name).read_text("utf-8") for name in (*PRELUDE, self.file))
+
+
+HOLD = Source("hold.cu", ("hold_stream",))
 
 
 def optional(module: str) -> ModuleType:
@@ -149,3 +172,20 @@ def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:
     if answer[0]:
         raise UnsupportedError(f"the driver refuses an L2 persistence window: {answer[0].name}")
     return answer[1:]
+
+
+@dataclass
+class ProbeContext:
+    """What every probe is given."""
+
+    device: Device
+    settings: ProbeSettings
+    progress: Callable[[], None]  # tells the watchdog that the rank is alive
+    trial: int = 0  # the number of the one that runs
+    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # is closed after each case
+
+    @cached_property
+    def gpu(self) -> Gpu:
+        if self.device.where.type != "cuda":
+            raise UnsupportedError(f"its kernels need CUDA or ROCm, and the device is {self.device.where.type}")
+        return Gpu(self.device.where)

@@ -4,10 +4,8 @@ from functools import cache, partial
 
 import torch
 
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.chain import time_step
-from ccbench.benchmarks.probes.figure import Figure, expect
-from ccbench.benchmarks.probes.source import Source
+from ccbench.benchmarks.probes.experiment import Experiment, expect, time_step
+from ccbench.benchmarks.probes.gpu import ProbeContext, Source
 
 # Each dtype's C++ name, bits and divisor. The wide one is past 32 bits, below which the GPU takes a short cut.
 TYPES = {"uint32": ("u32", 32, 1_000_003), "uint64": ("u64", 64, 1_000_000_000_039)}
@@ -30,8 +28,8 @@ def _last(bits: int, divisor: int, steps: int) -> int:
     return value
 
 
-def measure(bench: Bench, dtype: str, divisor: str) -> Figure:
-    gpu = bench.gpu
+def prepare(context: ProbeContext, dtype: str, divisor: str) -> Experiment:
+    gpu = context.gpu
     _, bits, number = TYPES[dtype]
 
     def run(kind: str, steps: int) -> float:
@@ -41,4 +39,4 @@ def measure(bench: Bench, dtype: str, divisor: str) -> Figure:
             expect("last remainder", value.cpu(), _last(bits, number, steps))
         return elapsed_s
 
-    return time_step(bench, partial(run, divisor), partial(run, "none"), STEPS)
+    return time_step(partial(run, divisor), partial(run, "none"), STEPS)

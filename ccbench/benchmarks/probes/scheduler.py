@@ -5,17 +5,15 @@ from functools import partial
 import numpy as np
 import torch
 
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.chain import time_step
-from ccbench.benchmarks.probes.figure import Figure, expect
-from ccbench.benchmarks.probes.source import Source
+from ccbench.benchmarks.probes.experiment import Experiment, expect, time_step
+from ccbench.benchmarks.probes.gpu import ProbeContext, Source
 
 SOURCE = Source("scheduler.cu", ("dispatch<none>", "dispatch<relaxed>", "dispatch<release>"))
 
 
-def measure(bench: Bench, doorbell: str, tasks: int) -> Figure:
-    gpu = bench.gpu
-    order = np.random.default_rng(bench.settings.seed).permutation(tasks).astype(np.int32)
+def prepare(context: ProbeContext, doorbell: str, tasks: int) -> Experiment:
+    gpu = context.gpu
+    order = np.random.default_rng(context.settings.seed).permutation(tasks).astype(np.int32)
     ready, places = torch.from_numpy(order).to(gpu.device), np.argsort(order) + 1
 
     def run(store: str, count: int) -> float:
@@ -25,4 +23,4 @@ def measure(bench: Bench, doorbell: str, tasks: int) -> Figure:
             expect("doorbells", doorbells.cpu(), np.where(places <= count, places, 0))
         return elapsed_s
 
-    return time_step(bench, partial(run, doorbell), partial(run, "none"), tasks // 2)
+    return time_step(partial(run, doorbell), partial(run, "none"), tasks // 2)

@@ -5,11 +5,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.chain import time_step
-from ccbench.benchmarks.probes.figure import Figure, expect
-from ccbench.benchmarks.probes.gpu import Gpu
-from ccbench.benchmarks.probes.source import Source
+from ccbench.benchmarks.probes.experiment import Experiment, expect, time_step
+from ccbench.benchmarks.probes.gpu import Gpu, ProbeContext, Source
 
 SOURCE = Source("shared_memory.cu", ("chase<true>", "chase<false>", "poll_stop_flag<true>", "poll_stop_flag<false>"))
 STEPS = 20_000
@@ -35,6 +32,6 @@ def _stop_flag(gpu: Gpu, threads: int, real: bool, steps: int) -> float:
     return elapsed_s
 
 
-def measure(bench: Bench, kind: str, ways: int = 1, threads: int = BANKS) -> Figure:
-    run = partial(_load, bench.gpu, ways) if kind == "load" else partial(_stop_flag, bench.gpu, threads)
-    return time_step(bench, partial(run, True), partial(run, False), STEPS)
+def prepare(context: ProbeContext, kind: str, ways: int = 1, threads: int = BANKS) -> Experiment:
+    run = partial(_load, context.gpu, ways) if kind == "load" else partial(_stop_flag, context.gpu, threads)
+    return time_step(partial(run, True), partial(run, False), STEPS)

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ccbench.benchmarks.probes.bench import Bench
-from ccbench.benchmarks.probes.figure import Figure, expect
-from ccbench.benchmarks.probes.source import Source
-from ccbench.collectives.dtypes import DTYPES
-from ccbench.config.probe import WARP_KINDS, WARP_WIDTHS
+from ccbench.benchmarks.probes.experiment import Experiment, ProbeFigure, expect
+from ccbench.benchmarks.probes.gpu import ProbeContext, Source
+from ccbench.benchmarks.probes.settings import WARP_KINDS, WARP_WIDTHS
+from ccbench.core.dtypes import DTYPES
 
 BLOCK = 64
 ROUNDS = 100
@@ -69,10 +68,10 @@ def problem(kind: str, width: int, size: int, seed: int) -> Problem:
     return Problem(values, heads, sums, heads)
 
 
-def measure(bench: Bench, kind: str, warp: int, dtype: str, size: int) -> Figure:
-    gpu = bench.gpu
+def prepare(context: ProbeContext, kind: str, warp: int, dtype: str, size: int) -> Experiment:
+    gpu = context.gpu
     kernel = gpu.kernel(SOURCE, kernel_name(kind, dtype, warp))
-    host = problem(kind, warp, size, bench.settings.seed)
+    host = problem(kind, warp, size, context.settings.seed)
     items, element = len(host.values), getattr(torch, DTYPES[dtype].torch_name)
 
     def upload(small: NDArray[np.integer]) -> torch.Tensor:
@@ -84,12 +83,13 @@ def measure(bench: Bench, kind: str, warp: int, dtype: str, size: int) -> Figure
     expected = torch.where(defined, sums, poison)
     blocks = -(-(items // warp) // (BLOCK >> (warp - 1).bit_length()))
 
-    def billion_a_second() -> float:
+    def trial() -> float:
         out = poison.clone()
         elapsed_s = gpu.time_s(kernel, blocks, BLOCK, values, heads, out, items, ROUNDS)
         if not torch.equal(out, expected):
             expect("sums", out.cpu(), expected.cpu())
-        return items * ROUNDS / elapsed_s / 1e9
+        return elapsed_s
 
     note = f"across two warps of {gpu.warp_size}" if warp > gpu.warp_size else ""
-    return Figure(bench.repeat(billion_a_second), item_bytes=DTYPES[dtype].size_bytes, note=note)
+    width = DTYPES[dtype].size_bytes
+    return Experiment(trial, lambda times_s: ProbeFigure([items * ROUNDS / t / 1e9 for t in times_s], width, note=note))

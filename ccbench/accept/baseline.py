@@ -1,0 +1,100 @@
+"""A suite from a known-good run: what it measured, with limits a little short of its figures."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ccbench.accept.parts import parts_of
+from ccbench.benchmarks.evidence import Part, without_empty
+from ccbench.benchmarks.registry import BENCHMARKS
+from ccbench.core import units
+from ccbench.core.errors import Exit, FlagError, UsageError, parsed
+from ccbench.results.outcome import standing_of
+from ccbench.results.records import Measurement
+from ccbench.results.series import by_series
+from ccbench.results.stored import StoredRun, conditions, in_order
+from ccbench.results.writers import STDOUT, check_writable, write_whole
+from ccbench.settings.job import BACKENDS, DEVICES
+
+MOST_CHECKS = 500
+# They change the figure, wherever the suite runs. Other variables name this site's interfaces and files.
+_PINNED = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS")
+
+
+def suite_from(runs: Sequence[StoredRun], tolerance_pct: float) -> dict[str, Any]:
+    """Each measurement comes from the latest run that has it, and from the slowest of the runs equal to that."""
+    checks: dict[str, dict[str, Any]] = {}
+    used: list[StoredRun] = []
+    for alike in _equal_runs(in_order(runs)):
+        fresh = {name: check for name, check in _checks(alike, tolerance_pct) if name not in checks}
+        if fresh or not used:
+            _require_good(alike[0])
+            checks |= fresh
+            used.append(alike[0])
+    if not 0 < len(checks) <= MOST_CHECKS:
+        count = (
+            f"{len(checks)} measurements and a suite takes {MOST_CHECKS}" if checks else "no figure to set a limit by"
+        )
+        raise UsageError(f"{used[0].source} has {count}; give another run")
+    run = used[0].run
+    top = {
+        "name": f"as good as {run.label or run.run_id}",
+        "source": f"run {', '.join(s.run.run_id for s in used)}, less {tolerance_pct:g}% or, if more, a row's spread",
+        "min_ranks": min((stored.run.nranks or 0) for stored in used),
+        "device": run.device if run.device in DEVICES else None,
+        "backend": run.backend if run.backend in BACKENDS else None,
+        "ranks_per_node": run.settings.get("ranks_per_node"),
+        "scaleup_group_size": run.settings.get("scaleup_group_size"),
+    }
+    return without_empty(top) | {"checks": [{"name": name, **check} for name, check in checks.items()]}
+
+
+def _equal_runs(runs: list[StoredRun]) -> Iterator[list[StoredRun]]:
+    """Latest first, and within each the latest first."""
+    groups: dict[str, list[StoredRun]] = defaultdict(list)
+    for stored in reversed(runs):
+        alike = groups[conditions(stored)]
+        if not alike or standing_of(stored).is_good:
+            alike.append(stored)
+    return iter(groups.values())
+
+
+def _require_good(stored: StoredRun) -> None:
+    problem = "" if (standing := standing_of(stored)).is_good else standing.text
+    for row in stored.measurements:
+        if row.shared_device or row.nranks == 1:
+            problem = problem or "nothing crossed a link between two devices"
+        elif not row.is_identified:
+            problem = problem or "it does not give its test or rank count (see --test and --nranks)"
+    if problem:
+        raise UsageError(f"run {stored.name} of {stored.source} is no baseline: {problem}; choose one with --run-id")
+
+
+def _checks(alike: list[StoredRun], tolerance_pct: float) -> Iterator[tuple[str, dict[str, Any]]]:
+    measurements: dict[tuple[Any, ...], tuple[Part, list[Measurement]]] = {}
+    ways = {benchmark.row: benchmark.baseline for benchmark in BENCHMARKS.values() if benchmark.baseline}
+    for part in (part for stored in alike for part in parts_of(stored)):
+        for row in (row for rows in by_series(part.rows).values() for row in rows):
+            if row.figure and type(row) in ways and (key := ways[type(row)].key(row)):
+                measurements.setdefault((type(row), part.stage, key), (part, []))[1].append(row)
+    names: set[str] = set()
+    for part, rows in measurements.values():
+        spread_pct = max(row.noise_pct for row in rows)
+        name, check = ways[type(rows[0])].write(rows, part, min(max(tolerance_pct, spread_pct), 90) / 100)
+        name = f"{name} ({part.stage})" if name in names else name
+        names.add(name)
+        yield name, without_empty(check | {"env": {n: part.tuning[n] for n in _PINNED if n in part.tuning}})
+
+
+def write_baseline(runs: Sequence[StoredRun], tolerance: str, name: str) -> int:
+    if not 0 <= (tolerance_pct := parsed("--tolerance", tolerance, units.percent)) < 100:
+        raise FlagError(f"--tolerance {tolerance} leaves no limit; give less than 100%")
+    if name != STDOUT:
+        parsed("the suite", name, check_writable)
+        if Path(name).is_file() and Path(name).stat().st_size:
+            raise FlagError(f"{name} exists, and --from-baseline would replace it; name a new file")
+    write_whole(name, yaml.safe_dump(suite_from(runs, tolerance_pct), sort_keys=False, allow_unicode=True, width=120))
+    return Exit.OK

@@ -1,0 +1,174 @@
+"""A suite as the stages of one launch. Each verdict is out before the next check can hang."""
+
+import os
+import socket
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ccbench.accept.judge import COMPLETE, gather, singled_out, verdict
+from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, write_outputs
+from ccbench.accept.parts import parts_of
+from ccbench.accept.suite import Check, Suite
+from ccbench.accept.view import SuiteView
+from ccbench.benchmarks.evidence import Objection
+from ccbench.benchmarks.registry import all_settings
+from ccbench.core.errors import Exit, TooFewRanksError, UsageError
+from ccbench.core.findings import Failure, FailureKind, Finding, Topic
+from ccbench.job.diagnostics import say
+from ccbench.job.launch import launch
+from ccbench.job.launchers import own_rank
+from ccbench.job.stage import Job, JobRequest, Judge, Planned, Results, Stage
+from ccbench.results.records import CheckRow, Measurement, Record, Row, Run, StageInfo
+from ccbench.results.series import series_key
+from ccbench.results.stored import StoredRun
+from ccbench.settings.declare import settings_of
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Settings
+
+_FROM_VARIABLES = ("timeout", "deadline", "csv", "jsonl", "label", "host_name", "log_dir")
+"""The settings that cannot change what a check measures."""
+
+
+def stray_variables(environ: Mapping[str, str]) -> list[str]:
+    """Those that are set and would steer another command. A suite does not listen to them."""
+    steering = (s for s in all_settings() if s.key not in (*_FROM_VARIABLES, *settings_of(AcceptSettings)))
+    names = {"CCBENCH_CONFIG", *(name for s in steering for name in (s.variable, *s.declared.hccl))}
+    return sorted(name for name in names if environ.get(name, "").strip())
+
+
+def notes() -> tuple[str, ...]:
+    stray = stray_variables(os.environ)
+    return (f"ignored, since a check's settings come from the suite alone: {', '.join(stray)}",) if stray else ()
+
+
+def run(suite: Suite, settings: Settings) -> int:
+    job, outputs, rank = settings.of(JobSettings), settings.of(AcceptSettings), own_rank(os.environ)
+    host = job.host_name or socket.gethostname()
+    unfinished = partial(write_outputs, outputs, suite, [CheckRow(check=COMPLETE, status="failed", reason="it is not")])
+
+    def vet(nranks: int) -> None:
+        # A rank that is not there is the verdict, and no slip.
+        for check in suite.checks if nranks >= (suite.min_ranks or 0) else ():
+            with suppress(TooFewRanksError):
+                check.plan.vet(nranks)
+        if not rank:
+            unfinished([host])  # so that no earlier PASS stands, should this rank be killed
+
+    stages = [_stage(suite, check, job) for check in suite.checks]
+    request = JobRequest("accept", CheckRow, settings, stages, SuiteView(suite), SuiteJudge(suite, outputs), vet)
+    code = launch(replace(request, described={"suite": suite.record}, needs_devices=True))
+    if rank and code == Exit.BROKE and outputs.exclude_file:
+        # Rank 0 may never have started, and then it is the one to name.
+        with suppress(OSError, UsageError):
+            if not (path := Path(outputs.exclude_file)).exists() or not path.stat().st_size:
+                unfinished([os.environ.get("MASTER_ADDR") or host])
+    return code
+
+
+def _stage(suite: Suite, check: Check, settings: JobSettings) -> Stage:
+    own = check.benchmark.stage(check.plan, settings)
+
+    def work(job: Job) -> Results:
+        if check is suite.checks[0]:
+            yield Planned(len(suite.checks), notes())
+        records = own.work(job)
+        try:
+            yield next(records)
+        except (
+            UsageError
+        ) as error:  # which all ranks raise together, as for a size that does not fit beside another job
+            yield Finding(topic="refused", text=str(error), exit_code=Exit.VERDICT)
+        yield from records
+
+    return replace(own, work=work, name=check.name, env=check.env)
+
+
+class SuiteJudge(Judge):
+    """Each check's records go through its benchmark's own judge, as under that benchmark's command."""
+
+    def __init__(self, suite: Suite, outputs: AcceptSettings) -> None:
+        self._suite, self._outputs = suite, outputs
+        self._run = Run(run_id="", command="accept")
+        self._verdicts: list[CheckRow] = []
+        self._begin_check()
+
+    def _begin_check(self) -> None:
+        self._check = next(iter(self._suite.checks[len(self._verdicts) :]), None)
+        self._own_judge = self._check.benchmark.judge(self._check.plan) if self._check else Judge()
+        self._own_judge.see(self._run)
+        self._passes: dict[Hashable, list[Measurement]] = {}
+        self._findings: list[Finding] = []
+        self._stages: list[StageInfo] = []
+
+    def see(self, record: Record) -> Iterator[Row | Finding]:
+        if isinstance(record, Run):
+            self._run = record
+        self._keep(record)
+        yield from self._kept(self._own_judge.see(record))
+        if isinstance(record, Finding) and record.topic == Topic.FINISHED:
+            yield from self._close(None)
+
+    def _kept(self, derived: Iterable[Row | Finding]) -> Iterator[Row | Finding]:
+        for record in derived:
+            self._keep(record := replace(record, stage=self._check.name if self._check else ""))
+            yield record
+
+    def _keep(self, record: Record) -> None:
+        if isinstance(record, Measurement) and self._check:
+            key = series_key(record), record.point
+            self._passes[key] = _deciding(self._check, [*self._passes.get(key, ()), record])
+        elif isinstance(record, Finding):
+            self._findings.append(record)
+        elif isinstance(record, StageInfo):
+            self._stages.append(record)
+
+    def _close(self, failure: Failure | None) -> Iterator[Row | Finding]:
+        check = self._check
+        assert check
+        yield from self._kept(self._own_judge.conclude(failure))
+        rows = tuple(row for passes in self._passes.values() for row in passes)
+        stored = StoredRun(run=self._run, rows=rows, findings=tuple(self._findings), stages=tuple(self._stages))
+        own = [replace(part, lacks="") for part in parts_of(stored) if part.stage == check.name]
+        evidence = gather(check, [own])
+        evidence.parts |= dict.fromkeys(own)  # its findings count even where it has no rows
+        if failure or (not rows and any(finding.exit_code for finding in self._findings)):
+            evidence.gaps.clear()  # they would only repeat the cause
+        besides = [Objection("failed", failure.text, failure.hosts)] if failure else []
+        yield self._given(verdict(self._suite, check, evidence, besides))
+        self._begin_check()
+
+    def _given(self, row: CheckRow) -> CheckRow:
+        self._verdicts.append(row)
+        return row
+
+    def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
+        if failure and self._check:
+            yield from self._close(failure)
+            for check in self._suite.checks[len(self._verdicts) :]:
+                yield self._given(CheckRow(check=check.name, status="missing", reason="the run ended before it"))
+        elif failure:
+            yield self._given(
+                CheckRow(check=COMPLETE, status="failed", reason=failure.text, hosts=",".join(failure.hosts))
+            )
+        if failed := sum(row.status != "ok" for row in self._verdicts):
+            text = f"{failed} of {len(self._verdicts)} checks failed"
+            yield Finding(topic=Topic.VERDICT, text=text, hosts=singled_out(self._verdicts), exit_code=Exit.VERDICT)
+        # Now, before any rank is sent home: its launcher may then kill rank 0.
+        suspects = [host.name for host in self._run.hosts] or [UNKNOWN_HOST]
+        try:
+            write_outputs(self._outputs, self._suite, self._verdicts, suspects if failure else ())
+        except OSError as error:
+            say(text := f"cannot write {error.filename or 'the verdicts'}: {error.strerror}")
+            yield Failure(FailureKind.OUTPUT, text).finding()
+
+
+def _deciding(check: Check, passes: list[Measurement]) -> list[Measurement]:
+    """Those of a soak's passes that can decide a verdict, so that memory stays flat."""
+    kept = [*{row.status: row for row in reversed(passes)}.values(), max(passes, key=lambda row: row.figure or 0)]
+    for key in check.limits:
+        values = [check.benchmark.limits[key].value_of(row) or 0 for row in passes]
+        kept.append(passes[values.index(min(values) if key.startswith("min") else max(values))])
+    return list({id(row): row for row in (*kept, passes[-1])}.values())

@@ -1,0 +1,194 @@
+"""A suite: checks, each a measurement and the limits that its rows must meet."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ccbench.benchmarks.benchmark import Benchmark, Plan
+from ccbench.benchmarks.evidence import Demand
+from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
+from ccbench.core import units
+from ccbench.core.errors import UsageError, suggestion
+from ccbench.settings import yamlfile
+from ccbench.settings.declare import settings_of
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Layer, file_layer, plain_key, resolve
+from ccbench.settings.tuning import HCCL_DEMO_VARIABLE
+from ccbench.settings.yamlfile import Node, YamlTable
+
+T = TypeVar("T")
+SHIPPED = Path(__file__).parents[1] / "suites"
+
+_OF_BOTH = ("name", "source", "env", "min_ranks")
+_OF_SUITE = (*_OF_BOTH, "device_name", "checks")
+# A suite says what to measure. Where files go is for whoever runs it.
+_OUTPUTS = ("csv", "jsonl", "label", "host_name", "rank", "data_csv", "exclude_file", "junit", "log_dir")
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Check(Demand):
+    name: str
+    benchmark: Benchmark[Any, Any]
+    plan: Plan
+    written: Mapping[str, Any]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {**self.written, "name": self.name, **({"env": dict(self.env)} if self.env else {})}
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    checks: tuple[Check, ...]  # in the order in which they run
+    job: Layer
+    min_ranks: int | None
+    device: str  # empty for any, like the next two
+    backend: str
+    device_name: str
+    written: Mapping[str, Any]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What a run stores of it. It is a suite itself."""
+        return {**self.written, "name": self.name, "checks": [check.record for check in self.checks]}
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem.lower(): path for path in sorted(SHIPPED.glob("*.yaml"))}
+
+
+def find(name: str) -> Path:
+    """A file, else the shipped suite of that name."""
+    path = Path(name)
+    if path.is_file() or path.name != name or path.suffix:
+        return path
+    if name.lower() not in shipped():
+        hint = suggestion(name, [path.stem for path in shipped().values()])
+        raise UsageError(f"{name[:60]} is neither a file nor a shipped suite; {hint}")
+    return shipped()[name.lower()]
+
+
+def load(path: Path) -> Suite:
+    top = _plain(yamlfile.load(path))
+    nodes = top.get("checks")
+    if not isinstance(nodes, list) or not nodes:
+        where = top.where("checks") if "checks" in top else str(path)
+        raise UsageError(f"{where}: a suite needs `checks:` with a list of checks, each starting with `- name:`")
+    _refuse_misplaced(top, settings_of(BENCHMARKS[DEFAULT].settings), "belongs in a check")
+    job = file_layer([JobSettings], top, besides=_OF_SUITE)
+    pinned = resolve([JobSettings], [job]).of(JobSettings)
+    checks: dict[str, Check] = {}
+    for place, node in enumerate(nodes, 1):
+        if not isinstance(node, YamlTable) or not node:
+            raise UsageError(f"{top.where('checks')}: check {place} needs `key: value` lines, such as `test: barrier`")
+        check = _check(_plain(node), place, _env(top))
+        if checks.setdefault(check.name, check) is not check:
+            raise UsageError(f"{node.where(next(iter(node)))}: two checks are named {check.name[:60]!r}; rename one")
+    _value(top, "source", str)
+    return Suite(
+        name=_value(top, "name", str) or path.stem,
+        checks=tuple(sorted(checks.values(), key=lambda check: not check.plan.within_nodes)),
+        job=job,
+        min_ranks=_value(top, "min_ranks", units.rank_count),
+        device=pinned.device.removeprefix("auto"),
+        backend=pinned.backend.removeprefix("auto"),
+        device_name=_value(top, "device_name", str) or "",
+        written=_written(top),
+    )
+
+
+def _plain(table: YamlTable) -> YamlTable:
+    """With its keys spelt our way."""
+    plain = YamlTable(table.path)
+    for written, node in table.items():
+        if (key := plain_key(written)) in plain:
+            raise UsageError(f"{table.where(written)}: {key} is repeated from line {plain.lines[key]}; keep one")
+        plain[key], plain.lines[key] = node, table.lines[written]
+    _refuse_misplaced(plain, _OUTPUTS, "is not for a suite; pass it on the command line")
+    return plain
+
+
+def _written(node: Node) -> Any:
+    if isinstance(node, YamlTable):
+        return {key: _written(value) for key, value in node.items()}
+    return [_written(item) for item in node] if isinstance(node, list) else node
+
+
+def _refuse_misplaced(table: YamlTable, keys: Any, mend: str) -> None:
+    if key := next((key for key in table if key in keys), None):
+        raise UsageError(f"{table.where(key)}: {key} {mend}")
+
+
+def _value(table: YamlTable, key: str, parse: Callable[[str], T]) -> T | None:
+    if key not in table:
+        return None
+    if not isinstance(text := table[key], str) or not text.strip():
+        raise UsageError(f"{table.where(key)}: {key} needs one value; give it or delete the line")
+    try:
+        return parse(text.strip())
+    except ValueError as error:
+        raise UsageError(f"{table.where(key)}: {key} {text[:60]!r} {error}") from None
+
+
+def _env(table: YamlTable) -> dict[str, str]:
+    variables = table.get("env", YamlTable(table.path))
+    if not isinstance(variables, YamlTable):
+        raise UsageError(f"{table.where('env')}: env needs names with values, such as {{NCCL_ALGO: Ring}}")
+    for name, value in variables.items():
+        if not _VARIABLE.fullmatch(name) or not isinstance(value, str) or "\0" in value:
+            raise UsageError(
+                f"{variables.where(name)}: {name[:60]!r} is not a variable with one value; write NAME: text"
+            )
+        if name.startswith("CCBENCH_") or HCCL_DEMO_VARIABLE.match(name):
+            raise UsageError(f"{variables.where(name)}: {name} has no effect on a check; write the setting's own key")
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _check(table: YamlTable, place: int, suite_env: Mapping[str, str]) -> Check:
+    _refuse_misplaced(table, settings_of(JobSettings), "holds for the whole launch; move it to the top of the suite")
+    named = [command for command in BENCHMARKS if command != DEFAULT]
+    command, *others = [key for key in table if key in named] or [DEFAULT]
+    if others:
+        raise UsageError(f"{table.where(others[0])}: a check has either {command} or {others[0]}; make two checks")
+    benchmark = BENCHMARKS[command]
+    known, own = benchmark.limits, table if command == DEFAULT else _inner(table, benchmark)
+    if own is not table:
+        file_layer([], table, besides=[*_OF_BOTH, *known, command])
+        _refuse_misplaced(own, [key for key in table if key in known], "is given twice; keep one")
+    besides = [*known, *_OF_BOTH, *named] if own is table else known
+    plan = benchmark.plan(resolve([benchmark.settings], [file_layer([benchmark.settings], own, besides)]))
+    limits = {}
+    for key, limit in known.items():
+        home = own if key in own else table
+        if (value := _value(home, key, limit.parse)) is not None:
+            if problem := limit.problem(plan):
+                raise UsageError(f"{home.where(key)}: {problem}")
+            limits[key] = value
+    _value(table, "source", str)
+    return Check(
+        name=_value(table, "name", str) or f"check {place}",
+        benchmark=benchmark,
+        plan=plan,
+        limits=limits,
+        env={**suite_env, **_env(table)},
+        min_ranks=_value(table, "min_ranks", units.rank_count),
+        written=_written(table),
+    )
+
+
+def _inner(table: YamlTable, benchmark: Benchmark[Any, Any]) -> YamlTable:
+    """The mapping under a benchmark's name. `links:` alone means the defaults, and `probe: gemm` that probe."""
+    command, inner = benchmark.command, YamlTable(table.path)
+    if isinstance(node := table[command], YamlTable):
+        return _plain(node)
+    if node is not None:
+        if command not in settings_of(benchmark.settings):
+            raise UsageError(
+                f"{table.where(command)}: {command} takes its settings in braces; write {{}} for the defaults"
+            )
+        inner[command], inner.lines[command] = node, table.lines[command]
+    return inner

@@ -1,0 +1,126 @@
+"""Which pairs of ranks a scan measures, and which of them at once. A pair stands for both of its directions."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from ccbench.benchmarks.links.settings import CROSS, RAIL, SCALEUP, LinkSettings
+from ccbench.core.topology import Pair, Topology, ranks_by
+
+PairRound = tuple[Pair, ...]
+
+MOST_RANKS_IN_FULL = 64
+DEFAULT_PARTNERS = 8
+_MOST_IN_FULL_GROUP = 128  # beyond any scale-up fabric that is built
+
+
+def pair_of(one: int, other: int) -> Pair:
+    return (one, other) if one < other else (other, one)
+
+
+def path_of(topology: Topology, one: int, other: int) -> str:
+    if topology.scaleup_groups[one] == topology.scaleup_groups[other]:
+        return SCALEUP
+    return RAIL if topology.rails[one] == topology.rails[other] else CROSS
+
+
+def round_robin(players: Sequence[int]) -> Iterator[list[Pair]]:
+    """The circle method: each meets every other once, in the fewest rounds."""
+    seats = len(players) - 1 + len(players) % 2
+    for turn in range(seats):
+        matches = [((turn + step) % seats, (turn - step) % seats) for step in range(1, seats // 2 + 1)]
+        if seats < len(players):  # of an even number, the last stays outside the circle and meets the one left over
+            matches.append((turn, seats))
+        yield [pair_of(players[one], players[other]) for one, other in matches]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    topology: Topology
+    settings: LinkSettings
+    sharing: frozenset[int] = frozenset()  # the ranks that may not have a NIC to themselves
+
+    def pairs(self) -> list[Pair]:
+        """In an order that packs well."""
+        topology, paths, partners = self.topology, self.settings.paths, self.settings.rounds
+        ranks = range(len(topology.hosts))
+        in_full = partners >= len(ranks) - 1 if partners else len(ranks) <= MOST_RANKS_IN_FULL
+        inside = self._inside(partners) if SCALEUP in paths else ()
+        outside = chain.from_iterable(round_robin(ranks)) if in_full else self._sample(partners or DEFAULT_PARTNERS)
+        pairs = [*inside, *(pair for pair in outside if self._outside_in_scope(*pair))]
+        return list(dict.fromkeys(pairs if in_full else [*pairs, *self._for_those_left_out(pairs)]))
+
+    def _outside_in_scope(self, one: int, other: int) -> bool:
+        return (path := path_of(self.topology, one, other)) != SCALEUP and path in self.settings.paths
+
+    def _inside(self, partners: int | None) -> Iterator[Pair]:
+        for group in ranks_by(self.topology.scaleup_groups).values():
+            most = partners or (None if len(group) <= _MOST_IN_FULL_GROUP else DEFAULT_PARTNERS)
+            # In an odd group one rank sits out of each round, so a sample of one takes two.
+            yield from chain.from_iterable(islice(round_robin(group), most and max(most, 1 + len(group) % 2)))
+            if most and not partners:
+                for node in ranks_by([self.topology.nodes[rank] for rank in group]).values():
+                    yield from chain.from_iterable(round_robin([group[place] for place in node]))
+
+    def _sample(self, partners: int) -> Iterator[Pair]:
+        """Half along the rails and half across. Partners are shuffled, so that they lie behind other switches too."""
+        shuffled = random.Random(0).sample
+        rails, groups = (list(ranks_by(of).values()) for of in (self.topology.rails, self.topology.scaleup_groups))
+        widest = max(map(len, groups))
+        meetings = list(islice(round_robin(shuffled(range(len(groups)), len(groups))), partners))
+        most_across = (len(groups) - 1) * (widest - 1) if CROSS in self.settings.paths else 0
+        across = min(most_across, max(partners // 2, partners - len(rails[0]) + 1))
+        for rail in rails:
+            yield from chain.from_iterable(islice(round_robin(shuffled(rail, len(rail))), partners - across))
+        for turn in range(across):
+            lap, meeting = divmod(turn, len(meetings))
+            shift = 1 + (lap + meeting) % (widest - 1)
+            for one, other in meetings[meeting]:
+                for place, rank in enumerate(groups[one]):
+                    if (facing := (place + shift) % widest) < len(groups[other]):
+                        yield pair_of(rank, groups[other][facing])
+
+    def _for_those_left_out(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        """Odd counts and uneven nodes leave some ranks out of a sample, and every NIC must be measured."""
+        if RAIL not in self.settings.paths or len(set(self.topology.scaleup_groups)) == 1:
+            return
+        size = len(self.topology.hosts)
+        measured = Counter(rank for pair in pairs if self._outside_in_scope(*pair) for rank in pair)
+        for rank in range(size):
+            others = ((rank + step) % size for step in range(1, size) if not measured[rank])
+            if not measured[rank] and (found := [other for other in others if self._outside_in_scope(rank, other)]):
+                measured.update(pair := pair_of(rank, min(found, key=measured.__getitem__)))
+                yield pair
+
+    def rounds(self, pairs: Iterable[Pair]) -> list[PairRound]:
+        """Each pair goes in the first round that has its ranks and NICs free. Scale-up has rounds of its own."""
+        if self.settings.serial:
+            return [(pair,) for pair in pairs]
+        topology, hosts = self.topology, len(set(self.topology.hosts))
+        # Pods are parts of a machine, and nodes that were declared on one host stand for machines.
+        machines = topology.hosts if 1 < hosts <= len(set(topology.nodes)) else topology.nodes
+        taken: dict[Hashable, int] = defaultdict(int)  # a bit for each round
+        rounds: dict[tuple[bool, int], list[Pair]] = defaultdict(list)
+        for pair in pairs:
+            outside = path_of(topology, *pair) != SCALEUP
+            one, other = (("nic", machines[r]) if outside and r in self.sharing else (outside, r) for r in pair)
+            busy = taken[one] | taken[other]
+            first_free = ~busy & (busy + 1)  # the lowest bit that is not set
+            taken[one] |= first_free
+            taken[other] |= first_free
+            rounds[outside, first_free.bit_length()].append(pair)
+        return [tuple(rounds[key]) for key in sorted(rounds)]
+
+    def pairs_in_scope(self) -> int:
+        """How many ordered pairs a full scan would have."""
+        topology = self.topology
+
+        def alike(*labels: Sequence[int]) -> int:
+            return sum(count * (count - 1) for count in Counter(zip(*labels, strict=True)).values())
+
+        inside = alike(topology.scaleup_groups)
+        along = alike(topology.rails) - alike(topology.rails, topology.scaleup_groups)
+        counts = {SCALEUP: inside, RAIL: along, CROSS: alike([0] * len(topology.hosts)) - inside - along}
+        return sum(counts[path] for path in self.settings.paths)

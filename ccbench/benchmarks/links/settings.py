@@ -1,0 +1,102 @@
+"""Settings of `ccbench links`."""
+
+from dataclasses import dataclass
+
+from ccbench.core import units
+from ccbench.settings.declare import setting
+
+SCALEUP, RAIL, CROSS = "scaleup", "rail", "cross"
+PATHS = {SCALEUP: "inside a scale-up group", RAIL: "along a rail", CROSS: "across rails"}
+"""The classes of pairs. Only pairs of one class are compared."""
+
+SCOPES = {"all": (SCALEUP, RAIL, CROSS), "scaleup": (SCALEUP,), "scaleout": (RAIL, CROSS), "rail": (RAIL,)}
+MARGIN_PCT = 5.0  # by which a pair may miss a limit
+
+NCCL_DEFAULTS = {
+    "NCCL_PXN_DISABLE": "1",  # PXN would carry a rank's traffic over its neighbours' NICs
+    "NCCL_NCHANNELS_PER_NET_PEER": "4",  # fewer do not fill a fast NIC
+    "NCCL_MIN_P2P_NCHANNELS": "4",
+    "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100",  # torch would hold a broken communicator for a minute
+}
+
+
+def _from_bytes_a_second(text: str) -> str:
+    if text == "0":
+        return ""
+    try:
+        return f"{units.number(above=0)(text):f}B/s"
+    except ValueError:
+        raise ValueError("is not a number of bytes a second; write 50000000000 for 50 GB/s") from None
+
+
+@dataclass(frozen=True)
+class LinkLimits:
+    """`run` has these too, for its test scale_validation."""
+
+    scaleup_bw: float | None = setting(
+        None,
+        units.rate_GBps,
+        "What a link scan requires of a pair inside a scale-up group, less 5%: GB/s, or with a unit.",
+        metavar="RATE",
+    )
+    scaleout_bw: float | None = setting(
+        None,
+        units.rate_GBps,
+        "What a link scan requires of a pair over the network, less 5%: GB/s, or with a unit, such as 400Gb/s.",
+        metavar="RATE",
+        hccl={"HCCL_EXPECTED_SCALEOUT_BW": _from_bytes_a_second},
+    )
+
+    def limit_GBps(self, path: str) -> float | None:
+        return self.scaleup_bw if path == SCALEUP else self.scaleout_bw
+
+
+@dataclass(frozen=True)
+class LinkSettings(LinkLimits):
+    tolerance: float = setting(
+        15.0,
+        units.share_pct,
+        "Without a limit, a pair is slow this far below the median of its class.",
+        metavar="PERCENT",
+        shown_default="15%",
+    )
+    scope: tuple[str, ...] = setting(
+        ("all",), units.listed(units.choice(SCOPES)), f"Which pairs: {', '.join(SCOPES)}.", metavar="LIST"
+    )
+    rounds: int | None = setting(
+        None,
+        units.rank_count,
+        "Sample K partners for each rank inside its scale-up group, and K outside.",
+        metavar="K",
+        shown_default="all; above 64 ranks, all inside and 8 outside",
+    )
+    serial: bool = setting(False, units.boolean, "Measure one pair at a time.")
+    size: int | None = setting(
+        None,
+        units.positive_size,
+        "Bytes in a transfer.",
+        metavar="SIZE",
+        shown_default="256M, or 4M on CPU",
+        hccl={"HCCL_DEMO_TEST_SIZE": str},
+    )
+    iters: int | None = setting(
+        None,
+        units.whole(1),
+        "Timed transfers for each pair and direction.",
+        short="-n",
+        metavar="N",
+        shown_default="adaptive",
+        hccl={"HCCL_DEMO_TEST_LOOP": str},
+    )
+    check: bool = setting(True, units.boolean, "Check the data.", hccl={"HCCL_DEMO_CHECK_CORRECTNESS": str})
+    exclude_file: str | None = setting(
+        None,
+        str,
+        "Write the blamed hosts, one a line. Only a finished scan leaves it empty.",
+        metavar="FILE",
+        per_rank=True,
+    )
+
+    @property
+    def paths(self) -> frozenset[str]:
+        return frozenset(path for scope in self.scope for path in SCOPES[scope])

@@ -1,0 +1,112 @@
+"""The terminal's view of `ccbench links`: the matrix, each class in a line, and the verdict."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import median
+
+from tabulate import tabulate
+
+from ccbench.benchmarks.links.plan import LinksPlan
+from ccbench.benchmarks.links.row import LinkRow, LinkSample
+from ccbench.benchmarks.links.settings import PATHS, LinkSettings
+from ccbench.benchmarks.links.thresholds import thresholds
+from ccbench.core.findings import Finding, Topic
+from ccbench.core.text import figure, joined, printable
+from ccbench.results.records import Outcome, Record, Run
+from ccbench.views.grid import plain_table
+from ccbench.views.terminal import Bar, Terminal
+
+MOST_COLUMNS = 16
+MOST_FINDINGS = 30
+_GRAVITY = {"wrong": 3, "failed": 2, "slow": 1}
+
+
+class LinksView(Terminal[LinkRow]):
+    def __init__(self, plan: LinksPlan) -> None:
+        super().__init__(LinkRow)
+        self._options = plan.options
+        self._samples = 0
+        self._rows: list[LinkRow] = []
+
+    def __call__(self, record: Record) -> None:
+        if isinstance(record, LinkSample):
+            self._samples += 1
+            self.bar.reach(self._samples)
+        elif isinstance(record, Finding) and record.topic == Topic.NOTE:
+            self.bar.print(f"# {printable(record.text)}")
+        else:
+            super().__call__(record)
+
+    def begin(self, run: Run) -> None:
+        self.bar = Bar(run.rows_planned, "pairs")
+
+    def show(self, row: LinkRow) -> None:
+        self._rows.append(row)
+
+    def end(self, outcome: Outcome) -> None:
+        if self._rows:
+            print("", joined(matrix(self._rows), classes(self._rows, self._options), by="\n\n"), "", sep="\n")
+        print(*verdict_lines(self.findings), outcome.text, sep="\n")
+
+
+def verdict_lines(findings: Sequence[Finding]) -> list[str]:
+    lines = [f"# {finding.text}" for finding in findings if finding.topic == "remark"]
+    verdicts = [finding.text for finding in findings if finding.topic != "remark"]
+    lines += verdicts[:MOST_FINDINGS]
+    if len(verdicts) > MOST_FINDINGS:
+        lines.append(f"and {len(verdicts) - MOST_FINDINGS} more findings; --jsonl keeps them all")
+    if hosts := dict.fromkeys(host for finding in findings for host in finding.hosts):
+        lines.append(f"for Slurm: --exclude={','.join(hosts)}")
+    return [printable(line) for line in lines]
+
+
+def matrix(rows: Sequence[LinkRow]) -> str:
+    """By rank where that fits, else by host, and then of those with the most bad pairs."""
+    hosts = {row.src_rank: row.src_host for row in rows} | {row.dst_rank: row.dst_host for row in rows}
+    by_host = len(hosts) > MOST_COLUMNS and len(set(hosts.values())) > 1
+    first = {host: rank for rank, host in sorted(hosts.items(), reverse=True)}
+    unit = {rank: first[host] if by_host else rank for rank, host in hosts.items()}
+    cells, trouble = defaultdict(list), Counter[int]()
+    for row in rows:
+        cells[ends := (unit[row.src_rank], unit[row.dst_rank])].append(row)
+        trouble.update(ends if row.status in _GRAVITY else ())
+    units = sorted(set(unit.values()))
+    shown = sorted(sorted(units, key=lambda one: -trouble[one])[:MOST_COLUMNS])
+    sides = "host (down) to each (across), the worst pair" if by_host else "rank (down) to each (across)"
+    title = f"GB/s from each {sides}; * is slow"
+    if len(shown) < len(units):
+        title += f"; {len(shown)} of {len(units)} are shown, the worst among them"
+    numbers = [str(place if by_host else one) for place, one in enumerate(shown)]
+    lines = [
+        [number, printable(hosts[src]), *(_cell(cells.get((src, dst), ())) for dst in shown)]
+        for number, src in zip(numbers, shown, strict=True)
+    ]
+    aligns = ["right", "left", *["right"] * len(shown)]
+    return f"{title}\n" + tabulate(lines, ["", "", *numbers], "plain", colalign=aligns, disable_numparse=True)
+
+
+def _cell(rows: Sequence[LinkRow]) -> str:
+    if not rows:
+        return "-"
+    worst = min(rows, key=lambda row: (-_GRAVITY.get(row.status, 0), row.bw_GBps or 0))
+    if worst.status in ("wrong", "failed"):
+        return worst.status.upper()
+    return ("*" if worst.status == "slow" else "") + figure(worst.bw_GBps)
+
+
+def classes(rows: Sequence[LinkRow], options: LinkSettings) -> str:
+    lines = []
+    for path, threshold in thresholds(rows, options).items():
+        own = [row for row in rows if row.path == path]
+        nominal, latency = _median([row.nominal_GBps for row in own]), _median([row.latency_us for row in own])
+        floor = None if own[0].shared_device else threshold.floor_GBps
+        rates = map(figure, (threshold.median_GBps, threshold.lowest_GBps, floor, nominal))
+        reached = f"{threshold.median_GBps / nominal:.1%}" if nominal else "-"
+        lines.append([PATHS[path], str(len(own)), *rates, reached, figure(latency)])
+    titles = ["class", "pairs", "median GB/s", "lowest", "slow under", "nominal", "reached", "latency us"]
+    return plain_table(lines, titles) if lines else ""
+
+
+def _median(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None

@@ -1,0 +1,234 @@
+"""Measures every case on every rank."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from statistics import median
+
+import torch
+from torch import Tensor
+
+from ccbench.benchmarks.overlap import files
+from ccbench.benchmarks.overlap.lanes import Lanes, Timer, open_lanes
+from ccbench.benchmarks.overlap.operands import BLOCK_ELEMENTS, Operands, OutputCheck, largest, seeded, tolerance
+from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter, Pattern
+from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, chunk_counts, planned_cases
+from ccbench.benchmarks.overlap.row import Iteration, OverlapRow, RankResult, with_checks, with_times
+from ccbench.benchmarks.overlap.settings import OverlapSettings
+from ccbench.core.communicator import Communicator
+from ccbench.core.dtypes import DTYPES
+from ccbench.job.progress import CONNECTING
+from ccbench.job.stage import Job, Planned, Results
+from ccbench.measure.engine import TIMING, Engine, Orders, Round, Tally, Workload
+from ccbench.measure.memory import Room
+from ccbench.measure.policies import fixed
+from ccbench.measure.stats import Samples
+from ccbench.settings.resolve import Settings
+
+TRIES = 3  # timed runs of each number of chunks, when choosing
+CHOOSING = "choosing chunks"
+
+
+def measure(job: Job, plan: OverlapPlan) -> Results:
+    """Every rank must run it to its end; only rank 0's rows are whole."""
+    settings, options = plan.settings, plan.options
+    cases = planned_cases(options, job.device.is_cpu)
+    lacking = {case: _lacks(job, case) for case in cases}
+    _refuse_too_large(job, settings, [case for case in cases if not lacking[case]])
+    loaded = [_load(job, settings, case) for case in cases if options.data_dir and not lacking[case]]
+    yield Planned(len(cases), tuple(_notes(job, options, cases)))
+    job.progress.mark(CONNECTING, "")
+    comm = job.backend.connect(range(job.size))
+    lanes, engine = open_lanes(job.device, comm), Engine(job.control, job.me.host)
+    for case in cases:
+        row = _describe(job, case)
+        if reason := lacking[case]:
+            yield replace(row, status="unsupported", reason=reason)
+            continue
+        job.progress.mark("preparing", str(case))
+        workload = OverlapWorkload(job, options, case, comm, lanes, loaded.pop() if loaded else None)
+        counts, samples = chunk_counts(options, case, job.size), Samples(range(job.size))
+        with float32_sums():
+            tally = engine.measure(workload, RankResult, partial(_policy, options, counts), [samples])
+        row = replace(tally.stamped(row, samples), chunks=workload.chunks, tolerance=tolerance(case))
+        del workload  # its buffers, before the next case allocates its own
+        if ranks := list(tally.verified.values()):
+            row = with_times(row, [rank.iterations for rank in ranks])
+            yield with_checks(row, ranks, from_files=bool(options.data_dir))
+        yield from tally.metrics
+    job.leave_together()
+    lanes.close()
+    comm.close()
+
+
+@contextlib.contextmanager
+def float32_sums() -> Iterator[None]:
+    """torch may else sum in TF32, as NVIDIA's containers have it, or add parts of a sum up in 16 bits."""
+    matmul, precision = torch.backends.cuda.matmul, torch.get_float32_matmul_precision()
+    names = ["allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"]
+    before = {name: getattr(matmul, name) for name in names}
+    torch.set_float32_matmul_precision("highest")
+    for name in names:
+        setattr(matmul, name, False)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(precision)
+        for name, value in before.items():
+            setattr(matmul, name, value)
+
+
+def _lacks(job: Job, case: OverlapCase) -> str | None:
+    shard = case.shard_rows(job.size) * case.travelling_width
+    return job.backend.lacks(DTYPES[case.dtype], None if case.gathers else "sum", shard)
+
+
+def _load(job: Job, settings: Settings, case: OverlapCase) -> Operands:
+    """Each host may have only its own ranks' files, so all ranks hear of the first that has a bad one."""
+    job.progress.mark("reading", str(case))
+    problem = ""
+    try:
+        loaded = files.load(settings.values["data_dir"], case, job.rank, job.size)
+    except ValueError as error:
+        problem = f"{error} (rank {job.rank} of {job.size} on {job.me.host}, for {case})"
+    if problem := job.control.decide(problem, lambda problems: next(filter(None, problems), "")):
+        raise settings.refuse("data_dir", problem)
+    return loaded
+
+
+def _notes(job: Job, options: OverlapSettings, cases: Sequence[OverlapCase]) -> Iterator[str]:
+    if job.size == 1:
+        yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench overlap --device cpu --nranks 2"
+        return
+    if job.device.is_cpu:
+        mover = "MPI moves data only on a thread that spins" if job.backend.name == "mpi" else "moving data takes CPU"
+        yield f"{mover}, so a rank needs a core for it besides the GEMM's; with fewer, little can overlap"
+    for case in {case.shape: case for case in cases}.values():
+        rows = case.shard_rows(job.size)
+        if case.m % job.size:
+            yield (
+                f"{case.shape}: {job.size} ranks do not divide M, so it is padded to {rows * job.size} rows; "
+                f"rates and the check count the true {case.m}"
+            )
+        if options.chunks and options.chunks > rows:
+            yield f"{case.shape}: {rows} chunks instead of {options.chunks}, since a rank has no more rows"
+
+
+def _describe(job: Job, case: OverlapCase) -> OverlapRow:
+    return OverlapRow(
+        **asdict(case),
+        nranks=job.size,
+        backend=job.backend.name,
+        device=job.device.where.type,
+        padded_m=case.shard_rows(job.size) * job.size,
+        shared_device=job.shares_device,
+        statistic="mean",
+        ranks_time="max",
+        buffers="same",
+    )
+
+
+def _padded(a: Tensor, rows: int) -> Tensor:
+    return a if len(a) == rows else torch.cat([a, a.new_zeros(rows - len(a), a.shape[1])])
+
+
+def _need_bytes(case: OverlapCase, nranks: int, on_cpu: bool) -> int:
+    """On each rank, at the peak."""
+    shard, size = case.shard_rows(nranks), case.element_bytes
+    padded = shard * nranks
+    a_rows, output_rows = (shard, padded) if case.gathers else (padded, shard)
+    a, b, travelling = a_rows * case.k * size, case.k * case.n * size, padded * case.travelling_width * size
+    widest = max(case.k, case.n)
+    scratch = 12 * min(padded * widest, max(BLOCK_ELEMENTS, widest))
+    kept = a + b + 4 * output_rows * case.n + scratch
+    preparing = a + b + 8 * case.k * case.n  # a padded A, and B in float32 from two sources
+    # gloo and MPI stage up to another copy of what travels.
+    measuring = output_rows * case.n * size + travelling * ((1 if case.gathers else 2) + (1 if on_cpu else 0))
+    return kept + max(preparing, measuring)
+
+
+def _refuse_too_large(job: Job, settings: Settings, cases: Sequence[OverlapCase]) -> None:
+    room = Room.agreed(job)
+    free, on_cpu = room.free_bytes, room.on_cpu
+    for case in cases:
+        if (needed := _need_bytes(case, job.size, on_cpu)) > free:
+            fitting = case
+            while _need_bytes(fitting, job.size, on_cpu) > free and fitting.shape != "1x1x1":
+                side = max("mkn", key=lambda side: getattr(fitting, side))
+                fitting = replace(fitting, **{side: getattr(fitting, side) // 2})
+            raise room.refusal(settings, "shape", needed, fitting.shape, f"for {case}")
+
+
+def _policy(options: OverlapSettings, counts: Sequence[int], tally: Tally[RankResult]) -> Iterator[Orders]:
+    """A block is one iteration, and its size the number of chunks."""
+    best = counts[0]
+    if len(counts) > 1:
+        yield Round(CHOOSING, [*counts] * (1 + TRIES))  # the first turn connects and loads kernels
+        slowest_s = [max(times_s) for times_s in zip(*(rank.times_s for rank in tally.latest), strict=True)]
+        medians_s = [median(slowest_s[len(counts) + place :: len(counts)]) for place in range(len(counts))]
+        best = counts[medians_s.index(min(medians_s))]
+    yield from fixed(options.warmup, options.iters, best)(tally)
+
+
+class OverlapWorkload(Workload[RankResult]):
+    def __init__(
+        self,
+        job: Job,
+        options: OverlapSettings,
+        case: OverlapCase,
+        comm: Communicator,
+        lanes: Lanes,
+        loaded: Operands | None,
+    ) -> None:
+        self.chunks = 0
+        self._job, self._options, self._case, self._comm, self._lanes = job, options, case, comm, lanes
+        self._loaded = loaded
+        self._timers: dict[tuple[str, int], Timer] = {}
+        self._iterations: list[Iteration] = []
+
+    def prepare(self) -> None:
+        job, case, where = self._job, self._case, self._job.device.where
+        alive = partial(job.progress.mark, "preparing")
+        given, self._loaded = self._loaded or seeded(case, self._options.seed, job.rank, job.size, where, alive), None
+        scale = max(largest(given.reference), given.least_scale)
+        if not case.gathers:
+            scale = job.control.decide(scale, max)  # the ranks hold parts of one output
+        self._check = OutputCheck(case, job.size, job.me, given.reference.to(where), scale)
+        a = _padded(given.a.to(where), case.shard_rows(job.size) * (1 if case.gathers else job.size))
+        b = given.b.to(where)
+        del given
+        self._pattern: Pattern = (AllGatherGemm if case.gathers else GemmReduceScatter)(self._comm, self._lanes, a, b)
+
+    def run(self, block: int, of: Round) -> list[float]:
+        """The ways take turns, so that a clock or a load that drifts does not pass for a difference between them."""
+        self.chunks, pattern = block, self._pattern
+        ways = {"sequential": pattern.sequential, "compute": pattern.compute} if of.phase != CHOOSING else {}
+        if of.phase != CHOOSING and self._job.size > 1:
+            ways["comm"] = partial(pattern.comm, block)
+        ways["pipelined"] = partial(pattern.pipelined, block)
+        for way, steps in ways.items():
+            if (way, block) not in self._timers:
+                self._timers[way, block] = self._lanes.timer(steps())
+        iteration = {way: self.time(way) for way in ways}
+        if of.phase == TIMING:
+            self._iterations.append(iteration)
+        return [iteration["pipelined"]["total"]]
+
+    def time(self, way: str) -> dict[str, float]:
+        if checked := way in ("sequential", "pipelined"):
+            self._pattern.poison()
+        times_s = self._timers[way, self.chunks]()
+        if checked:
+            self._check.judge(self._pattern.output, way)
+        return times_s
+
+    def verify(self) -> RankResult:
+        job, check = self._job, self._check
+        if folder := self._options.data_dir:
+            job.progress.mark("writing")
+            files.write_output(
+                folder, job.rank, self._pattern.output[: len(self._case.output_rows(job.rank, job.size))]
+            )
+        return RankResult(self._iterations, check.error if math.isfinite(check.error) else None, check.faults)

@@ -1,0 +1,58 @@
+"""`ccbench run`: collectives over a range of sizes, timed and checked."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit
+from ccbench.benchmarks.links.settings import LinkLimits
+from ccbench.benchmarks.sweep.evidence import baseline_check, baseline_key, evidence_of
+from ccbench.benchmarks.sweep.fit import fit_grid
+from ccbench.benchmarks.sweep.judge import SweepSummary
+from ccbench.benchmarks.sweep.plan import SweepPlan
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.settings import SweepSettings
+from ccbench.benchmarks.sweep.view import SweepTable
+from ccbench.core import units
+from ccbench.job.stage import Job, Results
+from ccbench.results.series import Curve
+
+
+def _work(job: Job, plan: SweepPlan) -> Results:
+
+    from ccbench.benchmarks.sweep.worker import measure
+
+    return measure(job, plan)
+
+
+def _charts(curves: Sequence[Curve[SweepRow]]) -> Iterable[Any]:
+    from ccbench.benchmarks.sweep.charts import charts
+
+    return charts(curves)
+
+
+BENCHMARK = Benchmark(
+    command="run",
+    question="How fast is it, and is the data right? The default command.",
+    help="Times collectives over a range of sizes, and checks their data.",
+    settings=SweepSettings,
+    command_settings=(LinkLimits,),
+    row=SweepRow,
+    limits={
+        "min_busbw": Limit("busbw_GBps", lambda row: row.busbw_GBps, "GB/s", units.rate_GBps),
+        "min_algbw": Limit("algbw_GBps", lambda row: row.algbw_GBps, "GB/s", units.rate_GBps),
+        "max_time_us": Limit("time_us", lambda row: row.time_us, "us"),
+        "max_p99_us": Limit("p99_us", lambda row: row.p99_us, "us"),
+        "max_below_median": Limit(
+            parse=units.share_pct,
+            problem=lambda plan: "" if plan.options.split else "max_below_median compares groups; add `split: node`",
+        ),
+    },
+    plan=SweepPlan.of,
+    work=_work,
+    judge=lambda plan: SweepSummary(),
+    view=lambda plan: SweepTable(),
+    evidence=evidence_of,
+    baseline=Baseline(baseline_key, baseline_check),
+    summary=fit_grid,
+    charts=_charts,
+)

@@ -1,0 +1,141 @@
+"""A row of a sweep: one collective at one size, on one group of ranks."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from ccbench.core.text import counted, joined, some
+from ccbench.core.units import format_size
+from ccbench.results.records import JSONL_ONLY, REFERENCE_TOOLS, Fault, Measurement
+from ccbench.results.series import PLACEMENTS
+
+_FEW_BLOCKS = 20
+_MOST_TAIL = 6  # times the interquartile range
+_THROUGH_TORCH = ("gloo", "nccl", "rccl", "hccl", "xccl")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SweepRow(Measurement):
+    KIND: ClassVar[str] = "sweep"
+    IS_CURVE: ClassVar[bool] = True
+    test: str
+    backend: str = ""
+    device: str = ""
+    nranks: int | None = None  # of the group
+    group: str = "all"  # a `Group`
+    hosts: str = ""  # the group's, comma-separated
+    dtype: str = ""
+    op: str = ""
+    root: int | None = None
+    placement: str = ""
+    measure: str = ""
+    size_bytes: int | None = None
+    count: int | None = None
+    iters: int | None = None
+    time_us: float | None = None
+    p99_us: float | None = None
+    spread_pct: float | None = None  # interquartile range of the blocks, over their median
+    algbw_GBps: float | None = None
+    busbw_GBps: float | None = None
+    wrong: int | None = None
+    blocks: int | None = None
+    worst_us: float | None = None
+    slowest_rank: int | None = None
+    late_rank: int | None = None
+    late_us: float | None = None
+    checks: str = ""  # which of ramp, exact, timed and order judged the row, joined by +
+    coverage_pct: float | None = None  # the share of ranks whose loss the exact pattern would show
+    graph: int = 0
+    shared_device: bool = False
+    cycle: int = 0  # the pass of a soak
+    elapsed_s: float | None = None
+    rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
+    faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
+
+    @property
+    def identity(self) -> tuple[Hashable, ...]:
+        return self.test, self.nranks, self.group, self.op, self.root
+
+    @property
+    def variant(self) -> dict[str, Hashable]:
+        how = {"dtype": self.dtype, "stage": self.stage, "measure": self.measure, "placement": self.placement}
+        return how | {
+            "backend": self.backend,
+            "graph": self.graph,
+            "device": self.device,
+            "shared_device": self.shared_device,
+        }
+
+    @property
+    def point(self) -> int | None:
+        return 0 if self.test == "barrier" else self.size_bytes
+
+    @staticmethod
+    def point_name(point: int) -> str:
+        return format_size(point) if point else ""
+
+    @property
+    def operation(self) -> str:
+        """Such as `reduce float sum root 2`."""
+        root = "" if self.root is None else f"root {self.root}"
+        return joined(self.test or "unknown test", self.dtype, self.op, root, by=" ")
+
+    @property
+    def series_name(self) -> str:
+        """What sets its series apart within one run."""
+        return joined(self.operation, PLACEMENTS.get(self.placement), "" if self.group == "all" else self.group, by=" ")
+
+    @property
+    def title(self) -> str:
+        ranks = counted(self.nranks, "rank") if self.nranks else "unknown ranks"
+        group = "" if self.group == "all" else joined(self.group, some(self.host_names, 2), by=" on ")
+        return joined(self.operation, ranks, group)
+
+    @property
+    def raw_figure(self) -> float | None:
+        return self.time_us
+
+    @property
+    def noise_pct(self) -> float:
+        spread_pct = self.spread_pct or 0.0
+        if self.worst_us and self.time_us and (self.blocks or 0) <= _FEW_BLOCKS:
+            # The quartiles of a few blocks understate it, so the worst counts too. But one stall must not hide all.
+            return max(spread_pct, min(100 * (self.worst_us / self.time_us - 1), _MOST_TAIL * spread_pct))
+        return spread_pct
+
+    @property
+    def host_names(self) -> list[str]:
+        return self.hosts.split(",") if self.hosts else []
+
+    @property
+    def job_size(self) -> int | None:
+        return self.nranks if self.group == "all" else None
+
+    @property
+    def is_identified(self) -> bool:
+        return bool(self.test and self.nranks)
+
+    def cells(self) -> dict[str, object]:
+        return {
+            "size": self.point_name(self.size_bytes or 0),
+            "count": self.count or None,
+            "time (us)": self.time_us,
+            "p99 (us)": self.p99_us,
+            "spread": None if self.spread_pct is None else f"{self.spread_pct:.1f}%",
+            "algBW (GB/s)": self.algbw_GBps,
+            "busBW (GB/s)": self.busbw_GBps,
+            "wrong": self.wrong,
+        }
+
+    def caveats(self, other: Any) -> Iterator[str]:
+        if not self.is_identified:
+            yield "the test or the rank count is unknown, so these may be unlike measurements; see --test and --nranks"
+        if self.backend != other.backend and self.backend and other.backend:
+            pair = {self.backend, other.backend}
+            why = "they are different libraries or programs"
+            if pair & set(_THROUGH_TORCH) and pair & {*REFERENCE_TOOLS, "nccl-direct"}:
+                why = "a call through torch costs about 15 us more, which dominates small sizes"
+            if pair & set(REFERENCE_TOOLS):
+                why += "; a C tool's figure is a mean, ours the median of the slowest rank"
+            yield f"not alike: backend {self.backend} against {other.backend} ({why})"
+        yield from Measurement.caveats(self, replace(other, backend=self.backend))

@@ -1,0 +1,245 @@
+"""The sweep: every case of the plan, timed and checked, by all groups at once."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import torch
+
+from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.workload import Checked, CollectiveWorkload, Participant
+from ccbench.collectives.definitions import busiest_side
+from ccbench.collectives.patterns import SHIFT
+from ccbench.core.topology import Group
+from ccbench.core.units import format_size
+from ccbench.job.progress import CONNECTING
+from ccbench.job.stage import Job, Planned, Results
+from ccbench.measure.buffers import MOST_SETS, set_bytes
+from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally, Workload
+from ccbench.measure.memory import Room
+from ccbench.measure.policies import Pacing
+from ccbench.measure.stats import LATE_S, Samples, late_rank, percentile, spread_pct
+from ccbench.results.records import Metric, with_faults
+
+_CHECKS = ("ramp", "exact", "timed", "order")
+_CONFIRMING_BARRIERS = 25
+# A CPU's caches are outrun with less, and every page of the pool must be faulted in.
+ROTATION_BYTES = {True: 2**28, False: 2 * 10**9}
+
+
+def measure(job: Job, sweep: SweepPlan) -> Results:
+    """Every rank must run it to its end; only rank 0 yields rows."""
+    options, backend = sweep.options, job.backend
+    if options.graph and not backend.has_graphs:
+        raise sweep.settings.refuse(
+            "graph", f"needs nccl or nccl-direct, and the backend is {backend.name}; leave it out"
+        )
+    groups = sweep.groups(job.topology)
+    cases = [_as_supported(job, case) for case in sweep.cases(groups, job.device.is_cpu, backend.placements)]
+    nbytes = _pool_bytes(job, sweep, cases)
+    _make_data_folder(sweep)
+    repeated = (sweep.convention.cycles - 1) * sum(not case.unsupported for case in cases)
+    yield Planned((len(cases) + repeated) * len(groups), tuple(_notes(job, sweep, groups)))
+    runner = _RowRunner(job, sweep, groups, nbytes)
+    began = time.monotonic()
+    for cycle, case in ((cycle, case) for cycle in count() for case in cases):
+        if cycle == 0 or not case.unsupported:
+            yield from runner.measure(case, cycle, began)
+        cycles_done = cycle + 1 if case is cases[-1] else cycle
+        if cycles_done >= sweep.convention.cycles and _time_is_up(job, sweep, cases, time.monotonic() - began):
+            break
+    runner.close()
+
+
+def _time_is_up(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase], elapsed_s: float) -> bool:
+    if sweep.options.duration is None or all(case.unsupported for case in cases):
+        return True
+    return bool(job.control.broadcast(elapsed_s >= sweep.options.duration))
+
+
+def _as_supported(job: Job, case: SweepCase) -> SweepCase:
+    if case.unsupported or not case.placement:
+        return case
+    # all_to_allv also counts offsets into the whole buffer.
+    counts = (n * count if case.collective.name == "all_to_allv" else count for n, count in case.counts.items())
+    return replace(case, unsupported=job.backend.lacks(case.dtype, case.op, max(counts), case.collective.name) or "")
+
+
+def _notes(job: Job, sweep: SweepPlan, groups: dict[Group, tuple[int, ...]]) -> Iterator[str]:
+    if all(len(members) == 1 for members in groups.values()):
+        yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench --device cpu --nranks 2"
+    if sweep.convention.size_is_input:
+        yield "the sizes given mean a rank's input, as in hccl_demo; size_bytes is the larger of input and output"
+    if (taking_part := sum(len(members) for members in groups.values())) < job.size:
+        yield f"only {taking_part} of the {job.size} ranks take part"
+
+
+def _make_data_folder(sweep: SweepPlan) -> None:
+    """On every rank, since hosts need not share it."""
+    if folder := sweep.options.data_csv:
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+        except OSError as error:
+            problem = f"cannot be used as a folder: {error.strerror}; name one that you can write"
+            raise sweep.settings.refuse("data_csv", problem) from None
+
+
+def _need_bytes(case: SweepCase) -> int:
+    """For one set of buffers, on the rank that needs most."""
+    rank = Counter(dst for _, dst in case.pairs).most_common(1)[0][0] if case.pairs else 0
+    return max(set_bytes(case.layout(nranks, rank), case.dtype, case.placement == "in") for nranks in case.counts)
+
+
+def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
+    """The same on every rank, so that all rotate through as many sets."""
+    room = Room.agreed(job)
+    free, on_cpu = room.free_bytes, room.on_cpu
+    largest_first = sorted(
+        (case for case in cases if not case.unsupported), key=lambda case: case.largest_bytes, reverse=True
+    )
+    largest_of_kind = {(case.collective.name, case.placement): case for case in reversed(largest_first)}
+
+    def with_scratch(case: SweepCase) -> int:
+        # gloo and MPI stage up to another copy of the data.
+        return _need_bytes(case) + (case.largest_bytes if on_cpu else 0)
+
+    if (needed := max(map(with_scratch, largest_of_kind.values()), default=0)) > free:
+        too_big = min(case.largest_bytes for case in largest_first if with_scratch(case) > free)
+        fitting = next((case.largest_bytes for case in largest_first if case.largest_bytes < too_big), None)
+        fits = format_size(fitting) if fitting else room.fitting_size(needed / largest_first[0].largest_bytes)
+        options = sweep.options
+        key = "size" if options.size else "max_size" if options.max_size or not options.min_size else "min_size"
+        raise room.refusal(sweep.settings, key, needed, fits)
+    one_set = max(map(_need_bytes, largest_of_kind.values()), default=0)
+    rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, ROTATION_BYTES[on_cpu], free // 4)
+    return max(one_set, rotation)
+
+
+def _policy(pacing: Pacing, warmup: int | None, tally: Tally[Checked]) -> Iterator[Round]:
+    def slowest_s(last: int) -> float:
+        """For an operation, by the quickest of each rank's last few samples."""
+        return max(min(report.times_s[-last:], default=0.0) for report in tally.latest)
+
+    # The first operation of a kind or a size may connect, or load a kernel. The second tells how long one takes.
+    yield Round(WARMING_UP, [1, 1], plain=True)
+    operation_s = slowest_s(1)
+    if warmup is None:
+        yield Round(WARMING_UP, [block := replace(pacing, whole=False).block(operation_s)])
+        operation_s = slowest_s(block)
+    while warmup:
+        yield Round(WARMING_UP, [block := min(warmup, pacing.longest(operation_s))], plain=True)
+        operation_s, warmup = min(operation_s, slowest_s(1)), warmup - block
+    while blocks := pacing.after(tally.groups, operation_s):
+        yield Round(TIMING, blocks)
+    # On a busy host a few entries may all be slow by chance; a late rank's are slow however many there are.
+    if any(report.entry_s > LATE_S for report in tally.latest):
+        yield Round("in barriers after", [0] * _CONFIRMING_BARRIERS)
+
+
+class _RowRunner:
+    def __init__(self, job: Job, sweep: SweepPlan, groups: dict[Group, tuple[int, ...]], nbytes: int) -> None:
+        options = sweep.options
+        self._job, self._sweep, self._groups = job, sweep, groups
+        self._engine = Engine(job.control, job.me.host)
+        latency, whole = options.measure == "latency", sweep.convention.mean_time
+        self._pacing = Pacing(options.iters, latency, options.graph, job.settings.timeout, whole)
+        self._me: Participant | None = None
+        job.progress.mark(CONNECTING, "")
+        if members := next((members for members in groups.values() if job.rank in members), ()):
+            comm = job.backend.connect(members)
+            job.progress.mark("allocating")
+            pool = torch.empty(nbytes, dtype=torch.uint8, device=job.device.where)
+            self._me = Participant(job, sweep, self._pacing, comm, members, pool)
+
+    def close(self) -> None:
+        self._job.leave_together()
+        if self._me:
+            self._me.comm.close()
+
+    def measure(self, case: SweepCase, cycle: int, began: float) -> Iterator[SweepRow | Metric]:
+        job, options = self._job, self._sweep.options
+        groups = self._groups if job.rank == 0 else {}
+        rows = [self._describe(case, group, members, cycle) for group, members in groups.items()]
+        if case.unsupported:
+            elapsed_s = time.monotonic() - began
+            yield from (replace(r, status="unsupported", reason=case.unsupported, elapsed_s=elapsed_s) for r in rows)
+            return
+        job.progress.mark("preparing", str(case))
+        shift = (self._engine.rows + 1) * SHIFT
+        workload = CollectiveWorkload(self._me, case, shift) if self._me else Workload[Checked]()
+        samples = [Samples(members, options.ranks_time) for members in groups.values()]
+        tally = self._engine.measure(workload, Checked, partial(_policy, self._pacing, options.warmup), samples)
+        for row, own in zip(rows, samples, strict=True):
+            row = self._with_times(tally.stamped(row, own), case, own, tally)
+            row = _with_checks(row, [tally.verified[member] for member in own.members])
+            yield replace(row, elapsed_s=time.monotonic() - began)
+        yield from tally.metrics
+
+    def _describe(self, case: SweepCase, group: Group, members: Sequence[int], cycle: int) -> SweepRow:
+        job, options, nranks = self._job, self._sweep.options, len(members)
+        named = range(nranks) if options.split else members  # as the user names them
+        return SweepRow(
+            test=case.collective.name,
+            backend=job.backend.name,
+            device=job.device.where.type,
+            nranks=nranks,
+            group=str(replace(group, pairs=tuple((named[src], named[dst]) for src, dst in case.pairs or ()))),
+            hosts=",".join(job.topology.hosts_of(members)),
+            dtype=case.dtype.name if case.placement else "",
+            op=case.op or "",
+            root=named[case.root] if case.collective.rooted else None,
+            placement=case.placement,
+            measure=options.measure,
+            size_bytes=case.size_bytes(nranks),
+            count=case.counts[nranks],
+            graph=options.graph,
+            shared_device=job.shares_device,
+            cycle=cycle,
+            statistic="mean" if self._sweep.convention.mean_time else "median",
+            ranks_time=options.ranks_time,
+            buffers="same" if options.same_buffers else "rotating",
+        )
+
+    def _with_times(self, row: SweepRow, case: SweepCase, samples: Samples, tally: Tally[Checked]) -> SweepRow:
+        nranks, collective = len(samples.members), case.collective
+        time_s = samples.mean_s if row.statistic == "mean" else samples.median_s
+        algbw = busbw = None
+        if row.size_bytes and not (nranks == 1 and case.placement == "in"):
+            algbw = row.size_bytes * busiest_side(case.pairs) / time_s / 1e9
+            algbw *= collective.alg_factor(nranks) or 1.0
+            to_others = not case.pairs or any(src != dst for src, dst in case.pairs)
+            busbw = algbw * collective.bus_factor(nranks) if nranks > 1 and to_others else None
+        late = late_rank({member: tally.latest[member].entry_s for member in samples.members}, time_s)
+        return replace(
+            row,
+            iters=sum(samples.operations) * (1 if self._pacing.latency else max(1, row.graph)),
+            rank_times_us=tuple(1e6 * mean_s for mean_s in samples.rank_means_s)
+            if self._sweep.convention.rank_times
+            else (),
+            blocks=len(samples.times_s),
+            time_us=time_s * 1e6,
+            p99_us=percentile(samples.times_s, 0.99) * 1e6,
+            worst_us=max(samples.times_s) * 1e6,
+            spread_pct=spread_pct(samples.times_s),
+            algbw_GBps=algbw,
+            busbw_GBps=busbw,
+            slowest_rank=samples.slowest_rank,
+            late_rank=late[0] if late else None,
+            late_us=late[1] * 1e6 if late else None,
+        )
+
+
+def _with_checks(row: SweepRow, ranks: Sequence[Checked]) -> SweepRow:
+    checks = "+".join(name for name in _CHECKS if all(name in rank.checks for rank in ranks))
+    if not checks:
+        return replace(row, status="unchecked")
+    coverage = ranks[0].coverage
+    row = replace(row, checks=checks, coverage_pct=None if coverage is None else 100 * coverage)
+    return with_faults(row, [rank.fault for rank in ranks if rank.fault], len(ranks))

@@ -1,0 +1,1 @@
+"""`ccbench compare`: did it get slower, and what changed?"""

@@ -1,0 +1,124 @@
+"""What the drop-ins share: our own flags beside the reference tool's, and how they start their ranks.
+
+They parse with argparse, which reads abbreviations, single-dash words and options of two values as those tools do.
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn
+
+from ccbench.backends.accelerators import any_sign
+from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
+from ccbench.benchmarks.sweep.plan import SweepPlan
+from ccbench.core.errors import DeviceError, FlagError, UsageError
+from ccbench.job import spawn
+from ccbench.job.launch import launch
+from ccbench.job.launchers import own_rank
+from ccbench.job.stage import Job, Judge, Planned, Results, Stage, View
+from ccbench.results.writers import check_writable
+from ccbench.settings.declare import settings_of
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Given, Layer, Settings, flag_layer
+
+OWN_FLAGS = ("backend", "device", "nranks", "csv", "jsonl", "label", "host_name", "share_device", "affinity", "log_dir")
+STARTED_BY_DROP_IN = "_CCBENCH_DROP_IN"
+"""The first of the ranks that a drop-in started. They get the same command line, and must not start ranks again."""
+Adapt = Callable[[Job], tuple[SweepPlan, list[str]]]
+"""The sweep as the backend and the hosts turn out to allow, with notes for the header."""
+
+
+class DropInParser(argparse.ArgumentParser):
+    """Values stay text, so that the settings' own parsers judge them."""
+
+    def __init__(self, name: str, description: str, abbreviations: bool) -> None:
+        usage = "%(prog)s [OPTIONS]"
+        super().__init__(f"ccbench {name}", usage, description, allow_abbrev=abbreviations)
+
+    def add_own_flags(self) -> None:
+        group, table = self.add_argument_group("ccbench's own"), settings_of(JobSettings)
+        for setting in (table[key] for key in OWN_FLAGS):
+            declared = setting.declared
+            if setting.is_switch:
+                group.add_argument(setting.flag, action=argparse.BooleanOptionalAction, help=declared.help)
+            else:
+                group.add_argument(setting.flag, metavar=declared.metavar or "NAME", help=declared.help)
+
+    def error(self, message: str) -> NoReturn:
+        raise FlagError(f"{message[:200]}; see {self.prog} --help")
+
+
+def own_layer(flags: argparse.Namespace) -> Layer:
+    return flag_layer({key: getattr(flags, key) for key in OWN_FLAGS})
+
+
+def defaults_layer(tool: str, **texts: str) -> Layer:
+    return {key: Given(text, "flag", f"{tool}'s default") for key, text in texts.items()}
+
+
+def is_launched() -> bool:
+    return own_rank(os.environ) is not None
+
+
+def refuse_unasked_cpu(name: str, settings: JobSettings, on_cpu: bool) -> None:
+    """A script that accepts GPUs must not turn green because their driver died."""
+    if on_cpu and settings.backend == settings.device == "auto":
+        raise DeviceError(f"{name} found no accelerator; check the driver, or pass --backend gloo to run on the CPU")
+
+
+def vet_here(name: str, settings: Settings, files: dict[str, str | None]) -> None:
+    """What can be refused before any rank is started."""
+    refuse_unasked_cpu(name, settings.of(JobSettings), on_cpu=not any_sign())
+    vet_files(settings, files)
+
+
+def vet_files(settings: Settings, files: dict[str, str | None]) -> None:
+    """`files` are the reference tool's own outputs, by their flag."""
+    ours = {os.path.realpath(name) for key in ("csv", "jsonl") if (name := settings.values[key])}
+    for flag, name in files.items():
+        try:
+            if name and os.path.realpath(name) in ours:
+                raise ValueError("is also given to --csv or --jsonl; give each its own file")
+            if name:
+                check_writable(name)
+        except ValueError as error:
+            raise UsageError(f"{flag} {name} {error}") from None
+
+
+def start_part_of_job(ranks: range, nranks: int, master: dict[str, str], first_local: int | None = 0) -> int:
+    """Starts these ranks on this host. Without `first_local`, rank 0 numbers each host's ranks."""
+    shared = {"WORLD_SIZE": str(nranks), "LOCAL_WORLD_SIZE": "", STARTED_BY_DROP_IN: str(ranks.start), **master}
+    local = ["" if first_local is None else str(first_local + index) for index in range(len(ranks))]
+    return spawn.start_ranks([{"RANK": str(r), "LOCAL_RANK": n, **shared} for r, n in zip(ranks, local, strict=True)])
+
+
+def loopback_master() -> dict[str, str]:
+    return {name: value for name, value in spawn.whole_job(1)[0].items() if name.startswith("MASTER_")}
+
+
+def launch_drop_in(
+    name: str,
+    sweep: SweepPlan,
+    adapt: Adapt,
+    view: View,
+    judge: Judge,
+    files: dict[str, str | None],
+    device_index: int | None = None,
+) -> int:
+    def work(job: Job) -> Results:
+        refuse_unasked_cpu(name, job.settings, job.device.is_cpu)
+        adapted, notes = adapt(job)
+        for record in SWEEP.work(job, adapted):
+            if isinstance(record, Planned):
+                record = Planned(record.rows, (*record.notes, *notes), {"placement": adapted.options.placement})
+            yield record
+
+    if not is_launched():
+        vet_here(name, sweep.settings, files)
+        os.environ[STARTED_BY_DROP_IN] = "0"
+    request = replace(SWEEP.launch_of(sweep), stages=[Stage(work, device_index=device_index)], view=view, judge=judge)
+    return launch(
+        replace(request, check_outputs=partial(vet_files, sweep.settings, files), described={"drop_in": name})
+    )

@@ -1,0 +1,173 @@
+"""`ccbench hccl_demo`, with its two ways to start ranks: a command on each host, or mpirun."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import NoReturn
+
+from ccbench.benchmarks.sweep.plan import Convention, SweepPlan
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.collectives.definitions import COLLECTIVES
+from ccbench.compat import drop_in
+from ccbench.compat.hccl_demo import flags, scale_validation
+from ccbench.compat.hccl_demo.flags import HcclCommand
+from ccbench.compat.hccl_demo.view import DEMO_TESTS, HcclReport, entries, result_line
+from ccbench.core.dtypes import DTYPES
+from ccbench.core.errors import Exit, FlagError, UsageError
+from ccbench.core.findings import Finding
+from ccbench.job import spawn
+from ccbench.job.launchers import host_and_port
+from ccbench.job.stage import Job, Judge
+from ccbench.results.records import Record, Run
+from ccbench.results.writers import LineFile
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import Settings
+
+_UNREAD = ("ENFORCE_PROC_AFFINITY", "NUM_SOCKETS", "NUM_HT", "NUM_CORES_PER_SOCKET", "NUMA_MAPPING_DIR")
+BOX_RANKS = 8  # where there are no devices to count
+_FORWARDED = re.compile(r"(CCBENCH_|HCCL_|MASTER_).*|DISABLE_PROC_AFFINITY|LD_LIBRARY_PATH|PYTHONPATH")
+
+
+def main(name: str, arguments: list[str]) -> int:
+    request = flags.read(arguments, os.environ)
+    settings, files = request.settings, {"--result_csv": request.result_csv}
+    if request.flags.list_tests:
+        print(*flags.TESTS, sep="\n")
+        return Exit.OK
+    if request.flags.clean and len(arguments) == 1:
+        print("There is nothing to clean.")
+        return Exit.OK
+    if settings.values["test"] == ("scale_validation",):
+        measure = partial(scale_validation.validate, name, scale_validation.of_drop_in(settings))
+    else:
+        sweep = _sweep(settings)
+        adapt, judge = partial(_adapt, sweep), _ResultCsv(request.result_csv)
+        measure = partial(drop_in.launch_drop_in, name, sweep, adapt, HcclReport(), judge, files)
+    master = _take_comm_id()
+    if request.flags.mpi:
+        _become_mpirun(request)
+    if request.node_id is not None and drop_in.STARTED_BY_DROP_IN not in os.environ:
+        drop_in.vet_here(name, settings, files if request.node_id == 0 else {})
+        return _start_node(request, request.node_id, master)
+    if "MASTER_ADDR" not in os.environ:
+        os.environ.update(master)
+    return measure()
+
+
+def _sweep(settings: Settings) -> SweepPlan:
+    sweep = SweepPlan.of(settings)
+    if nranks := settings.values["nranks"]:
+        sweep.vet(nranks)  # once, before mpirun or each node has started its ranks
+    test = sweep.options.test[0]
+    convention = Convention(
+        size_is_input=True,
+        mean_time=True,
+        rank_times=test == "send_recv",
+        data_file=f"HCCL_demo_{DEMO_TESTS[test].name}_{{side}}_{{rank}}_{datetime.now():%Y-%m-%d_%H%M}.csv",
+    )
+    return replace(sweep, convention=convention)
+
+
+def _adapt(sweep: SweepPlan, job: Job) -> tuple[SweepPlan, list[str]]:
+    options, notes = sweep.options, []
+    collective, (members,) = COLLECTIVES[options.test[0]], sweep.groups(job.topology).values()
+    smallest = sweep.sizes(job.device.is_cpu)[0]
+    if not sweep.count(collective, DTYPES[options.dtype[0]], smallest, len(members)):
+        key = "min_size" if "min_size" in sweep.settings.given else "size"
+        raise sweep.settings.refuse(key, f"is too small to give each rank an element of {options.dtype[0]}; raise it")
+    if collective.name == "send_recv":
+        boxes = {rank: job.topology.scaleup_groups[rank] for rank in members}
+        options = replace(options, pairs=options.pairs or box_pairs(boxes))
+    else:
+        if options.pairs:
+            notes.append("the ranks list is not used: it is for send_recv")
+        # hccl_demo reports the root's own clock.
+        options = replace(options, ranks_time=f"rank{members.index(options.root) if options.root in members else 0}")
+    if "out" not in job.backend.placements(collective.name):
+        notes.append(f"{collective.name} on {job.backend.name} has only the in-place form: that is what was timed")
+    if options.measure == "latency":
+        notes.append("no device timer is read: the device's latency repeats the host's, which is an upper bound")
+    notes += [f"{name} is not read: ranks bind by their device's PCI address" for name in _UNREAD if name in os.environ]
+    return replace(sweep, options=options), notes
+
+
+class _ResultCsv(Judge):
+    """As a judge and not in the view, so that it is written also where --csv - has replaced the view."""
+
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+        self._file: LineFile | None = None
+        self._run: Run | None = None
+
+    def see(self, record: Record) -> Iterator[Finding]:
+        if isinstance(record, Run):
+            self._run = record
+        elif isinstance(record, SweepRow) and self._run and self._name:
+            try:
+                for entry in entries(self._run, record):
+                    self._file = self._file or LineFile(self._name)
+                    self._file.append(result_line(entry))
+            except OSError as error:
+                text, self._name = f"cannot write to --result_csv {self._name}: {error.strerror}", None
+                yield Finding(topic="output", text=text, exit_code=Exit.BROKE)
+
+
+def box_pairs(boxes: Mapping[int, int]) -> tuple[tuple[int, int], ...]:
+    """hccl_demo's send_recv, from each rank's box: neighbours swap in a single box, else each rail is a ring.
+
+    A rank that is left over sends to itself.
+    """
+    by_box: dict[int, list[int]] = {}
+    for rank, box in boxes.items():
+        by_box.setdefault(box, []).append(rank)
+    if len(by_box) == 1:
+        rings = [list(boxes)[first : first + 2] for first in range(0, len(boxes), 2)]
+    else:
+        rails = range(max(len(ranks) for ranks in by_box.values()))
+        rings = [[ranks[rail] for ranks in by_box.values() if rail < len(ranks)] for rail in rails]
+    return tuple(sorted(pair for ring in rings for pair in zip(ring, ring[1:] + ring[:1], strict=True)))
+
+
+def _take_comm_id() -> dict[str, str]:
+    """Where rank 0 listens. It leaves the environment, since Gaudi's library would open the same port."""
+    if not (address := os.environ.pop("HCCL_COMM_ID", "").strip()):
+        return {}
+    if not (found := host_and_port(address)):
+        raise UsageError(f"HCCL_COMM_ID={address[:60]!r} is no address; write node 0's as HOST:PORT")
+    return {"MASTER_ADDR": found[0], "MASTER_PORT": str(found[1])}
+
+
+def _start_node(request: HcclCommand, node_id: int, master: dict[str, str]) -> int:
+    settings = request.settings
+    job = settings.of(JobSettings)
+    if not job.nranks:
+        raise FlagError("--node_id needs --nranks, the ranks on all hosts together; add it")
+    if job.backend == "mpi":
+        raise settings.refuse("backend", "cannot go with --node_id; use -mpi")
+    if not (each := job.ranks_per_node):
+        devices = spawn.count_devices(job)
+        drop_in.refuse_unasked_cpu("hccl_demo", job, on_cpu=not devices)
+        each = devices or BOX_RANKS
+    if not (ranks := range(job.nranks)[node_id * each :][:each]):
+        raise FlagError(
+            f"--node_id {node_id} has none of the {job.nranks} ranks, with {each} on each host; "
+            "count hosts from 0, or pass --ranks_per_node"
+        )
+    if not master and len(ranks) < job.nranks:
+        raise UsageError(f"--nranks {job.nranks} spans several hosts; set HCCL_COMM_ID to node 0's HOST:PORT on each")
+    # The ranks count their nodes as we did, even where several share a host's name.
+    shared = (master or drop_in.loopback_master()) | {"HCCL_RANKS_PER_NODE": str(each)}
+    return drop_in.start_part_of_job(ranks, job.nranks, shared)
+
+
+def _become_mpirun(request: HcclCommand) -> NoReturn:
+    options = [word for name in os.environ if _FORWARDED.fullmatch(name) for word in ("-x", name)]
+    if request.flags.ignore_mpi_errors:
+        options += ["-x", "HWLOC_HIDE_ERRORS=1", "--mca", "btl_openib_warn_no_device_params_found", "0"]
+    if (nranks := request.settings.values["nranks"]) and not {"-np", "--np", "-n", "--n", "-c"} & {*request.for_mpirun}:
+        options += ["-np", str(nranks)]
+    # The user's come last, so that their own -x wins.
+    spawn.become_mpirun([*options, *request.for_mpirun], spawn.own_command(["hccl_demo", *request.for_ranks]))

@@ -1,0 +1,144 @@
+"""A reference tool's log: takes off what launchers add, and hands each stretch to its tool's importer."""
+
+import math
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from ccbench.compat import osu
+from ccbench.compat.hccl_demo import importer as hccl_log
+from ccbench.compat.imported import ImportedRun, LogLine, Supplied
+from ccbench.compat.nccl_tests import json_log, text_log
+from ccbench.core.errors import UsageError
+from ccbench.results.records import HostInfo, Run
+from ccbench.results.stored import StoredRun
+
+Importer = Callable[[list[LogLine], Supplied], list[ImportedRun]]
+
+IMPORTERS: tuple[tuple[re.Pattern[str], Importer], ...] = (
+    (text_log.MARK, text_log.read),
+    (hccl_log.MARK, hccl_log.read),
+    (osu.MARK, osu.read),
+)
+"""What only that tool prints, and its importer. The first also gets rows that were pasted with nothing above them."""
+
+_MOST_CHARS = 4000  # no table is wider, and patterns stay quick
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
+_MPIRUN_TAG = re.compile(r"\[[^\[\]]{1,100}\]<std(?:out|err)>:")  # also stands where ranks' output met in one line
+_PREFIXES = re.compile(
+    r"""(?:\s*(?:
+        \[(?!BENCHMARK|\w*\ ?SUMMARY)[^\]]{0,100}\]:?                          # Intel MPI, torchrun, kubectl, a clock
+      | \([^()]{0,80}pid=[^()]{0,60}\)                                        # Ray, SkyPilot
+      | \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d\S*(?:\ std(?:out|err)\ [FP])?      # a CI or container log
+      | (?:[A-Z][a-z]{2}\ +){1,2}\d\d?\ \d\d:\d\d:\d\d(?:\ \d{4})?(?:\ \S+\ \S+:)?  # syslog, ts, --timestamp-output
+      | \d\d:\d\d:\d\d(?:[.,]\d+)?(?=\s)
+      | <std(?:out|err)>:
+      | [\w.@/-]{1,100}(?::[\w.-]{1,20})?:(?=[\s\#\[]|$)                      # srun -l, pdsh, clush, grep -n
+      | [\w.-]{1,100}\ +\|(?=\s|$)                                            # docker compose
+      | [a-zA-Z][\w.-]{0,100}\ \d{1,7}:(?=\s)                                 # Cray's PALS
+      | \d{0,7}>(?=[\s\#]|$)                                                  # a quoted mail, Spectrum MPI
+    ))*\s*""",
+    re.VERBOSE,
+)
+_HEADER = re.compile(r"ccbench run\b.*: ([\w-]+) on (\w+);")
+_ONE_FORM = re.compile(r"has only the (in|out)[-a-z]* form")
+_OUTCOME = re.compile(r"[A-Z]+: \d+ .*rows? .*exit (\d)$")
+
+
+def read(texts: Iterable[str], name: str, supplied: Supplied) -> list[StoredRun]:
+    whole = "".join(texts)
+    if json_log.MARK.match(whole):
+        tables = json_log.read(whole, supplied)
+    else:
+        lines = [_line(number, text) for number, text in enumerate(whole.split("\n"), 1)]
+        del whole
+        tables = [table for importer, stretch in _stretches(lines) for table in importer(stretch, supplied)]
+        _correct_drop_ins(tables, lines)
+    runs = [_stored(table, name, place) for place, table in enumerate((t for t in tables if not t.skipped), 1)]
+    skipped = [note for table in tables if table.skipped for note in table.notes]
+    if skipped and not runs:
+        raise UsageError(f"{skipped[0]}; the file holds nothing else")
+    if runs:
+        runs[0] = replace(runs[0], warnings=(*skipped, *runs[0].warnings))
+    return runs
+
+
+def _line(number: int, text: str) -> LogLine:
+    text = text[:_MOST_CHARS].rstrip()
+    if not text.isprintable():
+        text = re.sub(r"\s", " ", _COLOUR.sub("", text)).rstrip()
+    if "<std" in text:
+        text = _MPIRUN_TAG.sub(" ", text)
+    if (body := text.lstrip()).partition(" ")[0].isdecimal():
+        return LogLine(number, body, body)  # most lines
+    prefixes = _PREFIXES.match(text)
+    return LogLine(number, text, text[prefixes.end() if prefixes else 0 :])
+
+
+def _stretches(lines: list[LogLine]) -> Iterator[tuple[Importer, list[LogLine]]]:
+    current, start, after_table = IMPORTERS[0][1], 0, 0
+    for place, line in enumerate(lines):
+        if line.body[:1].isdigit():
+            after_table = place + 1
+            continue
+        if importer := next((importer for mark, importer in IMPORTERS if mark.search(line.text)), None):
+            if importer is not current:
+                # The lines since the last table, such as the echo of a command, belong to the one that follows.
+                yield current, lines[start:after_table]
+                current, start = importer, after_table
+            after_table = place + 1
+    yield current, lines[start:]
+
+
+def _stored(table: ImportedRun, name: str, place: int) -> StoredRun:
+    # Made of the figures, so that it is the same wherever the log is read, and differs between logs of one name.
+    checksum = zlib.crc32(repr([(row.size_bytes, row.time_us, row.hosts) for row in table.rows[:1000]]).encode())
+    lacks = table.unreadable.lacks or table.lacks or ("" if table.rows else "its table has no rows")
+    run = Run(
+        run_id=f"{checksum:08x}-{place}",
+        command="run",
+        tool=table.tool,
+        label=name,
+        started=table.started,
+        backend=table.tool,
+        device=table.device,
+        nranks=len(table.ranks) if len(table.ranks) > (table.nranks or len(table.ranks)) else table.nranks,
+        rows_planned=None if lacks else len(table.rows),
+        settings=table.settings,
+        versions=table.versions,
+        tuning=table.tuning,
+        hosts=tuple(HostInfo(name=host) for host in Counter(rank.host for rank in table.ranks)),
+        ranks=tuple(table.ranks),
+    )
+    return StoredRun(run=run, rows=tuple(table.rows), lacks=lacks, warnings=(*table.unreadable.warnings, *table.notes))
+
+
+def _correct_drop_ins(tables: list[ImportedRun], lines: list[LogLine]) -> None:
+    """Our drop-ins print the tool's layout between a header and an outcome of our own, which tell what really ran."""
+    headers = [
+        (line.number, found) for line in lines if "ccbench run" in line.text and (found := _HEADER.search(line.text))
+    ]
+    for (start, header), (end, _) in zip(headers, [*headers[1:], (len(lines) + 1, None)], strict=False):
+        own = lines[start : end - 1]
+        outcome = next(((line.number, found[1]) for line in own if (found := _OUTCOME.search(line.text))), None)
+        last, code = outcome or (math.inf, "")
+        said = "\n".join(line.text for line in own if line.number < last and not line.body[:1].isdigit())
+        form = _ONE_FORM.search(said)
+        for table in (table for table in tables if start < table.line < min(end, last)):
+            table.tool, table.device = header[1], header[2]
+            table.lacks = table.lacks or ("the run broke" if code == "3" else "")
+            shared = "may share a device" in said and table.device != "cpu"
+            both = len({row.placement for row in table.rows}) > 1
+            table.rows = [
+                replace(
+                    row,
+                    backend=table.tool,
+                    device=table.device,
+                    shared_device=shared,
+                    placement=form[1] if form else row.placement,
+                )
+                for row in table.rows
+                if not (form and both and row.placement != form[1])
+            ]

@@ -1,0 +1,144 @@
+"""`ccbench all_reduce_perf` and its siblings."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from ccbench.benchmarks.sweep.plan import SweepPlan
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.collectives.definitions import COLLECTIVES
+from ccbench.compat import drop_in
+from ccbench.compat.nccl_tests import flags
+from ccbench.compat.nccl_tests.flags import NcclCommand
+from ccbench.compat.nccl_tests.lines import NcclLines, bandwidth_verdict
+from ccbench.compat.nccl_tests.view import Echo, NcclTable, json_document
+from ccbench.core.errors import Exit, FlagError
+from ccbench.core.findings import Failure, Finding, Topic
+from ccbench.job import launchers
+from ccbench.job.stage import Job, Judge
+from ccbench.results.records import Record, Run
+from ccbench.settings.resolve import Given
+
+
+def main(name: str, arguments: list[str]) -> int:
+    request = flags.read(name, arguments, os.environ)
+    sweep, each = request.sweep, request.threads * request.gpus
+    if (sweep.settings.values["nranks"] or 0) % each:
+        raise sweep.settings.refuse("nranks", f"counts all ranks, so it must be a multiple of {_cite(request)}")
+    if not drop_in.is_launched():
+        sweep = _with_nranks(sweep, each)
+    elif each > 1 and drop_in.STARTED_BY_DROP_IN not in os.environ:
+        return _multiply(request, each)
+    device_index = request.first_device
+    if device_index is not None and (first_rank := os.environ.get(drop_in.STARTED_BY_DROP_IN)):
+        # As in nccl-tests, it is the first device of each process that a launcher started.
+        device_index += (launchers.own_rank(os.environ) or 0) - int(first_rank)
+    echo = Echo(
+        name,
+        tuple(arguments),
+        request.threads,
+        request.gpus,
+        sweep.convention.exact_checks,
+        request.timestamps,
+        request.min_busbw_GBps,
+    )
+    judge = _LimitAndJson(echo, request.json_file)
+    files = {"-J": request.json_file}
+    return drop_in.launch_drop_in(name, sweep, partial(_adapt, request), NcclTable(echo), judge, files, device_index)
+
+
+def _cite(request: NcclCommand) -> str:
+    return f"-g {request.gpus}" + (f" -t {request.threads}" if request.threads > 1 else "")
+
+
+def _with_nranks(sweep: SweepPlan, nranks: int) -> SweepPlan:
+    settings = sweep.settings
+    if settings.values["nranks"]:
+        return sweep
+    given = {**settings.given, "nranks": Given(str(nranks), "flag", "-g")}
+    return replace(sweep, settings=replace(settings, values={**settings.values, "nranks": nranks}, given=given))
+
+
+def _multiply(request: NcclCommand, each: int) -> int:
+    """Each of the launcher's processes stands for several ranks, which it starts."""
+    settings = request.sweep.settings
+    identity = launchers.detect(os.environ)
+    assert identity
+    if settings.values["backend"] == "mpi" or request.sweep.options.split:
+        other = settings.cite("split" if request.sweep.options.split else "backend")
+        raise FlagError(
+            f"{_cite(request)} under a launcher cannot go with {other}; launch one process a device, and -g 1"
+        )
+    master = drop_in.loopback_master()
+    if identity.size > 1:
+        host, port = identity.host, identity.port
+        if identity.meet_by != "address":
+            from ccbench.job import rendezvous
+
+            host, port = rendezvous.find_hub(identity, int(master["MASTER_PORT"]))
+            if identity.meet_by == "mpi":
+                rendezvous.leave_mpi()
+        master = {"MASTER_ADDR": host, "MASTER_PORT": str(port)}
+    ranks = range(identity.rank * each, (identity.rank + 1) * each)
+    first_local = None if identity.local_rank is None else identity.local_rank * each
+    return drop_in.start_part_of_job(ranks, identity.size * each, master, first_local)
+
+
+def _adapt(request: NcclCommand, job: Job) -> tuple[SweepPlan, list[str]]:
+    sweep, notes = request.sweep, []
+    collective = COLLECTIVES[sweep.options.test[0]]
+    forms = [form for form in job.backend.placements(collective.name) if form == "out" or collective.has_in_place]
+    if len(forms) == 1:
+        sweep = replace(sweep, options=replace(sweep.options, placement=forms[0]))
+        only = "in-place" if forms[0] == "in" else "out-of-place"
+        notes.append(f"{collective.name} on {job.backend.name} has only the {only} form: both column groups show it")
+    if request.lacks_mulsum:
+        notes.append("mulsum is left out: ccbench has no such op")
+    if job.device.is_cpu and request.first_device is not None:
+        notes.append("NCCL_TESTS_DEVICE chooses nothing on the CPU")
+    if not job.device.is_cpu and (cpus := len(os.sched_getaffinity(0))) < request.threads * request.gpus:
+        notes.append(f"warning: the ranks of {_cite(request)} share {cpus} CPUs, which slows them; try --bind-to none")
+    return sweep, notes
+
+
+class _LimitAndJson(Judge):
+    """NCCL_TESTS_MIN_BW and -J, which hold also where --csv - has replaced the table."""
+
+    def __init__(self, echo: Echo, json_file: str | None) -> None:
+        self._echo, self._json_file = echo, json_file
+        self._lines: NcclLines | None = None
+
+    def see(self, record: Record) -> list[Finding]:
+        if isinstance(record, Run) and record.ranks:
+            self._lines = NcclLines(record, keep=bool(self._json_file))
+        elif isinstance(record, SweepRow) and self._lines:
+            self._lines.add(record)
+        return []
+
+    def conclude(self, failure: Failure | None) -> Iterator[Finding]:
+        if self._lines is None:
+            return
+        if not failure and (verdict := bandwidth_verdict(self._lines, self._echo.min_busbw_GBps)):
+            yield verdict
+        if self._json_file:
+            try:
+                name = _write_new(self._json_file, json_document(self._echo, self._lines, failure))
+                yield Finding(topic=Topic.NOTE, text=f"JSON output is in {name}")
+            except OSError as error:
+                text = f"cannot write -J {self._json_file}: {error.strerror}"
+                yield Finding(topic="output", text=text, exit_code=Exit.BROKE)
+
+
+def _write_new(wanted: str, text: str) -> str:
+    """As in nccl-tests, an earlier file stays and this one gets a number."""
+    name, numbers = wanted, count()
+    while True:
+        try:
+            with Path(name).open("x") as file:
+                file.write(text)
+            return name
+        except FileExistsError:
+            name = f"{wanted}.{next(numbers)}"

@@ -1,1 +1,0 @@
-"""Settings, their units and the files that hold them."""

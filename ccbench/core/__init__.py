@@ -1,0 +1,1 @@
+"""What every layer shares: errors, findings, units, element types, topology and the communicator protocol."""

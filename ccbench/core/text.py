@@ -1,0 +1,59 @@
+"""Figures, names and lists as they stand in a sentence or a table."""
+
+import math
+from collections.abc import Collection, Iterable
+from datetime import datetime, timezone
+from itertools import groupby
+
+
+def figure(value: float | None, digits: int = 4) -> str:
+    """At least so many significant digits and never an exponent; a dash for what was not measured."""
+    if value is None:
+        return "-"
+    whole_digits = math.floor(math.log10(abs(value))) + 1 if value else 1
+    return f"{value:.{max(0, digits - whole_digits)}f}"
+
+
+def printable(text: str) -> str:
+    """Users' text, without the control characters that a terminal would obey."""
+    return "".join(" " if c.isspace() else c if c.isprintable() else "?" for c in text)
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """`0-3,8` for 0, 1, 2, 3, 8."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def some(names: Iterable[str], most: int = 6) -> str:
+    """A list for a sentence, cut short."""
+    listed = list(dict.fromkeys(names))
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def ranks_named(ranks: Collection[int]) -> str:
+    """`rank 3`, or `ranks 0-3,8`."""
+    return f"ranks {ranges(ranks)}" if len(ranks) > 1 else f"rank {ranges(ranks)}"
+
+
+def nccl_version(code: int) -> str:
+    """`2.28.9` for 22809. Before 2.9 the code had four digits."""
+    major, rest = divmod(code, 10000 if code >= 10000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def joined(*parts: str | None, by: str = ", ") -> str:
+    """The parts that are not empty."""
+    return by.join(filter(None, parts))
+
+
+def one_line(error: BaseException, most: int) -> str:
+    return " ".join(str(error).split())[:most]
+
+
+def utc_now(precision: str = "milliseconds") -> str:
+    return datetime.now(timezone.utc).isoformat(timespec=precision)

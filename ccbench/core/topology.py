@@ -1,0 +1,84 @@
+"""Which ranks share a node, a rail or a scale-up fabric, and the groups that a row is measured on."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ccbench.core.text import joined
+
+Pair = tuple[int, int]
+Label = TypeVar("Label", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The ranks behind a row. Its column holds `all`, `node:0`, `ranks:0,2,5` or `rail:1 pairs:0>1,2>3`."""
+
+    kind: str = "all"  # or ranks, or a rule of --split
+    numbers: tuple[int, ...] = ()  # the members of `ranks`; else which group of the split it is
+    pairs: tuple[Pair, ...] = ()  # who sends to whom, where that is not a ring
+
+    def __str__(self) -> str:
+        name = joined(self.kind, ",".join(map(str, self.numbers)), by=":")
+        pairs = "pairs:" + ",".join(f"{src}>{dst}" for src, dst in self.pairs)
+        if not self.pairs:
+            return name
+        return pairs if self.kind == "all" else f"{name} {pairs}"
+
+    @classmethod
+    def parse(cls, column: str) -> "Group":
+        name, _, pairs = column.partition("pairs:")
+        kind, _, numbers = name.strip().partition(":")
+        ends = ((int(src), int(dst)) for src, dst in re.findall(r"(\d{1,9})>(\d{1,9})", pairs))
+        return cls(kind or "all", tuple(map(int, re.findall(r"\d{1,10}", numbers))), tuple(ends))
+
+
+@dataclass(frozen=True)
+class Topology:
+    """Each tuple has an entry for every rank."""
+
+    hosts: tuple[str, ...]
+    nodes: tuple[int, ...]
+    rails: tuple[int, ...]  # the rank's place within its node
+    scaleup_groups: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls, hosts: Sequence[str], ranks_per_node: int | None = None, scaleup_group_size: int | None = None
+    ) -> "Topology":
+        numbers = {host: number for number, host in enumerate(dict.fromkeys(hosts))}
+        nodes = [rank // ranks_per_node if ranks_per_node else numbers[host] for rank, host in enumerate(hosts)]
+        seen: Counter[int] = Counter()
+        rails = []
+        for node in nodes:
+            rails.append(seen[node])
+            seen[node] += 1
+        groups = [rank // scaleup_group_size for rank in range(len(hosts))] if scaleup_group_size else nodes
+        return cls(tuple(hosts), tuple(nodes), tuple(rails), tuple(groups))
+
+    def hosts_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.hosts[rank] for rank in ranks))
+
+    def split(self, rule: str) -> dict[Group, tuple[int, ...]]:
+        """The groups that a rule of --split makes, each with its members."""
+        kind, _, text = rule.partition(":")
+        n = int(text or 0)
+        colour = {
+            "node": self.nodes.__getitem__,
+            "rail": self.rails.__getitem__,
+            "mod": lambda rank: rank % n,
+            "div": lambda rank: rank // n,
+            "and": lambda rank: rank & n,
+            "or": lambda rank: rank | n,
+        }[kind]
+        groups = ranks_by([Group(kind, (colour(rank),)) for rank in range(len(self.hosts))])
+        return {group: tuple(ranks) for group, ranks in groups.items()}
+
+
+def ranks_by(labels: Sequence[Label]) -> dict[Label, list[int]]:
+    ranks = defaultdict(list)
+    for rank, label in enumerate(labels):
+        ranks[label].append(rank)
+    return ranks

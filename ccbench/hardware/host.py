@@ -1,0 +1,60 @@
+"""What Linux says of this host: its NICs, the memory that is free, and how long a process waited for a CPU."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+from ccbench.results.records import Nic
+
+
+def nics(root: Path = Path("/sys/class")) -> tuple[Nic, ...]:
+    found = []
+    for port in sorted(root.glob("infiniband/*/ports/*")):
+        with contextlib.suppress(OSError, ValueError):
+            up = "ACTIVE" in (port / "state").read_text()
+            rate = float((port / "rate").read_text().split()[0]) if up else None
+            found.append(Nic(name=f"{port.parents[1].name}:{port.name}", rate_Gbps=rate, kind="infiniband"))
+    for name, stats in sorted(psutil.net_if_stats().items()):
+        # Bridges and the like have no device behind them, but a container's only link is of that kind too.
+        if stats.isup and ((root / "net" / name / "device").exists() or name.startswith(("eth", "en", "net"))):
+            found.append(Nic(name=name, rate_Gbps=_ethernet_Gbps(root / "net" / name)))
+    return tuple(found)
+
+
+def _ethernet_Gbps(interface: Path) -> float | None:
+    try:
+        return max(0, int((interface / "speed").read_text())) / 1000 or None
+    except (OSError, ValueError):
+        return None
+
+
+def free_memory_bytes() -> int:
+    return min([psutil.virtual_memory().available, *cgroup_headrooms()])
+
+
+def cgroup_headrooms(root: Path = Path("/")) -> list[int]:
+    """What each limit on this process's cgroup, or on one above it, has left. Idle file pages count as free."""
+    headrooms = []
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers not in ("", "memory"):
+                continue
+            names = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "current")
+            for group in (Path(path), *Path(path).parents):
+                folder = root / "sys/fs/cgroup" / controllers / group.relative_to("/")
+                with contextlib.suppress(OSError, ValueError):
+                    limit, used = (int((folder / f"memory.{name}").read_text()) for name in names)
+                    stat = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
+                    droppable = int(stat.get("total_inactive_file", stat.get("inactive_file", 0)))
+                    headrooms.append(max(0, limit - used + droppable))
+    return headrooms
+
+
+def run_queue_delay_s() -> float:
+    """How long this process's main thread has been ready to run and without a CPU. 0 where the kernel does not say."""
+    try:
+        return int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
+    except OSError:
+        return 0.0

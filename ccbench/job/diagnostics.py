@@ -1,0 +1,103 @@
+"""What is said besides the results: one line on stderr, and everything in a rank's log under --log-dir."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ccbench.core.errors import FlagError, UsageError
+from ccbench.core.findings import Failure, FailureKind
+from ccbench.job.launchers import own_rank
+from ccbench.settings.resolve import Settings
+
+log = logging.getLogger("ccbench")
+log.addHandler(logging.NullHandler())
+
+_RECENT_S = 5.0
+_HEAD_START_S = 1.0
+_JOB_VARIABLES = (
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "TORCHELASTIC_RUN_ID",
+    "PMIX_NAMESPACE",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+)
+
+
+def open_log(settings: Settings, rank: int) -> None:
+    """For this process and the workers that it forks."""
+    if folder := settings.values["log_dir"]:
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            handler = logging.FileHandler(_log_path(folder, rank), encoding="utf-8", errors="backslashreplace")
+        except OSError as error:
+            raise settings.refuse("log_dir", f"cannot be written: {error.strerror}; name another folder") from None
+        formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ pid %(process)d %(message)s", "%Y-%m-%dT%H:%M:%S")
+        formatter.converter = time.gmtime
+        handler.setFormatter(formatter)
+        logging.raiseExceptions = False  # a full disk must not bury the run under complaints about its log
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+
+
+def _log_path(folder: str, rank: int) -> Path:
+    return Path(folder, f"rank{rank}.log")
+
+
+def where_to_read_more(failure: Failure, folder: str | None) -> str:
+    """For the failures of which a worker's log tells more: a traceback, the library's output, the stack of a hang."""
+    if failure.kind not in (FailureKind.ERROR, FailureKind.LOST, FailureKind.STUCK):
+        return ""
+    if not folder:
+        return "; add --log-dir DIR for each rank's full log"
+    return f"; see {_log_path(folder, failure.ranks[0] if failure.ranks else 0)}"
+
+
+def say(text: str) -> None:
+    log.warning("%s", text)
+    with contextlib.suppress(OSError):
+        sys.stderr.write(f"ccbench: {text}\n")
+        sys.stderr.flush()
+
+
+def say_once(text: str, key: str = "") -> None:
+    """What every rank of a host has to say, when rank 0 cannot. Lines with the same `key` count as the same."""
+    if not _said_lately(key or text):
+        say(text)
+
+
+def refuse(error: UsageError) -> None:
+    """Reports bad input that was found before the ranks have met."""
+    rank = own_rank(os.environ)
+    if rank is None:
+        say(str(error))
+    elif rank == 0:
+        _said_lately(str(error))
+        say(str(error))
+    else:
+        time.sleep(_HEAD_START_S)  # once a rank exits, its launcher kills rank 0, whether or not it has spoken
+        if not isinstance(error, FlagError):
+            say_once(str(error))
+
+
+def _said_lately(text: str) -> bool:
+    """Whether a rank of this job on this host has just said the same; notes that this one does."""
+    job = [os.environ.get(name, "") for name in _JOB_VARIABLES]
+    entry = f"{job} {text}"
+    path = Path(tempfile.gettempdir(), f"ccbench-{os.getuid()}.said")
+    try:
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+", errors="replace") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            lines = [line.rstrip("\n").partition(" ") for line in file]
+            recent = {said: when for when, _, said in lines if abs(time.time() - float(when)) < _RECENT_S}
+            file.seek(0)
+            file.truncate()
+            file.writelines(f"{when} {said}\n" for said, when in ({entry: str(time.time())} | recent).items())
+            return entry in recent
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,196 @@
+"""The life of a row, for every benchmark.
+
+    observers read -> prepare -> round, round, ... -> verify -> observers read -> gather
+
+A `Workload` is what one rank does. A `Policy` runs on rank 0, and after each round orders the next from the times of
+all ranks, until it has enough. The ranks agree only between rounds and through the store, so nothing but the workload
+is ever timed. Several groups of ranks may measure at once: each gets its own `Samples`.
+"""
+
+import contextlib
+import gc
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar, cast
+
+from ccbench.core.text import utc_now
+from ccbench.job.control import Control
+from ccbench.job.diagnostics import log
+from ccbench.measure.observers import Observer, RunQueueDelay
+from ccbench.measure.stats import Samples
+from ccbench.results.records import Metric, Status, TimedRow
+
+WARMING_UP = "warming up"
+TIMING = "timing"  # only the rounds of this phase give samples
+
+V = TypeVar("V")
+R = TypeVar("R", bound=TimedRow)
+
+
+@dataclass(frozen=True)
+class Round:
+    """What a rank runs before the ranks next agree."""
+
+    phase: str
+    blocks: Sequence[int] = ()  # the operations in each
+    plain: bool = False  # back to back and without a graph, whatever the row measures
+
+
+@dataclass(frozen=True)
+class RowError:
+    """An error that costs one rank its row, and does not end the run."""
+
+    status: Status
+    text: str
+    phase: str = ""
+    at: float = 0.0  # by the wall clock
+
+
+class Workload(Generic[V]):
+    """One rank's side of a row. This base is that of a rank which sits the row out."""
+
+    only_sends = False  # its clock stops when its data is queued, and not when it has arrived
+    entry_s = 0.0  # the least time that it took to enter a barrier
+
+    def prepare(self) -> None:
+        """Allocates, binds and fills."""
+
+    def run(self, block: int, of: Round) -> Sequence[float]:
+        """Runs one block. Returns the seconds for one operation: one figure, or one for each operation."""
+        return ()
+
+    def verify(self) -> V | None:
+        """Checks the data, and returns all that rank 0 needs besides the times."""
+        return None
+
+    def row_error(self, error: Exception) -> RowError | None:
+        """What this exception means for the row; None where it ends the run."""
+        return None
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    """One rank's answer to a round."""
+
+    times_s: list[float]
+    only_sends: bool
+    entry_s: float
+    error: RowError | None
+
+
+@dataclass
+class Tally(Generic[V]):
+    """All that is known of a row so far. Only rank 0's is filled in."""
+
+    number: int
+    started_at: str
+    groups: Sequence[Samples]
+    latest: list[RoundReport] = field(default_factory=list)  # each rank's, of the last round
+    errors: dict[int, RowError] = field(default_factory=dict)  # by rank, like the next
+    verified: dict[int, V] = field(default_factory=dict)
+    metrics: list[Metric] = field(default_factory=list)
+
+    def stamped(self, row: R, samples: Samples) -> R:
+        """The row with when it was measured, and the samples behind it."""
+        return replace(row, started_at=self.started_at, row=self.number, samples_us=samples.stored_us)
+
+
+Orders = Round | Mapping[int, Round]
+"""The same for all ranks, or each rank's own. A rank that has none sits the round out."""
+Policy = Callable[[Tally[Any]], Iterator[Orders]]
+"""Yields each round. When it is resumed, the tally holds what that round gave."""
+
+
+class Engine:
+    def __init__(self, control: Control, host: str, own_rounds: bool = False) -> None:
+        """`own_rounds` allows a policy to give each rank its own."""
+        self._control, self._host, self._own_rounds = control, host, own_rounds
+        self._observers: list[Observer] = [RunQueueDelay()]
+        self._error: RowError | None = None
+        self.rows = 0
+
+    def measure(self, workload: Workload[V], verified: Any, policy: Policy, groups: Sequence[Samples]) -> Tally[V]:
+        """Every rank calls this for every row. `verified` is the type that the workload's `verify` returns."""
+        self.rows += 1
+        self._error = None
+        tally = Tally[V](self.rows, utc_now(), groups)
+        for observer in self._observers:
+            observer.before()
+        with collector_paused():
+            with self._guarded(workload, "preparing"):
+                workload.prepare()
+            self._run_rounds(workload, policy(tally), tally)
+            found = None
+            with self._guarded(workload, "checking"):
+                found = workload.verify()
+        read = (metric for observer in self._observers for metric in observer.after())
+        mine = found, self._error, [replace(m, row=self.rows, host=self._host, rank=self._control.rank) for m in read]
+        kind = tuple[verified | None, RowError | None, list[Metric]]
+        for rank, (found, error, metrics) in enumerate(self._control.gather(mine, kind)):
+            if found is not None:
+                tally.verified[rank] = found
+            if error:
+                tally.errors[rank] = error
+            tally.metrics += metrics
+        return tally
+
+    @contextlib.contextmanager
+    def _guarded(self, workload: Workload[V], phase: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            failed_at = time.time()
+            if (meaning := workload.row_error(error)) is None:
+                raise
+            log.exception("the row failed while %s", phase)
+            self._error = self._error or replace(meaning, phase=phase, at=failed_at)
+
+    def _run_rounds(self, workload: Workload[V], rounds: Iterator[Orders], tally: Tally[V]) -> None:
+        control, operations = self._control, 0
+        while True:
+            orders = next(rounds, None) if control.rank == 0 else None
+            if (own := self._own(orders)) is None:
+                return
+            times_s: list[float] = []
+            with self._guarded(workload, own.phase):
+                for block in () if self._error else own.blocks:
+                    control.progress.mark(own.phase, operation=operations + 1)
+                    times_s += workload.run(block, own)
+                    operations += block
+            report = RoundReport(times_s, workload.only_sends, workload.entry_s, self._error)
+            tally.latest = control.gather(report, RoundReport)
+            if orders is not None:
+                _count(tally, orders)
+
+    def _own(self, orders: Orders | None) -> Round | None:
+        if not self._own_rounds:
+            return self._control.broadcast(cast(Round, orders), Round | None)
+        ranks = range(self._control.size if self._control.rank == 0 else 0)
+        return self._control.scatter([None if orders is None else _round_of(orders, r) for r in ranks], Round | None)
+
+
+def _round_of(orders: Orders, rank: int) -> Round:
+    return orders if isinstance(orders, Round) else orders.get(rank, Round("idle"))
+
+
+def _count(tally: Tally[V], orders: Orders) -> None:
+    tally.errors |= {rank: report.error for rank, report in enumerate(tally.latest) if report.error}
+    for group in tally.groups:
+        done, reports = _round_of(orders, group.members[0]), [tally.latest[member] for member in group.members]
+        if done.phase == TIMING and not any(report.error for report in reports):
+            one_a_block = len(reports[0].times_s) == len(done.blocks)
+            operations = done.blocks if one_a_block else [1] * sum(done.blocks)
+            group.add([report.times_s for report in reports], operations, [report.only_sends for report in reports])
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

@@ -1,0 +1,77 @@
+"""How long a row's blocks are, and when there have been enough. Pure; rank 0 decides for all."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ccbench.measure.engine import TIMING, WARMING_UP, Policy, Round
+from ccbench.measure.stats import Samples, spread_pct
+
+LONGEST_BLOCK_S = 1.0
+HOST_BOUND_S = 1e-4  # below it, issuing an operation may be what takes the time
+ROUND_BLOCKS, SLOW_ROUND_BLOCKS = 5, 3
+SLOW_BLOCK_S = 0.15
+LATENCY_SAMPLES = 100  # in a round; the fewest that give a 99th percentile
+LATENCY_BLOCK = 25
+
+
+def fixed(warmup: int, timed: int, block: int = 1) -> Policy:
+    """So many untimed blocks, then so many timed ones."""
+    return lambda tally: iter([Round(WARMING_UP, [block] * warmup), Round(TIMING, [block] * timed)])
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """Rounds of blocks until the median is steady, or of `iters` operations in all."""
+
+    iters: int | None
+    latency: bool = False  # each operation is a sample
+    replays: int = 0  # of each block's graph; 0 without graphs
+    timeout_s: float = math.inf
+    whole: bool = False  # blocks as long as may be, as the reference tools time their iterations in one
+    block_s: float = 0.008  # long beside the barrier's skew and the final wait, which a block pays once
+    fewest_operations: int = 4  # fewer would not run back to back, and a link's burst allowance would flatter them
+    usual_operations: int = 512  # so that a block of quick ones seldom spans a change in the host's speed
+    most_operations: int = 2**20
+    steady_pct: float = 0.5  # the spread over the root of the samples: about the median's standard error
+    budget_s: float = 0.15
+    most_blocks: int = 40
+
+    def longest(self, operation_s: float) -> int:
+        """The most operations that may pass between two signs of life."""
+        in_time = int(min(LONGEST_BLOCK_S, self.timeout_s / 10) / self._cost_s(operation_s))
+        return max(1, min(in_time, self.most_operations))
+
+    def _cost_s(self, operation_s: float) -> float:
+        """With what goes with an operation: for latency a barrier, in a graph its replays."""
+        return max(operation_s, 1e-8) * (2 if self.latency else max(1, self.replays))
+
+    def block(self, operation_s: float) -> int:
+        wanted = max(self.fewest_operations, math.ceil(self.block_s / self._cost_s(operation_s)))
+        block = (
+            self.longest(operation_s) if self.whole else min(wanted, self.longest(operation_s), self.usual_operations)
+        )
+        return min(block, LATENCY_BLOCK) if self.latency else block
+
+    def next_round(self, operation_s: float, done: int, samples: int, spent_s: float, spread_pct: float) -> list[int]:
+        """The operations in each block of the next round; none when the row is finished."""
+        block = self.block(operation_s)
+        if self.iters is not None:
+            left = self.iters - done
+            blocks = max(left // block, math.ceil(left / self.longest(operation_s)))
+            in_this_round = min(blocks, 4 * LATENCY_SAMPLES // block if self.latency else self.most_blocks)
+            return [left // blocks + (1 if index < left % blocks else 0) for index in range(in_this_round)]
+        steady = spread_pct / math.sqrt(samples or 1) < self.steady_pct
+        most_samples = self.most_blocks * (block if self.latency else 1)
+        if samples and (steady or spent_s > self.budget_s or samples >= most_samples):
+            return []
+        if self.latency:
+            wanted = min(LATENCY_SAMPLES, max(ROUND_BLOCKS, self.longest(operation_s)))
+            return [block] * math.ceil(wanted / block)
+        return [block] * (ROUND_BLOCKS if block * self._cost_s(operation_s) < SLOW_BLOCK_S else SLOW_ROUND_BLOCKS)
+
+    def after(self, groups: Sequence[Samples], operation_s: float) -> list[int]:
+        """The next round of groups that go in step. The least steady decides."""
+        spread = 0.0 if self.iters else max(spread_pct(group.times_s) or 0.0 for group in groups)
+        spent_s = max(group.total_s for group in groups) * (1 if self.latency else max(1, self.replays))
+        return self.next_round(operation_s, sum(groups[0].operations), len(groups[0].times_s), spent_s, spread)

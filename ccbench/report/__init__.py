@@ -1,0 +1,1 @@
+"""`ccbench report`: stored runs as tables, as Markdown or as a page."""

@@ -1,0 +1,40 @@
+"""Stored runs as our CSV."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from ccbench.benchmarks.registry import DEFAULT, row_kinds
+from ccbench.core import units
+from ccbench.core.errors import FlagError, UsageError, parsed
+from ccbench.job.diagnostics import say
+from ccbench.results.csv_format import csv_line, csv_lines
+from ccbench.results.records import Row
+from ccbench.results.stored import StoredRun
+from ccbench.results.writers import LineFile, csv_layout
+
+
+def kind_to_convert(runs: Sequence[StoredRun], wanted: str | None) -> type[Row]:
+    kinds = {kind for stored in runs for kind in set(map(type, stored.rows))}
+    present = [command for command, kind in row_kinds().items() if kind in kinds]
+    if wanted:
+        if (command := parsed("--rows", wanted, units.choice(row_kinds()))) not in present:
+            raise FlagError(f"--rows {command}: the files hold no such rows; they have {', '.join(present) or 'none'}")
+        return row_kinds()[command]
+    commands = [command for command in present if command in {stored.run.command for stored in runs}] or present
+    if len(commands) > 1:
+        raise UsageError(
+            f"the files hold rows of {' and '.join(commands)} and a CSV holds one kind; choose with --rows"
+        )
+    return row_kinds()[commands[0] if commands else DEFAULT]
+
+
+def write_csv(name: str, runs: Sequence[StoredRun], kind: type[Row]) -> None:
+    layout = parsed("--csv", name, lambda name: csv_layout(name, kind))
+    file = LineFile(name, csv_line(*layout))
+    file.append("")
+    for stored in runs:
+        lines = csv_lines(stored, kind, *layout)
+        while chunk := "".join(islice(lines, 1000)):
+            file.append(chunk)
+        if not stored.complete:
+            say(f"run {stored.name} is incomplete: {stored.lacks}")

@@ -1,0 +1,154 @@
+"""What a report says, as tables: the same for the terminal, Markdown and the page."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ccbench.benchmarks.benchmark import Benchmark
+from ccbench.benchmarks.registry import BENCHMARKS
+from ccbench.core.findings import Topic
+from ccbench.core.text import joined, printable, some
+from ccbench.results.outcome import Standing, overall, standing_of
+from ccbench.results.records import FINE, Measurement
+from ccbench.results.series import Curve, by_point, by_series, distinctions
+from ccbench.results.stored import StoredRun
+from ccbench.views.grid import MOST_LISTED, Grid, as_markdown, as_text, escaped, grid_cell
+from ccbench.views.verdicts import checks_grid
+
+MOST_RUNS = 200
+
+MOST_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: Sequence[StoredRun]
+    standings: list[Standing]
+    curves: list[Curve[Any]]
+
+    @property
+    def verdict(self) -> Standing:
+        return overall(self.standings)
+
+    @cached_property
+    def shown(self) -> list[tuple[StoredRun, Standing]]:
+        """The latest runs, and before them any that went wrong."""
+        places = sorted(range(len(self.runs)), key=lambda at: (self.standings[at].is_good, -at))
+        return [(self.runs[at], self.standings[at]) for at in sorted(places[:MOST_RUNS])]
+
+    def by_benchmark(self) -> Iterator[tuple[Benchmark[Any, Any], list[Curve[Any]]]]:
+        for benchmark in BENCHMARKS.values():
+            if own := [curve for curve in self.curves if type(curve.rows[0]) is benchmark.row]:
+                yield benchmark, own
+
+
+def report_of(runs: Sequence[StoredRun]) -> Report:
+    report = Report(runs, [standing_of(stored) for stored in runs], [])
+    for stored, _ in report.shown:
+        series, name = list(by_series(stored.measurements).values()), stored.name if len(runs) > 1 else ""
+        for rows, detail in zip(series, distinctions([rows[0] for rows in series]), strict=True):
+            report.curves.append(Curve(stored, name, detail, list(by_point(rows).values())))
+    return report
+
+
+def runs_grid(report: Report) -> Grid:
+    rows = [
+        [
+            s.name,
+            s.run.started.replace("T", " ").replace("+00:00", " UTC"),
+            s.run.backend or s.run.tool,
+            str(s.run.nranks or ""),
+            some(s.hosts, 3),
+            of.word,
+            of.text,
+        ]
+        for s, of in report.shown
+    ]
+    left_out = len(report.runs) - len(rows)
+    notes = [f"{left_out} earlier runs are not shown; --run-id picks one, and --csv has all."] if left_out else []
+    flagged = frozenset(at for at, (_, standing) in enumerate(report.shown) if not standing.is_good)
+    return Grid("Runs", ["run", "started", "backend", "ranks", "hosts", "verdict", ""], rows, notes, flagged).trimmed()
+
+
+def verdict_grids(report: Report) -> Iterator[Grid]:
+    for stored, _ in report.shown:
+        if checks := stored.verdicts:
+            name = f"{stored.suite['name']}, " if stored.suite.get("name") else ""
+            yield checks_grid(f"Checks of {name}run {stored.name}", checks[:MOST_ROWS])
+    said = [
+        (stored.name, text, failing)
+        for stored, _ in report.shown
+        for text, failing in [
+            *((f.text, f.exit_code > 0) for f in stored.findings if f.topic not in (Topic.FINISHED, Topic.VERDICT)),
+            *((n, False) for n in stored.run.notes),
+        ]
+    ]
+    said += [(stored.name, text, False) for stored, _ in report.shown for text in stored.warnings]
+    said = sorted(said, key=lambda entry: not entry[2])[:MOST_LISTED]
+    if said:
+        rows = [[name if len(report.runs) > 1 else "", text] for name, text, _ in said]
+        flagged = frozenset(at for at, entry in enumerate(said) if entry[2])
+        yield Grid("Findings and notes", ["run", ""], rows, flagged=flagged).trimmed()
+
+
+def row_grids(report: Report) -> Iterator[Grid]:
+    """A table for each curve, and one for each run's rows of another kind. Past the limit, bad rows go first."""
+    tables: dict[tuple[int, str], list[tuple[Measurement, int]]] = defaultdict(list)
+    for curve in report.curves:
+        title = curve.title if curve.rows[0].IS_CURVE else f"{curve.rows[0].KIND} rows"
+        title = joined(curve.run_name, title + (f" ({curve.detail})" if curve.detail else ""), by=": ")
+        points = list(zip(curve.rows, curve.points, strict=True))
+        listed = tables[id(curve.stored), title]
+        listed += [(middle, len(same)) for middle, same in points]
+        listed += [(row, 1) for middle, same in points for row in same if row.status not in FINE and row is not middle]
+    total = sum(map(len, tables.values()))
+    bad = sum(row.status not in FINE for listed in tables.values() for row, _ in listed)
+    room = {False: min(bad, MOST_ROWS), True: MOST_ROWS - min(bad, MOST_ROWS)}  # for bad rows, and for fine ones
+    for (_, title), listed in tables.items():
+        shown = []
+        for row, repeats in listed:
+            if room[fine := row.status in FINE]:
+                room[fine] -= 1
+                shown.append((row, repeats))
+        if shown:
+            yield _rows_grid(title, shown)
+    if total > MOST_ROWS:
+        yield Grid(f"{total - MOST_ROWS} more rows are not shown; --csv has all.", (), ())
+
+
+def _rows_grid(title: str, listed: list[tuple[Measurement, int]]) -> Grid:
+    rows = [
+        [
+            *(grid_cell(value) for value in row.cells().values()),
+            str(repeats) if repeats > 1 else "",
+            row.status + (", shared device" if row.shared_device else ""),
+            row.reason,
+        ]
+        for row, repeats in listed
+    ]
+    flagged = frozenset(at for at, (row, _) in enumerate(listed) if row.status not in FINE)
+    return Grid(title, [*listed[0][0].cells(), "median of", "status", ""], rows, flagged=flagged).trimmed()
+
+
+def report_text(report: Report) -> str:
+    verdict = report.verdict
+    return "\n\n".join([printable(f"{verdict.word}: {verdict.text}"), *map(as_text, _grids(report))])
+
+
+def report_markdown(report: Report) -> str:
+    verdict = report.verdict
+    return "\n\n".join([f"## {verdict.word}: {escaped(verdict.text)}", *map(as_markdown, _grids(report))])
+
+
+def _grids(report: Report) -> Iterator[Grid]:
+    yield runs_grid(report)
+    yield from verdict_grids(report)
+    yield from row_grids(report)
+    yield from summary_grids(report)
+
+
+def summary_grids(report: Report) -> list[Grid]:
+    grids = (benchmark.summary(curves) for benchmark, curves in report.by_benchmark() if benchmark.summary)
+    return [grid for grid in grids if grid.rows]

@@ -1,0 +1,182 @@
+"""Our CSV. It is read by column name, also after a spreadsheet has saved it."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import lru_cache
+from typing import Any, get_args, get_type_hints
+
+import msgspec
+
+from ccbench.core.errors import UsageError
+from ccbench.results import csv_cells
+from ccbench.results.records import Measurement, Row, Run
+from ccbench.results.stored import StoredRun, Unreadable
+
+RUN_COLUMNS = ("run_id", "label", "rows_planned")
+
+_DELIMITERS = ",;\t"
+_TELLING_COLUMNS = 4  # a kind's first columns, by which its files are known in every release
+_WORDS = ("test", "backend", "device", "group", "dtype", "op", "placement", "measure", "pattern", "better", "path")
+_PARSER_OF_NAME = dict.fromkeys(_WORDS, csv_cells.word) | {"status": csv_cells.status}
+_PARSER_OF_TYPE = {float: csv_cells.figure, int: csv_cells.whole, bool: csv_cells.switch}
+
+
+def columns(kind: type[Row]) -> list[str]:
+    own = [f for f in fields(kind) if f.metadata.get("csv", True) and f.name not in ("status", "reason")]
+    first = [f.name for f in own if "added" not in f.metadata]
+    return [*first, "status", "reason", *RUN_COLUMNS, *(f.name for f in own if "added" in f.metadata)]
+
+
+def csv_row(run: Run, row: Row, names: Sequence[str], delimiter: str = ",") -> str:
+    """The row's line under these columns; one that we do not know stays empty."""
+    return csv_line((getattr(run if name in RUN_COLUMNS else row, name, None) for name in names), delimiter)
+
+
+def csv_line(values: Iterable[object], delimiter: str = ",") -> str:
+    line = io.StringIO()
+    csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(map(csv_cells.cell, values))
+    return line.getvalue()
+
+
+def csv_lines(stored: StoredRun, kind: type[Row], names: Sequence[str], delimiter: str) -> Iterator[str]:
+    """The run's rows of one kind."""
+    rows = [row for row in stored.rows if type(row) is kind]
+    # rows_planned is all that a CSV has to say that a run was whole, so one that was not must not seem so.
+    planned = stored.run.rows_planned if (stored.run.rows_planned or 0) > len(rows) else None
+    run = replace(stored.run, rows_planned=len(rows) if stored.complete else planned)
+    return (csv_row(run, row, names, delimiter) for row in rows)
+
+
+def layout_under(first_line: str, kind: type[Row]) -> tuple[list[str], str]:
+    """The columns and the delimiter in which to append. Raises ValueError where the file holds something else."""
+    if not first_line:
+        return columns(kind), ","
+    header = header_of(first_line, {"": kind})
+    if not header or not {"run_id", "status", *columns(kind)[:_TELLING_COLUMNS]} <= set(header.names):
+        raise ValueError("exists and does not hold this command's rows; name a new file")
+    return list(header.names), header.delimiter
+
+
+@dataclass(frozen=True)
+class Header:
+    command: str
+    kind: type[Row]
+    delimiter: str
+    names: tuple[str, ...]  # empty for a column that we do not know
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def header_of(line: str, kinds: Mapping[str, type[Row]]) -> Header | None:
+    """The header on this line, if it is one of ours. `kinds` has each command's kind of row."""
+    if len(line) > 10_000 or not re.search("status|run.?id", line, re.IGNORECASE):
+        return None
+    delimiter = max(_DELIMITERS, key=line.count)
+    written = [_bare(name) for name in line.split(delimiter)]
+    headers = []
+    for command, kind in kinds.items():
+        known = {_bare(name): name for name in columns(kind)}
+        headers.append(Header(command, kind, delimiter, tuple(known.get(name, "") for name in written)))
+    best = max(headers, key=lambda header: sum(map(bool, header.names)))
+    return best if sum(map(bool, best.names)) >= _TELLING_COLUMNS else None
+
+
+class _RowParser:
+    """For the lines under one header."""
+
+    def __init__(self, header: Header, number: int) -> None:
+        self.header = header
+        places = {name: place for place, name in enumerate(header.names) if name}
+        self._required = ["status", *(f.name for f in fields(header.kind) if f.default is MISSING)]
+        if absent := [name for name in self._required if name not in places]:
+            raise UsageError(f"line {number} lacks the column {absent[0]}; use the file as ccbench wrote it")
+        if twice := [name for name in places if header.names.count(name) > 1]:
+            raise UsageError(f"line {number} has the column {twice[0]} twice; keep one")
+        hints = get_type_hints(header.kind) | {"run_id": str, "label": str, "rows_planned": int}
+        types = {name: (get_args(hints[name]) or [hints[name]])[0] for name in places}
+        # Most cells repeat from row to row. With a cache they are parsed once, and the rows share their values.
+        self._columns = [(name, place, lru_cache(256)(_parser(name, types[name]))) for name, place in places.items()]
+        self._figure_places = [place for name, place in places.items() if types[name] is float]
+        self._last_place = max(places.values())
+
+    def values(self, line: str) -> dict[str, Any]:
+        """The cells that are not empty, by column. Raises ValueError or csv.Error."""
+        cells = next(csv.reader([line], delimiter=self.header.delimiter, skipinitialspace=True), [])
+        width = len(self.header.names)
+        if len(cells) <= self._last_place or "".join(cells[width:]).strip():
+            raise ValueError(f"it has {len(cells)} cells and the header has {width}")
+        mark = csv_cells.decimal_mark([cells[place] for place in self._figure_places], self.header.delimiter)
+        values = {name: parse(cell, mark) for name, place, parse in self._columns if (cell := cells[place].strip())}
+        if empty := [name for name in self._required if name not in values]:
+            raise ValueError(f"{empty[0]} is empty")
+        return values
+
+
+def _parser(name: str, kind: type) -> Callable[[str, str], Any]:
+    parse = _PARSER_OF_TYPE.get(kind) or _PARSER_OF_NAME.get(name, csv_cells.text)
+
+    def parse_or_name_the_cell(cell: str, mark: str) -> Any:
+        try:
+            return parse(cell, mark)
+        except ValueError as error:
+            raise type(error)(f"{name} {cell[:40]!r} {error}") from None
+
+    return parse_or_name_the_cell
+
+
+@dataclass
+class _CsvRun:
+    command: str = ""
+    label: str = ""
+    planned: int = 0
+    rows: list[Row] = field(default_factory=list)
+    damaged: int | None = None
+
+
+def read(lines: Iterable[str], kinds: Mapping[str, type[Row]]) -> list[StoredRun]:
+    found: dict[str, _CsvRun] = defaultdict(_CsvRun)
+    unreadable, parser = Unreadable(), None
+    for number, line in enumerate(lines, 1):
+        try:
+            if parser is None:
+                raise ValueError("a title may stand above the header")
+            values = parser.values(line)
+        except (ValueError, csv.Error) as error:
+            if header := header_of(line, kinds):  # the first, or one where files were joined
+                parser = _RowParser(header, number)
+            elif isinstance(error, UnicodeError):
+                raise UsageError(f"line {number}: {error}; save the file as CSV UTF-8") from None
+            elif parser and re.search(r"\w", line) and not line.lstrip('" ').startswith(("#", "```")):
+                unreadable.add(number, str(error))
+                for cell in line.split(parser.header.delimiter):
+                    if (run_id := cell.strip('" \n')) and run_id in found:
+                        found[run_id].damaged = number
+            continue
+        run = found[values.get("run_id", "")]
+        run.command, run.label = parser.header.command, values.get("label", "")
+        run.planned = max(run.planned, values.get("rows_planned", 0))
+        run.rows.append(msgspec.convert(values, parser.header.kind))
+    warnings = unreadable.warnings
+    if not found:
+        raise UsageError(f"has a header and no rows; {warnings[0] if warnings else 'did the run measure anything?'}")
+    last = next(reversed(found))
+    return [_stored(run_id, run, warnings if run_id == last else ()) for run_id, run in found.items()]
+
+
+def _stored(run_id: str, found: _CsvRun, warnings: tuple[str, ...]) -> StoredRun:
+    if found.damaged:
+        lacks = f"line {found.damaged} cannot be read"
+    elif not found.planned:
+        lacks = "its rows_planned is empty"
+    else:
+        lacks = f"it has {len(found.rows)} of {found.planned} rows" if len(found.rows) < found.planned else ""
+    run = Run(run_id=run_id, command=found.command, label=found.label, rows_planned=found.planned or None)
+    if isinstance(first := found.rows[0], Measurement):
+        run = replace(run, backend=first.backend, device=first.device, nranks=first.job_size)
+    return StoredRun(run=run, rows=tuple(found.rows), lacks=lacks, warnings=warnings)

@@ -1,0 +1,126 @@
+"""Our JSONL. Lines of two runs may interleave, and a damaged line costs only itself."""
+
+import contextlib
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, astuple, dataclass, field
+from typing import Any
+
+import msgspec
+
+from ccbench.core.errors import UsageError
+from ccbench.core.findings import Finding
+from ccbench.results.records import FORMAT_VERSION, Metric, Outcome, Record, Row, Run, StageInfo
+from ccbench.results.stored import StoredRun, Unreadable
+
+_RUN_ID = re.compile(r'"run_id": ?"([^"]*)"')
+
+
+def jsonl_line(run_id: str, record: Record) -> str:
+    # Every line names its run, since two jobs may append to one file.
+    return json.dumps({"kind": record.KIND, "run_id": run_id} | asdict(record), default=str) + "\n"
+
+
+class _Envelope(msgspec.Struct):
+    kind: str
+    run_id: str
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass
+class _JsonlRun:
+    run: Run | None = None
+    rows: list[Row] = field(default_factory=list)
+    others: list[Record] = field(default_factory=list)
+    outcome: Outcome | None = None
+    unknown: int = 0  # lines of kinds that are not read, such as a later release's
+    damaged: int | None = None
+
+
+class _JsonlReader:
+    def __init__(self, kinds: Iterable[type[Row]]) -> None:
+        self.found: dict[str, _JsonlRun] = defaultdict(_JsonlRun)
+        self.unreadable = Unreadable()
+        every: list[Any] = [Run, StageInfo, Metric, Finding, Outcome, *kinds]
+        self._envelope = msgspec.json.Decoder(_Envelope, strict=False)
+        self._strict = {kind.KIND: msgspec.json.Decoder(kind) for kind in every}
+        self._lenient = {kind.KIND: msgspec.json.Decoder(kind, strict=False) for kind in every}
+
+    def take_line(self, number: int, line: str) -> None:
+        if (start := line.find("{")) < 0 and "}" not in line:
+            return  # blank, or what else the job printed
+        try:
+            self._take(line[max(start, 0) :])
+        except (msgspec.DecodeError, RecursionError) as error:
+            self.unreadable.add(number, str(error) if line.endswith("\n") else "it is cut short")
+            if (named := _RUN_ID.search(line)) and named[1] in self.found:
+                self.found[named[1]].damaged = number
+            if (glued := line.rfind('{"kind"')) > start:  # the record that another job appended to a torn line
+                with contextlib.suppress(msgspec.DecodeError, RecursionError):
+                    self._take(line[glued:])
+
+    def _take(self, text: str) -> None:
+        envelope = self._envelope.decode(text)
+        if (version := envelope.format_version) > FORMAT_VERSION:
+            raise UsageError(f"has format version {version} and this ccbench reads up to {FORMAT_VERSION}; upgrade it")
+        mine = self.found[envelope.run_id]
+        if envelope.kind not in self._strict:
+            mine.unknown += 1
+        elif isinstance(record := self._decoded(envelope.kind, text), Row):
+            mine.rows.append(record)
+        elif isinstance(record, Run):
+            mine.run, mine.outcome = record, None
+        elif isinstance(record, Outcome):
+            mine.outcome = record
+        else:
+            mine.others.append(record)
+
+    def _decoded(self, kind: str, text: str) -> Any:
+        with contextlib.suppress(msgspec.ValidationError):
+            return self._strict[kind].decode(text)
+        # Another program may have rewritten the line, with 2.0 or "2" for 2. But "nan" must not pass for a figure.
+        record = self._lenient[kind].decode(text)
+        if any(isinstance(value, float) and not math.isfinite(value) for value in astuple(record)):
+            raise msgspec.ValidationError("a figure is not a number")
+        return record
+
+
+def read(lines: Iterable[str], kinds: Iterable[type[Row]]) -> list[StoredRun]:
+    reader = _JsonlReader(kinds)
+    for number, line in enumerate(lines, 1):
+        reader.take_line(number, line)
+    found, warnings = reader.found, reader.unreadable.warnings
+    if not found:
+        raise UsageError(f"{warnings[0]}; JSONL holds one whole record on each line")
+    last = next(reversed(found))
+    return [_stored(run_id, run, warnings if run_id == last else ()) for run_id, run in found.items()]
+
+
+def _stored(run_id: str, found: _JsonlRun, warnings: tuple[str, ...]) -> StoredRun:
+    return StoredRun(
+        run=found.run or Run(run_id=run_id, command=""),
+        rows=tuple(found.rows),
+        findings=tuple(record for record in found.others if isinstance(record, Finding)),
+        stages=tuple(record for record in found.others if isinstance(record, StageInfo)),
+        metrics=tuple(record for record in found.others if isinstance(record, Metric)),
+        outcome=found.outcome,
+        lacks=_lacks(found),
+        warnings=warnings,
+    )
+
+
+def _lacks(found: _JsonlRun) -> str:
+    if found.outcome is None:
+        return "it has no outcome line"
+    if not found.outcome.complete:
+        return found.outcome.text or "it broke"
+    if found.run is None:
+        return "its first line is missing"
+    if found.damaged:
+        return f"line {found.damaged} cannot be read"
+    if len(found.rows) + found.unknown < (due := max(found.outcome.rows, found.run.rows_planned or 0)):
+        return f"it has {len(found.rows)} of {due} rows"
+    return ""

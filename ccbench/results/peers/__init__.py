@@ -1,1 +1,0 @@
-"""Importers of the logs of nccl-tests, rccl-tests, hccl_demo and the OSU benchmarks."""

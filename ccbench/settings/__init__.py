@@ -1,0 +1,1 @@
+"""Declaring settings, and resolving them from flags, variables and YAML."""

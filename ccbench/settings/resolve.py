@@ -1,0 +1,130 @@
+"""Layers of text (flags, variables, a file) to settings that know where they came from."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+from ccbench.core.errors import FlagError, UsageError, suggestion
+from ccbench.settings.declare import Setting, settings_of, show
+from ccbench.settings.yamlfile import YamlTable
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Given:
+    """One setting as a user wrote it."""
+
+    text: str
+    layer: Literal["flag", "variable", "hccl", "file"]
+    source: str = ""  # the variable's name, the file and line, or a reference tool's flag
+
+
+Layer = Mapping[str, Given]
+
+
+@dataclass(frozen=True)
+class Settings:
+    table: Mapping[str, Setting]
+    values: Mapping[str, Any]
+    given: Layer = field(default_factory=dict)
+
+    def of(self, group: type[T]) -> T:
+        keys = (f.name for f in fields(group))  # type: ignore[arg-type]
+        return group(**{key: self.values[key] for key in keys if key in self.values})
+
+    def source(self, key: str) -> str:
+        return (self.given[key].source or "flag") if key in self.given else "default"
+
+    def cite(self, key: str) -> str:
+        """A value and its origin, for a message: `--max-size 64G (from HCCL_SIZE_RANGE_MAX)`."""
+        setting = self.table[key]
+        if key not in self.given:
+            return f"{setting.flag} {setting.shown_default} (the default)"
+        return _cite(setting, self.given[key])
+
+    def refuse(self, key: str, problem: str) -> UsageError:
+        from_flag = key in self.given and self.given[key].layer == "flag"
+        return (FlagError if from_flag else UsageError)(f"{self.cite(key)} {problem}")
+
+    def shared(self) -> dict[str, str]:
+        """What all ranks must agree on."""
+        return {key: show(value) for key, value in self.values.items() if not self.table[key].declared.per_rank}
+
+
+def resolve(groups: Sequence[type], layers: Iterable[Layer]) -> Settings:
+    """Settings of the groups from layers given highest first."""
+    table = settings_of(*groups)
+    given: dict[str, Given] = {}
+    for layer in layers:
+        supplied = {table[key].declared.family or key for key in given}
+        given |= {key: text for key, text in layer.items() if (table[key].declared.family or key) not in supplied}
+    values = {key: _parse(setting, given[key]) if key in given else setting.default for key, setting in table.items()}
+    return Settings(table, values, given)
+
+
+def _cite(setting: Setting, given: Given) -> str:
+    text = given.text if len(given.text) <= 60 else given.text[:57] + "..."
+    name = setting.key if setting.declared.positional else setting.flag
+    origin = f" (from {given.source})" if given.source else ""
+    return f"{name} {text if text.isprintable() and text else repr(text)}{origin}"
+
+
+def _parse(setting: Setting, given: Given) -> Any:
+    try:
+        return setting.declared.parse(given.text.strip())
+    except ValueError as error:
+        raise (FlagError if given.layer == "flag" else UsageError)(f"{_cite(setting, given)} {error}") from None
+
+
+def flag_layer(values: Mapping[str, object]) -> Layer:
+    return {key: Given(show(value), "flag") for key, value in values.items() if value not in (None, [], ())}
+
+
+def variable_layers(groups: Sequence[type], environ: Mapping[str, str]) -> list[Layer]:
+    """Our variables, then hccl_demo's. An empty variable counts as unset."""
+    ours, hccl = {}, {}
+    for key, setting in settings_of(*groups).items():
+        if text := environ.get(setting.variable, "").strip():
+            ours[key] = Given(text, "variable", setting.variable)
+        for name, translate in reversed(list(setting.declared.hccl.items())):
+            try:
+                if (text := environ.get(name, "").strip()) and (text := translate(text)):
+                    hccl[key] = Given(text, "hccl", name)
+            except ValueError as error:
+                raise UsageError(f"{name}={text[:60]!r} {error}") from None
+    return [ours, hccl]
+
+
+def file_layer(groups: Sequence[type], table: YamlTable, besides: Iterable[str] = ()) -> Layer:
+    """The settings in a YAML mapping. Keys in `besides` are known, but are the caller's to read."""
+    known, others = settings_of(*groups), list(besides)
+    layer: dict[str, Given] = {}
+    for written, node in table.items():
+        key, where = plain_key(written), table.where(written)
+        if key in others:
+            continue
+        if key not in known:
+            raise UsageError(f"{where}: unknown key {written[:60]!r}; {suggestion(key, [*known, *others])}")
+        if key in layer:
+            raise UsageError(f"{where}: {key} is repeated from {layer[key].source}; keep one")
+        items = node if isinstance(node, list) else [node]
+        texts = [item for item in items if isinstance(item, str)]
+        if len(texts) < len(items):
+            raise UsageError(f"{where}: {key} needs a value or a list of values; give one or delete the line")
+        layer[key] = Given(",".join(texts), "file", where)
+    return layer
+
+
+def plain_key(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
+
+
+def refuse_misspelt_variables(known: Iterable[str], environ: Mapping[str, str]) -> None:
+    """Only a near miss is an error: Kubernetes and module systems make CCBENCH_* variables of their own."""
+    ours = {name.removeprefix("CCBENCH_") for name in known}
+    for name in environ:
+        rest = name.removeprefix("CCBENCH_")
+        if rest != name and rest not in ours and (near := difflib.get_close_matches(rest.upper(), ours, 1, 0.75)):
+            raise UsageError(f"{name} (in the environment) is not a setting; did you mean CCBENCH_{near[0]}?")

@@ -1,0 +1,43 @@
+"""The variables that tune the communication libraries: all of the environment that is ever recorded."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+_TUNING = re.compile(
+    r"(NCCL|RCCL|TORCH_NCCL|GLOO|HCCL|HCL|CCL|FI|UCX|MPIR_CVAR|I_MPI|OMPI_MCA_(btl|pml|mtl|coll))(_|$)"
+)
+# Secrets, and what a launcher sets to say who a rank is rather than to tune it.
+_NOT_TUNING = re.compile(
+    r"KEY|TOKEN|SECRET|PASSW|PASSPH|_PASS$|CREDENTIAL"
+    r"|^NCCL_HOSTID$|^HCCL_(RANK|NRANKS|COMM_ID)$|^I_MPI_INFO|ASYNC_ERROR_HANDLING"
+)
+HCCL_DEMO_VARIABLE = re.compile(
+    r"HCCL_(DEMO_(TEST|CHECK|MEASURE|SAME|CUSTOM|DATA|RESULT)\w*|TEST|DATA_TYPE|REDUCTION_OP|SIZE_RANGE_(MIN|MAX|INC)"
+    r"|RANKS_LIST|NRANKS|RANKS_PER_NODE|SCALEUP_GROUP_SIZE|EXPECTED_SCALEOUT_BW)$"
+)
+"""These share the library's prefix, but are other names of our settings."""
+
+
+def is_tuning(name: str) -> bool:
+    return bool(_TUNING.match(name)) and not _NOT_TUNING.search(name) and not HCCL_DEMO_VARIABLE.match(name)
+
+
+def tuning(environ: Mapping[str, str]) -> dict[str, str]:
+    """The communication libraries' variables, with those that NCCL reads from its files."""
+    found: dict[str, str] = {}
+    for file in ("/etc/nccl.conf", environ.get("NCCL_CONF_FILE") or f"{environ.get('HOME')}/.nccl.conf"):
+        with contextlib.suppress(OSError):
+            found |= re.findall(r"^(\w+)=(.*?)\s*$", Path(file).read_text(errors="replace"), re.MULTILINE)
+    found |= environ
+    return {k: found[k] for k in sorted(found) if is_tuning(k)}
+
+
+def nccl_allows(name: str, wanted: str) -> bool:
+    """NCCL's lists: prefixes, or whole names after =, and turned round by ^. A name may have a :port."""
+    device, _, port = name.partition(":")
+    matches = str.__eq__ if wanted.lstrip("^").startswith("=") else str.startswith
+    entries = (entry.partition(":") for entry in wanted.lstrip("^=").split(","))
+    listed = any(matches(device, entry) and (own_port in ("", port) or not port) for entry, _, own_port in entries)
+    return listed != wanted.startswith("^")

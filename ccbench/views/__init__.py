@@ -1,0 +1,1 @@
+"""The parts that every benchmark's output is made of: terminal tables, grids and charts."""

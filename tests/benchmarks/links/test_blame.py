@@ -1,0 +1,225 @@
+"""The schedule, the inquiry and the verdict, on modelled clusters."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccbench.benchmarks.links.schedule import Cluster, path_of
+from ccbench.benchmarks.links.settings import SCOPES, LinkSettings
+from ccbench.benchmarks.links.verdict import judge
+from ccbench.benchmarks.links.view import matrix, verdict_lines
+from ccbench.core.topology import Topology
+from tests.support.links_fabric import KINDS, Fabric, named, planted, score, topology_of
+
+
+@given(
+    st.lists(st.integers(1, 4), min_size=1, max_size=7),
+    st.sampled_from([None, 2, 4]),
+    st.sampled_from(list(SCOPES)),
+    st.sampled_from([None, 1, 2, 3]),
+    st.booleans(),
+)
+def test_rounds_hold_each_pair_once_share_nothing_and_leave_no_rank_out(sizes, group, scope, partners, shared):
+    topology = Topology.of([f"h{host}" for host, size in enumerate(sizes) for _ in range(size)], None, group)
+    ranks, settings = range(sum(sizes)), LinkSettings(scope=(scope,), rounds=partners)
+    cluster = Cluster(topology, settings, frozenset(ranks if shared else ()))
+    rounds = cluster.rounds(cluster.pairs())
+    pairs = [pair for pairs in rounds for pair in pairs]
+    every = {pair for pair in combinations(ranks, 2) if path_of(topology, *pair) in settings.paths}
+    assert len(set(pairs)) == len(pairs) and cluster.pairs_in_scope() == 2 * len(every)
+    assert set(pairs) <= every if partners else set(pairs) == every
+    for inside in (True, False):
+        heard = [
+            {r for p in some if (path_of(topology, *p) == "scaleup") == inside for r in p} for some in (pairs, every)
+        ]
+        assert heard[0] == heard[1]
+    for pairs in rounds:
+        assert len({rank for pair in pairs for rank in pair}) == 2 * len(pairs)
+        cards = Counter(host for p in pairs if path_of(topology, *p) != "scaleup" for host in topology.hosts_of(p))
+        assert not shared or set(cards.values()) <= {1}
+
+
+@pytest.mark.parametrize(
+    ("hosts", "per_host", "settings", "rounds", "partners"),
+    [
+        (8, 1, {}, 7, 7),
+        (7, 1, {}, 7, 6),
+        (8, 1, {"serial": True}, 28, 7),
+        (8, 1, {"rounds": 3}, 3, 3),
+        (64, 1, {}, 63, 63),
+        (2, 8, {"scope": ("scaleup", "rail")}, 8, 8),
+        (512, 8, {}, 15, 15),
+    ],
+)
+def test_the_rounds_grow_with_the_partners_and_not_with_the_pairs(hosts, per_host, settings, rounds, partners):
+    cluster = Cluster(topology_of(hosts, per_host), LinkSettings(**settings))
+    assert len(cluster.rounds(pairs := cluster.pairs())) == rounds
+    assert set(Counter(rank for pair in pairs for rank in pair).values()) == {partners}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("hosts", "per_host", "rounds"), [(4, 1, None), (8, 2, None), (100, 1, None), (24, 4, 4)])
+def test_a_planted_fault_is_named_exactly(kind, hosts, per_host, rounds):
+    for seed in (1, 4):
+        fabric, expected = planted(kind, hosts, per_host, seed, rounds=rounds)
+        assert score(fabric, fabric.scan(rounds=rounds), expected) == (True, set())
+
+
+@pytest.mark.parametrize("hosts", [128, pytest.param(512, marks=pytest.mark.lab)])
+def test_faults_of_every_kind_at_once(hosts):
+    fabric = Fabric(hosts, 8)
+    leaf, link = fabric.ranks(*range(64, 80)), Cluster(topology_of(hosts, 8), LinkSettings()).pairs()[-1]
+    fabric.host(7, 0.7).host(30, 0.5, inside=True).plant(0.25, sends={1001}).link(*link, 0.5).cut(leaf, room=20)
+    verdict = fabric.scan()
+    expected = [("slow_host", fabric.ranks(7)), ("slow_host", fabric.ranks(30)), ("slow_rank", {1001})]
+    assert score(fabric, verdict, [*expected, ("slow_link", set(link)), ("slow_cut", leaf)]) == (True, set())
+    assert sorted(verdict.hosts) == ["node125", "node30", "node7"]
+    shown = matrix(verdict.rows).splitlines()
+    assert f"16 of {hosts} are shown" in shown[0] and len(shown) == 18 and any(" node7 " in line for line in shown)
+
+
+@pytest.mark.parametrize("kind", ["host", "sender", "cut", "uplink"])
+def test_one_partner_each_gives_no_false_name(kind):
+    for seed in range(3):
+        fabric, expected = planted(kind, 40, 2, seed, rounds=1)
+        verdict = fabric.scan(rounds=1)
+        assert verdict.exit_code == 1 and not score(fabric, verdict, expected)[1]
+
+
+def test_a_leaf_behind_a_bad_uplink_is_no_list_of_bad_hosts():
+    fabric = Fabric(200)
+    verdict = fabric.cut(side := set(range(40, 48)), 0.5).scan()
+    assert (named(verdict), verdict.hosts) == ([("slow_cut", side)], ())
+    assert any(step.phase == "again" and len(step.pairs) > 50 for step in fabric.steps)
+
+
+def test_a_slow_rail_blames_no_host():
+    rail = set(range(2, 24, 4))
+    verdict = Fabric(6, 4).plant(0.5, rail, rail).scan()
+    assert (named(verdict), verdict.hosts) == ([("slow_rail", rail)], ())
+
+
+def test_a_link_inside_a_host_is_that_host_s():
+    verdict = Fabric(2, 4).link(5, 6, 0.5).scan()
+    assert (named(verdict), verdict.hosts) == ([("slow_link", {5, 6})], ("node1",))
+    assert "the link from rank 5 on node1 to rank 6 on node1 is slow" in verdict.findings[0].text
+
+
+def test_pairs_that_are_slow_in_every_node_alike_are_wired_so():
+    fabric = Fabric(3, 4)
+    fabric.faults.append(lambda src, dst, path, _: 0.3 if path == "scaleup" and (src + dst) % 4 == 3 else 1)
+    assert named(fabric.scan()) == []
+    assert fabric.scan(scaleup_bw=350).exit_code == 1
+
+
+def test_a_bridge_between_neighbours_makes_no_other_pair_slow():
+    fabric = Fabric(1, 8)
+    fabric.faults.append(lambda src, dst, *_: 1 if src // 2 == dst // 2 else 0.1)
+    assert named(fabric.scan()) == []
+
+
+def test_slow_only_under_load_is_a_finding_of_its_own():
+    fabric = Fabric(6)
+    fabric.faults.append(lambda src, dst, path, running: 0.5 if 2 in (src, dst) and len(running) > 1 else 1)
+    verdict = fabric.scan()
+    assert (named(verdict), verdict.hosts) == ([("slow_under_load", {2})], ())
+    assert named(fabric.scan(serial=True)) == []
+
+
+@pytest.mark.parametrize("serial", [False, True])
+def test_a_passing_disturbance_blames_nobody(serial):
+    fabric = Fabric(6)
+    fabric.faults.append(lambda src, dst, *_: 0.4 if 2 in (src, dst) and fabric.steps[-1].phase == "scan" else 1)
+    verdict = fabric.scan(serial=serial)
+    assert verdict.exit_code == 0 and {row.status for row in verdict.rows} == {"ok"}
+    assert "10 pairs seemed slow at first" in verdict.findings[-1].text
+
+
+def test_a_suspect_is_not_confirmed_while_healthy_pairs_are_slow_too():
+    fabric = Fabric(6)
+    fabric.faults.append(lambda src, dst, *_: 0.4 if 2 in (src, dst) or fabric.steps[-1].phase != "scan" else 1)
+    verdict = fabric.scan()
+    assert ([topic for topic, _ in named(verdict)], verdict.hosts) == (["slow_unconfirmed"], ())
+
+
+def test_two_ranks_are_too_few_to_tell():
+    verdict = Fabric(2).plant(0.3, sends={1}).scan()
+    assert (named(verdict), verdict.hosts) == ([("slow_undecided", {0, 1})], ())
+    assert "too few ranks" in verdict.findings[0].text
+
+
+@pytest.mark.parametrize(("limit", "topics"), [(50.4, []), (50.6, ["slow_everywhere"])])
+def test_a_limit_has_a_margin_of_five_percent(limit, topics):
+    verdict = Fabric(4, noise=0).scan(scaleout_bw=limit)
+    assert ([topic for topic, _ in named(verdict)], verdict.hosts) == (topics, ())
+    assert {row.status for row in verdict.rows} == {"slow" if topics else "ok"}
+
+
+@pytest.mark.parametrize("limit", [46, 48, 50, 51, 52, 60])
+def test_noise_around_a_limit_names_no_host(limit):
+    assert [Fabric(16, seed=seed).scan(scaleout_bw=limit).hosts for seed in range(3)] == [()] * 3
+
+
+def test_a_limit_replaces_the_median():
+    assert named(Fabric(5).host(1, 0.5).scan(scaleout_bw=20)) == []
+    assert Fabric(5, noise=0.005).host(1, 0.9).scan(scaleout_bw=48).hosts == ("node1",)
+    most = Fabric(5).host(0, 0.5).host(1, 0.5).host(2, 0.5)
+    assert sorted(most.scan(scaleout_bw=45).hosts) == ["node0", "node1", "node2"]
+
+
+def test_a_host_far_below_a_class_that_is_slow_everywhere_is_still_named():
+    verdict = Fabric(5).host(1, 0.5).scan(scaleout_bw=100)
+    assert (named(verdict), verdict.hosts) == ([("slow_everywhere", set()), ("slow_host", {1})], ("node1",))
+
+
+def test_stored_rows_are_judged_anew():
+    verdict = Fabric(5).host(1, 0.7).scan()
+    lenient = judge(verdict.rows, LinkSettings(tolerance=50))
+    assert (verdict.exit_code, lenient.exit_code, {row.status for row in lenient.rows}) == (1, 0, {"ok"})
+    # What was never measured again may fail a stricter limit, but names nobody.
+    strict = judge(Fabric(5).host(1, 0.7).scan(tolerance=50).rows, LinkSettings())
+    assert (strict.exit_code, strict.hosts) == (1, ())
+
+
+def test_a_shared_device_passes_no_limit_and_fails_no_tolerance():
+    rows = [replace(row, shared_device=True) for row in Fabric(4).host(1, 0.5).scan().rows]
+    assert named(judge(rows, LinkSettings())) == []
+    assert named(judge(rows, LinkSettings(scaleout_bw=1))) == [("shared_device", set())]
+
+
+def test_wrong_data_that_comes_and_goes_is_traced_and_never_forgotten():
+    fabric = Fabric(8)
+    fabric.faults.append(
+        lambda *way: "wrong" if way[:2] in ((1, 5), (2, 5)) and fabric.steps[-1].phase == "scan" else 1
+    )
+    verdict = fabric.scan()
+    assert (named(verdict), verdict.exit_code) == ([("wrong_host", {5})], 4)
+
+
+@pytest.mark.parametrize("status", ["wrong", "failed"])
+def test_a_fault_of_every_pair_blames_no_host(status):
+    verdict = Fabric(4).plant(status, sends=range(4)).scan()
+    assert ([topic for topic, _ in named(verdict)], verdict.hosts) == ([f"{status}_undecided"], ())
+
+
+def test_hosts_that_cannot_reach_the_rest_are_a_cut():
+    verdict = Fabric(8).cut({1, 4, 6}, "failed").scan()
+    assert (named(verdict), verdict.hosts) == ([("failed_cut", {1, 4, 6})], ())
+
+
+def test_the_matrix_marks_each_direction_and_the_verdict_gives_slurm_s_flag():
+    verdict = Fabric(3, noise=0).plant(0.25, receives={1}).scan()
+    assert [line.split() for line in matrix(verdict.rows).splitlines()[2:]] == [
+        ["0", "node0", "-", "*12.00", "48.00"],
+        ["1", "node1", "48.00", "-", "48.00"],
+        ["2", "node2", "48.00", "*12.00", "-"],
+    ]
+    assert verdict_lines(verdict.findings) == [
+        "host node1 is slow over the network when receiving: 12.00 GB/s in 2 pairs, 25% of the median of 48.00, "
+        "and 12.00 when measured alone",
+        "for Slurm: --exclude=node1",
+    ]

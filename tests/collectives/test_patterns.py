@@ -1,0 +1,121 @@
+"""The patterns against a simulated reduction that rounds at every step, and the tiles that carry them."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccbench.collectives.definitions import COLLECTIVES, Shape, uneven_counts
+from ccbench.collectives.patterns import POISON, ExactReduction, Ramp, moved_bytes
+from ccbench.core.dtypes import DTYPES, OPS
+from ccbench.measure import oracles, tiles
+from ccbench.measure.tiles import Tile
+
+CPU = torch.device("cpu")
+COMBINE = {"sum": torch.add, "avg": torch.add, "prod": torch.mul, "min": torch.minimum, "max": torch.maximum}
+
+
+def rounded(values, dtype):
+    return values.to(getattr(torch, dtype.torch_name)).double() if dtype.floating else values
+
+
+def simulate(inputs, dtype, op, order, nranks):
+    """`inputs` has a row for each rank. A floating average multiplies first, as NCCL does."""
+    rows = rounded(torch.as_tensor(inputs, dtype=torch.float64), dtype)
+    if op == "avg" and dtype.floating:
+        rows = rounded(rows * rounded(torch.tensor(1 / nranks, dtype=torch.float64), dtype), dtype)
+    if order == "ring":
+        total = rows[0]
+        for row in rows[1:]:
+            total = rounded(COMBINE[op](total, row), dtype)
+    else:
+        while (half := len(rows) // 2) > 0:
+            rows = torch.cat([rounded(COMBINE[op](rows[:half], rows[half : 2 * half]), dtype), rows[2 * half :]])
+        total = rows[0]
+    return total // nranks if op == "avg" and not dtype.floating else total
+
+
+def wrong_count(values, oracle, dtype, first_slot=0):
+    region = tiles.encoded(values, dtype).view(torch.uint8)[None]
+    bounds = (tile.after(first_slot * dtype.size_bytes) for tile in oracle.bounds(None))
+    return tiles.outside(region, *bounds, dtype.size_bytes)[0]
+
+
+def exact_inputs(pattern, slots):
+    inputs = np.full((pattern.nranks, len(slots)), pattern.neutral)
+    for ranks, values in pattern.contributions(slots):
+        inputs[ranks, np.arange(len(slots))] = values
+    assert (inputs[-1] == pattern.input(pattern.nranks - 1, slots)).all()
+    return inputs
+
+
+@pytest.mark.parametrize("order", ["ring", "tree"])
+@pytest.mark.parametrize("nranks", [2, 3, 32, 48, 72, 513, 4096])
+@pytest.mark.parametrize("name", ["float", "bfloat16", "half"])
+def test_a_healthy_sum_passes_and_one_with_a_rank_lost_fails(name, nranks, order):
+    dtype, lost = DTYPES[name], nranks * 2 // 3
+    first = max(0, lost - 32)
+    inputs = exact_inputs(ExactReduction(dtype, "sum", nranks), np.arange(first, first + 64))
+    exact = oracles.exact(dtype, "sum", nranks, CPU)
+    assert wrong_count(simulate(inputs, dtype, "sum", order, nranks), exact, dtype, first) == 0
+    assert wrong_count(simulate(np.delete(inputs, lost, 0), dtype, "sum", order, nranks), exact, dtype, first) > 0
+    if (ramp := Ramp(dtype, "sum", nranks)).can_judge:
+        for start in range(min(nranks, 32)):
+            inputs = np.roll([ramp.input(rank) for rank in range(nranks)], start, 0)
+            total = simulate(inputs, dtype, "sum", order, nranks)
+            assert wrong_count(total, oracles.ramp(dtype, "sum", nranks, CPU), dtype) == 0
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("name", DTYPES)
+@pytest.mark.parametrize("nranks", [1, 2, 7, 100])
+def test_every_dtype_and_op_hears_every_rank(name, op, nranks):
+    dtype = DTYPES[name]
+    pattern, exact = ExactReduction(dtype, op, nranks), oracles.exact(dtype, op, nranks, CPU)
+    inputs = exact_inputs(pattern, np.arange(max(nranks, 64)))
+    assert dtype.floating or pattern.expected(np.arange(5000)).max() * (nranks if op == "avg" else 1) <= dtype.exact_to
+    assert wrong_count(simulate(inputs, dtype, op, "ring", nranks), exact, dtype) == 0
+    assert wrong_count(simulate(inputs, dtype, op, "tree", nranks), exact, dtype) == 0
+    poison = torch.full((1, 8000), POISON, dtype=torch.uint8)
+    assert tiles.outside(poison, *exact.bounds(None), dtype.size_bytes)[0] == 8000 // dtype.size_bytes
+    for lost in {0, nranks // 2, nranks - 1} if nranks > 1 else ():
+        assert wrong_count(simulate(np.delete(inputs, lost, 0), dtype, op, "tree", nranks), exact, dtype) > 0
+    if (ramp := Ramp(dtype, op, nranks)).can_judge:
+        total = simulate([ramp.input(rank) for rank in range(nranks)], dtype, op, "ring", nranks)
+        assert wrong_count(total, oracles.ramp(dtype, op, nranks, CPU), dtype) == 0
+
+
+def test_where_the_ramp_judges():
+    for name, most in {"bfloat16": 32, "half": 12, "float": 1158}.items():
+        assert max(n for n in range(1, 1500) if Ramp(DTYPES[name], "sum", n).can_judge) == most
+    dtype = DTYPES["bfloat16"]
+    expected, ramp = np.array(Ramp(dtype, "sum", 8).expected()), oracles.ramp(dtype, "sum", 8, CPU)
+    assert [wrong_count(expected * scale, ramp, dtype) for scale in (0.96, 0.98, 1.02, 1.04)] == [13, 0, 0, 13]
+
+
+def test_moved_data_is_never_poison_and_uses_every_bit():
+    assert set(moved_bytes()) == set(range(256)) - {POISON}
+
+
+@given(st.integers(1, 30_000), st.integers(0, 9), st.integers(0, 10_000), st.integers(1, 3), st.data())
+def test_tiles_fill_exactly_their_region_and_see_any_byte(length, offset, start, sets, data):
+    period = torch.arange(1, 252, dtype=torch.uint8)
+    tile, matrix = Tile.of(period, CPU).after(start), torch.zeros(sets, 30_016, dtype=torch.uint8)
+    region = matrix[:, offset : offset + length]
+    tiles.fill(region, tile)
+    assert (region == period[(start + torch.arange(length)) % 251]).all()
+    assert matrix.count_nonzero() == sets * length and not any(tiles.differences(region, tile))
+    which, index = data.draw(st.integers(0, sets - 1)), data.draw(st.integers(0, length - 1))
+    region[which, index] ^= 16
+    assert any(tiles.differences(region, tile))
+    assert tiles.outside(region, tile, tile, 1) == (1, which, index)
+
+
+@given(st.integers(1, 9), st.integers(1, 500))
+def test_all_to_allv_expects_what_its_peers_send(nranks, count):
+    counts = uneven_counts(Shape(count, 4, nranks))
+    for rank in range(nranks):
+        for piece in COLLECTIVES["all_to_allv"].layout(Shape(count, 4, nranks, rank)).pieces:
+            sent = [counts[(peer - piece.source) % nranks] for peer in range(nranks)]
+            assert (piece.source_at, piece.count) == (sum(sent[:rank]), sent[rank])

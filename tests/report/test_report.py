@@ -1,0 +1,177 @@
+"""`ccbench report`, the page in a real browser, and the fit."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from html import unescape
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccbench.benchmarks.links.row import LinkRow
+from ccbench.benchmarks.sweep.fit import fit
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.core.findings import Finding
+from ccbench.read import read_results
+from ccbench.results import csv_format
+from ccbench.results.records import CheckRow
+from ccbench.results.stored import StoredRun
+from tests.support import nccl_logs as nccl
+from tests.support.stored_runs import cli, row, run, save
+
+EVIL = "=<img src=x onerror=\"document.title='owned'\"></text></svg>$\\frac{$|`\x1b[2J"
+SIZES = [4**power for power in range(2, 16)]
+
+
+def sweep(GBps=100, **fields):
+    return [row(size * 1.875 / (20 + size / GBps / 1e3) / 1e3, size, **fields) for size in SIZES]
+
+
+@given(st.floats(1, 1000), st.floats(0.1, 500))
+def test_the_fit_finds_the_model_that_made_the_times(latency_us, GBps):
+    model = fit([(size, latency_us + size / GBps / 1e3) for size in SIZES])
+    assert (model.latency_us, model.algbw_GBps) == pytest.approx((latency_us, GBps))
+    assert model.half_size_bytes / model.time_us(model.half_size_bytes) / 1e3 == pytest.approx(GBps / 2)
+
+
+@pytest.mark.parametrize(
+    "points", [[(8, 1.0), (2**30, 9.0)], [(8, 20.1), (16, 20.0), (32, 20.2)], [(1, 3.0), (2, 2.0), (3, 1.0)]]
+)
+def test_no_fit_is_made_up_from_sizes_that_do_not_show_one(points):
+    assert fit(points) is None
+
+
+def test_the_table_has_the_rows_and_the_fit(tmp_path):
+    said = cli("report", save(tmp_path / "a.jsonl", run(*sweep())))
+    assert said.code == 0 and said.out.startswith("MEASURED: 14 rows")
+    assert re.search(r"1G +10757\.42 .* 187\.15 +0 +ok", said.out) and re.search(
+        r"20\.00 +100\.00 +1\.907 MiB +0% +187\.15 +1\.9 MiB", said.out
+    )
+
+
+PASSED, FAILED = CheckRow(check="c"), CheckRow(check="c", status="slow")
+
+
+@pytest.mark.parametrize(
+    ("runs", "word"),
+    [
+        ([run(PASSED)], "PASS"),
+        ([run(row())], "MEASURED"),
+        ([run(PASSED, FAILED)], "FAIL"),
+        ([run(FAILED), run(PASSED)], "FAIL"),
+        ([run(PASSED, end=None)], "INCOMPLETE"),
+        ([run(PASSED), run(row(status="wrong"))], "WRONG DATA"),
+        ([run(PASSED, Finding(topic="x", text="y", exit_code=1))], "FAIL"),
+    ],
+)
+def test_the_verdict_comes_first_and_is_never_better_than_any_run(tmp_path, runs, word):
+    assert cli("report", save(tmp_path / "a.jsonl", *runs)).out.startswith(f"{word}: ")
+
+
+def test_a_long_table_keeps_its_bad_rows(tmp_path):
+    rows = [row(size=size) for size in range(1, 4100)] + [row(status="wrong", reason="the needle")]
+    out = cli("report", save(tmp_path / "a.jsonl", run(*rows))).out
+    assert "the needle" in out and "100 more rows are not shown" in out
+
+
+def test_csv_converts_a_log_and_appends(tmp_path):
+    (log := tmp_path / "=peer.log").write_text("\n".join(nccl.log()))
+    ours, out = save(tmp_path / "a.jsonl", run(row())), tmp_path / "out.csv"
+    assert [cli("report", source, "--csv", out).code for source in (log, ours, out)] == [0, 0, 2]
+    first, second = read_results(out)
+    assert first.complete and second.complete and ",'=peer.log," in out.read_text()
+    assert [(r.placement, r.time_us) for r in first.rows] == [
+        (r.placement, r.time_us) for r in read_results(log)[0].rows
+    ]
+
+
+@given(
+    st.lists(st.tuples(st.none() | st.floats(-1e12, 1e12), st.text("a%,\"=' \n", max_size=3)), min_size=1, max_size=4)
+)
+def test_converting_writes_what_a_run_would(cells):
+    rows = tuple(row(size=at + 1, time_us=figure or None, reason=text) for at, (figure, text) in enumerate(cells))
+    first, names = run(*rows)[0], csv_format.columns(SweepRow)
+    converted = "".join(csv_format.csv_lines(StoredRun(run=first, rows=rows), SweepRow, names, ","))
+    assert converted == "".join(csv_format.csv_row(first, row, names) for row in rows)
+
+
+def test_a_csv_holds_one_kind_of_row(tmp_path):
+    mixed = save(tmp_path / "a.jsonl", run(row()), run(LinkRow(src_rank=0, dst_rank=1), command="links"))
+    assert "--rows" in cli("report", mixed, "--csv", tmp_path / "out.csv").err
+    assert cli("report", mixed, "--csv", tmp_path / "out.csv", "--rows", "links").code == 0
+    assert read_results(tmp_path / "out.csv")[0].run.command == "links"
+
+
+def test_a_forgotten_file_name_costs_no_results(tmp_path):
+    first, second = (save(tmp_path / name, run(row())) for name in ("a.jsonl", "b.jsonl"))
+    assert cli("report", "--html", first, second).code == 2 and read_results(first)[0].complete
+
+
+def test_names_stay_text_in_markdown_and_on_a_terminal(tmp_path):
+    results = save(tmp_path / "a.jsonl", run(row(), label=EVIL))
+    markdown = cli("report", results, "--markdown").out
+    assert "\\<img" in markdown and "\\|\\`" in markdown and not re.search(r"(?<!\\)[<`]", markdown)
+    assert "\x1b" not in markdown + cli("report", results).out
+
+
+def test_reading_needs_neither_torch_nor_a_plotting_library(tmp_path):
+    results = save(tmp_path / "a.jsonl", run(row()))
+    (suite := tmp_path / "s.yaml").write_text("checks: [{size: 1G}]")
+    commands = [["report", results], ["compare", results, results], ["accept", suite, "--results", results]]
+    script = (
+        "import sys; sys.modules.update(torch=None, matplotlib=None, numpy=None);"
+        "from ccbench.cli.main import dispatch;"
+        f"sys.exit(max(map(dispatch, {json.dumps(commands, default=str)})))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+LOOK = """<iframe src="page.html" width="1200" height="800" onload="
+  const page = this.contentDocument, all = name => [...page.querySelectorAll(name)];
+  document.querySelector('pre').textContent = JSON.stringify({
+    title: page.title,
+    first: page.querySelector('h1').textContent,
+    headings: all('h2').map(heading => heading.textContent),
+    charts: all('figure > svg').map(chart => chart.getBoundingClientRect().height),
+    legends: all('figcaption li').length,
+    active: all('script, img, link, iframe').length,
+    fetched: this.contentWindow.performance.getEntriesByType('resource').length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    text: page.body.innerText,
+  })"></iframe><pre></pre>"""
+
+
+def test_the_page_in_a_browser(tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    hosts = ["a", "b", EVIL]
+    links = [
+        LinkRow(src_rank=a, dst_rank=b, src_host=hosts[a], dst_host=hosts[b], bw_GBps=40.0 - a)
+        for a in range(3)
+        for b in range(3)
+        if a != b
+    ]
+    soak = [row(300 if cycle == 7 else 400, cycle=cycle, elapsed_s=60.0 * cycle, test="reduce") for cycle in range(20)]
+    checked = run(*sweep(), *links, *soak, CheckRow(check=EVIL, status="slow"), hosts=hosts, label=EVIL)
+    results = save(tmp_path / "a.jsonl", run(*sweep(50)), checked)
+    assert cli("report", results, "--html", tmp_path / "page.html").code == 0
+    (tmp_path / "look.html").write_text(LOOK)
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files", "--dump-dom"]
+    argv = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "look.html").as_uri()]
+    dom = subprocess.run(argv, capture_output=True, text=True, timeout=120).stdout
+    seen = json.loads(unescape(dom.rpartition("<pre>")[2].partition("</pre>")[0]))
+    assert (seen["title"], seen["first"]) == ("ccbench report: FAIL", "FAIL")
+    assert [heading.split()[0] for heading in seen["headings"]] == [
+        "Bandwidth",
+        "Links",
+        "Soak",
+        "Fit:",
+        "Inventory",
+        "Measurements",
+    ]
+    assert len(seen["charts"]) == 4 and min(seen["charts"]) > 50 and seen["legends"] == 3
+    assert (seen["active"], seen["fetched"], seen["overflow"]) == (0, 0, 0)
+    assert EVIL[:-4] in seen["text"]

@@ -1,0 +1,44 @@
+"""Logs of nccl-tests, as lines, in the layout that its source prints."""
+
+SIZES = (1024, 2**20, 2**30)
+
+FOOTER = ["# Out of bounds values : 0 OK", "# Avg bus bandwidth    : 12.3 ", "#"]
+
+
+def time_us(size):
+    return 20 + size / 1e5
+
+
+def figures(size, factor, wrong="0", slower=1.0):
+    time = time_us(size) * slower
+    return f"  {time:7.2f}  {size / time / 1e3:6.2f}  {size / time / 1e3 * factor:6.2f}  {wrong:>5}"
+
+
+def preamble(n=8):
+    ranks = (
+        f"#  Rank {r:2} Group  0 Pid {100 + r:6} on node{r // 4} device {r % 4:2} [0000:1{r % 4}:00] NVIDIA H100"
+        for r in range(n)
+    )
+    settings = (
+        "# nThread 1 nGpus 1 minBytes 8 maxBytes 8 step: 2(factor) warmup iters: 5 iters: 20 agg iters: 1 graph: 0"
+    )
+    return [settings, "#", "# Using devices", *ranks]
+
+
+def table(n=8, factor=None, shares=1, op="sum", root=-1, wrong=("0", "0"), slower=1.0):
+    factor = 2 * (n - 1) / n if factor is None else factor
+    rows = (
+        f"{size:12}  {size // 4 // shares:12}     float  {op:>6}  {root:6}"
+        + "".join(figures(size, factor, cell, slower) for cell in wrong)
+        for size in SIZES
+    )
+    return [
+        "#                  out-of-place                       in-place",
+        "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong",
+        "#   (B)  (elements)   (us)  (GB/s)  (GB/s)   (us)  (GB/s)  (GB/s)",
+        *rows,
+    ]
+
+
+def log(n=8, **options):
+    return [*preamble(n), *table(n, **options), *FOOTER]
