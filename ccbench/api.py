@@ -5,7 +5,7 @@ import socket
 import torch.distributed as dist
 
 from ccbench.backends import device as devices
-from ccbench.backends import inventory
+from ccbench.backends.device import describe_rank
 from ccbench.backends.torch_distributed import TorchBackend
 from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
 from ccbench.benchmarks.sweep.plan import SweepPlan
@@ -15,9 +15,8 @@ from ccbench.core.errors import UsageError, suggestion
 from ccbench.job.control import Control
 from ccbench.job.join import join
 from ccbench.job.progress import Progress
-from ccbench.settings.declare import settings_of, show
 from ccbench.settings.job import JobSettings
-from ccbench.settings.resolve import Given, resolve
+from ccbench.settings.resolve import Given, resolve, settings_of, show
 
 _NOT_HERE = ("group", "split", "duration")
 
@@ -46,7 +45,7 @@ def sweep(*tests: str, process_group: dist.ProcessGroup | None = None, **setting
     own_part = dist.PrefixStore(f"ccbench/{store.add(f'ccbench/calls/{group.rank()}', 1)}", store)
     progress = Progress()
     control = Control(own_part, group.rank(), group.size(), progress)
-    me = inventory.describe_rank(device, group.rank(), device.where.index or 0, socket.gethostname())
+    me = describe_rank(device, group.rank(), device.where.index or 0, socket.gethostname())
     backend = TorchBackend(device, control, group)
     job = join(JobSettings(), device, backend, control, progress, me, {})
     rows = [row for row in SWEEP.work(job, plan) if isinstance(row, SweepRow)]

@@ -12,7 +12,7 @@ from interleave import Rival, show
 import ccbench
 from ccbench.collectives.dtypes import DTYPES
 from ccbench.config.units import size_bytes
-from ccbench.measure import oracles, tiles
+from ccbench.measure import tiles
 
 
 def seconds(action):
@@ -55,7 +55,7 @@ def beside_a_bare_loop(largest, runs):
 def fill_and_check(largest):
     region = torch.empty(1, largest, dtype=torch.uint8, device="cuda")
     for name, op in (("float", None), ("float", "sum"), ("bfloat16", "sum"), ("int8", "max")):
-        for pattern in (oracles.exact, oracles.ramp):
+        for pattern in (exact_oracle, ramp_oracle):
             tile = pattern(DTYPES[name], op, 1, region.device).input(0)
             actions = partial(tiles.fill, region, tile), partial(tiles.differences, region, tile)
             fill, check = (largest / statistics.median(seconds(action) for _ in range(5)) / 1e12 for action in actions)

@@ -2,8 +2,8 @@
 
 from ccbench.accept.outputs import AcceptSettings
 from ccbench.benchmarks.registry import BENCHMARKS
-from ccbench.settings.declare import settings_of
 from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import settings_of
 
 INTRODUCTION = """\
 # Settings

@@ -7,15 +7,14 @@ from typing import Any
 
 import yaml
 
-from ccbench.accept.parts import parts_of
-from ccbench.benchmarks.evidence import Part, without_empty
+from ccbench.accept.judge import parts_of
+from ccbench.benchmarks.benchmark import Part, without_empty
 from ccbench.benchmarks.registry import BENCHMARKS
 from ccbench.core import units
 from ccbench.core.errors import Exit, FlagError, UsageError, parsed
 from ccbench.results.outcome import standing_of
 from ccbench.results.records import Measurement
-from ccbench.results.series import by_series
-from ccbench.results.stored import StoredRun, conditions, in_order
+from ccbench.results.stored import StoredRun, by_series, conditions, in_order
 from ccbench.results.writers import STDOUT, check_writable, write_whole
 from ccbench.settings.job import BACKENDS, DEVICES
 

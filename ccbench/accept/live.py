@@ -8,25 +8,20 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ccbench.accept.judge import COMPLETE, gather, singled_out, verdict
-from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, write_outputs
-from ccbench.accept.parts import parts_of
+from ccbench.accept.judge import COMPLETE, gather, parts_of, singled_out, verdict
+from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, SuiteView, write_outputs
 from ccbench.accept.suite import Check, Suite
-from ccbench.accept.view import SuiteView
-from ccbench.benchmarks.evidence import Objection
+from ccbench.benchmarks.benchmark import Objection
 from ccbench.benchmarks.registry import all_settings
-from ccbench.core.errors import Exit, TooFewRanksError, UsageError
-from ccbench.core.findings import Failure, FailureKind, Finding, Topic
+from ccbench.core.errors import Exit, Failure, FailureKind, Finding, TooFewRanksError, Topic, UsageError
 from ccbench.job.diagnostics import say
 from ccbench.job.launch import launch
 from ccbench.job.launchers import own_rank
 from ccbench.job.stage import Job, JobRequest, Judge, Planned, Results, Stage
 from ccbench.results.records import CheckRow, Measurement, Record, Row, Run, StageInfo
-from ccbench.results.series import series_key
-from ccbench.results.stored import StoredRun
-from ccbench.settings.declare import settings_of
+from ccbench.results.stored import StoredRun, series_key
 from ccbench.settings.job import JobSettings
-from ccbench.settings.resolve import Settings
+from ccbench.settings.resolve import Settings, settings_of
 
 _FROM_VARIABLES = ("timeout", "deadline", "csv", "jsonl", "label", "host_name", "log_dir")
 """The settings that cannot change what a check measures."""
@@ -77,9 +72,7 @@ def _stage(suite: Suite, check: Check, settings: JobSettings) -> Stage:
         records = own.work(job)
         try:
             yield next(records)
-        except (
-            UsageError
-        ) as error:  # which all ranks raise together, as for a size that does not fit beside another job
+        except UsageError as error:  # all ranks raise it together, as for a size that does not fit
             yield Finding(topic="refused", text=str(error), exit_code=Exit.VERDICT)
         yield from records
 

@@ -1,21 +1,22 @@
-"""The settings of `ccbench accept`, and the files that it leaves for CI and the scheduler."""
+"""The settings of `ccbench accept`, its view, and the files that it leaves for CI and the scheduler."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from ccbench.accept.judge import singled_out
 from ccbench.accept.suite import Suite
-from ccbench.core.errors import parsed
-from ccbench.core.text import joined, printable
+from ccbench.core.errors import Exit, Finding, Topic
+from ccbench.core.text import counted, joined, printable
 from ccbench.job.launchers import own_rank
-from ccbench.results.exclude import write_hosts
-from ccbench.results.records import CheckRow
-from ccbench.results.writers import STDOUT, check_replaceable, check_writable, refuse_input, write_whole
-from ccbench.settings.declare import setting
-from ccbench.settings.resolve import Settings
-from ccbench.views.verdicts import check_figures
+from ccbench.results.outcome import EXIT_WORDS, closing_words
+from ccbench.results.records import CheckRow, Outcome, Record, Run
+from ccbench.results.writers import check_outputs, lists_hosts, starts_with, write_hosts, write_whole
+from ccbench.settings.resolve import Settings, setting
+from ccbench.views.terminal import header
+from ccbench.views.verdicts import check_figures, check_lines
 
 UNKNOWN_HOST = "unknown"
 """Stands in the exclude file of a run that broke before it knew its hosts."""
@@ -33,19 +34,9 @@ class AcceptSettings:
     )
 
 
-def check_outputs(settings: Settings, inputs: Sequence[str]) -> None:
-    if own_rank(os.environ):
-        return  # only rank 0 writes them, and its host may be the only one with that folder
-    taken = [*inputs, *(name for key in ("csv", "jsonl") if (name := settings.values[key]))]
-    outputs = settings.of(AcceptSettings)
-    if STDOUT in (outputs.junit, outputs.exclude_file):
-        raise settings.refuse("junit" if outputs.junit == STDOUT else "exclude_file", "must be a file; name one")
-    if outputs.junit:
-        check_replaceable("--junit", outputs.junit, "<", taken)
-        taken.append(outputs.junit)
-    if outputs.exclude_file:
-        parsed("--exclude-file", outputs.exclude_file, check_writable)
-        refuse_input("--exclude-file", outputs.exclude_file, taken)
+def check_verdict_files(settings: Settings, inputs: Sequence[str]) -> None:
+    if not own_rank(os.environ):  # only rank 0 writes them, and its host may be the only one with that folder
+        check_outputs(settings, {"junit": starts_with("<"), "exclude_file": lists_hosts}, inputs)
 
 
 def write_outputs(outputs: AcceptSettings, suite: Suite, rows: Sequence[CheckRow], suspects: Sequence[str]) -> None:
@@ -72,3 +63,33 @@ def junit(suite: str, rows: Sequence[CheckRow]) -> str:
             ElementTree.SubElement(case, "failure", type=row.status, message=said).text = said
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+class SuiteView:
+    def __init__(self, suite: Suite, run: Run | None = None) -> None:
+        self._suite, self._run = suite, run or Run(run_id="", command="")
+        self._width = min(40, max(len(check.name) for check in suite.checks))
+        self._verdicts: list[CheckRow] = []
+        self._said: set[str] = set()
+
+    def __call__(self, record: Record) -> None:
+        if isinstance(record, Run):
+            self._run = record
+            print(header(record))
+            print(printable(f"# suite {self._suite.name}: {counted(len(self._suite.checks), 'check')}"))
+        elif isinstance(record, CheckRow):
+            self._verdicts.append(record)
+            print(check_lines(record, self._width))
+        elif isinstance(record, Finding) and record.topic == Topic.NOTE and record.text not in self._said:
+            self._said.add(record.text)
+            print(printable(f"# {record.text}"))
+        elif isinstance(record, Outcome):
+            if hosts := singled_out(self._verdicts):
+                print(printable(f"singled out: --exclude={shlex.quote(','.join(hosts))}"))
+            word = EXIT_WORDS[Exit(record.exit_code)] if record.exit_code else "PASS"
+            passed = sum(row.status == "ok" for row in self._verdicts)
+            print(
+                printable(
+                    f"{word}: {passed} of {len(self._verdicts)} checks passed; {closing_words(self._run, record)}"
+                )
+            )

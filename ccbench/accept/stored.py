@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ccbench.accept.judge import judge
-from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, write_outputs
+from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, SuiteView, write_outputs
 from ccbench.accept.suite import Suite
-from ccbench.accept.view import SuiteView
 from ccbench.core.errors import BrokenError
 from ccbench.core.text import printable, some
 from ccbench.job.diagnostics import say

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ccbench.benchmarks.benchmark import Benchmark, Plan
-from ccbench.benchmarks.evidence import Demand
+from ccbench.benchmarks.benchmark import Benchmark, Demand, Plan
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.core import units
 from ccbench.core.errors import UsageError, suggestion
 from ccbench.settings import yamlfile
-from ccbench.settings.declare import settings_of
-from ccbench.settings.job import JobSettings
-from ccbench.settings.resolve import Layer, file_layer, plain_key, resolve
+from ccbench.settings.job import OUTPUT_KEYS, JobSettings
+from ccbench.settings.resolve import Layer, file_layer, plain_key, resolve, settings_of
 from ccbench.settings.tuning import HCCL_DEMO_VARIABLE
 from ccbench.settings.yamlfile import Node, YamlTable
 
@@ -23,8 +21,6 @@ SHIPPED = Path(__file__).parents[1] / "suites"
 
 _OF_BOTH = ("name", "source", "env", "min_ranks")
 _OF_SUITE = (*_OF_BOTH, "device_name", "checks")
-# A suite says what to measure. Where files go is for whoever runs it.
-_OUTPUTS = ("csv", "jsonl", "label", "host_name", "rank", "data_csv", "exclude_file", "junit", "log_dir")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
@@ -108,7 +104,7 @@ def _plain(table: YamlTable) -> YamlTable:
         if (key := plain_key(written)) in plain:
             raise UsageError(f"{table.where(written)}: {key} is repeated from line {plain.lines[key]}; keep one")
         plain[key], plain.lines[key] = node, table.lines[written]
-    _refuse_misplaced(plain, _OUTPUTS, "is not for a suite; pass it on the command line")
+    _refuse_misplaced(plain, OUTPUT_KEYS, "is not for a suite; pass it on the command line")
     return plain
 
 

@@ -9,8 +9,7 @@ import torch
 from nccl.bindings import nccl
 from torch import Tensor
 
-from ccbench.backends.device import Device
-from ccbench.backends.inventory import nccl_lacks
+from ccbench.backends.device import Device, nccl_lacks
 from ccbench.core.communicator import Launch, Rendezvous
 from ccbench.core.dtypes import Dtype
 from ccbench.core.text import nccl_version

@@ -12,8 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from ccbench.backends.device import TORCH_VERSION, Device
-from ccbench.backends.inventory import nccl_lacks, nccl_versions
+from ccbench.backends.device import TORCH_VERSION, Device, nccl_lacks, nccl_versions
 from ccbench.core.communicator import NEVER, AllOf, Launch, Rendezvous, Work, complete
 from ccbench.core.dtypes import DTYPES, Dtype
 

@@ -1,19 +1,133 @@
-"""All that the commands know of a benchmark."""
+"""All that the commands know of a benchmark, and what it exchanges with a suite's judge."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from ccbench.benchmarks.evidence import Demand, Evidence, Part
 from ccbench.core import units
+from ccbench.core.errors import Finding
 from ccbench.job.stage import Job, JobRequest, Judge, Results, Stage, View
-from ccbench.results.records import M, Measurement
-from ccbench.results.series import Curve
+from ccbench.results.records import M, Measurement, Status
+from ccbench.results.stored import Curve, StoredRun, by_point, by_series
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
+from ccbench.settings.tuning import is_tuning
 from ccbench.views.grid import Grid
 from ccbench.views.terminal import Terminal
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a check asks for besides its benchmark's settings."""
+
+    limits: Mapping[str, float]
+    env: Mapping[str, str]  # the suite's too
+    min_ranks: int | None  # of each group
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A plain run, or what one check of an `accept` run measured."""
+
+    stored: StoredRun
+    stage: str
+    rows: Sequence[Measurement]
+    findings: Sequence[Finding]
+    lacks: str
+    settings: Mapping[str, str]
+    tuning: Mapping[str, str]
+
+    @cached_property
+    def _series(self) -> list[tuple[Measurement, dict[int, list[Any]]]]:
+        return [(rows[0], by_point(rows)) for rows in by_series(self.rows).values()]
+
+    def series(self, kind: type[M]) -> list[tuple[M, dict[int, list[M]]]]:
+        """An example of each series of this kind, and its rows by point."""
+        return [(example, points) for example, points in self._series if isinstance(example, kind)]
+
+    def env_mismatch(self, demand: Demand) -> str:
+        """Only our JSONL proves a variable unset: a log may be silent on it, and a CSV always is."""
+        for name, value in demand.env.items():
+            recorded = is_tuning(name) and self.stored.run.tool == "ccbench" and bool(self.stored.run.ranks)
+            if (name in self.tuning or recorded) and self.tuning.get(name, "").lower() != value.lower():
+                return f"{name}={self.tuning[name]}" if name in self.tuning else f"{name} unset"
+        return ""
+
+
+class Objection(NamedTuple):
+    """A reason for a check to fail."""
+
+    status: Status
+    text: str
+    hosts: tuple[str, ...] = ()  # those that it singles out
+
+
+class Reading(NamedTuple):
+    """One row against one limit."""
+
+    limit: str
+    measured: float
+    required: float
+    unit: str
+    row: Measurement
+
+    @property
+    def margin_pct(self) -> float:
+        ahead = self.measured - self.required
+        return 100 * (ahead if self.limit.startswith("min") else -ahead) / self.required
+
+
+@dataclass
+class Evidence:
+    """Each measurement is a list with an entry for each group of ranks: that group's rows, many in a soak."""
+
+    measurements: list[list[list[Any]]] = field(default_factory=list)
+    parts: dict[Part, None] = field(default_factory=dict)  # in the order of first use
+    gaps: list[str] = field(default_factory=list)  # the rows that no run has
+    objections: list[Objection] = field(default_factory=list)  # the benchmark's own, like the next
+    readings: list[Reading] = field(default_factory=list)
+    findings: list[Finding] | None = None  # instead of the stored ones, where the rows were judged anew
+    ranks: int | None = None  # of the job that the rows speak for; None where unknown
+    group_ranks: int | None = None  # of those that took part, where they were one group
+    ranks_by_host: dict[str, int] = field(default_factory=dict)  # where the rows show it
+    one_by_one: bool = False  # hosts were measured separately, so a row of one host singles it out
+
+    @property
+    def rows(self) -> Iterator[Measurement]:
+        return (row for groups in self.measurements for rows in groups for row in rows)
+
+    @property
+    def examples(self) -> list[Any]:
+        """A row of each group in each measurement."""
+        return [rows[0] for groups in self.measurements for rows in groups]
+
+    def add(self, part: Part, *groups: list[Any]) -> None:
+        self.parts[part] = None
+        self.measurements.append(list(groups))
+
+
+def latest_rows(kind: type[Measurement], demand: Demand, parts: Sequence[Part]) -> Evidence:
+    """For a benchmark that does not say which rows a check asks for: all of the latest run that has any."""
+    evidence = Evidence()
+    for part in parts:
+        if not evidence.parts and not part.env_mismatch(demand):
+            for _, points in part.series(kind):
+                for rows in points.values():
+                    evidence.add(part, rows)
+            evidence.ranks = evidence.group_ranks = part.stored.run.nranks
+    return evidence
+
+
+def without_empty(written: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in written.items() if value or value is False}
+
+
+def rounded_limit(value: float) -> float:
+    return float(f"{value:.4g}")
+
 
 if TYPE_CHECKING:
     from ccbench.views.chart import Chart
@@ -66,6 +180,11 @@ class Limit:
         return value if value is not None and math.isfinite(value) and (self.signed or value > 0) else None
 
 
+def deferred(function: str) -> Callable[..., Any]:
+    """The function of that full name, imported when it is called: workers load torch, and charts matplotlib."""
+    return lambda *arguments: pkgutil.resolve_name(function)(*arguments)
+
+
 @dataclass(frozen=True)
 class Baseline(Generic[M]):
     """How --from-baseline writes a check from a known-good run."""
@@ -84,7 +203,7 @@ class Benchmark(Generic[P, M]):
     row: type[M]  # with the identity by which rows are matched
     limits: Mapping[str, Limit] = field(default_factory=dict)
     plan: Callable[[Settings], P]
-    work: Callable[[Job, P], Results]  # on every rank. It imports its worker, which alone may load a device library
+    work: Callable[[Job, P], Results]  # on every rank. It alone may load a device library
     judge: Callable[[P], Judge] = lambda plan: Judge()
     view: Callable[[P], View] | None = None  # else a line for each row
     evidence: Callable[[P, Demand, Sequence[Part]], Evidence] | None = None  # else the latest run's rows

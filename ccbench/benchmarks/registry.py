@@ -5,7 +5,7 @@ from typing import Any
 from ccbench.benchmarks import links, overlap, probes, sweep
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.results.records import CheckRow, Row
-from ccbench.settings.declare import Setting, settings_of
+from ccbench.settings.resolve import Setting, settings_of
 
 BENCHMARKS: dict[str, Benchmark[Any, Any]] = {
     benchmark.command: benchmark

@@ -10,17 +10,16 @@ import typer
 from ccbench.accept import live
 from ccbench.accept import suite as suites
 from ccbench.accept.baseline import write_baseline
-from ccbench.accept.outputs import AcceptSettings, check_outputs
+from ccbench.accept.outputs import AcceptSettings, check_verdict_files
 from ccbench.accept.stored import judge_stored
 from ccbench.benchmarks.registry import known_variables
-from ccbench.cli import files
-from ccbench.cli.options import with_settings
+from ccbench.cli.options import RunIds, TestOption, read_runs, with_settings
 from ccbench.core.errors import Exit, FlagError
 from ccbench.settings import resolve, yamlfile
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Layer, Settings
 from ccbench.views.grid import Grid, as_text
-from ccbench.views.header import keys_of, settings_table
+from ccbench.views.terminal import keys_of, settings_table
 
 GROUPS = (AcceptSettings, JobSettings)
 
@@ -47,8 +46,8 @@ def command(
         list[str] | None,
         typer.Option(metavar="FILE...", help="Judge these results or reference tools' logs; run nothing."),
     ] = None,
-    run_id: files.RunIds = None,
-    test: files.TestOption = None,
+    run_id: RunIds = None,
+    test: TestOption = None,
     from_baseline: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write a suite from this known-good run, to SUITE or stdout.")
     ] = None,
@@ -66,7 +65,7 @@ def command(
     if from_baseline:
         if results or len(paths) > 1:
             raise FlagError("--from-baseline takes one file and writes one suite; leave the other files out")
-        runs = files.read_runs([from_baseline], test, settings.values["nranks"], run_id)
+        runs = read_runs([from_baseline], test, settings.values["nranks"], run_id)
         return write_baseline(runs, tolerance or "10%", paths[0] if paths else "-")
     if tolerance:
         raise FlagError("--tolerance is for --from-baseline; a suite's limits are in the suite")
@@ -83,9 +82,9 @@ def command(
     if not results and (test or run_id):
         raise FlagError(f"--{'test' if test else 'run-id'} is for --results; a check's test is in the suite")
     suite = suites.load(path := suites.find(name))
-    check_outputs(settings, [str(path), *results, *paths])
+    check_verdict_files(settings, [str(path), *results, *paths])
     if results and not dry_run:
-        runs = files.read_runs([*results, *paths], test, settings.values["nranks"], run_id)
+        runs = read_runs([*results, *paths], test, settings.values["nranks"], run_id)
         return judge_stored(suite, runs, settings)
     settings = resolve.resolve(GROUPS, [settings.given, suite.job])
     if dry_run:

@@ -1,11 +1,10 @@
 """`ccbench compare`."""
 
-import gc
 from typing import Annotated
 
 import typer
 
-from ccbench.cli import files
+from ccbench.cli.options import NranksOption, TestOption, read_runs
 from ccbench.compare.comparison import compare, side_of
 from ccbench.compare.view import grids, last_line
 from ccbench.core import units
@@ -20,8 +19,8 @@ def command(
     tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="How much slower a row may be.")] = "5%",
     base_run: Annotated[str | None, typer.Option(metavar="ID", help="Take only this run of BASE.")] = None,
     new_run: Annotated[str | None, typer.Option(metavar="ID", help="Take only this run of NEW.")] = None,
-    test: files.TestOption = None,
-    nranks: files.NranksOption = None,
+    test: TestOption = None,
+    nranks: NranksOption = None,
 ) -> int:
     """Shows the ratio of each row of NEW to BASE's, and what differs between the runs.
 
@@ -30,9 +29,8 @@ def command(
     """
 
     tolerance_pct = parsed("--tolerance", tolerance, units.percent)
-    gc.disable()  # nothing here makes cycles, and the collector would walk a million rows again and again
     sides = [
-        side_of(files.read_runs([name], test, nranks, [run_id] if run_id else None))
+        side_of(read_runs([name], test, nranks, [run_id] if run_id else None))
         for name, run_id in ((base, base_run), (new, new_run))
     ]
     comparison = compare(sides[0], sides[1], tolerance_pct)

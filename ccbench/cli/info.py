@@ -9,13 +9,12 @@ from ccbench.cli.options import with_settings
 from ccbench.core.errors import Exit, UsageError
 from ccbench.core.text import counted
 from ccbench.hardware.host import nics
-from ccbench.job.launch import identity_of
-from ccbench.job.spawn import count_ranks
+from ccbench.job.launch import count_ranks, identity_of
 from ccbench.results.records import HostInfo
 from ccbench.settings.job import BACKENDS, JobSettings
 from ccbench.settings.resolve import Settings
 from ccbench.settings.tuning import tuning
-from ccbench.views.header import listed_nics, rank_lines
+from ccbench.views.terminal import listed_nics, rank_lines
 
 _PACKAGES = {"mpi": "mpi4py", "nccl-direct": "nccl4py"}
 
@@ -26,7 +25,6 @@ def command(settings: Settings) -> int:
     import torch
 
     from ccbench.backends import device as devices
-    from ccbench.backends import inventory
 
     job, identity = settings.of(JobSettings), identity_of(settings)
     host = job.host_name or socket.gethostname()
@@ -44,11 +42,11 @@ def command(settings: Settings) -> int:
     # Described without being opened, since another job may hold them.
     places = [torch.device(accelerator.device_type, index) for index in range(visible)] or [torch.device("cpu")]
     found = [devices.Device(accelerator, where, visible, lambda: None) for where in places]
-    versions = inventory.versions(found[0])
+    versions = devices.device_versions(found[0])
     if accelerator.device_type == "cuda":
-        versions |= inventory.nccl_versions(accelerator.backend)
+        versions |= devices.nccl_versions(accelerator.backend)
     print("versions:", ", ".join(f"{name} {version}" for name, version in versions.items()))
-    print("devices:", *rank_lines([inventory.describe_rank(d, i, i, host) for i, d in enumerate(found)]), sep="\n")
+    print("devices:", *rank_lines([devices.describe_rank(d, i, i, host) for i, d in enumerate(found)]), sep="\n")
     backend = accelerator.backend if job.backend == "auto" else job.backend
     if lack := _lack(backend):
         print(f"a run cannot start: {backend} is missing: {lack}")

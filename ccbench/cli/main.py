@@ -5,17 +5,22 @@ import io
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from ccbench import __version__
+from ccbench.benchmarks import links, sweep
+from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
-from ccbench.cli.measure import command_of
+from ccbench.cli.options import with_settings
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES
 from ccbench.core.errors import BrokenError, Exit, FlagError, UsageError, nearest
 from ccbench.job.diagnostics import log, refuse, say
+from ccbench.job.launch import launch
+from ccbench.settings.resolve import Settings, settings_of
+from ccbench.views.terminal import settings_table
 
 _OTHER_COMMANDS = {
     "accept": "Does this cluster pass a suite?",
@@ -144,3 +149,38 @@ def _broke(text: str) -> int:
 
     say(text)
     return Exit.BROKE
+
+
+def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
+    def command(settings: Settings, dry_run: bool) -> int:
+        if benchmark is sweep.BENCHMARK:
+            from ccbench.compat.hccl_demo.scale_validation import as_scan
+
+            if scan := as_scan(settings):
+                return _run(links.BENCHMARK, scan, dry_run)
+        return _run(benchmark, settings, dry_run)
+
+    def command_with_list(
+        settings: Settings,
+        dry_run: bool,
+        listing: bool = typer.Option(False, "--list", help="Name what it can measure; after names, their cases too."),
+    ) -> int:
+        if listing and not dry_run and benchmark.listing:
+            print(benchmark.listing(benchmark.plan(settings)))
+            return Exit.OK
+        return command(settings, dry_run)
+
+    chosen = command_with_list if benchmark.listing else command
+    every = settings_of(*benchmark.groups).values()
+    example = next(setting for setting in every if "_" in setting.key)
+    layers = f"a variable ({example.variable}) and a key of the --config file ({example.key})"
+    chosen.__doc__ = f"{benchmark.help}\n\nEach setting is also {layers}."
+    return with_settings(benchmark.groups)(chosen)
+
+
+def _run(benchmark: Benchmark[Any, Any], settings: Settings, dry_run: bool) -> int:
+    plan = benchmark.plan(settings)
+    if not dry_run:
+        return launch(benchmark.launch_of(plan))
+    print(settings_table(settings), "", *plan.preview(), sep="\n")
+    return Exit.OK

@@ -1,17 +1,23 @@
-"""Makes a typer command from declared settings."""
+"""Options: those made from declared settings, and those of the commands that read results."""
 
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from ccbench.benchmarks.registry import known_variables
+from ccbench.collectives.definitions import ALIASES, COLLECTIVES
+from ccbench.core import units
+from ccbench.core.errors import FlagError, parsed, suggestion
+from ccbench.core.text import printable
+from ccbench.job.diagnostics import say
+from ccbench.read import read_results
+from ccbench.results.stored import StoredRun
 from ccbench.settings import resolve, yamlfile
-from ccbench.settings.declare import Setting, settings_of
-from ccbench.settings.resolve import Layer, Settings
+from ccbench.settings.resolve import Layer, Setting, Settings, settings_of
 
 
 def read_settings(groups: Sequence[type], flags: Layer, config: str | None = None) -> Settings:
@@ -73,3 +79,35 @@ def _declared(setting: Setting) -> inspect.Parameter:
         )
     flags = filter(None, [declared.short, setting.flag])
     return _parameter(setting.key, str | None, typer.Option(None, *flags, metavar=declared.metavar or "NAME", **shown))
+
+
+TestOption = Annotated[
+    str | None,
+    typer.Option("--test", metavar="TEST", help="The collective of a reference tool's log that does not name it."),
+]
+
+NranksOption = Annotated[
+    str | None,
+    typer.Option("--nranks", metavar="N", help="The rank count of a reference tool's log that does not give it."),
+]
+
+RunIds = Annotated[list[str] | None, typer.Option("--run-id", metavar="ID", help="Take only this run. Repeatable.")]
+
+
+def read_runs(
+    names: Sequence[str], test: str | None, nranks: str | int | None, run_ids: Sequence[str] | None = None
+) -> list[StoredRun]:
+    """Says on stderr what could not be read, and what was left out."""
+
+    test = test and parsed("--test", test.removesuffix("_perf"), units.choice(COLLECTIVES, ALIASES))
+    count = None if nranks is None else parsed("--nranks", str(nranks), units.rank_count)
+    runs = [stored for name in dict.fromkeys(names) for stored in read_results(name, test=test or None, nranks=count)]
+    for stored in runs:
+        for warning in stored.warnings:
+            say(printable(f"{stored.source} {warning}"))
+    known = {stored.run.run_id: None for stored in runs}
+    for run_id in run_ids or ():
+        if run_id not in known:
+            hint = suggestion(run_id, list(known)[-20:])
+            raise FlagError(f"--run-id {run_id[:60]!r} is not in {', '.join(names[:3])}; {hint}")
+    return [stored for stored in runs if not run_ids or stored.run.run_id in run_ids]

@@ -1,16 +1,16 @@
 """`ccbench report`."""
 
-import gc
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from ccbench.benchmarks.registry import row_kinds
-from ccbench.cli import files
+from ccbench.cli.options import NranksOption, RunIds, TestOption, read_runs
 from ccbench.core.errors import FlagError, parsed
 from ccbench.report.convert import kind_to_convert, write_csv
 from ccbench.report.tables import report_markdown, report_of, report_text
-from ccbench.results.writers import STDOUT, check_replaceable, check_writable, refuse_input, write_whole
+from ccbench.results.writers import STDOUT, check_output, starts_with, write_whole
 
 
 def command(
@@ -23,9 +23,9 @@ def command(
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a ticket.")] = False,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Write one page that needs no network.")] = None,
-    run_id: files.RunIds = None,
-    test: files.TestOption = None,
-    nranks: files.NranksOption = None,
+    run_id: RunIds = None,
+    test: TestOption = None,
+    nranks: NranksOption = None,
 ) -> int:
     """Shows results as a table, or converts them. Logs of nccl-tests, rccl-tests, hccl_demo and OSU are read too."""
 
@@ -33,13 +33,10 @@ def command(
         raise FlagError("only one of --markdown, --csv - and --html - can have standard output; name a file")
     if rows and not csv:
         raise FlagError("--rows chooses what --csv writes; add --csv FILE")
-    if html:
-        check_replaceable("--html", html, "<", [*names, *filter(None, [csv])])
-    if csv and csv != STDOUT:
-        parsed("--csv", csv, check_writable)
-        refuse_input("--csv", csv, names)
-    gc.disable()  # nothing here makes cycles, and the collector would walk a million rows again and again
-    runs = files.read_runs(names, test, nranks, run_id)
+    for flag, name, holds, other in (("--html", html, starts_with("<"), csv), ("--csv", csv, None, html)):
+        if name:
+            parsed(flag, name, partial(check_output, holds=holds, others=[*names, other], may_be_stdout=True))
+    runs = read_runs(names, test, nranks, run_id)
     if csv:
         write_csv(csv, runs, kind_to_convert(runs, rows))
     if csv and not html and not markdown:

@@ -244,11 +244,7 @@ COLLECTIVES = {
         ),
         Collective("send_recv", _pairs_layout, _pairs_call, _once, has_in_place=False),
         Collective(
-            "barrier",
-            lambda s: Layout(0, 0, ()),
-            lambda comm, send, recv, s: comm.barrier(),
-            _once,
-            has_in_place=False,
+            "barrier", lambda s: Layout(0, 0, ()), lambda comm, send, recv, s: comm.barrier(), _once, has_in_place=False
         ),
         # An all_gather made of pairwise exchanges. nccl-tests counts only the bytes received, in algBW too.
         Collective(

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ccbench.compare.pooling import PooledSeries
+from ccbench.compare.comparison import PooledSeries
 from ccbench.core.text import some
 from ccbench.results.records import Measurement
-from ccbench.results.series import SeriesKey
-from ccbench.results.stored import INCIDENTAL, StoredRun
-from ccbench.settings.declare import show
+from ccbench.results.stored import INCIDENTAL, SeriesKey, StoredRun
+from ccbench.settings.resolve import show
 
 
 def paired(

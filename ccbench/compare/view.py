@@ -7,7 +7,7 @@ from heapq import nsmallest
 from ccbench.compare.comparison import Change, Comparison
 from ccbench.core.errors import Exit
 from ccbench.core.text import joined
-from ccbench.results.series import distinctions
+from ccbench.results.stored import distinctions
 from ccbench.views.grid import Grid, number
 
 MOST_ROWS = 2000

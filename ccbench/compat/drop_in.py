@@ -13,15 +13,13 @@ from typing import NoReturn
 from ccbench.backends.accelerators import any_sign
 from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
 from ccbench.benchmarks.sweep.plan import SweepPlan
-from ccbench.core.errors import DeviceError, FlagError, UsageError
-from ccbench.job import spawn
-from ccbench.job.launch import launch
+from ccbench.core.errors import DeviceError, FlagError, parsed
+from ccbench.job.launch import launch, start_ranks, whole_job
 from ccbench.job.launchers import own_rank
 from ccbench.job.stage import Job, Judge, Planned, Results, Stage, View
-from ccbench.results.writers import check_writable
-from ccbench.settings.declare import settings_of
+from ccbench.results.writers import check_output
 from ccbench.settings.job import JobSettings
-from ccbench.settings.resolve import Given, Layer, Settings, flag_layer
+from ccbench.settings.resolve import Given, Layer, Settings, flag_layer, settings_of
 
 OWN_FLAGS = ("backend", "device", "nranks", "csv", "jsonl", "label", "host_name", "share_device", "affinity", "log_dir")
 STARTED_BY_DROP_IN = "_CCBENCH_DROP_IN"
@@ -76,26 +74,20 @@ def vet_here(name: str, settings: Settings, files: dict[str, str | None]) -> Non
 
 def vet_files(settings: Settings, files: dict[str, str | None]) -> None:
     """`files` are the reference tool's own outputs, by their flag."""
-    ours = {os.path.realpath(name) for key in ("csv", "jsonl") if (name := settings.values[key])}
     for flag, name in files.items():
-        try:
-            if name and os.path.realpath(name) in ours:
-                raise ValueError("is also given to --csv or --jsonl; give each its own file")
-            if name:
-                check_writable(name)
-        except ValueError as error:
-            raise UsageError(f"{flag} {name} {error}") from None
+        if name:
+            parsed(flag, name, partial(check_output, holds=None, others=map(settings.values.get, ("csv", "jsonl"))))
 
 
 def start_part_of_job(ranks: range, nranks: int, master: dict[str, str], first_local: int | None = 0) -> int:
     """Starts these ranks on this host. Without `first_local`, rank 0 numbers each host's ranks."""
     shared = {"WORLD_SIZE": str(nranks), "LOCAL_WORLD_SIZE": "", STARTED_BY_DROP_IN: str(ranks.start), **master}
     local = ["" if first_local is None else str(first_local + index) for index in range(len(ranks))]
-    return spawn.start_ranks([{"RANK": str(r), "LOCAL_RANK": n, **shared} for r, n in zip(ranks, local, strict=True)])
+    return start_ranks([{"RANK": str(r), "LOCAL_RANK": n, **shared} for r, n in zip(ranks, local, strict=True)])
 
 
 def loopback_master() -> dict[str, str]:
-    return {name: value for name, value in spawn.whole_job(1)[0].items() if name.startswith("MASTER_")}
+    return {name: value for name, value in whole_job(1)[0].items() if name.startswith("MASTER_")}
 
 
 def launch_drop_in(

@@ -9,7 +9,7 @@ from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.core.dtypes import DTYPE_ALIASES, DTYPES
 from ccbench.core.units import MOST_RANKS
-from ccbench.results.records import RankInfo
+from ccbench.results.records import RankInfo, Status
 from ccbench.results.stored import Unreadable
 
 _DTYPES = DTYPE_ALIASES | {"char": "int8", "unsigned_char": "uint8", "signed_char": "int8", "long": "int64"}
@@ -51,6 +51,16 @@ class ImportedRun:
     def warn(self, text: str) -> None:
         self.notes.append(f"line {self.line}: {text}")
 
+    def row(self, test: str, **columns: Any) -> SweepRow:
+        return SweepRow(test=test, backend=self.tool, device=self.device, nranks=self.nranks, **columns)
+
+    def derived_row(self, test: str, size_bytes: int | None, dtype: str, status: Status, **columns: Any) -> SweepRow:
+        """For a tool that prints neither a placement, nor a count of elements, nor how many were wrong."""
+        shares, width = self.nranks if COLLECTIVES[test].divides else 1, element_bytes(dtype)
+        count = size_bytes // width // shares if size_bytes and width and shares else None
+        columns |= {"size_bytes": size_bytes, "dtype": dtype, "count": count, "wrong": 0 if status == "ok" else None}
+        return self.row(test, placement="out", status=status, **columns)
+
     def settle_nranks(self, known: int | None, supplied: Supplied, possible: Collection[int] | None = None) -> None:
         """What the log shows goes before what the user says."""
         if supplied.nranks and known not in (None, supplied.nranks):
@@ -69,13 +79,6 @@ def dtype_name(written: str) -> str:
 
 def element_bytes(dtype: str) -> int | None:
     return DTYPES[dtype].size_bytes if dtype in DTYPES else None
-
-
-def count_of(test: str, size_bytes: int | None, dtype: str, nranks: int | None) -> int | None:
-    """nccl-tests' count for a size of ours."""
-    shares = nranks if COLLECTIVES[test].divides else 1
-    width = element_bytes(dtype)
-    return size_bytes // width // shares if size_bytes and width and shares else None
 
 
 def bus_GBps(test: str, algbw_GBps: float | None, nranks: int | None) -> float | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES
-from ccbench.compat.imported import ImportedRun, LogLine, Supplied, bus_GBps, count_of, dtype_name
+from ccbench.compat.imported import ImportedRun, LogLine, Supplied, bus_GBps, dtype_name
 from ccbench.results.records import RankInfo, Status
 
 MARK = re.compile(r"\bOSU[ _](\S+) (.*?) ?Test\b(?: v?(\d\S*))?|\bSize\s+(?:Avg )?(?:Latency|Bandwidth) ?\(")
@@ -137,25 +137,19 @@ def _row(table: ImportedRun, kind: _OsuTest, hosts: str, dtype: str, cells: dict
     verdict = cells.get("validation", "").lower()
     status: Status = "unchecked" if not verdict else "ok" if verdict == "pass" else "wrong"
     dtype = dtype or ("float" if collective.reduces else "")  # before version 7 named it, reductions summed floats
-    return SweepRow(
-        test=kind.test,
-        backend=table.tool,
-        device=table.device,
-        nranks=n,
+    return table.derived_row(
+        kind.test,
+        size,
+        dtype,
+        status,
         group=kind.group,
         hosts=hosts,
-        dtype=dtype,
         op="sum" if collective.reduces else "",
         root=0 if collective.rooted else None,
-        placement="out",
         measure=measure,
-        size_bytes=size,
-        count=count_of(kind.test, size, dtype, n),
         iters=int(cells["iterations"]) if "iterations" in cells else None,
         time_us=time_us,
         p99_us=float(cells.get("p99taillat(us)", 0)) or None,
         algbw_GBps=algbw,
         busbw_GBps=bus_GBps(kind.test, algbw, n),
-        wrong=0 if status == "ok" else None,
-        status=status,
     )

@@ -1,6 +1,6 @@
 """Starts the ranks and watches them.
 
-- `launch`, `launchers` and `spawn` find out which rank this process is, or start the ranks.
+- `launchers` and `launch` find out which rank this process is, or start the ranks.
 - `supervisor` is a rank's first process. Rank 0's is also the `hub`, which names the `culprit` of a run that broke,
   and has the `recorder`. Supervisors exchange `messages`.
 - `worker` is the process that measures. It shows its `progress`, and agrees with the others through `control`.

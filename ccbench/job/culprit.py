@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ccbench.core.findings import Failure, FailureKind
+from ccbench.core.errors import Failure, FailureKind
 from ccbench.core.text import counted, ranges, ranks_named, some
 from ccbench.job.messages import Trouble, TroubleKind
 from ccbench.job.progress import CONNECTING, NOBODY, STARTING_MPI, Position

@@ -9,8 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ccbench.core.errors import FlagError, UsageError
-from ccbench.core.findings import Failure, FailureKind
+from ccbench.core.errors import Failure, FailureKind, FlagError, UsageError
 from ccbench.job.launchers import own_rank
 from ccbench.settings.resolve import Settings
 

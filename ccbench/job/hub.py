@@ -8,8 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ccbench.core.errors import Exit
-from ccbench.core.findings import Failure, FailureKind
+from ccbench.core.errors import Exit, Failure, FailureKind
 from ccbench.job import culprit
 from ccbench.job.culprit import SUPERVISOR_GONE, RankState
 from ccbench.job.messages import Alive, Beat, Channel, End, Go, Hello, Trouble, TroubleKind
@@ -30,32 +29,26 @@ class Heartbeat:
         return max(3 * self.beat_s, min(self.timeout_s / 2, 20))
 
 
+@dataclass
 class Hub:
-    def __init__(
-        self,
-        server: socket.socket,
-        host: str,
-        size: int,
-        heartbeat: Heartbeat,
-        selector: selectors.BaseSelector,
-        now: Callable[[], float],
-    ) -> None:
-        self._server = server
-        self._host = host
-        self._size = size
-        self._heartbeat = heartbeat
-        self._selector = selector
-        self._now = now
+    _server: socket.socket
+    _host: str
+    _size: int
+    _heartbeat: Heartbeat
+    _selector: selectors.BaseSelector
+    _now: Callable[[], float]
+
+    def __post_init__(self) -> None:
         self._channels: dict[int, Channel] = {}
         self._members: dict[int, RankState] = {}
         self._ranks: dict[Channel, int] = {}
         self._ready = 0
         self._started = False
-        self._moved_at = now()
+        self._moved_at = self._now()
         self._trouble_at: float | None = None
         self._refusal: Failure | None = None
         self._woke: tuple[float, float] | None = None
-        selector.register(server, selectors.EVENT_READ, self._accept)
+        self._selector.register(self._server, selectors.EVENT_READ, self._accept)
 
     @property
     def members(self) -> list[RankState]:

@@ -1,22 +1,151 @@
-"""The one way into a measurement: join the launcher's job, or start one."""
+"""The one way into a measurement: join the launcher's job, or start the ranks on this host. It loads no torch."""
 
+import contextlib
+import json
 import os
+import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
-from ccbench.core.errors import DeviceError, Exit, UsageError
-from ccbench.core.findings import Failure, FailureKind
-from ccbench.job import launchers, spawn
+import ccbench
+from ccbench.backends import accelerators
+from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, FailureKind, UsageError
+from ccbench.job import launchers
+from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
 from ccbench.job.recorder import Recorder
 from ccbench.job.stage import JobRequest
 from ccbench.job.supervisor import Supervisor
 from ccbench.results.writers import check_result_files
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
+
+CPU_RANKS = 2
+_ASK_TORCH = """
+import json, sys
+from ccbench.backends.device import find
+from ccbench.core.errors import DeviceError, UsageError
+try:
+    print(json.dumps(find(*sys.argv[1:])[1]))
+except UsageError as error:
+    print(json.dumps([isinstance(error, DeviceError), str(error)]))
+"""
+
+_STRAGGLER_S = 4.0
+
+
+def own_environment() -> dict[str, str]:
+    """Ours, and a way to this very package where it runs from a checkout."""
+    home = Path(ccbench.__file__).parents[1]
+    if not (home / "pyproject.toml").exists():
+        return dict(os.environ)
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(home)]))}
+
+
+def own_command(arguments: Sequence[str] | None = None) -> list[str]:
+    # As a script and not with -m, which would let files in the working folder hide modules.
+    script = Path(ccbench.__file__).with_name("__main__.py")
+    return [sys.executable, str(script), *(sys.argv[1:] if arguments is None else arguments)]
+
+
+def become_mpirun(options: Sequence[str], command: Sequence[str]) -> NoReturn:
+    if not (mpirun := shutil.which("mpirun")):
+        raise UsageError(
+            "MPI was asked for but there is no mpirun on PATH; install Open MPI, or start the ranks with srun"
+        )
+    # As variables, which other MPIs ignore: Open MPI refuses root, and more ranks than cores.
+    allowances = {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        "OMPI_MCA_orte_execute_quiet": "1",
+    }
+    os.execve(mpirun, [mpirun, *options, *command], allowances | own_environment())
+
+
+def start_mpi_ranks(nranks: int) -> NoReturn:
+    if not find_spec("mpi4py"):
+        raise UsageError("--backend mpi needs mpi4py, which is not installed; install it, or the extra [mpi]")
+    become_mpirun(["-np", str(nranks)], own_command())
+
+
+def whole_job(nranks: int) -> list[dict[str, str]]:
+    """The variables of each rank of a job on this host alone."""
+    with socket.create_server((LOOPBACK, 0)) as trial:
+        master = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(trial.getsockname()[1])}
+    sizes = {"WORLD_SIZE": str(nranks), "LOCAL_WORLD_SIZE": str(nranks)}
+    return [{"RANK": str(rank), "LOCAL_RANK": str(rank), **sizes, **master} for rank in range(nranks)]
+
+
+def start_ranks(variables: Sequence[Mapping[str, str]]) -> int:
+    """Runs this same command line once for each set of variables, and returns the worst exit code."""
+    environment = own_environment() | {SPAWNED_BY: str(os.getpid())}
+    ranks: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, _: object) -> None:
+        for rank in ranks:
+            rank.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, pass_on)
+    for own in variables:
+        ranks.append(subprocess.Popen(own_command(), env=environment | dict(own), close_fds=False))
+    # A rank exits by itself only once the outcome is known; any that stays after that was stopped or is stuck.
+    while not any(rank.poll() in tuple(Exit) for rank in ranks) and any(rank.poll() is None for rank in ranks):
+        time.sleep(0.05)
+    patience = time.monotonic() + _STRAGGLER_S
+    for rank in ranks:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            rank.wait(max(0, patience - time.monotonic()))
+        _kill_whole(rank)
+    return max(code if code in tuple(Exit) else Exit.BROKE for code in (rank.returncode for rank in ranks))
+
+
+def _kill_whole(rank: "subprocess.Popen[bytes]") -> None:
+    with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
+        if rank.poll() is None:
+            for worker in psutil.Process(rank.pid).children(recursive=True):
+                worker.kill()
+            rank.kill()
+            rank.wait(1)
+
+
+def count_devices(settings: JobSettings) -> int:
+    """The accelerators that the settings select here; 0 means the CPU. Another process asks torch, if need be."""
+    backend, device = settings.backend, settings.device
+    on_cpu = backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu")
+    if on_cpu and not (backend == device == "auto" and accelerators.any_sign()):
+        return 0
+    patience_s = min(settings.timeout, settings.deadline or settings.timeout)
+    ask = [sys.executable, "-c", _ASK_TORCH, backend, device]
+    process = subprocess.Popen(ask, env=own_environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    try:
+        printed, errors = process.communicate(timeout=max(patience_s, 30) if not settings.deadline else patience_s)
+    except subprocess.TimeoutExpired as error:
+        process.kill()  # and no wait: inside a hung driver it cannot die
+        raise BrokenError(f"torch did not count the devices in {error.timeout:g} s; the driver may be hung") from None
+    if process.returncode:
+        raise BrokenError(f"torch could not count the devices: {(errors.strip().splitlines() or ['it crashed'])[-1]}")
+    if isinstance(answer := json.loads(printed.splitlines()[-1]), list):
+        raise (DeviceError if answer[0] else UsageError)(answer[1])
+    return int(answer)
+
+
+def count_ranks(settings: JobSettings, devices: int) -> int:
+    nranks = settings.nranks or devices or CPU_RANKS
+    if 0 < devices < nranks and not settings.share_device:
+        raise accelerators.too_many_ranks(nranks, devices, settings.host_name or socket.gethostname())
+    return nranks
+
 
 _STARTED = "_CCBENCH_STARTED"  # by the command that spawned this rank
 _LAST_RESORT_S = 8.0
@@ -51,12 +180,12 @@ def _start_ranks(request: JobRequest, job: JobSettings) -> int:
     if job.nranks:
         request.vet(job.nranks)  # before the seconds that counting the devices takes
     try:
-        nranks = spawn.count_ranks(job, spawn.count_devices(job))
+        nranks = count_ranks(job, count_devices(job))
     except DeviceError as error:
         failure = Failure(FailureKind.NO_DEVICE, str(error), error.hosts or (job.host_name or socket.gethostname(),))
         return Recorder(request, "", job.nranks or 0).finish(failure)
     request.vet(nranks)
-    return spawn.start_mpi_ranks(nranks) if job.backend == "mpi" else spawn.start_ranks(spawn.whole_job(nranks))
+    return start_mpi_ranks(nranks) if job.backend == "mpi" else start_ranks(whole_job(nranks))
 
 
 def _set_deadline(deadline_s: float) -> float:
@@ -89,5 +218,5 @@ def identity_of(settings: Settings) -> launchers.Identity | None:
 def foresee(settings: Settings) -> tuple[int, bool]:
     """For a dry run: how many ranks a launch would have, and whether on the CPU."""
     job, identity = settings.of(JobSettings), identity_of(settings)
-    devices = spawn.count_devices(job)
-    return identity.size if identity else spawn.count_ranks(job, devices), not devices
+    devices = count_devices(job)
+    return identity.size if identity else count_ranks(job, devices), not devices

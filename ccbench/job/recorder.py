@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any
 
-from ccbench.core.errors import Exit
-from ccbench.core.findings import Failure, FailureKind, Finding, Topic
+from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic
 from ccbench.core.text import joined, utc_now
 from ccbench.job.diagnostics import log, say, where_to_read_more
 from ccbench.job.stage import JobRequest, Planned, Roster, View

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ccbench.core.communicator import Backend
-from ccbench.core.findings import Failure, Finding
+from ccbench.core.errors import Failure, Finding
 from ccbench.core.topology import Topology
 from ccbench.job.control import Control
 from ccbench.job.progress import LEAVING, Progress

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import io
+import multiprocessing
 import os
 import selectors
 import shlex
@@ -9,23 +11,22 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NoReturn
 
+import psutil
+
 from ccbench import __version__
-from ccbench.core.errors import Exit, UsageError
-from ccbench.core.findings import Failure
+from ccbench.core.errors import Exit, Failure, UsageError
 from ccbench.job.diagnostics import log, open_log, say_once
 from ccbench.job.hub import Heartbeat, Hub
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY, Identity
-from ccbench.job.messages import Beat, End, Go, Hello, Message, Trouble, TroubleKind, listen
-from ccbench.job.progress import Progress
+from ccbench.job.messages import Beat, End, Go, Hello, Message, Trouble, TroubleKind, Uplink, listen
+from ccbench.job.progress import LOADING, Position, Progress
 from ccbench.job.recorder import Recorder
 from ccbench.job.stage import JobRequest, Stage
-from ccbench.job.uplink import Uplink
-from ccbench.job.worker import Assignment, HubAddress
-from ccbench.job.worker_process import WorkerProcess
+from ccbench.job.worker import DUMP_STACK, Assignment, Finished, HubAddress, work
 from ccbench.settings.job import JobSettings
 
 TICK_S = 0.25
@@ -213,7 +214,7 @@ class Supervisor:
         self._hub.end(code)
         raise _Ended(code)
 
-    def _follow(self, worker: WorkerProcess, overdue_s: float) -> None:
+    def _follow(self, worker: "WorkerProcess", overdue_s: float) -> None:
         """Speaks only where rank 0 cannot."""
         uplink, heartbeat, now = self._uplink, self._heartbeat, self._now()
         quiet_s = now - (uplink.heard_at if uplink.connected else worker.moved_at)
@@ -228,3 +229,88 @@ class Supervisor:
         else:
             return
         raise _Ended(Exit.BROKE)
+
+
+class WorkerProcess:
+    def __init__(self, assignment: Assignment, private: Iterable[socket.socket], now: Callable[[], float]) -> None:
+        """The worker closes what is `private`, so that the peers see the supervisor's connections end with it."""
+        self.pipe, theirs = multiprocessing.Pipe()
+        self._progress = assignment.progress
+        self._now = now
+        self._seen: tuple[object, ...] = ()
+        self._finished = False
+        self.moved_at = now()
+        self.position = Position()
+        self.stopped = False
+        self.output, writing = None, 2
+        if assignment.settings.log_dir:
+            reading, writing = os.pipe()
+            os.set_blocking(reading, False)
+            self.output = io.FileIO(reading)
+
+        def start() -> None:
+            self.pipe.close()
+            for connection in private:
+                connection.close()
+            os.dup2(writing, 2)
+            os.dup2(writing, 1)  # the libraries log to stdout, which is the table's
+            work(assignment, theirs)
+
+        self._process = multiprocessing.get_context("fork").Process(target=start)
+        self._process.start()
+        self._status = psutil.Process(self._process.pid)
+        theirs.close()
+        if self.output:
+            os.close(writing)
+
+    def messages(self) -> Iterator[object]:
+        with contextlib.suppress(EOFError, OSError):
+            while self.pipe.poll():
+                if isinstance(message := self.pipe.recv(), Finished):
+                    self._finished = True
+                else:
+                    yield message
+
+    def look(self) -> None:
+        self.position = self._progress.read()
+        seen: tuple[object, ...] = self.position.order
+        with contextlib.suppress(psutil.Error):
+            self.stopped = self._status.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+            if self.position.phase == LOADING:
+                # On a busy host or a slow file system the import takes minutes, and makes no marks.
+                seen += (self._status.cpu_times(), self._status.num_ctx_switches())
+        if seen != self._seen:
+            self._seen, self.moved_at = seen, self._now()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.is_alive()
+
+    @property
+    def death(self) -> Trouble | None:
+        """How an ended worker died; None if it finished its work."""
+        code = self._process.exitcode or 0
+        if code < 0:
+            cause = " (the kernel's out-of-memory killer sends that too)" if code == -signal.SIGKILL else ""
+            return Trouble(TroubleKind.DIED, f"its worker was killed by {signal.Signals(-code).name}{cause}", -code)
+        if self._finished and code == 0:
+            return None
+        return Trouble(TroubleKind.DIED, f"its worker exited with code {code}")
+
+    def relay_output(self) -> None:
+        """Under --log-dir, what the worker and its libraries print goes to the log as well as to stderr."""
+        while self.output and (data := self.output.read(2**16)):
+            with contextlib.suppress(OSError):
+                os.write(2, data)
+            log.info("output:\n%s", data.decode(errors="replace").rstrip())
+
+    def kill(self) -> None:
+        """Does not wait long: a process inside a hung driver cannot be killed."""
+        with contextlib.suppress(psutil.Error):
+            if self.output and self.alive and not self._finished:
+                self._status.send_signal(DUMP_STACK)
+                time.sleep(0.1)
+                self.relay_output()
+            for process in (*self._status.children(recursive=True), self._status):
+                process.kill()
+        self._process.join(3)

@@ -110,27 +110,27 @@ def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> 
     os.environ["LOCAL_RANK"] = str(local_rank)
     in_force = tuning(os.environ)
 
-    from ccbench.backends import inventory, open_backend
-    from ccbench.job import rendezvous
-    from ccbench.job.join import join
+    from ccbench.backends import open_backend
+    from ccbench.backends.device import describe_rank, pci_address
+    from ccbench.job.join import find_hub, join, leave_mpi, open_store, prepare_libraries
 
     progress.mark(JOINING)
     if task.hub_port is not None:
         if identity.meet_by == "mpi":
             _choose_device_early(task, local_rank)
             progress.mark(STARTING_MPI)
-        supervisor.send(HubAddress(*rendezvous.find_hub(identity, task.hub_port)))
+        supervisor.send(HubAddress(*find_hub(identity, task.hub_port)))
         progress.mark(JOINING)
     go = go or inbox.get()
     local_rank = go.local_rank if identity.local_rank is None else identity.local_rank
     device = _own_device(task, local_rank, go.local_size)
     progress.name_device(str(device.where))
-    numa_node = affinity.bind_near(inventory.pci_address(device)) if settings.affinity else None
-    rendezvous.prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
-    store = rendezvous.open_store(go.store_host, go.store_port, task.store_socket)
+    numa_node = affinity.bind_near(pci_address(device)) if settings.affinity else None
+    prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
+    store = open_store(go.store_host, go.store_port, task.store_socket)
     control = Control(store, identity.rank, identity.size, progress)
     backend = open_backend(settings.backend, device, control)
-    me = inventory.describe_rank(device, identity.rank, local_rank, task.host, numa_node)
+    me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
     log.info("joined as %s, with %s", me, in_force)
     for record in _records(job, task.stages):
@@ -141,7 +141,7 @@ def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> 
     progress.mark(LEAVING)
     backend.close()
     if identity.meet_by == "mpi" and backend.name != "mpi" and task.hub_port is not None:
-        rendezvous.leave_mpi()
+        leave_mpi()
 
 
 def _records(job: Job, stages: Sequence[Stage]) -> Iterator[object]:

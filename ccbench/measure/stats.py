@@ -8,11 +8,7 @@ from operator import itemgetter, mul
 
 LATE_S = 1e-3
 MOST_STORED = 100  # samples in a row's record
-_ACROSS_RANKS: dict[str, Callable[[Sequence[float]], float]] = {
-    "max": max,
-    "min": min,
-    "mean": statistics.fmean,
-}
+_ACROSS_RANKS: dict[str, Callable[[Sequence[float]], float]] = {"max": max, "min": min, "mean": statistics.fmean}
 
 
 def spread_pct(samples: Sequence[float]) -> float | None:
@@ -67,8 +63,8 @@ class Samples:
         return self.total_s / sum(self.operations)
 
     @property
-    def rank_means_s(self) -> list[float]:
-        return [self._totals_s[member] / sum(self.operations) for member in self.members]
+    def rank_means_us(self) -> tuple[float, ...]:
+        return tuple(1e6 * self._totals_s[member] / sum(self.operations) for member in self.members)
 
     @property
     def slowest_rank(self) -> int:

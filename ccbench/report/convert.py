@@ -1,7 +1,6 @@
 """Stored runs as our CSV."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 from ccbench.benchmarks.registry import DEFAULT, row_kinds
 from ccbench.core import units
@@ -31,10 +30,7 @@ def kind_to_convert(runs: Sequence[StoredRun], wanted: str | None) -> type[Row]:
 def write_csv(name: str, runs: Sequence[StoredRun], kind: type[Row]) -> None:
     layout = parsed("--csv", name, lambda name: csv_layout(name, kind))
     file = LineFile(name, csv_line(*layout))
-    file.append("")
     for stored in runs:
-        lines = csv_lines(stored, kind, *layout)
-        while chunk := "".join(islice(lines, 1000)):
-            file.append(chunk)
+        file.append("".join(csv_lines(stored, kind, *layout)))
         if not stored.complete:
             say(f"run {stored.name} is incomplete: {stored.lacks}")

@@ -13,10 +13,10 @@ from ccbench.core.text import printable, some
 from ccbench.report.tables import Report, row_grids, runs_grid, summary_grids, verdict_grids
 from ccbench.results.outcome import coverage
 from ccbench.results.stored import StoredRun
-from ccbench.settings.declare import show
+from ccbench.settings.resolve import show
 from ccbench.views.chart import CHART_STYLE, Chart
 from ccbench.views.grid import MOST_LISTED, Grid
-from ccbench.views.header import keys_of
+from ccbench.views.terminal import keys_of
 
 MOST_INVENTORIES = 8
 

@@ -8,12 +8,11 @@ from typing import Any
 
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS
-from ccbench.core.findings import Topic
+from ccbench.core.errors import Topic
 from ccbench.core.text import joined, printable, some
 from ccbench.results.outcome import Standing, overall, standing_of
 from ccbench.results.records import FINE, Measurement
-from ccbench.results.series import Curve, by_point, by_series, distinctions
-from ccbench.results.stored import StoredRun
+from ccbench.results.stored import Curve, StoredRun, by_point, by_series, distinctions
 from ccbench.views.grid import MOST_LISTED, Grid, as_markdown, as_text, escaped, grid_cell
 from ccbench.views.verdicts import checks_grid
 

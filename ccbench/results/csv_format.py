@@ -2,27 +2,115 @@
 
 import csv
 import io
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, get_args, get_type_hints
 
 import msgspec
 
 from ccbench.core.errors import UsageError
-from ccbench.results import csv_cells
-from ccbench.results.records import Measurement, Row, Run
+from ccbench.results.records import Measurement, Row, Run, Status
 from ccbench.results.stored import StoredRun, Unreadable
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "'")
+"""A text cell that starts so gets a ' in front, which keeps it text in a spreadsheet and which readers take off."""
+
+_GAPS = str.maketrans("", "", " \u00a0\u202f'")
+_EITHER = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand and more, or one and a bit
+_NUMBER = {
+    mark: re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}(\{other}\d{{3}})+)(\{mark}\d*)?(?<=\d)(e[-+]?\d{{1,3}})?", re.I)
+    for mark, other in (".,", ",.")
+}
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(int(value))
+    if isinstance(value, float):
+        text = f"{value:.7g}"
+        return format(Decimal(text), "f") if "e" in text else text
+    if isinstance(value, str):
+        text = " ".join(value.splitlines())  # a row is one line, so that a torn one costs only itself
+        return "'" + text if text.startswith(FORMULA_STARTS) else text
+    return "" if value is None else str(value)
+
+
+def decimal_mark(figures: Sequence[str], delimiter: str) -> str:
+    """Each row has its own: we may have appended to what a spreadsheet saved."""
+    if "," not in "".join(figures):
+        return "."
+    for figure in (figure.strip() for figure in figures):
+        marks = re.findall("[.,]", figure)
+        if marks and not _EITHER.fullmatch(figure):
+            grouped = marks.count(marks[-1]) > 1
+            return ".,".replace(marks[-1], "") if grouped else marks[-1]
+    if delimiter == ",":
+        raise ValueError("its commas may mark decimals or thousands; save it without thousands separators")
+    return ","
+
+
+def _plain(cell: str, mark: str) -> str:
+    if not _NUMBER[mark].fullmatch(number := cell.translate(_GAPS)):
+        raise ValueError("is not a number")
+    return number.replace(",", "") if mark == "." else number.replace(".", "").replace(",", ".")
+
+
+def _as_figure(cell: str, mark: str) -> float:
+    try:
+        value = float(cell if mark == "." else _plain(cell, mark) if "." in cell else cell.replace(",", "."))
+    except ValueError:
+        value = float(_plain(cell, mark))
+    if not math.isfinite(value):
+        raise ValueError("is not a number")
+    return value
+
+
+def _as_whole(cell: str, mark: str) -> int:
+    if cell.isdecimal() and len(cell) < 20:
+        return int(cell)
+    if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3}){1,5}", cell) and not re.fullmatch(rf"\d+\{mark}000", cell):
+        return int(re.sub("[.,]", "", cell))
+    value = _as_figure(cell, "," if "," in cell else ".")
+    if not value.is_integer() or abs(value) > 2**53:
+        raise ValueError("is not a whole number")
+    if abs(value) >= 10**7 and re.fullmatch(r"\d([.,]\d{1,5})?e\+?\d+", cell, re.I):
+        raise ValueError("was rounded by a spreadsheet; format the column as a plain number")
+    return int(value)
+
+
+def _as_switch(cell: str, mark: str) -> bool:
+    return cell.lower() == "true" if cell.lower() in ("true", "false") else bool(_as_whole(cell, mark))
+
+
+def _as_text(cell: str, mark: str) -> str:
+    if "\ufffd" in cell:
+        raise UnicodeError("is not UTF-8")
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
+def _as_word(cell: str, mark: str) -> str:
+    """One of our own names, which are in lower case."""
+    return _as_text(cell, mark).lower()
+
+
+def _as_status(cell: str, mark: str) -> str:
+    if cell.lower() not in get_args(Status):
+        raise ValueError("is unknown")
+    return cell.lower()
+
 
 RUN_COLUMNS = ("run_id", "label", "rows_planned")
 
 _DELIMITERS = ",;\t"
 _TELLING_COLUMNS = 4  # a kind's first columns, by which its files are known in every release
 _WORDS = ("test", "backend", "device", "group", "dtype", "op", "placement", "measure", "pattern", "better", "path")
-_PARSER_OF_NAME = dict.fromkeys(_WORDS, csv_cells.word) | {"status": csv_cells.status}
-_PARSER_OF_TYPE = {float: csv_cells.figure, int: csv_cells.whole, bool: csv_cells.switch}
+_PARSER_OF_NAME = dict.fromkeys(_WORDS, _as_word) | {"status": _as_status}
+_PARSER_OF_TYPE = {float: _as_figure, int: _as_whole, bool: _as_switch}
 
 
 def columns(kind: type[Row]) -> list[str]:
@@ -38,7 +126,7 @@ def csv_row(run: Run, row: Row, names: Sequence[str], delimiter: str = ",") -> s
 
 def csv_line(values: Iterable[object], delimiter: str = ",") -> str:
     line = io.StringIO()
-    csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(map(csv_cells.cell, values))
+    csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(map(_as_cell, values))
     return line.getvalue()
 
 
@@ -103,15 +191,17 @@ class _RowParser:
         # Most cells repeat from row to row. With a cache they are parsed once, and the rows share their values.
         self._columns = [(name, place, lru_cache(256)(_parser(name, types[name]))) for name, place in places.items()]
         self._figure_places = [place for name, place in places.items() if types[name] is float]
-        self._last_place = max(places.values())
+        self._last_place, self._status_place = max(places.values()), places["status"]
 
     def values(self, line: str) -> dict[str, Any]:
         """The cells that are not empty, by column. Raises ValueError or csv.Error."""
         cells = next(csv.reader([line], delimiter=self.header.delimiter, skipinitialspace=True), [])
         width = len(self.header.names)
-        if len(cells) <= self._last_place or "".join(cells[width:]).strip():
+        # Empty cells may trail. But a comma within a figure also pushes an empty one out, and the status off its place.
+        shifted = len(cells) > width and (any(map(str.strip, cells[width:])) or not cells[self._status_place].isalpha())
+        if len(cells) <= self._last_place or shifted:
             raise ValueError(f"it has {len(cells)} cells and the header has {width}")
-        mark = csv_cells.decimal_mark([cells[place] for place in self._figure_places], self.header.delimiter)
+        mark = decimal_mark([cells[place] for place in self._figure_places], self.header.delimiter)
         values = {name: parse(cell, mark) for name, place, parse in self._columns if (cell := cells[place].strip())}
         if empty := [name for name in self._required if name not in values]:
             raise ValueError(f"{empty[0]} is empty")
@@ -119,7 +209,7 @@ class _RowParser:
 
 
 def _parser(name: str, kind: type) -> Callable[[str, str], Any]:
-    parse = _PARSER_OF_TYPE.get(kind) or _PARSER_OF_NAME.get(name, csv_cells.text)
+    parse = _PARSER_OF_TYPE.get(kind) or _PARSER_OF_NAME.get(name, _as_text)
 
     def parse_or_name_the_cell(cell: str, mark: str) -> Any:
         try:

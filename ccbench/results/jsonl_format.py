@@ -11,8 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ccbench.core.errors import UsageError
-from ccbench.core.findings import Finding
+from ccbench.core.errors import Finding, UsageError
 from ccbench.results.records import FORMAT_VERSION, Metric, Outcome, Record, Row, Run, StageInfo
 from ccbench.results.stored import StoredRun, Unreadable
 

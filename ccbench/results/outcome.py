@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ccbench.core.errors import Exit
-from ccbench.core.findings import Failure
+from ccbench.core.errors import Exit, Failure
 from ccbench.core.text import counted, ranks_named, some
 from ccbench.results.records import Outcome, Run
 from ccbench.results.stored import StoredRun

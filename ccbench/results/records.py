@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
-from ccbench.core.findings import Finding
+from ccbench.core.errors import Finding
 from ccbench.core.text import joined
 
 FORMAT_VERSION = 1
@@ -178,6 +178,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     """
 
     IS_CURVE: ClassVar[bool] = False  # neighbouring points are alike, and a series has a table to itself
+    POINT: ClassVar[str] = "{}"  # a point in words
 
     @property
     @abstractmethod
@@ -187,7 +188,8 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     @property
     def variant(self) -> dict[str, Hashable]:
         """What they should share. Where the other file has no such row, one that differs in these may stand in."""
-        return {"stage": self.stage, "shared_device": self.shared_device}
+        where = {"backend": self.backend, "device": self.device, "shared_device": self.shared_device}
+        return {"stage": self.stage, **where}
 
     @property
     @abstractmethod
@@ -199,9 +201,8 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     def title(self) -> str:
         """The name of its series."""
 
-    @staticmethod
-    def point_name(point: int) -> str:
-        return str(point)
+    def point_name(self, point: int) -> str:
+        return self.POINT.format(point)
 
     @property
     @abstractmethod

@@ -5,14 +5,12 @@ import fcntl
 import os
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ccbench.core.errors import FlagError, UsageError, parsed
 from ccbench.results.csv_format import csv_line, csv_row, layout_under
 from ccbench.results.jsonl_format import jsonl_line
 from ccbench.results.records import Record, Row, Run
-from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
 
 STDOUT = "-"
@@ -34,28 +32,62 @@ def check_writable(name: str) -> None:
         raise ValueError(f"cannot be written: {error.strerror}; name a file in a folder that you can write") from None
 
 
-def _first_line(name: str) -> str:
+def _head(name: str) -> str:
     if name == STDOUT or not Path(name).is_file():
         return ""
     with Path(name).open(encoding="utf-8-sig", errors="replace") as file:
-        return file.readline(2**26)
+        return file.read(2**16)
 
 
 def csv_layout(name: str, kind: type[Row]) -> tuple[list[str], str]:
     """The columns and the delimiter to append in. Raises ValueError where the file holds something else."""
-    return layout_under(_first_line(name), kind)
+    return layout_under("".join(_head(name).splitlines()[:1]), kind)
 
 
-def check_jsonl(name: str) -> None:
-    # Only the start is looked at, since a killed run may have torn the line.
-    start = _first_line(name).strip().replace(" ", "")
-    if not start.startswith('{"kind":"'[: len(start)]):
-        raise ValueError("exists and does not hold ccbench's records; name a new file")
+Holds = Callable[[str], object]
+"""Is given an output's name. Raises ValueError where a file of another kind is there, which a slip would destroy."""
 
 
-def refuse_same_file(csv_name: str | None, jsonl_name: str | None) -> None:
-    if csv_name and jsonl_name and Path(csv_name).resolve() == Path(jsonl_name).resolve():
-        raise UsageError(f"--csv and --jsonl both name {csv_name}; give each its own file")
+def starts_with(start: str, kind: str = "holds something else") -> Holds:
+    def check(name: str) -> None:
+        # Only the start is looked at, since a killed run may have torn the line.
+        if not (head := "".join(_head(name).split())).startswith(start[: len(head)]):
+            raise ValueError(f"exists and {kind}; name a new file")
+
+    return check
+
+
+def lists_hosts(name: str) -> None:
+    if any(set(line.strip()) & set(" \t,:;{\0") for line in _head(name).splitlines()):
+        raise ValueError("exists and is not a list of hosts; name a new file")
+
+
+def check_output(name: str, holds: Holds | None, others: Iterable[str | None], may_be_stdout: bool = False) -> None:
+    """The one guard of every output. `others` are the command's other files. Raises ValueError with the mend."""
+    if name == STDOUT and not may_be_stdout:
+        raise ValueError("must be a file; name one")
+    if Path(name).resolve() in {Path(other).resolve() for other in others if other}:
+        raise ValueError("is also used for something else here; give each its own file")
+    if name != STDOUT:
+        check_writable(name)
+        if holds:
+            holds(name)
+
+
+def check_outputs(settings: Settings, outputs: Mapping[str, Holds], inputs: Sequence[str] = ()) -> None:
+    """`outputs` are settings that name files, each with what its file must hold."""
+    for key, holds in outputs.items():
+        others = [*inputs, *(settings.values[other] for other in {"csv", "jsonl", *outputs} - {key})]
+        try:
+            if name := settings.values[key]:
+                check_output(name, holds, others, may_be_stdout=key in ("csv", "jsonl"))
+        except ValueError as error:
+            raise settings.refuse(key, str(error)) from None
+
+
+def check_result_files(kind: type[Row], settings: Settings) -> None:
+    records = starts_with('{"kind":"', "does not hold ccbench's records")
+    check_outputs(settings, {"csv": lambda name: csv_layout(name, kind), "jsonl": records})
 
 
 class LineFile:
@@ -120,40 +152,22 @@ class ResultFiles:
             self._open[form].append(csv_row(run, record, *self._layout))
 
 
-def check_result_files(kind: type[Row], settings: Settings) -> None:
-    job = settings.of(JobSettings)
-    refuse_same_file(job.csv, job.jsonl)
-    for key, name in (("csv", job.csv), ("jsonl", job.jsonl)):
-        try:
-            if name and name != STDOUT:
-                check_writable(name)
-                if key == "csv":
-                    csv_layout(name, kind)
-                else:
-                    check_jsonl(name)
-        except ValueError as error:
-            raise settings.refuse(key, str(error)) from None
-
-
-def check_replaceable(flag: str, name: str, start: str, inputs: Sequence[str] = ()) -> None:
-    """A file that is written whole may replace only one of its own kind, so that a slip costs no results."""
-
-    if name != STDOUT:
-        parsed(flag, name, check_writable)
-        refuse_input(flag, name, inputs)
-        if Path(name).is_file():
-            with Path(name).open(errors="replace") as file:
-                if (head := file.read(200).lstrip()) and not head.startswith(start):
-                    raise FlagError(f"{flag} {name} exists and holds something else; name a new file")
-
-
-def refuse_input(flag: str, name: str, inputs: Sequence[str]) -> None:
-    if Path(name).resolve() in {Path(other).resolve() for other in inputs}:
-        raise FlagError(f"{flag} {name} is also used for something else here; name another file")
-
-
 def write_whole(name: str, text: str) -> None:
     if name == STDOUT:
         sys.stdout.write(text)
     else:
         Path(name).write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def withdraw_all_clear(name: str) -> None:
+    """An empty exclude file says that all is well. Before a run, which may be killed, an earlier one's must go."""
+    if (path := Path(name)).is_file() and not path.read_bytes().strip():
+        path.unlink()
+
+
+def write_hosts(name: str, hosts: Sequence[str], finished: bool) -> None:
+    path = Path(name)
+    if hosts or finished:
+        path.write_text("".join(f"{host}\n" for host in hosts), encoding="utf-8")
+    elif path.is_file():
+        path.unlink()

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 from ccbench.core import units
-from ccbench.settings.declare import setting
+from ccbench.settings.resolve import setting
 
 BACKENDS = ("auto", "gloo", "nccl", "rccl", "hccl", "xccl", "nccl-direct", "mpi")
 DEVICES = ("auto", "cpu", "cuda", "hpu", "npu", "xpu")
+
+
+OUTPUT_KEYS = ("csv", "jsonl", "label", "host_name", "rank", "data_csv", "exclude_file", "junit", "log_dir")
+"""The settings of any command that say where its files go and what names they carry. A suite has none of them."""
 
 
 @dataclass(frozen=True)

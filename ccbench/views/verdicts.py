@@ -42,15 +42,7 @@ def check_lines(row: CheckRow, width: int) -> str:
 
 def checks_grid(title: str, rows: Sequence[CheckRow]) -> Grid:
     cells = [
-        [
-            verdict_word(r),
-            r.check,
-            r.limit,
-            _measured(r),
-            _required(r),
-            _margin(r),
-            joined(r.where, r.reason, by="; "),
-        ]
+        [verdict_word(r), r.check, r.limit, _measured(r), _required(r), _margin(r), joined(r.where, r.reason, by="; ")]
         for r in rows
     ]
     flagged = frozenset(place for place, row in enumerate(rows) if row.status != "ok")

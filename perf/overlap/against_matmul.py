@@ -21,7 +21,7 @@ from ccbench.config.catalog import GROUPS
 from ccbench.config.overlap import Case, OverlapSettings, planned_cases
 from ccbench.config.resolve import Settings, flag_layer
 from ccbench.job.launch import launch
-from ccbench.job.spawn import whole_job
+from ccbench.job.launch import whole_job
 from ccbench.job.stage import Planned, Stage
 from ccbench.results.records import Finding, OverlapRow
 

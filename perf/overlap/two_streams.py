@@ -20,7 +20,7 @@ from tabulate import tabulate
 from ccbench.cli.options import with_settings
 from ccbench.config.catalog import GROUPS
 from ccbench.job.launch import launch
-from ccbench.job.spawn import whole_job
+from ccbench.job.launch import whole_job
 from ccbench.job.stage import Stage
 from ccbench.render.overlap import OverlapTable
 

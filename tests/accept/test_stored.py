@@ -15,7 +15,7 @@ from ccbench.accept.judge import judge
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.overlap.row import OverlapRow
 from ccbench.benchmarks.probes.row import ProbeRow
-from ccbench.core.findings import Finding
+from ccbench.core.errors import Finding
 from ccbench.read import read_results
 from ccbench.results.records import Fault, Outcome
 from ccbench.results.stored import StoredRun

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from ccbench.collectives.definitions import COLLECTIVES, Shape, uneven_counts
 from ccbench.collectives.patterns import POISON, ExactReduction, Ramp, moved_bytes
 from ccbench.core.dtypes import DTYPES, OPS
-from ccbench.measure import oracles, tiles
+from ccbench.measure import tiles
+from ccbench.measure.check import exact_oracle, ramp_oracle
 from ccbench.measure.tiles import Tile
 
 CPU = torch.device("cpu")
@@ -57,14 +58,14 @@ def test_a_healthy_sum_passes_and_one_with_a_rank_lost_fails(name, nranks, order
     dtype, lost = DTYPES[name], nranks * 2 // 3
     first = max(0, lost - 32)
     inputs = exact_inputs(ExactReduction(dtype, "sum", nranks), np.arange(first, first + 64))
-    exact = oracles.exact(dtype, "sum", nranks, CPU)
+    exact = exact_oracle(dtype, "sum", nranks, CPU)
     assert wrong_count(simulate(inputs, dtype, "sum", order, nranks), exact, dtype, first) == 0
     assert wrong_count(simulate(np.delete(inputs, lost, 0), dtype, "sum", order, nranks), exact, dtype, first) > 0
     if (ramp := Ramp(dtype, "sum", nranks)).can_judge:
         for start in range(min(nranks, 32)):
             inputs = np.roll([ramp.input(rank) for rank in range(nranks)], start, 0)
             total = simulate(inputs, dtype, "sum", order, nranks)
-            assert wrong_count(total, oracles.ramp(dtype, "sum", nranks, CPU), dtype) == 0
+            assert wrong_count(total, ramp_oracle(dtype, "sum", nranks, CPU), dtype) == 0
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -72,7 +73,7 @@ def test_a_healthy_sum_passes_and_one_with_a_rank_lost_fails(name, nranks, order
 @pytest.mark.parametrize("nranks", [1, 2, 7, 100])
 def test_every_dtype_and_op_hears_every_rank(name, op, nranks):
     dtype = DTYPES[name]
-    pattern, exact = ExactReduction(dtype, op, nranks), oracles.exact(dtype, op, nranks, CPU)
+    pattern, exact = ExactReduction(dtype, op, nranks), exact_oracle(dtype, op, nranks, CPU)
     inputs = exact_inputs(pattern, np.arange(max(nranks, 64)))
     assert dtype.floating or pattern.expected(np.arange(5000)).max() * (nranks if op == "avg" else 1) <= dtype.exact_to
     assert wrong_count(simulate(inputs, dtype, op, "ring", nranks), exact, dtype) == 0
@@ -83,14 +84,14 @@ def test_every_dtype_and_op_hears_every_rank(name, op, nranks):
         assert wrong_count(simulate(np.delete(inputs, lost, 0), dtype, op, "tree", nranks), exact, dtype) > 0
     if (ramp := Ramp(dtype, op, nranks)).can_judge:
         total = simulate([ramp.input(rank) for rank in range(nranks)], dtype, op, "ring", nranks)
-        assert wrong_count(total, oracles.ramp(dtype, op, nranks, CPU), dtype) == 0
+        assert wrong_count(total, ramp_oracle(dtype, op, nranks, CPU), dtype) == 0
 
 
 def test_where_the_ramp_judges():
     for name, most in {"bfloat16": 32, "half": 12, "float": 1158}.items():
         assert max(n for n in range(1, 1500) if Ramp(DTYPES[name], "sum", n).can_judge) == most
     dtype = DTYPES["bfloat16"]
-    expected, ramp = np.array(Ramp(dtype, "sum", 8).expected()), oracles.ramp(dtype, "sum", 8, CPU)
+    expected, ramp = np.array(Ramp(dtype, "sum", 8).expected()), ramp_oracle(dtype, "sum", 8, CPU)
     assert [wrong_count(expected * scale, ramp, dtype) for scale in (0.96, 0.98, 1.02, 1.04)] == [13, 0, 0, 13]
 
 

@@ -11,19 +11,19 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ccbench.backends import accelerators, device, inventory
+from ccbench.backends import accelerators, device
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import Layout
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import DeviceError, UsageError
-from ccbench.hardware.host import cgroup_headrooms
+from ccbench.hardware.host import cgroup_headrooms, nics
 from ccbench.job import worker
 from ccbench.job.control import Control
 from ccbench.job.join import take_roster
 from ccbench.job.launchers import detect, first_host
 from ccbench.job.progress import Progress
 from ccbench.job.stage import Stage
-from ccbench.measure.buffers import Buffers
+from ccbench.measure.memory import Buffers
 from ccbench.results.records import HostInfo, RankInfo, Run
 from ccbench.results.writers import ResultFiles
 from ccbench.settings.job import JobSettings
@@ -125,7 +125,7 @@ def test_ranks_are_told_apart_by_uuid():
 def test_an_infiniband_cards_rate(tmp_path):
     files(tmp_path / "infiniband/mlx5_0/ports/1", {"state": "4: ACTIVE\n", "rate": "400 Gb/sec (4X NDR)\n"})
     files(tmp_path / "infiniband/mlx5_1/ports/1", {"state": "1: DOWN\n", "rate": "10 Gb/sec (4X SDR)\n"})
-    cards = inventory.nics(tmp_path)[:2]
+    cards = nics(tmp_path)[:2]
     assert [(card.name, card.rate_Gbps) for card in cards] == [("mlx5_0:1", 400), ("mlx5_1:1", None)]
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.sweep.fit import fit
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.findings import Finding
+from ccbench.core.errors import Finding
 from ccbench.read import read_results
 from ccbench.results import csv_format
 from ccbench.results.records import CheckRow

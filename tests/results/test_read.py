@@ -12,8 +12,7 @@ from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.overlap.row import OverlapRow
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.errors import UsageError
-from ccbench.core.findings import Finding
+from ccbench.core.errors import Finding, UsageError
 from ccbench.read import read_results
 from ccbench.results import csv_format, jsonl_format
 from ccbench.results.records import Fault, Outcome, RankInfo, Run

@@ -10,8 +10,7 @@ from ccbench.cli.main import main
 from ccbench.cli.options import read_settings
 from ccbench.core import units
 from ccbench.core.topology import Topology
-from ccbench.settings.declare import settings_of
-from ccbench.settings.resolve import flag_layer
+from ccbench.settings.resolve import flag_layer, settings_of
 from tests.support.harness import ROOT, TORCHRUN, environment
 from tests.support.interface import settings_groups
 

@@ -12,12 +12,11 @@ from ccbench.benchmarks.registry import BENCHMARKS, row_kinds
 from ccbench.cli import main
 from ccbench.compat.hccl_demo import flags as hccl_flags
 from ccbench.compat.nccl_tests import flags as nccl_flags
-from ccbench.core.errors import Exit
-from ccbench.core.findings import Finding
+from ccbench.core.errors import Exit, Finding
 from ccbench.results import csv_format, records
 from ccbench.results.stored import StoredRun
-from ccbench.settings.declare import settings_of
 from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import settings_of
 
 
 def settings_groups():

@@ -3,11 +3,11 @@
 import random
 from dataclasses import dataclass, field
 
+from ccbench.benchmarks.links.judge import judge
 from ccbench.benchmarks.links.retest_planner import RetestPlanner
 from ccbench.benchmarks.links.row import Ledger, LinkSample
 from ccbench.benchmarks.links.schedule import Cluster, path_of
 from ccbench.benchmarks.links.settings import LinkSettings
-from ccbench.benchmarks.links.verdict import judge
 from ccbench.core.topology import Topology
 
 RATES_GBPS = {"scaleup": 370.0, "rail": 48.0, "cross": 39.0}

@@ -1,33 +1,15 @@
 """`ccbench links`: which host or link is at fault?
 
-`schedule` chooses the pairs, and `worker` measures them. `thresholds` says which are slow, and `blame` what explains
-them. `diagnosis` says how far each cause is proven, `retest_planner` what to measure next, and `verdict` the result.
+`schedule` chooses the pairs, and `worker` measures them. `diagnosis` says which are slow and how surely, `blame` what
+explains them, `retest_planner` what to measure next, and `verdict` the result.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Any
-
-from ccbench.benchmarks.benchmark import Baseline, Benchmark
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, deferred
 from ccbench.benchmarks.links.judge import ScanJudge, baseline_check, evidence_of
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import LinkSettings
 from ccbench.benchmarks.links.view import LinksView
-from ccbench.job.stage import Job, Results
-from ccbench.results.series import Curve
-
-
-def _work(job: Job, plan: LinksPlan) -> Results:
-    from ccbench.benchmarks.links.worker import scan
-
-    return scan(job, plan)
-
-
-def _charts(curves: Sequence[Curve[LinkRow]]) -> Iterable[Any]:
-    from ccbench.benchmarks.links.charts import charts
-
-    return charts(curves)
-
 
 BENCHMARK = Benchmark(
     command="links",
@@ -36,10 +18,10 @@ BENCHMARK = Benchmark(
     settings=LinkSettings,  # which hold its limits too
     row=LinkRow,
     plan=LinksPlan,
-    work=_work,
+    work=deferred(f"{__name__}.worker:scan"),
     judge=ScanJudge,
     view=LinksView,
     evidence=evidence_of,
     baseline=Baseline(lambda row: row.size_bytes, baseline_check),
-    charts=_charts,
+    charts=deferred(f"{__name__}.charts:charts"),
 )

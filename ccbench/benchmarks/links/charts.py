@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.core.text import printable
-from ccbench.results.series import Curve
-from ccbench.results.stored import StoredRun
+from ccbench.results.stored import Curve, StoredRun
 from ccbench.views.chart import MOST_CHARTS, MOST_LABELS, Chart, svg_of
 
 MOST_CELLS = 512  # along a side of the heat map

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ccbench.backends import accelerators
 from ccbench.benchmarks.benchmark import Plan
@@ -14,8 +13,7 @@ from ccbench.core.text import counted, some
 from ccbench.core.topology import Topology
 from ccbench.core.units import format_size
 from ccbench.job.launch import foresee
-from ccbench.results import exclude
-from ccbench.results.writers import STDOUT, check_writable
+from ccbench.results.writers import check_outputs, lists_hosts, withdraw_all_clear
 from ccbench.settings.job import JobSettings
 
 
@@ -54,19 +52,9 @@ class LinksPlan(Plan):
             )
 
     def check_outputs(self) -> None:
-        if not (name := self.options.exclude_file):
-            return
-        results = [Path(other).resolve() for key in ("csv", "jsonl") if (other := self.settings.values[key])]
-        try:
-            if name == STDOUT:
-                raise ValueError("must be a file; name one")
-            if Path(name).resolve() in results:
-                raise ValueError("would replace the results; give each its own file")
-            check_writable(name)
-            exclude.check_replaceable(name)
-        except ValueError as error:
-            raise self.settings.refuse("exclude_file", str(error)) from None
-        exclude.withdraw_all_clear(name)
+        check_outputs(self.settings, {"exclude_file": lists_hosts})
+        if self.options.exclude_file:
+            withdraw_all_clear(self.options.exclude_file)
 
     def preview(self) -> Iterator[str]:
         job, (nranks, on_cpu) = self.settings.of(JobSettings), foresee(self.settings)

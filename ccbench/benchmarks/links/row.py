@@ -1,7 +1,7 @@
 """A scan's records: each measurement of a pair as it is taken, and then one row for each ordered pair."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import ClassVar
 
 from ccbench.benchmarks.links.schedule import path_of
@@ -39,6 +39,8 @@ class LinkSample(TimedRow):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LinkRow(Measurement):
     KIND: ClassVar[str] = "link"
+    POINT: ClassVar[str] = "to rank {}"
+    figure_unit, higher_is_better = "GB/s", True
     src_rank: int
     dst_rank: int
     src_host: str = ""
@@ -66,10 +68,6 @@ class LinkRow(Measurement):
     def point(self) -> int:
         return self.dst_rank
 
-    @staticmethod
-    def point_name(point: int) -> str:
-        return f"to rank {point}"
-
     @property
     def title(self) -> str:
         return joined(f"link from rank {self.src_rank}", self.src_host, by=" on ")
@@ -81,14 +79,6 @@ class LinkRow(Measurement):
     @property
     def raw_figure(self) -> float | None:
         return self.bw_GBps
-
-    @property
-    def figure_unit(self) -> str:
-        return "GB/s"
-
-    @property
-    def higher_is_better(self) -> bool:
-        return True
 
     @property
     def host_names(self) -> list[str]:
@@ -126,28 +116,13 @@ class Ledger:
     def _first(self, sample: LinkSample) -> LinkRow:
         topology, src, dst = self._topology, sample.src_rank, sample.dst_rank
         return LinkRow(
-            src_rank=src,
-            dst_rank=dst,
             src_host=topology.hosts[src],
             dst_host=topology.hosts[dst],
             src_node=topology.nodes[src],
             dst_node=topology.nodes[dst],
             path=path_of(topology, src, dst),
-            size_bytes=sample.size_bytes,
-            bw_GBps=sample.bw_GBps,
-            latency_us=sample.latency_us,
-            spread_pct=sample.spread_pct,
-            wrong=sample.wrong,
-            concurrent=sample.concurrent,
             shared_device=self._shared_device,
-            status=sample.status,
-            reason=sample.reason,
-            statistic=sample.statistic,
-            ranks_time=sample.ranks_time,
-            buffers=sample.buffers,
-            started_at=sample.started_at,
-            row=sample.row,
-            samples_us=sample.samples_us,
+            **{key: value for key, value in asdict(sample).items() if key != "phase"},
         )
 
 

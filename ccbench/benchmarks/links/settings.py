@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ccbench.core import units
-from ccbench.settings.declare import setting
+from ccbench.settings.resolve import setting
 
 SCALEUP, RAIL, CROSS = "scaleup", "rail", "cross"
 PATHS = {SCALEUP: "inside a scale-up group", RAIL: "along a rail", CROSS: "across rails"}

@@ -6,11 +6,11 @@ from statistics import median
 
 from tabulate import tabulate
 
+from ccbench.benchmarks.links.diagnosis import thresholds
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.settings import PATHS, LinkSettings
-from ccbench.benchmarks.links.thresholds import thresholds
-from ccbench.core.findings import Finding, Topic
+from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import figure, joined, printable
 from ccbench.results.records import Outcome, Record, Run
 from ccbench.views.grid import plain_table
@@ -98,15 +98,11 @@ def classes(rows: Sequence[LinkRow], options: LinkSettings) -> str:
     lines = []
     for path, threshold in thresholds(rows, options).items():
         own = [row for row in rows if row.path == path]
-        nominal, latency = _median([row.nominal_GBps for row in own]), _median([row.latency_us for row in own])
+        nominal = median([row.nominal_GBps for row in own if row.nominal_GBps] or [0]) or None
+        latency = median([row.latency_us for row in own if row.latency_us] or [0]) or None
         floor = None if own[0].shared_device else threshold.floor_GBps
         rates = map(figure, (threshold.median_GBps, threshold.lowest_GBps, floor, nominal))
         reached = f"{threshold.median_GBps / nominal:.1%}" if nominal else "-"
         lines.append([PATHS[path], str(len(own)), *rates, reached, figure(latency)])
     titles = ["class", "pairs", "median GB/s", "lowest", "slow under", "nominal", "reached", "latency us"]
     return plain_table(lines, titles) if lines else ""
-
-
-def _median(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return median(known) if known else None

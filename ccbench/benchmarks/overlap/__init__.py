@@ -3,22 +3,12 @@
 `patterns` writes each way as a list of steps, `lanes` runs and times such a list, and `worker` measures a row.
 """
 
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, deferred
 from ccbench.benchmarks.overlap.judge import baseline_check, evidence_of
-from ccbench.benchmarks.overlap.plan import OverlapPlan
+from ccbench.benchmarks.overlap.plan import OverlapPlan, OverlapSettings
 from ccbench.benchmarks.overlap.row import OverlapRow
-from ccbench.benchmarks.overlap.settings import OverlapSettings
 from ccbench.benchmarks.overlap.view import OverlapTable
 from ccbench.core import units
-from ccbench.job.stage import Job, Results
-
-
-def _work(job: Job, plan: OverlapPlan) -> Results:
-
-    from ccbench.benchmarks.overlap.worker import measure
-
-    return measure(job, plan)
-
 
 BENCHMARK = Benchmark(
     command="overlap",
@@ -31,7 +21,7 @@ BENCHMARK = Benchmark(
         "min_overlap": Limit("overlap_pct", lambda row: row.overlap_pct, "%", units.share_pct, signed=True),
     },
     plan=OverlapPlan,
-    work=_work,
+    work=deferred(f"{__name__}.worker:measure"),
     view=lambda plan: OverlapTable(OverlapRow),
     evidence=evidence_of,
     baseline=Baseline(lambda row: row.identity if row.speedup else None, baseline_check),

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ccbench.benchmarks.evidence import Demand, Evidence, Part, rounded_limit, without_empty
-from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, chunk_counts, planned_cases
+from ccbench.benchmarks.benchmark import Demand, Evidence, Part, rounded_limit, without_empty
+from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, OverlapSettings, chunk_counts, planned_cases
 from ccbench.benchmarks.overlap.row import OverlapRow
-from ccbench.benchmarks.overlap.settings import OverlapSettings
 
 
 def evidence_of(plan: OverlapPlan, demand: Demand, parts: Sequence[Part]) -> Evidence:

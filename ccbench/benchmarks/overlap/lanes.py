@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -30,18 +30,6 @@ class LaneStep:
     ends: str = ""  # the part that has ended with it; of several steps, the last counts
 
 
-class Lanes(Protocol):
-    def exchange(self, sends: Transfers, recvs: Transfers) -> Launch:
-        """Bound for the comm lane."""
-
-    def timer(self, steps: Sequence[LaneStep]) -> Timer: ...
-    def close(self) -> None: ...
-
-
-def open_lanes(device: Device, comm: Communicator) -> Lanes:
-    return Threads(comm) if device.is_cpu else Streams(device, comm)
-
-
 def _times(steps: Sequence[LaneStep], ended_s: dict[int, float]) -> dict[str, float]:
     parts = {steps[index].ends: seconds for index, seconds in sorted(ended_s.items()) if steps[index].ends}
     return parts | {"total": max(ended_s.values())}
@@ -57,6 +45,7 @@ class Streams:
         self._streams = {"main": device.module.current_stream(), "comm": device.module.Stream(priority=-1)}
 
     def exchange(self, sends: Transfers, recvs: Transfers) -> Launch:
+        """Bound for the comm lane."""
         with self._device.module.stream(self._streams["comm"]):
             return self._comm.exchange(sends, recvs)
 
@@ -160,3 +149,6 @@ def _communicate(steps: Sequence[LaneStep], ends: Sequence[Future[float]]) -> No
             posted.append((step.call(), end))
     while posted:
         finish_oldest()
+
+
+Lanes = Streams | Threads

@@ -1,31 +1,21 @@
-"""Each pattern's buffers, and its four ways as steps. All of them work on whole shards, padding included."""
+"""Each pattern's buffers, and its four ways as steps. All of them work on whole shards, padding included.
+
+- `sequential` is the collective and the GEMM in turn, and `pipelined` both in chunks.
+- `compute` is the GEMM alone. It comes after `sequential`, which leaves all of its input there.
+- `without_gemms` of the pipeline is its communication alone.
+
+`poison` fills all that the first two must write before they read it.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from ccbench.benchmarks.overlap.lanes import Lanes, LaneStep
 from ccbench.core.communicator import Communicator, Launch
-
-
-class Pattern(Protocol):
-    output: Tensor
-
-    def poison(self) -> None:
-        """Fills all that the sequential and pipelined ways must write before they read it."""
-
-    def compute(self) -> list[LaneStep]:
-        """The GEMM alone. It comes after `sequential`, which leaves all of its input there."""
-
-    def comm(self, chunks: int) -> list[LaneStep]:
-        """The pipeline without its GEMMs."""
-
-    def sequential(self) -> list[LaneStep]: ...
-    def pipelined(self, chunks: int) -> list[LaneStep]: ...
 
 
 def _gemm(a: Tensor, b: Tensor, out: Tensor, after: int | None = None) -> LaneStep:
@@ -39,7 +29,7 @@ def _cut(shards: Tensor, chunks: int) -> list[Sequence[Tensor]]:
     return [shard.tensor_split(chunks) for shard in shards]
 
 
-def _without_gemms(steps: Sequence[LaneStep]) -> list[LaneStep]:
+def without_gemms(steps: Sequence[LaneStep]) -> list[LaneStep]:
     kept = [index for index, step in enumerate(steps) if step.ends != "compute"]
     place: dict[int | None, int] = {index: new for new, index in enumerate(kept)}
     return [replace(steps[index], after=place.get(steps[index].after)) for index in kept]
@@ -60,9 +50,6 @@ class AllGatherGemm:
 
     def compute(self) -> list[LaneStep]:
         return [_gemm(self._gathered.flatten(0, 1), self._b, self.output)]
-
-    def comm(self, chunks: int) -> list[LaneStep]:
-        return _without_gemms(self.pipelined(chunks))
 
     def sequential(self) -> list[LaneStep]:
         return [
@@ -109,9 +96,6 @@ class GemmReduceScatter:
 
     def compute(self) -> list[LaneStep]:
         return [_gemm(self._a.flatten(0, 1), self._b, self._products.flatten(0, 1))]
-
-    def comm(self, chunks: int) -> list[LaneStep]:
-        return _without_gemms(self.pipelined(chunks))
 
     def sequential(self) -> list[LaneStep]:
         reduce: Launch = self._comm.reduce_scatter(self._products.flatten(), self.output.flatten(), "sum")

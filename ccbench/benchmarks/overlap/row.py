@@ -16,6 +16,7 @@ Iteration = dict[str, dict[str, float]]
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OverlapRow(Measurement):
     KIND: ClassVar[str] = "overlap"
+    POINT: ClassVar[str] = "{} ranks"
     pattern: str
     dtype: str
     m: int
@@ -75,21 +76,8 @@ class OverlapRow(Measurement):
         return self.pattern, self.dtype, self.m, self.k, self.n
 
     @property
-    def variant(self) -> dict[str, Hashable]:
-        return {
-            "stage": self.stage,
-            "backend": self.backend,
-            "device": self.device,
-            "shared_device": self.shared_device,
-        }
-
-    @property
     def point(self) -> int:
         return self.nranks or 0
-
-    @staticmethod
-    def point_name(point: int) -> str:
-        return f"{point} ranks"
 
     @property
     def title(self) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from ccbench.benchmarks.overlap.plan import ALL_GATHER_GEMM
 from ccbench.benchmarks.overlap.row import OverlapRow, overlap_noise_pct
-from ccbench.benchmarks.overlap.settings import ALL_GATHER_GEMM
 from ccbench.core.text import counted, figure, printable
 from ccbench.results.records import Outcome
 from ccbench.views.grid import plain_table

@@ -3,20 +3,27 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from statistics import median
 
 import torch
 from torch import Tensor
 
-from ccbench.benchmarks.overlap import files
-from ccbench.benchmarks.overlap.lanes import Lanes, Timer, open_lanes
-from ccbench.benchmarks.overlap.operands import BLOCK_ELEMENTS, Operands, OutputCheck, largest, seeded, tolerance
-from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter, Pattern
-from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, chunk_counts, planned_cases
+from ccbench.benchmarks.overlap.lanes import Lanes, Streams, Threads, Timer
+from ccbench.benchmarks.overlap.operands import (
+    BLOCK_ELEMENTS,
+    Operands,
+    OutputCheck,
+    largest,
+    load_operands,
+    seeded,
+    tolerance,
+    write_output,
+)
+from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter, without_gemms
+from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, OverlapSettings, chunk_counts, planned_cases
 from ccbench.benchmarks.overlap.row import Iteration, OverlapRow, RankResult, with_checks, with_times
-from ccbench.benchmarks.overlap.settings import OverlapSettings
 from ccbench.core.communicator import Communicator
 from ccbench.core.dtypes import DTYPES
 from ccbench.job.progress import CONNECTING
@@ -41,7 +48,8 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
     yield Planned(len(cases), tuple(_notes(job, options, cases)))
     job.progress.mark(CONNECTING, "")
     comm = job.backend.connect(range(job.size))
-    lanes, engine = open_lanes(job.device, comm), Engine(job.control, job.me.host)
+    lanes = Threads(comm) if job.device.is_cpu else Streams(job.device, comm)
+    engine = Engine(job.control, job.me.host)
     for case in cases:
         row = _describe(job, case)
         if reason := lacking[case]:
@@ -90,7 +98,7 @@ def _load(job: Job, settings: Settings, case: OverlapCase) -> Operands:
     job.progress.mark("reading", str(case))
     problem = ""
     try:
-        loaded = files.load(settings.values["data_dir"], case, job.rank, job.size)
+        loaded = load_operands(settings.values["data_dir"], case, job.rank, job.size)
     except ValueError as error:
         problem = f"{error} (rank {job.rank} of {job.size} on {job.me.host}, for {case})"
     if problem := job.control.decide(problem, lambda problems: next(filter(None, problems), "")):
@@ -172,21 +180,17 @@ def _policy(options: OverlapSettings, counts: Sequence[int], tally: Tally[RankRe
     yield from fixed(options.warmup, options.iters, best)(tally)
 
 
+@dataclass
 class OverlapWorkload(Workload[RankResult]):
-    def __init__(
-        self,
-        job: Job,
-        options: OverlapSettings,
-        case: OverlapCase,
-        comm: Communicator,
-        lanes: Lanes,
-        loaded: Operands | None,
-    ) -> None:
-        self.chunks = 0
-        self._job, self._options, self._case, self._comm, self._lanes = job, options, case, comm, lanes
-        self._loaded = loaded
-        self._timers: dict[tuple[str, int], Timer] = {}
-        self._iterations: list[Iteration] = []
+    _job: Job
+    _options: OverlapSettings
+    _case: OverlapCase
+    _comm: Communicator
+    _lanes: Lanes
+    _loaded: Operands | None
+    chunks: int = 0
+    _timers: dict[tuple[str, int], Timer] = field(default_factory=dict)
+    _iterations: list[Iteration] = field(default_factory=list)
 
     def prepare(self) -> None:
         job, case, where = self._job, self._case, self._job.device.where
@@ -199,14 +203,16 @@ class OverlapWorkload(Workload[RankResult]):
         a = _padded(given.a.to(where), case.shard_rows(job.size) * (1 if case.gathers else job.size))
         b = given.b.to(where)
         del given
-        self._pattern: Pattern = (AllGatherGemm if case.gathers else GemmReduceScatter)(self._comm, self._lanes, a, b)
+        self._pattern: AllGatherGemm | GemmReduceScatter = (AllGatherGemm if case.gathers else GemmReduceScatter)(
+            self._comm, self._lanes, a, b
+        )
 
     def run(self, block: int, of: Round) -> list[float]:
         """The ways take turns, so that a clock or a load that drifts does not pass for a difference between them."""
         self.chunks, pattern = block, self._pattern
         ways = {"sequential": pattern.sequential, "compute": pattern.compute} if of.phase != CHOOSING else {}
         if of.phase != CHOOSING and self._job.size > 1:
-            ways["comm"] = partial(pattern.comm, block)
+            ways["comm"] = lambda: without_gemms(pattern.pipelined(block))
         ways["pipelined"] = partial(pattern.pipelined, block)
         for way, steps in ways.items():
             if (way, block) not in self._timers:
@@ -228,7 +234,5 @@ class OverlapWorkload(Workload[RankResult]):
         job, check = self._job, self._check
         if folder := self._options.data_dir:
             job.progress.mark("writing")
-            files.write_output(
-                folder, job.rank, self._pattern.output[: len(self._case.output_rows(job.rank, job.size))]
-            )
+            write_output(folder, job.rank, self._pattern.output[: len(self._case.output_rows(job.rank, job.size))])
         return RankResult(self._iterations, check.error if math.isfinite(check.error) else None, check.faults)

@@ -4,20 +4,11 @@ A probe is an entry in `settings.PROBES`, which names its cases, and the module 
 `prepare(context, **parameters)` sets up one case's `Experiment`.
 """
 
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, deferred
 from ccbench.benchmarks.probes.judge import OddOneOut, baseline_check, evidence_of
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.probes.settings import PROBES, ProbePlan, ProbeSettings
 from ccbench.benchmarks.probes.view import ProbeTable
-from ccbench.job.stage import Job, Results
-
-
-def _work(job: Job, plan: ProbePlan) -> Results:
-
-    from ccbench.benchmarks.probes.worker import measure
-
-    return measure(job, plan)
-
 
 _LIMIT = Limit("value", lambda row: row.value, in_figure_unit=True, problem=ProbePlan.unit_problem)
 
@@ -29,7 +20,7 @@ BENCHMARK = Benchmark(
     row=ProbeRow,
     limits={"min": _LIMIT, "max": _LIMIT},
     plan=ProbePlan.of,
-    work=_work,
+    work=deferred(f"{__name__}.worker:measure"),
     judge=lambda plan: OddOneOut(),
     view=lambda plan: ProbeTable(plan.cases),
     evidence=evidence_of,

@@ -7,8 +7,14 @@ import numpy as np
 import torch
 
 from ccbench.backends.device import Device
-from ccbench.benchmarks.probes import experiment
-from ccbench.benchmarks.probes.experiment import ChainTimes, Experiment, ProbeFigure, UnsupportedError, expect
+from ccbench.benchmarks.probes.experiment import (
+    ChainTimes,
+    Experiment,
+    ProbeFigure,
+    UnsupportedError,
+    expect,
+    growth_of,
+)
 from ccbench.benchmarks.probes.gpu import ProbeContext
 
 CHAIN_S = 0.01
@@ -60,8 +66,6 @@ def prepare(context: ProbeContext, route: str, size: int) -> Experiment:
 
     def conclude(times_s: list[float]) -> ProbeFigure:
         expect("bytes", target.cpu(), data)
-        return ProbeFigure(
-            [size / time_s / 1e9 for time_s in times_s], growth=experiment.growth_of(trials[1:]), note=note
-        )
+        return ProbeFigure([size / time_s / 1e9 for time_s in times_s], growth=growth_of(trials[1:]), note=note)
 
     return Experiment(trial, conclude)

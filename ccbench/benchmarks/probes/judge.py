@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from ccbench.benchmarks.evidence import Demand, Evidence, Part, rounded_limit, without_empty
+from ccbench.benchmarks.benchmark import Demand, Evidence, Part, rounded_limit, without_empty
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.probes.settings import PROBES, ProbePlan
-from ccbench.core.findings import Failure, Finding
+from ccbench.core.errors import Failure, Finding
 from ccbench.core.text import some
 from ccbench.job.stage import Judge
 from ccbench.results.records import Record

@@ -11,6 +11,7 @@ from ccbench.results.records import Measurement
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProbeRow(Measurement):
     KIND: ClassVar[str] = "probe"
+    POINT: ClassVar[str] = "rank {}"
     probe: str
     case: str = ""
     rank: int | None = None
@@ -34,10 +35,6 @@ class ProbeRow(Measurement):
     @property
     def point(self) -> int:
         return self.rank or 0
-
-    @staticmethod
-    def point_name(point: int) -> str:
-        return f"rank {point}"
 
     @property
     def title(self) -> str:

@@ -8,8 +8,7 @@ from itertools import groupby
 
 from ccbench.benchmarks.benchmark import Plan
 from ccbench.core import units
-from ccbench.settings.declare import setting
-from ccbench.settings.resolve import Settings
+from ccbench.settings.resolve import Settings, setting
 
 Parameters = Mapping[str, str | int]
 

@@ -43,11 +43,10 @@ def measure(job: Job, plan: ProbePlan) -> Results:
             workload = ProbeWorkload(context, case) if job.rank in turn else Workload[ProbeFigure]()
             groups = [Samples([rank]) for rank in turn if job.rank == 0]
             tally = engine.measure(workload, ProbeFigure, fixed(1, context.settings.trials), groups)
-            rows += [
-                replace(row_of(case, tally, own), host=hosts[own.members[0]], shared_device=shared) for own in groups
-            ]
+            rows += [row_of(case, tally, own) for own in groups]
             metrics += tally.metrics
-        yield from sorted(rows, key=lambda row: row.point)
+        for row in sorted(rows, key=lambda row: row.point):
+            yield replace(row, host=hosts[row.point], shared_device=shared)
         yield from metrics
 
 

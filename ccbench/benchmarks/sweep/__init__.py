@@ -1,9 +1,6 @@
 """`ccbench run`: collectives over a range of sizes, timed and checked."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
-
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, deferred
 from ccbench.benchmarks.links.settings import LinkLimits
 from ccbench.benchmarks.sweep.evidence import baseline_check, baseline_key, evidence_of
 from ccbench.benchmarks.sweep.fit import fit_grid
@@ -13,22 +10,6 @@ from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.settings import SweepSettings
 from ccbench.benchmarks.sweep.view import SweepTable
 from ccbench.core import units
-from ccbench.job.stage import Job, Results
-from ccbench.results.series import Curve
-
-
-def _work(job: Job, plan: SweepPlan) -> Results:
-
-    from ccbench.benchmarks.sweep.worker import measure
-
-    return measure(job, plan)
-
-
-def _charts(curves: Sequence[Curve[SweepRow]]) -> Iterable[Any]:
-    from ccbench.benchmarks.sweep.charts import charts
-
-    return charts(curves)
-
 
 BENCHMARK = Benchmark(
     command="run",
@@ -48,11 +29,11 @@ BENCHMARK = Benchmark(
         ),
     },
     plan=SweepPlan.of,
-    work=_work,
+    work=deferred(f"{__name__}.worker:measure"),
     judge=lambda plan: SweepSummary(),
     view=lambda plan: SweepTable(),
     evidence=evidence_of,
     baseline=Baseline(baseline_key, baseline_check),
     summary=fit_grid,
-    charts=_charts,
+    charts=deferred(f"{__name__}.charts:charts"),
 )

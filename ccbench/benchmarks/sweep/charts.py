@@ -13,7 +13,7 @@ from ccbench.benchmarks.sweep.fit import fit_of
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.core.text import joined, printable
 from ccbench.core.units import format_memory
-from ccbench.results.series import Curve
+from ccbench.results.stored import Curve
 from ccbench.views.chart import COLOURS, MOST_CHARTS, MOST_LABELS, Chart, svg_of
 from ccbench.views.grid import number
 

@@ -8,7 +8,7 @@ from itertools import chain, product
 from statistics import median
 from typing import Any, NamedTuple
 
-from ccbench.benchmarks.evidence import Demand, Evidence, Objection, Part, Reading, rounded_limit
+from ccbench.benchmarks.benchmark import Demand, Evidence, Objection, Part, Reading, rounded_limit
 from ccbench.benchmarks.sweep.plan import Convention, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES, Shape
@@ -17,8 +17,8 @@ from ccbench.core.errors import UsageError
 from ccbench.core.text import joined, some
 from ccbench.core.topology import Group
 from ccbench.core.units import ON, format_size
-from ccbench.results.series import PLACEMENTS
-from ccbench.settings.declare import show
+from ccbench.results.stored import PLACEMENTS
+from ccbench.settings.resolve import show
 
 BANDWIDTH_FROM_BYTES = 2**20  # smaller sizes are held to their time
 

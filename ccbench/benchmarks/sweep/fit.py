@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.core.units import format_memory
-from ccbench.results.series import Curve
+from ccbench.results.stored import Curve
 from ccbench.views.grid import MOST_LISTED, Grid, number
 
 _MOST_FITTED = 4000  # rows of a curve

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.findings import Failure, Finding, Topic
+from ccbench.core.errors import Failure, Finding, Topic
 from ccbench.core.units import format_size
 from ccbench.job.stage import Judge
 from ccbench.results.records import Record, Run

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from ccbench.core.text import counted, joined, some
 from ccbench.core.units import format_size
 from ccbench.results.records import JSONL_ONLY, REFERENCE_TOOLS, Fault, Measurement
-from ccbench.results.series import PLACEMENTS
+from ccbench.results.stored import PLACEMENTS
 
 _FEW_BLOCKS = 20
 _MOST_TAIL = 6  # times the interquartile range
@@ -58,20 +58,15 @@ class SweepRow(Measurement):
 
     @property
     def variant(self) -> dict[str, Hashable]:
-        how = {"dtype": self.dtype, "stage": self.stage, "measure": self.measure, "placement": self.placement}
-        return how | {
-            "backend": self.backend,
-            "graph": self.graph,
-            "device": self.device,
-            "shared_device": self.shared_device,
-        }
+        what = {"dtype": self.dtype, "stage": self.stage, "measure": self.measure, "placement": self.placement}
+        how = {"backend": self.backend, "graph": self.graph, "device": self.device}
+        return what | how | {"shared_device": self.shared_device}
 
     @property
     def point(self) -> int | None:
         return 0 if self.test == "barrier" else self.size_bytes
 
-    @staticmethod
-    def point_name(point: int) -> str:
+    def point_name(self, point: int) -> str:
         return format_size(point) if point else ""
 
     @property

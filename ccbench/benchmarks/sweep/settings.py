@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES, STANDARD_TESTS
 from ccbench.core import units
 from ccbench.core.dtypes import DTYPE_ALIASES, DTYPES, OPS
-from ccbench.settings.declare import setting
+from ccbench.settings.resolve import setting
 
 
 def _names(known: tuple[str, ...], every: tuple[str, ...], aliases: dict[str, str], text: str) -> tuple[str, ...]:

@@ -20,9 +20,8 @@ from ccbench.core.topology import Group
 from ccbench.core.units import format_size
 from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.buffers import MOST_SETS, set_bytes
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally, Workload
-from ccbench.measure.memory import Room
+from ccbench.measure.memory import MOST_SETS, Room, set_bytes
 from ccbench.measure.policies import Pacing
 from ccbench.measure.stats import LATE_S, Samples, late_rank, percentile, spread_pct
 from ccbench.results.records import Metric, with_faults
@@ -220,9 +219,7 @@ class _RowRunner:
         return replace(
             row,
             iters=sum(samples.operations) * (1 if self._pacing.latency else max(1, row.graph)),
-            rank_times_us=tuple(1e6 * mean_s for mean_s in samples.rank_means_s)
-            if self._sweep.convention.rank_times
-            else (),
+            rank_times_us=samples.rank_means_us if self._sweep.convention.rank_times else (),
             blocks=len(samples.times_s),
             time_us=time_s * 1e6,
             p99_us=percentile(samples.times_s, 0.99) * 1e6,

@@ -12,11 +12,11 @@ from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
 from ccbench.collectives.patterns import PERIOD, ExactReduction, Ramp
 from ccbench.core.communicator import Communicator, Launch, complete
 from ccbench.job.stage import Job
-from ccbench.measure import oracles, tiles
-from ccbench.measure.buffers import MOST_SETS, Buffers
-from ccbench.measure.check import DataCheck
+from ccbench.measure import tiles
+from ccbench.measure.check import DataCheck, exact_oracle, ramp_oracle
 from ccbench.measure.clock import HostClock, captured, in_turn
 from ccbench.measure.engine import TIMING, Round, Workload
+from ccbench.measure.memory import MOST_SETS, Buffers
 from ccbench.measure.policies import HOST_BOUND_S, Pacing
 from ccbench.measure.settle import Core
 from ccbench.results.records import Fault
@@ -57,7 +57,7 @@ class CollectiveWorkload(Workload[Checked]):
         layout = case.collective.layout(self._shape)
         most_sets = 1 if options.same_buffers or not case.placement else MOST_SETS
         self._buffers = Buffers.cut(me.pool, layout, case.dtype, case.placement == "in", most_sets)
-        oracle = oracles.exact(case.dtype, case.op, comm.size, job.device.where)
+        oracle = exact_oracle(case.dtype, case.op, comm.size, job.device.where)
         self._exact = DataCheck(self._buffers, oracle, me.members, job.me, shift)
         self._fault: Fault | None = None
         self._checks: set[str] = set()
@@ -180,7 +180,7 @@ class CollectiveWorkload(Workload[Checked]):
         about = self._case.dtype, self._case.op, self._shape.nranks
         judging, written = self._checking and Ramp(*about).can_judge, bool(self._me.plan.options.data_csv)
         if judging or written:
-            check = replace(self._exact, oracle=oracles.ramp(*about, self._job.device.where), shift=0)
+            check = replace(self._exact, oracle=ramp_oracle(*about, self._job.device.where), shift=0)
             self._run_once(check, "ramp" if judging else None, written)
 
     def _write_data(self, side: str, data: Tensor) -> None:

@@ -13,7 +13,6 @@ from ccbench.compat.imported import (
     LogLine,
     Supplied,
     bus_GBps,
-    count_of,
     dtype_name,
     element_bytes,
     ranks_with_factor,
@@ -192,23 +191,17 @@ def _row(report: _LoggedReport, entry: _LoggedSize) -> SweepRow:
     status = "wrong" if report.bad & {entry.input_bytes, 0} else status
     members = report.options.get("custom_comm", "")
     op = entry.op or report.options.get("reduction_op", "sum")
-    return SweepRow(
-        test=report.test,
-        backend="hccl_demo",
-        device="hpu",
-        nranks=n,
+    return report.table.derived_row(
+        report.test,
+        size,
+        entry.dtype,
+        status,
         group=f"ranks:{members}" if "," in members else report.group,
-        dtype=entry.dtype,
         op=op if collective.reduces else "",
         root=int((_digits(report.options.get("test_root")) or "0")[:7]) if collective.rooted else None,
-        placement="out",
         measure="latency" if "latency" in figures else "bw",
-        size_bytes=size,
-        count=count_of(report.test, size, entry.dtype, n),
         iters=report.iters,
         time_us=time_us,
         algbw_GBps=algbw,
         busbw_GBps=None if n == 1 else figures.get("nw") or bus_GBps(report.test, algbw, n),
-        wrong=0 if status == "ok" else None,
-        status=status,
     )

@@ -16,9 +16,8 @@ from ccbench.compat.hccl_demo import flags, scale_validation
 from ccbench.compat.hccl_demo.flags import HcclCommand
 from ccbench.compat.hccl_demo.view import DEMO_TESTS, HcclReport, entries, result_line
 from ccbench.core.dtypes import DTYPES
-from ccbench.core.errors import Exit, FlagError, UsageError
-from ccbench.core.findings import Finding
-from ccbench.job import spawn
+from ccbench.core.errors import Exit, Finding, FlagError, UsageError
+from ccbench.job.launch import become_mpirun, count_devices, own_command
 from ccbench.job.launchers import host_and_port
 from ccbench.job.stage import Job, Judge
 from ccbench.results.records import Record, Run
@@ -148,7 +147,7 @@ def _start_node(request: HcclCommand, node_id: int, master: dict[str, str]) -> i
     if job.backend == "mpi":
         raise settings.refuse("backend", "cannot go with --node_id; use -mpi")
     if not (each := job.ranks_per_node):
-        devices = spawn.count_devices(job)
+        devices = count_devices(job)
         drop_in.refuse_unasked_cpu("hccl_demo", job, on_cpu=not devices)
         each = devices or BOX_RANKS
     if not (ranks := range(job.nranks)[node_id * each :][:each]):
@@ -170,4 +169,4 @@ def _become_mpirun(request: HcclCommand) -> NoReturn:
     if (nranks := request.settings.values["nranks"]) and not {"-np", "--np", "-n", "--n", "-c"} & {*request.for_mpirun}:
         options += ["-np", str(nranks)]
     # The user's come last, so that their own -x wins.
-    spawn.become_mpirun([*options, *request.for_mpirun], spawn.own_command(["hccl_demo", *request.for_ranks]))
+    become_mpirun([*options, *request.for_mpirun], own_command(["hccl_demo", *request.for_ranks]))

@@ -11,12 +11,10 @@ from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import SCALEUP, LinkLimits, LinkSettings
 from ccbench.compat.drop_in import defaults_layer, refuse_unasked_cpu
 from ccbench.core.text import printable
-from ccbench.job.launch import launch
-from ccbench.job.spawn import count_devices
+from ccbench.job.launch import count_devices, launch
 from ccbench.results.records import FINE, Outcome, Run
-from ccbench.settings.declare import settings_of
 from ccbench.settings.job import JobSettings
-from ccbench.settings.resolve import Given, Settings, resolve
+from ccbench.settings.resolve import Given, Settings, resolve, settings_of
 from ccbench.views.terminal import Terminal
 
 _SCALEUP_GBPS = {"GAUDI": "12.5", "GAUDI2": "37.5", "GAUDI3": "75"}  # what hccl_demo expects of a pair in a box

@@ -1,4 +1,4 @@
 """nccl-tests and rccl-tests.
 
-The drop-ins are `flags`, `run`, `lines` and `view`. `text_log` and `json_log` read logs, and `rows` makes them ours.
+The drop-ins are `flags`, `run` and `view`. `text_log` and `json_log` read logs, and `rows` makes them ours.
 """

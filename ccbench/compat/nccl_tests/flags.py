@@ -66,6 +66,8 @@ _FOR_EVER = "36500d"
 class NcclCommand:
     """One command line of nccl-tests."""
 
+    program: str
+    arguments: Sequence[str]
     sweep: SweepPlan
     threads: int
     gpus: int
@@ -129,6 +131,8 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
     flags.whole("p", 0, 1)
     limit, device = (environ.get(f"NCCL_TESTS_{word}", "").strip() for word in ("MIN_BW", "DEVICE"))
     return NcclCommand(
+        program=name,
+        arguments=arguments,
         sweep=replace(SweepPlan.of(settings), convention=convention),
         threads=flags.whole("t", 1, 1024),
         gpus=flags.whole("g", 1, 1024),

@@ -159,11 +159,8 @@ def _row(
             algbw = exact or None
         if collective and n and f.busbw < _FEW_DIGITS_GBps:
             busbw = exact * collective.bus_factor(n)
-    return SweepRow(
-        test=test,
-        backend=table.tool,
-        device=table.device,
-        nranks=n,
+    return table.row(
+        test,
         group=group,
         hosts=hosts,
         dtype=f.dtype,

@@ -13,10 +13,8 @@ from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.compat import drop_in
 from ccbench.compat.nccl_tests import flags
 from ccbench.compat.nccl_tests.flags import NcclCommand
-from ccbench.compat.nccl_tests.lines import NcclLines, bandwidth_verdict
-from ccbench.compat.nccl_tests.view import Echo, NcclTable, json_document
-from ccbench.core.errors import Exit, FlagError
-from ccbench.core.findings import Failure, Finding, Topic
+from ccbench.compat.nccl_tests.view import NcclLines, NcclTable, bandwidth_verdict, json_document
+from ccbench.core.errors import Exit, Failure, Finding, FlagError, Topic
 from ccbench.job import launchers
 from ccbench.job.stage import Job, Judge
 from ccbench.results.records import Record, Run
@@ -36,18 +34,9 @@ def main(name: str, arguments: list[str]) -> int:
     if device_index is not None and (first_rank := os.environ.get(drop_in.STARTED_BY_DROP_IN)):
         # As in nccl-tests, it is the first device of each process that a launcher started.
         device_index += (launchers.own_rank(os.environ) or 0) - int(first_rank)
-    echo = Echo(
-        name,
-        tuple(arguments),
-        request.threads,
-        request.gpus,
-        sweep.convention.exact_checks,
-        request.timestamps,
-        request.min_busbw_GBps,
-    )
-    judge = _LimitAndJson(echo, request.json_file)
+    view, judge = NcclTable(request), _LimitAndJson(request)
     files = {"-J": request.json_file}
-    return drop_in.launch_drop_in(name, sweep, partial(_adapt, request), NcclTable(echo), judge, files, device_index)
+    return drop_in.launch_drop_in(name, sweep, partial(_adapt, request), view, judge, files, device_index)
 
 
 def _cite(request: NcclCommand) -> str:
@@ -76,11 +65,11 @@ def _multiply(request: NcclCommand, each: int) -> int:
     if identity.size > 1:
         host, port = identity.host, identity.port
         if identity.meet_by != "address":
-            from ccbench.job import rendezvous
+            from ccbench.job.join import find_hub, leave_mpi
 
-            host, port = rendezvous.find_hub(identity, int(master["MASTER_PORT"]))
+            host, port = find_hub(identity, int(master["MASTER_PORT"]))
             if identity.meet_by == "mpi":
-                rendezvous.leave_mpi()
+                leave_mpi()
         master = {"MASTER_ADDR": host, "MASTER_PORT": str(port)}
     ranks = range(identity.rank * each, (identity.rank + 1) * each)
     first_local = None if identity.local_rank is None else identity.local_rank * each
@@ -107,8 +96,8 @@ def _adapt(request: NcclCommand, job: Job) -> tuple[SweepPlan, list[str]]:
 class _LimitAndJson(Judge):
     """NCCL_TESTS_MIN_BW and -J, which hold also where --csv - has replaced the table."""
 
-    def __init__(self, echo: Echo, json_file: str | None) -> None:
-        self._echo, self._json_file = echo, json_file
+    def __init__(self, command: NcclCommand) -> None:
+        self._command, self._json_file = command, command.json_file
         self._lines: NcclLines | None = None
 
     def see(self, record: Record) -> list[Finding]:
@@ -121,11 +110,11 @@ class _LimitAndJson(Judge):
     def conclude(self, failure: Failure | None) -> Iterator[Finding]:
         if self._lines is None:
             return
-        if not failure and (verdict := bandwidth_verdict(self._lines, self._echo.min_busbw_GBps)):
+        if not failure and (verdict := bandwidth_verdict(self._lines, self._command.min_busbw_GBps)):
             yield verdict
         if self._json_file:
             try:
-                name = _write_new(self._json_file, json_document(self._echo, self._lines, failure))
+                name = _write_new(self._json_file, json_document(self._command, self._lines, failure))
                 yield Finding(topic=Topic.NOTE, text=f"JSON output is in {name}")
             except OSError as error:
                 text = f"cannot write -J {self._json_file}: {error.strerror}"

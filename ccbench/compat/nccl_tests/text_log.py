@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from sys import intern
 
 from ccbench.compat.imported import ImportedRun, LogLine, Supplied, dtype_name
 from ccbench.compat.nccl_tests.rows import Figures, Printed, finish, test_of_program
@@ -269,7 +268,7 @@ def figures_of(cells: list[str], layout: ColumnLayout) -> list[Figures] | None:
     if len(cells) > end and not layout.trailing:
         raise ValueError(f"it has {len(cells)} cells and the header has {end}")
     size, count, root = int(cells[0]), int(cells[1]), int(lead.get("root", -1))
-    dtype, op = intern(dtype_name(lead["type"])), intern(lead.get("redop", "").lower())
+    dtype, op = dtype_name(lead["type"]), lead.get("redop", "").lower()
     found = []
     for placement in layout.placements:
         own = dict(zip(layout.group, cells[at:], strict=False))

@@ -4,36 +4,126 @@ Parsers take the table to start after the last line that says out-of-place, so n
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from statistics import fmean
 from typing import NamedTuple
 
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.compat.nccl_tests.lines import Cells, NcclLine, NcclLines, bandwidth_verdict, colours
-from ccbench.core.findings import Failure, Finding
+from ccbench.collectives.definitions import COLLECTIVES
+from ccbench.compat.nccl_tests.flags import NcclCommand
+from ccbench.core.errors import Exit, Failure, Finding
 from ccbench.core.text import figure, printable
-from ccbench.results.records import Outcome, Record, Run
-from ccbench.views.header import header
+from ccbench.core.topology import Topology
+from ccbench.results.records import Outcome, Run
+from ccbench.views.terminal import Terminal
+
+MIN_BW_SHARE = 0.9  # of NCCL_TESTS_MIN_BW
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column group. The layout has no empty cell, so a bandwidth that does not exist is 0."""
+
+    time_us: float
+    algbw_GBps: float
+    busbw_GBps: float
+    wrong: int | None
+
+
+@dataclass(frozen=True)
+class NcclLine:
+    row: SweepRow  # of rank 0's group, for the size, count and type
+    redop: str
+    root: int
+    out_of_place: Cells
+    in_place: Cells
+
+
+def colours(run: Run) -> list[int]:
+    """Each rank's group, as NCCL_TESTS_SPLIT numbers it."""
+    if not (rule := run.settings.get("split")):
+        return [0] * len(run.ranks)
+    groups = Topology.of([""] * len(run.ranks)).split(rule)
+    colour = {rank: group.numbers[0] for group, members in groups.items() for rank in members}
+    return [colour[rank] for rank in range(len(run.ranks))]
+
+
+class NcclLines:
+    """Is fed the rows of a run in their order. Its memory grows only where it is to `keep` the lines."""
+
+    def __init__(self, run: Run, keep: bool = False) -> None:
+        self.run = run
+        self.kept: list[NcclLine] = []
+        self.count = 0
+        self.out_of_bounds = 0  # rows with wrong data
+        self._keep = keep
+        self._total_GBps = 0.0
+        self._groups = len(set(colours(run)))
+        self._rows_each = self._groups * (2 if run.settings["placement"] == "both" else 1)
+        self._pending: list[SweepRow] = []
+
+    @property
+    def mean_busbw_GBps(self) -> float:
+        """Over both column groups, and with the rows of 0 bytes."""
+        return self._total_GBps / (2 * self.count) if self.count else 0.0
+
+    def add(self, row: SweepRow) -> NcclLine | None:
+        """The line that this row completes."""
+        self.out_of_bounds += row.status == "wrong"
+        if row.time_us is not None:
+            self._pending.append(row)
+        if len(self._pending) < self._rows_each:
+            return None
+        rows, self._pending = self._pending, []
+        line = self._line(rows[: self._groups], rows[-self._groups :])
+        self.count += 1
+        self._total_GBps += line.out_of_place.busbw_GBps + line.in_place.busbw_GBps
+        if self._keep:
+            self.kept.append(line)
+        return line
+
+    def _line(self, first: Sequence[SweepRow], last: Sequence[SweepRow]) -> NcclLine:
+        row, settings = first[0], self.run.settings
+        redop = row.op or {"send_recv": settings["op"][0], "hypercube": ""}.get(row.test, "none")
+        out_of_place = _pooled(first, settings["ranks_time"], counts_wrong=True)
+        in_place = _pooled(last, settings["ranks_time"], counts_wrong=COLLECTIVES[row.test].has_in_place)
+        return NcclLine(row, redop, -1 if row.root is None else row.root, out_of_place, in_place)
+
+
+def _pooled(rows: Sequence[SweepRow], ranks_time: str, counts_wrong: bool) -> Cells:
+    """nccl-tests takes the time over the ranks of all groups, and works out the bandwidth for rank 0's group."""
+    times_us = [row.time_us or 0.0 for row in rows]
+    of_each_rank = [time_us for time_us, row in zip(times_us, rows, strict=True) for _ in range(row.nranks or 0)]
+    time_us = {"rank0": times_us[0], "mean": fmean(of_each_rank), "min": min(times_us), "max": max(times_us)}[
+        ranks_time
+    ]
+    scale = times_us[0] / time_us
+    checked = counts_wrong and all(row.wrong is not None for row in rows)
+    wrong = sum(row.wrong or 0 for row in rows) if checked else None
+    return Cells(time_us, (rows[0].algbw_GBps or 0.0) * scale, (rows[0].busbw_GBps or 0.0) * scale, wrong)
+
+
+def bandwidth_verdict(lines: NcclLines, min_busbw_GBps: float | None) -> Finding | None:
+    """The failure, if the run does not meet NCCL_TESTS_MIN_BW."""
+    if not min_busbw_GBps or not lines.count:
+        return None
+    limit = f"NCCL_TESTS_MIN_BW={min_busbw_GBps:g}"
+    if lines.run.settings.get("share_device") and lines.run.device != "cpu":
+        text = f"ranks that share a device pass no speed limit, such as {limit}"
+    elif lines.mean_busbw_GBps < MIN_BW_SHARE * min_busbw_GBps:
+        text = f"the mean bus bandwidth of {lines.mean_busbw_GBps:.4g} GB/s is below {MIN_BW_SHARE:.0%} of {limit}"
+    else:
+        return None
+    return Finding(topic="limit", text=text, exit_code=Exit.VERDICT)
+
 
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 _WIDTHS = (12, 12, 8, 6, 6, 7, 6, 6, 6, 7, 6, 6, 6)
 _NAMES = ("size", "count", "type", "redop", "root", *("time", "algbw", "busbw", "#wrong") * 2)
 _UNITS = ("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2)
 _JSON_VERSION = 3
-
-
-@dataclass(frozen=True)
-class Echo:
-    """What nccl-tests repeats of its command line, and our settings do not hold."""
-
-    program: str
-    arguments: tuple[str, ...]
-    threads: int
-    gpus: int
-    checks: int
-    timestamps: bool
-    min_busbw_GBps: float | None
 
 
 class DeviceLine(NamedTuple):
@@ -55,36 +145,29 @@ def devices(run: Run) -> Iterator[DeviceLine]:
         yield DeviceLine(rank.rank, colour, rank.pid or 0, rank.host, int(index or 0), rank.pci[:10] or kind, name)
 
 
-class NcclTable:
-    def __init__(self, echo: Echo) -> None:
-        self._echo = echo
-        self._lines: NcclLines | None = None
+class NcclTable(Terminal[SweepRow]):
+    def __init__(self, command: NcclCommand) -> None:
+        super().__init__(SweepRow)
+        self._command = command
         self._lacks: set[str] = set()
-        self._findings: list[str] = []
 
-    def __call__(self, record: Record) -> None:
-        if isinstance(record, Run):
-            self._lines = NcclLines(record)
-            print(header(record), "#", *map(printable, self._opening(record)), sep="\n")
-        elif isinstance(record, SweepRow) and self._lines:
-            self._remark(record)
-            if line := self._lines.add(record):
-                print(self._line(line))
-        elif isinstance(record, Finding) and not record.ends_run:
-            self._findings.append(f"# {printable(record.text)}")
-        elif isinstance(record, Outcome):
-            # Scripts take the footer as the sign of a run that reached its end.
-            footer = self._footer(self._lines) if self._lines and self._lines.count and record.complete else ()
-            print(*footer, *self._findings, f"# {printable(record.text)}", sep="\n")
+    def begin(self, run: Run) -> None:
+        self._lines = NcclLines(run)
+        print("#", *map(printable, self._opening(run)), sep="\n")
+
+    def end(self, outcome: Outcome) -> None:
+        # Scripts take the footer as the sign of a run that reached its end.
+        footer = self._footer(self._lines) if self.rows_seen and self._lines.count and outcome.complete else ()
+        print(*footer, *self.remarks(), f"# {printable(outcome.text)}", sep="\n")
 
     def _opening(self, run: Run) -> Iterator[str]:
-        echo, settings = self._echo, run.settings
+        command, settings, checks = self._command, run.settings, self._command.sweep.convention.exact_checks
         step = f"{settings['factor']:.12g}(factor)" if settings["factor"] else f"{settings['step']}(bytes)"
-        yield f"# Collective test starting: {echo.program}"
+        yield f"# Collective test starting: {command.program}"
         yield (
-            f"# nThread {echo.threads} nGpus {echo.gpus} minBytes {settings['min_size']} "
+            f"# nThread {command.threads} nGpus {command.gpus} minBytes {settings['min_size']} "
             f"maxBytes {settings['max_size']} step: {step} warmup iters: {settings['warmup']} "
-            f"iters: {settings['iters']} agg iters: 1 validation: {echo.checks} graph: {settings['graph']} unalign: 0"
+            f"iters: {settings['iters']} agg iters: 1 validation: {checks} graph: {settings['graph']} unalign: 0"
         )
         if settings["measure"] == "latency":
             yield "# Blocking Enabled: an untimed barrier stands before each operation"
@@ -93,9 +176,9 @@ class NcclTable:
             yield "#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [{}] {}".format(*device)
         yield from ("#", f"#{'out-of-place':>74}{'in-place':>31}{'':10}")
         for titles, stamp in ((_NAMES, "timestamp"), (_UNITS, TIME_FORMAT)):
-            yield f"#{_columns(titles)[1:]} " + (f"{stamp:>19}" if echo.timestamps else "")
+            yield f"#{_columns(titles)[1:]} " + (f"{stamp:>19}" if command.timestamps else "")
 
-    def _remark(self, row: SweepRow) -> None:
+    def show(self, row: SweepRow) -> None:
         what = " ".join(filter(None, [row.dtype, row.op]))
         if row.status == "wrong":
             group = f", group {row.group}" if row.group != "all" else ""
@@ -103,21 +186,23 @@ class NcclTable:
         elif row.status == "unsupported" and what not in self._lacks:
             self._lacks.add(what)
             print(f"# {what} is left out: {row.reason}")
+        if line := self._lines.add(row):
+            print(self._line(line))
 
     def _line(self, line: NcclLine) -> str:
         row = line.row
         start = (row.size_bytes, row.count, row.dtype, line.redop, line.root)
-        stamp = f"  {datetime.now():{TIME_FORMAT}}" if self._echo.timestamps else ""
+        stamp = f"  {datetime.now():{TIME_FORMAT}}" if self._command.timestamps else ""
         return _columns((*start, *_cells(line.out_of_place), *_cells(line.in_place))) + stamp
 
     def _footer(self, lines: NcclLines) -> list[str]:
-        limit = self._echo.min_busbw_GBps
+        limit = self._command.min_busbw_GBps
         verdict = "" if limit is None else "FAILED" if bandwidth_verdict(lines, limit) else "OK"
         return [
             f"# Out of bounds values : {lines.out_of_bounds} {'FAILED' if lines.out_of_bounds else 'OK'}",
             f"# Avg bus bandwidth    : {figure(lines.mean_busbw_GBps, 6)} {verdict}",
             "#",
-            f"# Collective test concluded: {self._echo.program}",
+            f"# Collective test concluded: {self._command.program}",
             "#",
         ]
 
@@ -136,9 +221,9 @@ def _fitted(value: float, width: int) -> str:
     return text if len(text := f"{value:.2f}") <= width else f"{value:.1f}"
 
 
-def json_document(echo: Echo, lines: NcclLines, failure: Failure | None) -> str:
+def json_document(command: NcclCommand, lines: NcclLines, failure: Failure | None) -> str:
     """That of a broken run has no verdicts. `env` holds the libraries' tuning, never the whole environment."""
-    run, limit = lines.run, echo.min_busbw_GBps
+    run, limit = lines.run, command.min_busbw_GBps
     fast_enough = "unchecked" if limit is None else _text(not bandwidth_verdict(lines, limit))
     verdicts = {
         "out_of_bounds": {"count": lines.out_of_bounds, "okay": _text(not lines.out_of_bounds)},
@@ -147,10 +232,10 @@ def json_document(echo: Echo, lines: NcclLines, failure: Failure | None) -> str:
     whole = {
         "version": _JSON_VERSION,
         "start_time": f"{datetime.fromisoformat(run.started).astimezone():{TIME_FORMAT}}",
-        "args": [echo.program, *echo.arguments],
+        "args": [command.program, *command.arguments],
         "env": [f"{name}={value}" for name, value in run.tuning.items()],
         "nccl_version": _nccl_version(run),
-        "config": _config(echo, run),
+        "config": _config(command, run),
         "results": [_result(line) for line in lines.kept],
         **(verdicts if lines.count and not failure else {}),
         "errors": [failure.text if failure else ""],
@@ -172,19 +257,19 @@ def _nccl_version(run: Run) -> int | None:
     return major * 10000 + minor * 100 + patch
 
 
-def _config(echo: Echo, run: Run) -> dict[str, object]:
+def _config(command: NcclCommand, run: Run) -> dict[str, object]:
     settings = run.settings
     factor = settings["factor"]
     return {
-        "nthreads": echo.threads,
-        "ngpus": echo.gpus,
+        "nthreads": command.threads,
+        "ngpus": command.gpus,
         "minimum_bytes": settings["min_size"],
         "maximum_bytes": settings["max_size"],
         **({"step_factor": factor if factor % 1 else int(factor)} if factor else {"step_bytes": settings["step"]}),
         "warmup_iters": settings["warmup"],
         "iterations": settings["iters"],
         "aggregated_iterations": 1,
-        "validation": echo.checks,
+        "validation": command.sweep.convention.exact_checks,
         "graph": settings["graph"],
         "blocking_collectives": _text(settings["measure"] == "latency"),
         "per_iter_timing": "false",

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ccbench.benchmarks.links.judge import judge
 from ccbench.benchmarks.links.schedule import Cluster, path_of
 from ccbench.benchmarks.links.settings import SCOPES, LinkSettings
-from ccbench.benchmarks.links.verdict import judge
 from ccbench.benchmarks.links.view import matrix, verdict_lines
 from ccbench.core.topology import Topology
 from tests.support.links_fabric import KINDS, Fabric, named, planted, score, topology_of

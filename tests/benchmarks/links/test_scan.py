@@ -4,8 +4,8 @@ from itertools import permutations
 
 import pytest
 
+from ccbench.benchmarks.links.judge import judge
 from ccbench.benchmarks.links.settings import LinkSettings
-from ccbench.benchmarks.links.verdict import judge
 from ccbench.read import read_results
 from tests.support.harness import CCBENCH, FILES, MPIRUN
 from tests.support.scans import HOSTS, excluded, named, with_status

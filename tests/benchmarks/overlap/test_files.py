@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from ccbench.benchmarks.overlap import files
-from ccbench.benchmarks.overlap.plan import OverlapCase
-from ccbench.benchmarks.overlap.settings import ALL_GATHER_GEMM, GEMM_REDUCE_SCATTER
+from ccbench.benchmarks.overlap.operands import load_operands
+from ccbench.benchmarks.overlap.plan import ALL_GATHER_GEMM, GEMM_REDUCE_SCATTER, OverlapCase
 from tests.support.harness import FILES
 
 M, K, N = 10, 24, 6
@@ -79,17 +78,17 @@ def test_a_bad_file_is_named(tmp_path, name, content, message):
     write(tmp_path)
     content.tofile(tmp_path / name)
     with pytest.raises(ValueError, match=message):
-        files.load(str(tmp_path), CASE, 1, 3)
+        load_operands(str(tmp_path), CASE, 1, 3)
 
 
 def test_an_output_that_cannot_be_written_is_refused_beforehand(tmp_path):
     write(tmp_path)
     (tmp_path / "output_rank1.bin").mkdir()
     with pytest.raises(ValueError, match="does not let output_rank1"):
-        files.load(str(tmp_path), CASE, 1, 3)
+        load_operands(str(tmp_path), CASE, 1, 3)
 
 
 def test_a_rank_with_only_padding_has_an_empty_file(tmp_path):
     for name, count in (("pe_1_a.bin", 0), ("pe_1_b.bin", 6), ("golden.bin", 3)):
         np.ones(count, np.float32).tofile(tmp_path / name)
-    assert files.load(str(tmp_path), OverlapCase(ALL_GATHER_GEMM, "float", 1, 2, 3), 1, 2).a.shape == (0, 2)
+    assert load_operands(str(tmp_path), OverlapCase(ALL_GATHER_GEMM, "float", 1, 2, 3), 1, 2).a.shape == (0, 2)

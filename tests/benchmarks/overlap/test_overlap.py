@@ -2,7 +2,7 @@
 
 import pytest
 
-from ccbench.benchmarks.overlap.settings import PATTERNS
+from ccbench.benchmarks.overlap.plan import PATTERNS
 from tests.support.harness import FILES
 
 QUICK = ["overlap", "-n", 2, "-w", 0, *FILES]

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from ccbench.benchmarks.overlap import operands
 from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter
-from ccbench.benchmarks.overlap.plan import OverlapCase
+from ccbench.benchmarks.overlap.plan import ALL_GATHER_GEMM, GEMM_REDUCE_SCATTER, PATTERNS, OverlapCase
 from ccbench.benchmarks.overlap.row import OverlapRow, RankResult, overlap_noise_pct, with_checks, with_times
-from ccbench.benchmarks.overlap.settings import ALL_GATHER_GEMM, GEMM_REDUCE_SCATTER, PATTERNS
 from ccbench.benchmarks.overlap.view import OverlapTable
 from ccbench.benchmarks.overlap.worker import float32_sums
 from ccbench.results.records import RankInfo

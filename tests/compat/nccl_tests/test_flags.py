@@ -6,7 +6,7 @@ from ccbench.compat.hccl_demo import flags as hccl_flags
 from ccbench.compat.nccl_tests import flags as nccl_flags
 from ccbench.core.errors import UsageError
 from ccbench.core.topology import Topology
-from ccbench.settings.declare import settings_of
+from ccbench.settings.resolve import settings_of
 from tests.support.harness import ROOT
 from tests.support.interface import settings_groups
 from tests.support.nccl_layout import ORACLE, oracle_commands, what_ran
