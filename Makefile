@@ -15,7 +15,7 @@ EXTRAS = $(or $(EXTRAS_$(BASE)),mpi)
 IMAGE = ccbench:$(if $(BASE_$(BASE)),$(BASE),custom)
 BUILDER ?= docker build
 
-.PHONY: run test lint test-gpu test-lab docs image dist clean
+.PHONY: run test test-quick lint test-gpu test-lab docs image dist clean
 
 run: $(VENV)/.installed
 	$(BIN)/ccbench $(ARGS)
@@ -23,10 +23,14 @@ run: $(VENV)/.installed
 test: lint
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q -n 2 -m 'not slow and not gpu and not lab' $(ARGS)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 # TEST_PYTHON=python3 uses an environment that has everything already, as in a vendor's image.
 test-gpu: $(if $(filter $(BIN)/python,$(TEST_PYTHON)),$(VENV)/.installed-gpu)

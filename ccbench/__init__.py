@@ -3,12 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ccbench.core import __version__
+
 if TYPE_CHECKING:
     from ccbench.api import sweep
     from ccbench.core.errors import UsageError
     from ccbench.read import read_results
 
-__version__ = "0.1.0"
 __all__ = ["UsageError", "__version__", "read_results", "sweep"]
 
 _HOMES = {"sweep": "ccbench.api", "read_results": "ccbench.read", "UsageError": "ccbench.core.errors"}

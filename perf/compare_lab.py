@@ -1,8 +1,8 @@
 """Does `compare` flag a cluster that became 15% slower, and stay quiet on equal runs?
 
-python benchmarks/compare_lab.py NETLAB FOLDER [--pairs N] [-- arguments of ccbench run]
+python perf/compare_lab.py FOLDER [--pairs N] [-- arguments of ccbench run]
 
-NETLAB runs a command on four hosts whose links it shapes to --rate Mbit/s. Runs that FOLDER already holds are reused.
+It needs root, for four hosts with shaped links. Runs that FOLDER already holds are reused.
 """
 
 import argparse
@@ -12,12 +12,12 @@ from itertools import pairwise
 from pathlib import Path
 
 CCBENCH = [sys.executable, "-m", "ccbench"]
+NETLAB = Path(__file__).parents[1] / "tests/support/netlab"
 RATE, SLOWER_RATE = 400, 400 / 1.15
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("netlab")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--pairs", type=int, default=10)
     parser.add_argument("sweep", nargs="*", default=["all_reduce", "-b", "4K", "-e", "4M", "-f", "4"])
@@ -26,7 +26,7 @@ def main():
 
     def measured(name, rate):
         if not (path := options.folder / f"{name}.jsonl").exists():
-            lab = [options.netlab, "--hosts", "4", "--rate", str(rate), "--"]
+            lab = [NETLAB, "--hosts", "4", "--rate", str(rate), "--"]
             subprocess.run([*lab, *CCBENCH, *options.sweep, "--jsonl", path], check=True, capture_output=True)
         return path
 

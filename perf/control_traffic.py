@@ -1,6 +1,6 @@
 """Counts the control traffic of simulated ranks, each a thread with its own connections to the real store and hub.
 
-python benchmarks/control_traffic.py 64 512 4096
+python perf/control_traffic.py 64 512 4096
 
 torch looks up a name for each connection, so a slow resolver makes this crawl: run it under `unshare -n`, with lo up.
 """
@@ -10,14 +10,13 @@ import socket
 import sys
 import threading
 import time
-from dataclasses import astuple
 
 import torch.distributed as dist
 
-from ccbench.job import wire
 from ccbench.job.control import Control
-from ccbench.job.hub import Hub, Pace
+from ccbench.job.hub import Heartbeat, Hub
 from ccbench.job.launchers import LOOPBACK
+from ccbench.job.messages import Beat, Channel, Hello, listen
 from ccbench.job.progress import Position, Progress
 
 ROUNDS = 5
@@ -35,7 +34,7 @@ class CountingStore:
 
 def agreements(nranks):
     """Requests and seconds for one agreement on a round of block times, and the keys left after all."""
-    listening = wire.listen(LOOPBACK, 0, 2 * nranks)
+    listening = listen(LOOPBACK, 0, 2 * nranks)
     port, requests = listening.getsockname()[1], []
     server = dist.TCPStore(LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listening.detach())
     controls = [Control(CountingStore(port, requests), rank, nranks, Progress()) for rank in range(nranks)]
@@ -55,8 +54,8 @@ def agreements(nranks):
 
 def heartbeats(nranks):
     """The hub's CPU seconds for one beat of every rank."""
-    server, selector = wire.listen(LOOPBACK, 0, 2 * nranks), selectors.DefaultSelector()
-    hub = Hub(server, "head", nranks, Pace(120), selector, time.monotonic)
+    server, selector = listen(LOOPBACK, 0, 2 * nranks), selectors.DefaultSelector()
+    hub = Hub(server, "head", nranks, Heartbeat(120), selector, time.monotonic)
 
     def serve():
         began = time.thread_time()
@@ -65,13 +64,13 @@ def heartbeats(nranks):
                 key.data()
         return time.thread_time() - began
 
-    ranks = [wire.Wire(socket.create_connection(server.getsockname())) for _ in range(nranks)]
+    ranks = [Channel(socket.create_connection(server.getsockname())) for _ in range(nranks)]
     for rank, line in enumerate(ranks):
-        line.send("hello", rank=rank, host=f"node{rank // 8}", settings={})
+        line.send(Hello(rank, f"node{rank // 8}", {}))
     serve()
     assert hub.all_ready
     for line in ranks:
-        line.send("beat", position=astuple(Position()), stopped=False, idle_s=0.0)
+        line.send(Beat(Position()))
     return serve()
 
 

@@ -1,8 +1,9 @@
 """all_reduce on two CPU ranks: the mpi backend beside the OSU benchmarks, and gloo beside PARAM.
 
-    python benchmarks/cpu_sweep.py --osu PATH/osu_allreduce --param PATH/param_bench/train/comms/pt/comms.py
+    python perf/cpu_sweep.py --osu PATH/osu_allreduce --param PATH/param_bench/train/comms/pt/comms.py
 
-Both peers line the ranks up before each operation and give a mean, so ours runs as `--measure latency` and as `bw`.
+Both reference tools run a barrier before each operation and give a mean, so ours runs with both
+values of `--measure`.
 """
 
 import argparse

@@ -10,9 +10,10 @@ import torch.distributed as dist
 from interleave import Rival, show
 
 import ccbench
-from ccbench.collectives.dtypes import DTYPES
-from ccbench.config.units import size_bytes
+from ccbench.core.dtypes import DTYPES
+from ccbench.core.units import size_bytes
 from ccbench.measure import tiles
+from ccbench.measure.check import exact_oracle, ramp_oracle
 
 
 def seconds(action):

@@ -1,6 +1,6 @@
 """The cost of a call on one GPU: ccbench beside nccl-tests, and beside a bare loop over torch's process group.
 
-    python benchmarks/gpu_sweep.py --nccl-tests PATH/all_reduce_perf
+    python perf/gpu_sweep.py --nccl-tests PATH/all_reduce_perf
 
 One rank, out of place. Nothing crosses a link, so this compares no fabric.
 """
@@ -46,12 +46,12 @@ def main():
     pairs = {name: pair for name, pair in rivals_of(args).items() if name in args.only.split(",")}
     interleave([rival for pair in pairs.values() for rival in pair], args.runs if pairs else 0, args.save)
     pynvml.nvmlInit()
-    card = pynvml.nvmlDeviceGetHandleByIndex(0)
+    gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
     for rival in pairs.get("defaults", ()):
-        rival.run(lambda _: pynvml.nvmlDeviceGetMemoryInfo(card).used)
-    print(pynvml.nvmlDeviceGetName(card))
-    for peer, ours in pairs.values():
-        show(peer, ours)
+        rival.run(lambda _: pynvml.nvmlDeviceGetMemoryInfo(gpu).used)
+    print(pynvml.nvmlDeviceGetName(gpu))
+    for reference, ours in pairs.values():
+        show(reference, ours)
     sys.stdout.flush()
     os.execv(sys.executable, [sys.executable, PARTS, args.only, args.max_size, str(args.runs)])
 

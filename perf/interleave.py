@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 import psutil
 from tabulate import tabulate
 
-from ccbench.config.units import format_size
+from ccbench.core.units import format_size
 
 CCBENCH = [sys.executable, "-m", "ccbench"]
 
@@ -76,17 +76,19 @@ def interleave(rivals, runs, save=None):
         save.write_text(json.dumps({rival.name: {"runs": rival.runs, "walls_s": rival.walls_s} for rival in rivals}))
 
 
-def show(peer, *ours):
-    """Each size's median time, with the range between runs and our ratio to the peer."""
-    sizes = [size for size in peer.runs[0] if all(size in rival.runs[0] for rival in ours)]
+def show(reference, *ours):
+    """Each size's median time, with the range between runs and our ratio to the reference."""
+    sizes = [size for size in reference.runs[0] if all(size in rival.runs[0] for rival in ours)]
     columns = {"size": [format_size(size) for size in sizes]}
-    for rival in (peer, *ours):
+    for rival in (reference, *ours):
         columns[f"{rival.name} us"] = [f"{rival.median(size):.2f} ({rival.spread(size):.1%})" for size in sizes]
-        if rival is not peer:
-            columns[f"{rival.name} / peer"] = [f"{rival.median(size) / peer.median(size):.3f}" for size in sizes]
-            columns[f"best {rival.name} / best"] = [f"{rival.best(size) / peer.best(size):.3f}" for size in sizes]
+        if rival is not reference:
+            columns[f"{rival.name} / reference"] = [
+                f"{rival.median(size) / reference.median(size):.3f}" for size in sizes
+            ]
+            columns[f"best {rival.name} / best"] = [f"{rival.best(size) / reference.best(size):.3f}" for size in sizes]
     print(tabulate(columns, "keys", disable_numparse=True, stralign="right"))
-    for rival in (peer, *ours):
+    for rival in (reference, *ours):
         small = statistics.median(rival.spread(size) for size in sizes if size <= 2**20)
         wall = f", {statistics.median(rival.walls_s):.1f} s a sweep" if rival.walls_s else ""
         peak = "".join(f", peak memory {peak / 2**20:.0f} MiB" for peak in rival.peaks_bytes)

@@ -1,6 +1,6 @@
 """How quickly report, compare and accept --results start, and what a million rows cost them.
 
-python benchmarks/reading.py [--rows N] [--only SHAPE] [--keep FOLDER]
+python perf/reading.py [--rows N] [--only SHAPE] [--keep FOLDER]
 """
 
 import argparse
@@ -14,8 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from ccbench.results import encode
-from ccbench.results.records import LinkRow, Outcome, Run, SweepRow
+from ccbench.benchmarks.links.row import LinkRow
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.results.jsonl_format import jsonl_line
+from ccbench.results.records import Outcome, Run
 
 # torch is hidden, as on a laptop without it.
 CCBENCH = [sys.executable, "-c", "import sys; sys.modules['torch'] = None; from ccbench.cli.main import main; main()"]
@@ -64,10 +66,10 @@ def write(folder, shape, rows):
         with path.open("w") as file:
             for first in range(0, rows, each):
                 run = Run(run_id=f"20260101T000000-{first:06x}", command=command, rows_planned=each)
-                usual = json.loads(encode.jsonl_line(run.run_id, template))
-                file.write(encode.jsonl_line(run.run_id, run))
+                usual = json.loads(jsonl_line(run.run_id, template))
+                file.write(jsonl_line(run.run_id, run))
                 file.writelines(json.dumps(usual | vary(at, rng)) + "\n" for at in range(each))
-                file.write(encode.jsonl_line(run.run_id, Outcome(exit_code=0, text="OK", complete=True, rows=each)))
+                file.write(jsonl_line(run.run_id, Outcome(exit_code=0, text="OK", complete=True, rows=each)))
     return path
 
 

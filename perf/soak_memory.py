@@ -1,6 +1,6 @@
 """The memory of every process of a soak, minute by minute.
 
-python benchmarks/soak_memory.py 10m
+python perf/soak_memory.py 10m
 """
 
 import subprocess

@@ -1,6 +1,6 @@
 """What the supervisors cost a figure: one soak at 8 B, with them running and frozen by turns.
 
-python benchmarks/watchdog_cost.py TURNS ARGUMENTS...    such as: 20 --backend mpi
+python perf/watchdog_cost.py TURNS ARGUMENTS...    such as: 20 --backend mpi
 """
 
 import contextlib

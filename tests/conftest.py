@@ -49,3 +49,12 @@ def read(tmp_path):
         return read_results(path, **supplied)
 
     return read
+
+
+STARTS_PROCESSES = {"job", "command", "ccbench", "netlab"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if STARTS_PROCESSES & set(item.fixturenames):
+            item.add_marker("slow")

@@ -1,6 +1,7 @@
 """The package as a user gets it: built, installed outside the checkout, and run there. It needs no network."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import tarfile
 import venv
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -114,3 +116,9 @@ def test_bash_completes_commands_and_flags(from_wheel, tmp_path):
         "ccbench all_reduce -n 5 --dt": "--dtype",
     }.items():
         assert run("bash", "-c", COMPLETE, "bash", typed, env=env, cwd=tmp_path).split() == [offered], typed
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text() for path in (ROOT / "ccbench").rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"(?m)^class _?(\w+)", source))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from ccbench.accept.judge import COMPLETE, gather, parts_of, singled_out, verdict
@@ -71,7 +72,7 @@ def _stage(suite: Suite, check: Check, settings: JobSettings) -> Stage:
             yield Planned(len(suite.checks), notes())
         records = own.work(job)
         try:
-            yield next(records)
+            yield from islice(records, 1)
         except UsageError as error:  # all ranks raise it together, as for a size that does not fit
             yield Finding(topic="refused", text=str(error), exit_code=Exit.VERDICT)
         yield from records

@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from ccbench import __version__
 from ccbench.backends import accelerators
 from ccbench.backends.accelerators import CPU, Accelerator
+from ccbench.core import __version__
 from ccbench.core.dtypes import Dtype
 from ccbench.core.errors import DeviceError, UsageError
 from ccbench.core.text import nccl_version, ranges

@@ -10,12 +10,12 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ccbench import __version__
 from ccbench.benchmarks import links, sweep
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.cli.options import with_settings
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES
+from ccbench.core import __version__
 from ccbench.core.errors import BrokenError, Exit, FlagError, UsageError, nearest
 from ccbench.job.diagnostics import log, refuse, say
 from ccbench.job.launch import launch

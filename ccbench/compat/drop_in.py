@@ -56,10 +56,6 @@ def defaults_layer(tool: str, **texts: str) -> Layer:
     return {key: Given(text, "flag", f"{tool}'s default") for key, text in texts.items()}
 
 
-def is_launched() -> bool:
-    return own_rank(os.environ) is not None
-
-
 def refuse_unasked_cpu(name: str, settings: JobSettings, on_cpu: bool) -> None:
     """A script that accepts GPUs must not turn green because their driver died."""
     if on_cpu and settings.backend == settings.device == "auto":
@@ -107,7 +103,7 @@ def launch_drop_in(
                 record = Planned(record.rows, (*record.notes, *notes), {"placement": adapted.options.placement})
             yield record
 
-    if not is_launched():
+    if own_rank(os.environ) is None:
         vet_here(name, sweep.settings, files)
         os.environ[STARTED_BY_DROP_IN] = "0"
     request = replace(SWEEP.launch_of(sweep), stages=[Stage(work, device_index=device_index)], view=view, judge=judge)

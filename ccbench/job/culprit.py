@@ -6,11 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from ccbench.core.errors import Failure, FailureKind
 from ccbench.core.text import counted, ranges, ranks_named, some
-from ccbench.job.messages import Trouble, TroubleKind
+from ccbench.job.messages import MPI_NEVER_STARTED, Trouble, TroubleKind
 from ccbench.job.progress import CONNECTING, NOBODY, STARTING_MPI, Position
-
-SUPERVISOR_GONE = "its supervisor is gone too (killed, or its host went down)"
-MPI_NEVER_STARTED = "a rank never joined MPI's start-up, which does not tell which; set MASTER_ADDR to have it named"
 
 
 @dataclass

@@ -10,8 +10,8 @@ from functools import partial
 
 from ccbench.core.errors import Exit, Failure, FailureKind
 from ccbench.job import culprit
-from ccbench.job.culprit import SUPERVISOR_GONE, RankState
-from ccbench.job.messages import Alive, Beat, Channel, End, Go, Hello, Trouble, TroubleKind
+from ccbench.job.culprit import RankState
+from ccbench.job.messages import SUPERVISOR_GONE, Alive, Beat, Channel, End, Go, Hello, Trouble, TroubleKind
 
 SETTLE_S = 0.7  # from the first trouble to the report, so that the cause is heard and not only its echoes
 

@@ -16,7 +16,6 @@ from typing import NoReturn
 
 import psutil
 
-import ccbench
 from ccbench.backends import accelerators
 from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, FailureKind, UsageError
 from ccbench.job import launchers
@@ -29,6 +28,7 @@ from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
 
 CPU_RANKS = 2
+_PACKAGE = Path(__file__).parents[1]
 _ASK_TORCH = """
 import json, sys
 from ccbench.backends.device import find
@@ -44,7 +44,7 @@ _STRAGGLER_S = 4.0
 
 def own_environment() -> dict[str, str]:
     """Ours, and a way to this very package where it runs from a checkout."""
-    home = Path(ccbench.__file__).parents[1]
+    home = _PACKAGE.parent
     if not (home / "pyproject.toml").exists():
         return dict(os.environ)
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(home)]))}
@@ -52,8 +52,7 @@ def own_environment() -> dict[str, str]:
 
 def own_command(arguments: Sequence[str] | None = None) -> list[str]:
     # As a script and not with -m, which would let files in the working folder hide modules.
-    script = Path(ccbench.__file__).with_name("__main__.py")
-    return [sys.executable, str(script), *(sys.argv[1:] if arguments is None else arguments)]
+    return [sys.executable, str(_PACKAGE / "__main__.py"), *(sys.argv[1:] if arguments is None else arguments)]
 
 
 def become_mpirun(options: Sequence[str], command: Sequence[str]) -> NoReturn:

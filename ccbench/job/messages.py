@@ -9,10 +9,11 @@ from enum import Enum
 
 import msgspec
 
-from ccbench.job.culprit import MPI_NEVER_STARTED, SUPERVISOR_GONE
 from ccbench.job.launchers import LOOPBACK, Identity
 from ccbench.job.progress import Position
 
+SUPERVISOR_GONE = "its supervisor is gone too (killed, or its host went down)"
+MPI_NEVER_STARTED = "a rank never joined MPI's start-up, which does not tell which; set MASTER_ADDR to have it named"
 _LONGEST_LINE = 2**24
 
 

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 import psutil
 
-from ccbench import __version__
+from ccbench.core import __version__
 from ccbench.core.errors import Exit, Failure, UsageError
 from ccbench.job.diagnostics import log, open_log, say_once
 from ccbench.job.hub import Heartbeat, Hub
@@ -219,10 +219,10 @@ class Supervisor:
         uplink, heartbeat, now = self._uplink, self._heartbeat, self._now()
         quiet_s = now - (uplink.heard_at if uplink.connected else worker.moved_at)
         if uplink.lost or quiet_s > heartbeat.timeout_s + 3 * heartbeat.beat_s:
-            say_once(f"seen from {self._host}: {uplink.explain_absence(self._identity)}", key="rank 0 is absent")
+            say_once(f"seen from {self._host}: {uplink.explain_absence(self._identity)}", key=self._host)
         elif self._trouble and now - self._trouble[0] > PARTING_S and (not uplink.connected or quiet_s > PARTING_S):
             absence = f"; {uplink.explain_absence(self._identity)}" if uplink.connected else ""
-            say_once(f"on {self._host}: {self._trouble[1]}{absence}", key=self._trouble[1])
+            say_once(f"on {self._host}: {self._trouble[1]}{absence}")
         elif overdue_s > 1.5:
             passed = f"the deadline of {self._settings.deadline:g} s passed"
             say_once(f"{passed}; {uplink.explain_absence(self._identity)}", key=passed)
@@ -297,11 +297,12 @@ class WorkerProcess:
             return None
         return Trouble(TroubleKind.DIED, f"its worker exited with code {code}")
 
-    def relay_output(self) -> None:
+    def relay_output(self, echo: bool = True) -> None:
         """Under --log-dir, what the worker and its libraries print goes to the log as well as to stderr."""
         while self.output and (data := self.output.read(2**16)):
-            with contextlib.suppress(OSError):
-                os.write(2, data)
+            if echo:
+                with contextlib.suppress(OSError):
+                    os.write(2, data)
             log.info("output:\n%s", data.decode(errors="replace").rstrip())
 
     def kill(self) -> None:
@@ -310,7 +311,7 @@ class WorkerProcess:
             if self.output and self.alive and not self._finished:
                 self._status.send_signal(DUMP_STACK)
                 time.sleep(0.1)
-                self.relay_output()
+                self.relay_output(echo=False)
             for process in (*self._status.children(recursive=True), self._status):
                 process.kill()
         self._process.join(3)

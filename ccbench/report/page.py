@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 import jinja2
 import matplotlib
 
-from ccbench import __version__
+from ccbench.core import __version__
 from ccbench.core.text import printable, some
 from ccbench.report.tables import Report, row_grids, runs_grid, summary_grids, verdict_grids
 from ccbench.results.outcome import coverage
@@ -16,7 +16,7 @@ from ccbench.results.stored import StoredRun
 from ccbench.settings.resolve import show
 from ccbench.views.chart import CHART_STYLE, Chart
 from ccbench.views.grid import MOST_LISTED, Grid
-from ccbench.views.terminal import keys_of
+from ccbench.views.terminal import keys_of, listed_nics
 
 MOST_INVENTORIES = 8
 
@@ -60,12 +60,18 @@ def inventory_grids(stored: StoredRun) -> Iterator[Grid]:
     hosts = []
     for name in stored.hosts:
         host, ranks = known.get(name), on_host[name]
-        nics = [nic.name + (f" {nic.rate_Gbps:g} Gb/s" if nic.rate_Gbps else "") for nic in host.cards] if host else []
         own = host.versions | host.tuning if host else {}
         odd = [f"{key}={value}" for key, value in own.items() if (run.versions | run.tuning).get(key) != value]
         devices = str(host.devices or "") if host else ""
         hosts.append(
-            [name, str(len(ranks) or ""), devices, some(r.device_name for r in ranks), some(nics, 12), some(odd)]
+            [
+                name,
+                str(len(ranks) or ""),
+                devices,
+                some(r.device_name for r in ranks),
+                listed_nics(host) if host and host.cards else "",
+                some(odd),
+            ]
         )
     yield _capped("Hosts", ["host", "ranks", "devices", "model", "NICs", "unlike rank 0"], hosts)
     devices_ = [

@@ -1,6 +1,6 @@
 """How often a link scan names a planted fault, and how long its thinking takes, on modelled clusters with 3% noise.
 
-python benchmarks/links/blame.py [--seeds N] [--rounds K] [HOSTSxRANKS ...]
+python perf/links/blame.py [--seeds N] [--rounds K] [HOSTSxRANKS ...]
 """
 
 import argparse
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
-from links_fabric import KINDS, named, planted, score
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.support.links_fabric import KINDS, named, planted, score
 
 
 def main() -> None:

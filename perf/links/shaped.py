@@ -1,8 +1,8 @@
 """Runs `ccbench links` on network namespaces whose links have known rates, and sets its figures against those.
 
-    python benchmarks/links/shaped.py NETLAB [--hosts N] [--times N] [CASE ...]
+    python perf/links/shaped.py [--hosts N] [--times N] [CASE ...]
 
-NETLAB is a program that takes --hosts, --rate, --slow, --slow-tx, --slow-rx, --slow-pair and --corrupt.
+It needs root.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+NETLAB = Path(__file__).parents[2] / "tests/support/netlab"
 RATE_MBIT = 400
 CASES = {
     "healthy": [],
@@ -34,7 +35,6 @@ def shaped_mbit(options: list[str], src: int, dst: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("netlab")
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--hosts", type=int, default=4)
     parser.add_argument("--times", type=int, default=1)
@@ -42,7 +42,7 @@ def main() -> None:
     for case in [case for case in args.cases for _ in range(args.times)]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "run.jsonl")
-            lab = [args.netlab, "--hosts", str(args.hosts), "--rate", str(RATE_MBIT), *CASES[case], "--"]
+            lab = [NETLAB, "--hosts", str(args.hosts), "--rate", str(RATE_MBIT), *CASES[case], "--"]
             done = subprocess.run(
                 [*lab, sys.executable, "-m", "ccbench", "links", "--jsonl", path], capture_output=True
             )

@@ -11,25 +11,26 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
 from tabulate import tabulate
 
+from ccbench.benchmarks.overlap import BENCHMARK
+from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapSettings, planned_cases
+from ccbench.benchmarks.overlap.row import OverlapRow
 from ccbench.cli.options import read_settings
-from ccbench.config.catalog import GROUPS
-from ccbench.config.overlap import Case, OverlapSettings, planned_cases
-from ccbench.config.resolve import Settings, flag_layer
-from ccbench.job.launch import launch
-from ccbench.job.launch import whole_job
+from ccbench.core.errors import Finding
+from ccbench.job.launch import launch, whole_job
 from ccbench.job.stage import Planned, Stage
-from ccbench.results.records import Finding, OverlapRow
+from ccbench.settings.resolve import Settings, flag_layer
 
 LIMIT_PCT = 3
 REST_S = 0.2
 
 
-def bare_matmul(case: Case) -> Callable[[], float]:
+def bare_matmul(case: OverlapCase) -> Callable[[], float]:
     """Returns the call that times one product, in microseconds."""
     import torch
 
@@ -56,24 +57,24 @@ def bare_matmul(case: Case) -> Callable[[], float]:
 
 
 def compare(job: Any, settings: Settings, rounds: int) -> Iterator[Any]:
-    from ccbench.benchmarks.overlap import run
+    from ccbench.benchmarks.overlap.worker import OverlapWorkload
 
     options = settings.of(OverlapSettings)
     bare = {case: bare_matmul(case) for case in planned_cases(options, on_cpu=False)}
-    paired_us, timers, run_way = [], {}, run._Trial._run
+    paired_us, time_way = [], OverlapWorkload.time
 
-    def run_with_a_twin(trial: Any, way: str, timer: Any, phase: str) -> dict[str, float]:
-        timers[way], times_s = timer, run_way(trial, way, timer, phase)
+    def time_with_a_twin(workload: Any, way: str) -> dict[str, float]:
+        times_s = time_way(workload, way)
         if way == "compute":
-            run_way(trial, "sequential", timers["sequential"], phase)
-            paired_us.append(bare[trial._case]())
+            time_way(workload, "sequential")
+            paired_us.append(bare[workload._case]())
         return times_s
 
-    run._Trial._run = run_with_a_twin
+    OverlapWorkload.time = time_with_a_twin
     yield Planned(rounds * len(bare))
     times = defaultdict(list)
     for _ in range(rounds):
-        rows = (record for record in run.overlap(job, settings) if isinstance(record, OverlapRow))
+        rows = (record for record in BENCHMARK.work(job, BENCHMARK.plan(settings)) if isinstance(record, OverlapRow))
         for row, case in zip(rows, bare, strict=True):
             time.sleep(REST_S)
             apart_us = [bare[case]() for _ in range(options.warmup + options.iters)]
@@ -96,14 +97,16 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     flags = flag_layer({"shape": options.shape, "dtype": options.dtype, "device": "cuda"})
-    settings = read_settings(GROUPS["overlap"], flags)
+    settings = read_settings(BENCHMARK.groups, flags)
     os.environ.update(*whole_job(1))
+
+    stage = Stage(lambda job: compare(job, settings, options.rounds))
 
     def show(record: Any) -> None:
         if hasattr(record, "text"):
             print(record.text)
 
-    return launch("overlap", settings, [Stage(lambda job: compare(job, settings, options.rounds))], show)
+    return launch(replace(BENCHMARK.launch_of(BENCHMARK.plan(settings)), stages=[stage], view=show))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Runs `ccbench overlap` several times on two shaped hosts, and prints the median overlap.
 
-Needs root and the netlab script. Further arguments go to ccbench. Exits 1 if the median is under 70%, or if comm and
+Needs root. Further arguments go to ccbench. Exits 1 if the median is under 70%, or if comm and
 compute are not within 2x of each other: then choose another --shape.
 """
 
@@ -8,6 +8,7 @@ import argparse
 import csv
 import subprocess
 import sys
+from pathlib import Path
 from statistics import median
 
 from tabulate import tabulate
@@ -18,10 +19,20 @@ LEAST_OVERLAP_PCT = 70
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("netlab", help="the path of the script")
     parser.add_argument("--runs", type=int, default=5)
     options, arguments = parser.parse_known_args()
-    command = [options.netlab, "--hosts", "2", "--", sys.executable, "-m", "ccbench", "overlap", "--csv", "-"]
+    command = [
+        Path(__file__).parents[2] / "tests/support/netlab",
+        "--hosts",
+        "2",
+        "--",
+        sys.executable,
+        "-m",
+        "ccbench",
+        "overlap",
+        "--csv",
+        "-",
+    ]
     rows = []
     for _ in range(options.runs):
         lines = subprocess.run([*command, *arguments], check=True, text=True, stdout=subprocess.PIPE).stdout

@@ -1,6 +1,6 @@
 """Profiles rank 0 of `ccbench overlap` on two NCCL ranks, and shows from the trace that two streams ran at once.
 
-    python benchmarks/overlap/two_streams.py trace.json [--share-device] [--backend nccl-direct] ...
+    python perf/overlap/two_streams.py trace.json [--share-device] [--backend nccl-direct] ...
 
 Further arguments go to ccbench. The trace opens in Perfetto. Exits 1 unless, in the last pipelined run, GEMMs ran
 during transfers on another stream and the host queued all of it without once waiting for the device.
@@ -11,37 +11,36 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import typer
 from tabulate import tabulate
 
+from ccbench.benchmarks.overlap import BENCHMARK
 from ccbench.cli.options import with_settings
-from ccbench.config.catalog import GROUPS
-from ccbench.job.launch import launch
-from ccbench.job.launch import whole_job
+from ccbench.job.launch import launch, whole_job
 from ccbench.job.stage import Stage
-from ccbench.render.overlap import OverlapTable
 
 CHUNKS = 4
 Kernel = dict[str, Any]
 
 
 def be_rank(trace: str, arguments: list[str]) -> int:
-    @with_settings(GROUPS["overlap"])
+    @with_settings(BENCHMARK.groups)
     def command(settings: Any) -> int:
+        plan = BENCHMARK.plan(settings)
+
         def work(job: Any) -> Iterator[Any]:
             import torch
 
-            from ccbench.benchmarks.overlap.run import overlap
-
             with torch.profiler.profile() as profile:
-                yield from overlap(job, settings)
+                yield from BENCHMARK.work(job, plan)
             if job.rank == 0:
                 profile.export_chrome_trace(trace)
 
-        return launch("overlap", settings, [Stage(work)], OverlapTable())
+        return launch(replace(BENCHMARK.launch_of(plan), stages=[Stage(work)]))
 
     app = typer.Typer()
     app.command()(command)

@@ -14,7 +14,7 @@ CPUS = sorted(os.sched_getaffinity(0))
 pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 BIND = """
 import ctypes, json, os, pathlib, sys, threading
-from ccbench.job.affinity import bind_near
+from ccbench.hardware.affinity import bind_near
 {before}
 waiting = threading.Thread(target=threading.Event().wait, daemon=True)
 waiting.start()

@@ -70,7 +70,8 @@ def test_a_whole_rank_lost_under_plain_variables(job, rank, name):
     assert len(reports(result)) == (1 if rank else 2)  # without rank 0, a line from each host
     assert all(f"rank {rank} on {hosts[rank]}" in line and FATES[name] in line for line in reports(result))
     assert [row["status"] for row in result.rows] == ["ok"]
-    assert result.records()[-1]["kind"] == ("outcome" if rank else "sweep")
+    kinds = [record["kind"] for record in result.records() if record["kind"] != "metric"]
+    assert kinds[-1] == ("outcome" if rank else "sweep")
 
 
 @pytest.mark.parametrize(("rank", "said"), [(0, "all 4 ranks were started"), (2, "only 3 of 4 ranks did")])
@@ -109,7 +110,7 @@ def test_a_whole_rank_lost_under_each_launcher(command, launch, rank, name):
         assert f"rank {rank} " in report and FATES.get(name, "never joined") in report
     if name != "never":
         assert [row["status"] for row in result.rows] == ["ok"]
-        assert result.records()[1]["kind"] == "sweep"
+        assert result.records()[2]["kind"] == "sweep"
     if launch == "local":
         assert result.code == 3
 

@@ -102,7 +102,7 @@ def test_a_rank_opens_its_own_gpu_and_no_other(monkeypatch, visible, local_rank,
     chosen = []
     monkeypatch.setattr(device, "find", lambda *_: (accelerators.ACCELERATORS[0], visible))
     monkeypatch.setattr(device, "open_device", lambda accelerator, visible, index: chosen.append(index))
-    task = SimpleNamespace(settings=JobSettings(), host="gpu7", stage=Stage(print))
+    task = SimpleNamespace(settings=JobSettings(), host="gpu7", stages=[Stage(print)])
     try:
         worker._own_device(task, local_rank, 4)
     except DeviceError as error:
@@ -122,7 +122,7 @@ def test_ranks_are_told_apart_by_uuid():
         roster("aa")
 
 
-def test_an_infiniband_cards_rate(tmp_path):
+def test_an_infiniband_nics_rate(tmp_path):
     files(tmp_path / "infiniband/mlx5_0/ports/1", {"state": "4: ACTIVE\n", "rate": "400 Gb/sec (4X NDR)\n"})
     files(tmp_path / "infiniband/mlx5_1/ports/1", {"state": "1: DOWN\n", "rate": "10 Gb/sec (4X SDR)\n"})
     cards = nics(tmp_path)[:2]

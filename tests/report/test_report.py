@@ -166,8 +166,8 @@ def test_the_page_in_a_browser(tmp_path):
     assert (seen["title"], seen["first"]) == ("ccbench report: FAIL", "FAIL")
     assert [heading.split()[0] for heading in seen["headings"]] == [
         "Bandwidth",
-        "Links",
         "Soak",
+        "Links",
         "Fit:",
         "Inventory",
         "Measurements",

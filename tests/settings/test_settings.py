@@ -5,12 +5,14 @@ import sys
 
 import pytest
 
+from ccbench.benchmarks.registry import all_settings
 from ccbench.benchmarks.sweep.plan import SweepPlan
 from ccbench.cli.main import main
 from ccbench.cli.options import read_settings
 from ccbench.core import units
 from ccbench.core.topology import Topology
 from ccbench.settings.resolve import flag_layer, settings_of
+from ccbench.settings.tuning import HCCL_DEMO_VARIABLE
 from tests.support.harness import ROOT, TORCHRUN, environment
 from tests.support.interface import settings_groups
 
@@ -156,7 +158,7 @@ def test_bad_input_gets_one_line(monkeypatch, capsys, tmp_path, arguments, env, 
         (["--backend", "nccl-direct", "--device", "cpu"], {}, "does not run on --device cpu"),
         (["--backend", "hccl"], {}, "can use no Gaudi or Ascend device"),
         (["--graph", 2, "--device", "cpu"], {}, "--graph 2 needs nccl or nccl-direct"),
-        (["-b", "1M", "-e", "1024G", "--device", "cpu"], {}, "--max-size 1024G needs 2 TiB for each rank"),
+        (["-b", "1M", "-e", "1024G", "--device", "cpu"], {}, "--max-size 1024G needs 2 TiB on each rank"),
         (["--device", "cpu"], {"GLOO_SOCKET_IFNAME": "ib9"}, "GLOO_SOCKET_IFNAME=ib9 names no network interface"),
     ],
 )
@@ -191,3 +193,8 @@ def test_the_settings_page_is_current():
     from scripts.settings_page import page
 
     assert (ROOT / "docs/settings.md").read_text().strip() == page().strip(), "run make docs"
+
+
+def test_no_variable_of_hccl_demo_is_recorded_as_a_librarys_tuning():
+    names = [name for setting in all_settings() for name in setting.declared.hccl]
+    assert names and all(HCCL_DEMO_VARIABLE.match(name) for name in names)

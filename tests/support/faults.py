@@ -4,6 +4,7 @@ import importlib
 import itertools
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -302,3 +303,15 @@ def tell_what_had_started_when_the_device_was_opened():
         return real(*arguments)
 
     device.open_device = open_device
+
+
+def print_as_a_library(rank, text):
+    """To the descriptor, as C code does."""
+    around(rank, before=lambda send, recv: os.write(1, f"{text}\n".encode()))
+
+
+def share_the_cpu(rank):
+    """A busy process on the one core that the rank may use. It ends with the worker."""
+    if is_rank(rank):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        subprocess.Popen(["sh", "-c", f"while kill -0 {os.getpid()} 2>&-; do :; done"])

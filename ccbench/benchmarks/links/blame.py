@@ -30,7 +30,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from ccbench.benchmarks.links.diagnosis import places
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.schedule import pair_of
 from ccbench.benchmarks.links.settings import SCALEUP
@@ -62,6 +61,15 @@ def pair(row: LinkRow) -> Pair:
 
 def ranks_of(rows: Iterable[LinkRow]) -> tuple[int, ...]:
     return tuple(sorted({rank for row in rows for rank in (row.src_rank, row.dst_rank)}))
+
+
+def places(rows: Iterable[LinkRow]) -> dict[int, int]:
+    """Each rank's place in its node."""
+    nodes = defaultdict(set)
+    for row in rows:
+        nodes[row.src_node].add(row.src_rank)
+        nodes[row.dst_node].add(row.dst_rank)
+    return {rank: place for ranks in nodes.values() for place, rank in enumerate(sorted(ranks))}
 
 
 def _sides(row: LinkRow) -> tuple[Side, Side]:

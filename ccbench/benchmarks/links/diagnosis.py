@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median, median_high
 from typing import Literal
 
-from ccbench.benchmarks.links.blame import Cause, explain, pair
+from ccbench.benchmarks.links.blame import Cause, explain, pair, places
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, SCALEUP, LinkSettings
 from ccbench.core.topology import Pair
@@ -53,15 +53,6 @@ def thresholds(rows: Iterable[LinkRow], settings: LinkSettings) -> dict[str, Thr
     for row in filter(has_speed, rows):
         classes[row.path].append(row)
     return {path: _thresholds_of(path, classes[path], settings) for path in PATHS if path in classes}
-
-
-def places(rows: Iterable[LinkRow]) -> dict[int, int]:
-    """Each rank's place in its node."""
-    nodes = defaultdict(set)
-    for row in rows:
-        nodes[row.src_node].add(row.src_rank)
-        nodes[row.dst_node].add(row.dst_rank)
-    return {rank: place for ranks in nodes.values() for place, rank in enumerate(sorted(ranks))}
 
 
 def _thresholds_of(path: str, rows: Sequence[LinkRow], settings: LinkSettings) -> Thresholds:

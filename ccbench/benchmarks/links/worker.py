@@ -203,7 +203,7 @@ class _Scanner:
         self._engine = Engine(end.job.control, end.job.me.host, own_rounds=True)
         self._pacing = link_pacing(options.iters)
         self._errors: dict[Pair, str] = {}  # of this step's pairs, on rank 0
-        self._latencies_us: dict[Pair, float] = {}
+        self._latencies_us: dict[int, float] = {}  # by the sender
 
     def measure(self, step: ScanStep | None) -> list[LinkSample | Metric] | None:
         """Both directions of each pair. Only rank 0 gives the step and gets the records; None once the scan is over."""
@@ -235,14 +235,14 @@ class _Scanner:
             yield to_all(Round(CONNECTING, [0]))
         yield to_all(Round(PINGING, [1] + [_TRIPS] * _PING_BLOCKS))  # the first may have to connect
         for way in self._unbroken(tally):
-            self._latencies_us[_ends(way)] = 1e6 * median(tally.latest[way.members[0]].times_s[1:])
+            self._latencies_us[way.members[0]] = 1e6 * median(tally.latest[way.members[0]].times_s[1:])
         yield to_all(Round(WARMING_UP, [1] * _WARM_UPS))
-        guesses_s = {_ends(way): tally.latest[way.members[0]].times_s[-1] for way in self._unbroken(tally)}
+        guesses_s = {way.members[0]: tally.latest[way.members[0]].times_s[-1] for way in self._unbroken(tally)}
         while True:
             orders: dict[int, Round] = {}
             needed = False
             for way in self._unbroken(tally):
-                operation_s = way.median_s if way.times_s else guesses_s[_ends(way)]
+                operation_s = way.median_s if way.times_s else guesses_s[way.members[0]]
                 blocks = self._pacing.after([way], operation_s)
                 needed |= bool(blocks)
                 if not blocks and not self._pacing.iters:  # the others are to be measured under the same load
@@ -263,7 +263,7 @@ class _Scanner:
         return [way for way in tally.groups if pair_of(*way.members) not in self._errors]
 
     def _sample(self, step: ScanStep, tally: Tally[Fault], way: Samples) -> LinkSample:
-        (src, dst), size_bytes = _ends(way), self._end.size_bytes
+        (src, dst), size_bytes = way.members, self._end.size_bytes
         sample = LinkSample(
             src_rank=src,
             dst_rank=dst,
@@ -280,13 +280,9 @@ class _Scanner:
         sample = replace(
             sample,
             bw_GBps=size_bytes / way.median_s / 1e9 if way.times_s else None,
-            latency_us=self._latencies_us.get((src, dst)),
+            latency_us=self._latencies_us.get(src),
             spread_pct=spread_pct(way.times_s),
         )
         if fault:
             return replace(sample, status="wrong", wrong=fault.wrong, reason=str(fault))
         return replace(sample, wrong=0) if self._options.check else replace(sample, status="unchecked")
-
-
-def _ends(way: Samples) -> Pair:
-    return way.members[0], way.members[1]

@@ -127,7 +127,16 @@ class SweepPlan(Plan):
             )
 
     def groups(self, topology: Topology) -> dict[Group, tuple[int, ...]]:
-        return _groups(self.options, self.settings, topology)
+        options, nranks = self.options, len(topology.hosts)
+        if options.split:
+            return topology.split(options.split)
+        if options.group and options.group[-1] >= nranks:
+            raise self.settings.refuse(
+                "group", f"names rank {options.group[-1]}; the job's ranks are 0 to {nranks - 1}"
+            )
+        if options.group and len(options.group) < nranks:
+            return {Group("ranks", options.group): options.group}
+        return {Group(): tuple(range(nranks))}
 
     def count(self, collective: Collective, dtype: Dtype, size: int, nranks: int) -> int:
         """nccl-tests' count for a size: rounded down to whole elements, and a rank's share to 16 bytes."""
@@ -142,10 +151,10 @@ class SweepPlan(Plan):
     def _placements_each(self) -> int:
         return 2 if self.options.placement == "both" else 1
 
-    def _series(self, groups: Mapping[Group, Sequence[int]]) -> list[tuple[Collective, Dtype, str | None, int]]:
+    def _series(self, groups: Groups) -> list[tuple[Collective, Dtype, str | None, int]]:
         """Each test, dtype, op and root that goes through the sizes."""
         options = self.options
-        roots: Sequence[int] = [_root(options, self.settings, groups)]
+        roots: Sequence[int] = [self._root(groups)]
         if self.convention.every_root:
             roots = range(min(len(members) for members in groups.values()))
         return [
@@ -158,14 +167,14 @@ class SweepPlan(Plan):
 
     def cases(
         self,
-        groups: Mapping[Group, Sequence[int]],
+        groups: Groups,
         on_cpu: bool,
         placements: Callable[[str], Sequence[str]] = lambda test: ("out", "in"),
     ) -> list[SweepCase]:
         """`placements` are the backend's. Each case gives a row for each group."""
         sizes = self.sizes(on_cpu)
         group_sizes = sorted({len(members) for members in groups.values()})
-        series, pairs = self._series(groups), _pairs(self.options, self.settings, groups)
+        series, pairs = self._series(groups), self._pairs(groups)
         self._limit(len(series) * len(sizes) * self._placements_each)
         cases = []
         for collective, dtype, op, root in series:
@@ -211,10 +220,37 @@ class SweepPlan(Plan):
                 seen |= moved
                 yield counts
 
+    def _root(self, groups: Groups) -> int:
+        # hccl_demo's scripts always export a root, and it moves one that lies outside the group.
+        movable = "root" not in self.settings.given or self.settings.given["root"].layer == "hccl"
+        if movable and self.options.group and self.options.root not in self.options.group:
+            return 0
+        return self._within("root", self.options.root, groups)
+
+    def _pairs(self, groups: Groups) -> tuple[tuple[int, int], ...] | None:
+        if not self.options.pairs or "send_recv" not in self.options.test:
+            return None
+        ranks = [self._within("pairs", rank, groups) for pair in self.options.pairs for rank in pair]
+        return tuple(zip(ranks[::2], ranks[1::2], strict=True))
+
+    def _within(self, key: str, rank: int, groups: Groups) -> int:
+        """A rank as the user names it (in the job, but with --split in each group), as its group numbers it."""
+        members = min(groups.values(), key=len)
+        if self.options.group and Group() not in groups:
+            if rank not in members:
+                raise self.settings.refuse(
+                    key, f"names rank {rank}, outside {self.settings.cite('group')}; name one inside"
+                )
+            return members.index(rank)
+        if rank >= len(members):
+            whose = "the smallest group's" if self.options.split else "the job's"
+            raise self.settings.refuse(key, f"names rank {rank}; {whose} ranks are 0 to {len(members) - 1}")
+        return rank
+
     def vet(self, nranks: int) -> None:
         unsplit = replace(self, options=replace(self.options, split=None))
         groups = unsplit.groups(Topology.of([""] * nranks))
-        _pairs(unsplit.options, self.settings, groups)
+        unsplit._pairs(groups)
         self._limit(len(unsplit._series(groups)) * len(self.sizes(on_cpu=True)) * self._placements_each)
 
     def preview(self) -> Iterator[str]:
@@ -228,42 +264,3 @@ class SweepPlan(Plan):
         for name, alike in groupby(cases, lambda case: joined(case.collective.name, case.dtype.name, case.op, by=" ")):
             sizes = list(dict.fromkeys(format_size(case.largest_bytes) for case in alike))
             yield f"  {name}: {' '.join(sizes if len(sizes) <= 32 else [*sizes[:8], '...', *sizes[-2:]])}"
-
-
-def _groups(options: SweepSettings, settings: Settings, topology: Topology) -> dict[Group, tuple[int, ...]]:
-    nranks = len(topology.hosts)
-    if options.split:
-        return topology.split(options.split)
-    if options.group and options.group[-1] >= nranks:
-        raise settings.refuse("group", f"names rank {options.group[-1]}; the job's ranks are 0 to {nranks - 1}")
-    if options.group and len(options.group) < nranks:
-        return {Group("ranks", options.group): options.group}
-    return {Group(): tuple(range(nranks))}
-
-
-def _root(options: SweepSettings, settings: Settings, groups: Groups) -> int:
-    # hccl_demo's scripts always export a root, and it moves one that lies outside the group.
-    movable = "root" not in settings.given or settings.given["root"].layer == "hccl"
-    if movable and options.group and options.root not in options.group:
-        return 0
-    return _within(options, settings, "root", options.root, groups)
-
-
-def _pairs(options: SweepSettings, settings: Settings, groups: Groups) -> tuple[tuple[int, int], ...] | None:
-    if not options.pairs or "send_recv" not in options.test:
-        return None
-    ranks = [_within(options, settings, "pairs", rank, groups) for pair in options.pairs for rank in pair]
-    return tuple(zip(ranks[::2], ranks[1::2], strict=True))
-
-
-def _within(options: SweepSettings, settings: Settings, key: str, rank: int, groups: Groups) -> int:
-    """A rank as the user names it (in the job, but with --split in each group), as its group numbers it."""
-    members = min(groups.values(), key=len)
-    if options.group and Group() not in groups:
-        if rank not in members:
-            raise settings.refuse(key, f"names rank {rank}, outside {settings.cite('group')}; name one inside")
-        return members.index(rank)
-    if rank >= len(members):
-        whose = "the smallest group's" if options.split else "the job's"
-        raise settings.refuse(key, f"names rank {rank}; {whose} ranks are 0 to {len(members) - 1}")
-    return rank

@@ -26,7 +26,7 @@ def main(name: str, arguments: list[str]) -> int:
     sweep, each = request.sweep, request.threads * request.gpus
     if (sweep.settings.values["nranks"] or 0) % each:
         raise sweep.settings.refuse("nranks", f"counts all ranks, so it must be a multiple of {_cite(request)}")
-    if not drop_in.is_launched():
+    if launchers.own_rank(os.environ) is None:
         sweep = _with_nranks(sweep, each)
     elif each > 1 and drop_in.STARTED_BY_DROP_IN not in os.environ:
         return _multiply(request, each)

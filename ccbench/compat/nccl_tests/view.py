@@ -291,7 +291,3 @@ def _result(line: NcclLine) -> dict[str, object]:
         "actual_iterations": line.row.iters,
         "experiment_name": "",
     }
-
-
-def _json_cells(cells: Cells) -> dict[str, float | None]:
-    return {"time": cells.time_us, "alg_bw": cells.algbw_GBps, "bus_bw": cells.busbw_GBps, "nwrong": cells.wrong}

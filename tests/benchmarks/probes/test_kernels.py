@@ -31,6 +31,7 @@ from ccbench.benchmarks.probes import (
 from ccbench.benchmarks.probes.experiment import ProbeFigure
 from ccbench.benchmarks.probes.gpu import ProbeContext
 from ccbench.benchmarks.probes.settings import ProbeCase, ProbeSettings, planned_cases
+from ccbench.hardware.nvml import SensorReading
 from tests.support.harness import ROOT
 from tests.support.probe_faults import FAULTS, case_named, inject, measure_case
 
@@ -200,7 +201,7 @@ def test_one_wrong_element_of_a_product_is_caught(emulated, monkeypatch, error):
 
 def test_gemm_reports_every_throttle_seen_after_the_warm_up(emulated, monkeypatch):
     readings = iter([*2 * [(1980, 0x80, 100, 30)], (1700, 0x05, 700, 60), (1500, 0x04, 690, 88), (900, 0x40, 400, 91)])
-    monkeypatch.setattr(gemm, "_read_sensors", lambda device: [gemm.Reading(*next(readings))])
+    monkeypatch.setattr(gemm, "_read_sensors", lambda device: SensorReading(*next(readings)))
     three = dataclasses.replace(emulated, settings=ProbeSettings(trials=3, duration=1e-9))
     row = measure_case(three, ProbeCase("gemm", {"dtype": "bfloat16", "n": 64}))
     assert (row.clock_MHz, row.throttle, row.note) == (1500, "power_cap+hw_thermal", "690 W, up to 91 C")

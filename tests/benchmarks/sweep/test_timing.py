@@ -52,13 +52,13 @@ def test_a_soak_checks_the_data_all_the_way(job):
 
 def test_the_median_of_the_slowest_rank():
     samples = Samples([4, 7])
-    samples.add([[1, 9, 2], [3, 1, 4]], [10, 10, 10], early=[False, False])
+    samples.add([[1, 9, 2], [3, 1, 4]], [10, 10, 10], only_sends=[False, False])
     assert (samples.times_s, samples.median_s, samples.slowest_rank) == ([3, 9, 4], 4, 4)
 
 
 def test_a_senders_own_clock_never_counts():
     samples = Samples([0, 1], "mean")
-    samples.add([[0.05], [1.0]], [1], early=[True, False])
+    samples.add([[0.05], [1.0]], [1], only_sends=[True, False])
     assert samples.median_s == 1.0
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from ccbench.cli.main import dispatch
 from ccbench.compat.hccl_demo import flags as hccl_flags
+from ccbench.compat.hccl_demo.scale_validation import of_drop_in
 from ccbench.core.errors import UsageError
 from tests.support.harness import CCBENCH, FILES, NETLAB, free_port
 
@@ -183,10 +184,10 @@ def test_a_size_below_an_element_for_each_rank_is_refused(job):
     [("GAUDI SEC", [], 12.5), ("GAUDI2C", [], 37.5), ("GAUDI3", [], 75), ("GAUDI3", ["--device", "cpu"], None)],
 )
 def test_scale_validation_expects_the_rate_of_the_gaudis_generation(tmp_path, kind, flags, limit):
-    (card := tmp_path / "sys/class/accel/accel0/device").mkdir(parents=True)
-    (card / "device_type").write_text(f"{kind}\n")
+    (gaudi := tmp_path / "sys/class/accel/accel0/device").mkdir(parents=True)
+    (gaudi / "device_type").write_text(f"{kind}\n")
     settings = hccl_flags.read(["--test", "scale_validation", *flags], {}).settings
-    assert hccl_flags.links_settings(settings, tmp_path).values["scaleup_bw"] == limit
+    assert of_drop_in(settings, tmp_path).values["scaleup_bw"] == limit
 
 
 @pytest.mark.parametrize(("rate", "code"), [("9000G", 1), pytest.param("1K", 0, marks=pytest.mark.lab)])

@@ -164,3 +164,15 @@ def test_the_docs_name_every_flag_of_both_peers():
     variables = [name for setting in settings_of(*settings_groups()["run"]).values() for name in setting.declared.hccl]
     assert [name for name in (*flags, *variables) if name not in page] == ["HCCL_TEST"]  # which hccl_demo does not read
     assert [names for names in spellings if not any(f"`{name}" in page for name in names)] == []
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("all_reduce_perf", [(8, 2), (64, 16), (512, 128)]),
+        ("all_gather_perf", [(0, 0), (48, 4), (480, 40)]),  # a third of the size, rounded down to 16 bytes
+        ("alltoall_perf", [(0, 0), (48, 4), (480, 40)]),
+    ],
+)
+def test_sizes_and_counts_are_rounded_as_in_nccl_tests(program, expected):
+    assert [(case.size_bytes(3), case.counts[3]) for case in cases(f"{program} -b 8 -e 512 -f 8", 3)] == expected

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import pytest
 
+from ccbench.read import read_results
 from tests.support.harness import CCBENCH, FILES, MPIRUN, TORCHRUN
 from tests.support.nccl_layout import ORACLE, figures, oracle_commands, table, what_ran
 
@@ -172,3 +173,17 @@ def test_a_sweep_that_cannot_fit_is_refused_with_the_size_that_does(job):
 def test_each_check_that_was_asked_for_is_made(job, checks, code):
     result = job(["all_reduce_perf", *ONE_SIZE, "-c", checks, *GLOO], inject="drop_in_faults:flip_after_checks:2")
     assert result.code == code, result
+
+
+def test_the_table_has_the_fixed_columns_of_nccl_tests_and_is_read_back(job, tmp_path):
+    result = job(["all_gather_perf", "-b", 8, "-e", 512, "-f", 8, "-n", 2, *GLOO], 3)
+    assert result.code == 0, result
+    assert what_ran(result.out) == [
+        "           0             0     float    none      -1",
+        "          48             4     float    none      -1",
+        "         480            40     float    none      -1",
+    ]
+    assert "# Out of bounds values : 0 OK" in result.out.splitlines()
+    [stored] = read_results(tmp_path / "stdout")
+    printed = [float(row["time_us"]) for row in result.rows if row["size_bytes"] != "0"]
+    assert [row.time_us for row in stored.rows] == pytest.approx(printed, abs=0.06)
