@@ -3,7 +3,7 @@
 #
 # The source runs nccl-tests on one node with -b and -e at this size, float, sum and the data checked, and holds the
 # mean of the two placements to the limit. Here every row must meet it. This suite has never run on such a node.
-# This is the size for 40 GB cards; the source has the same limit at 16G for those with 80 GB.
+# This is the size for 40 GB GPUs; the source has the same limit at 16G for those with 80 GB.
 name: 8xA100
 device: cuda
 device_name: A100

@@ -1,4 +1,4 @@
-# Small messages one at a time, as in inference: the ranks line up before each operation.
+# Small messages one at a time, as in inference: a barrier stands before each operation.
 #   ccbench --config configs/run/latency.yaml
 test: [all_reduce, send_recv, barrier]
 measure: latency

@@ -22,8 +22,7 @@ from ccbench.views.terminal import Terminal
 MIN_BW_SHARE = 0.9  # of NCCL_TESTS_MIN_BW
 
 
-@dataclass(frozen=True)
-class Cells:
+class Cells(NamedTuple):
     """One column group. The layout has no empty cell, so a bandwidth that does not exist is 0."""
 
     time_us: float
@@ -124,6 +123,7 @@ _WIDTHS = (12, 12, 8, 6, 6, 7, 6, 6, 6, 7, 6, 6, 6)
 _NAMES = ("size", "count", "type", "redop", "root", *("time", "algbw", "busbw", "#wrong") * 2)
 _UNITS = ("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2)
 _JSON_VERSION = 3
+_JSON_CELLS = ("time", "alg_bw", "bus_bw", "nwrong")
 
 
 class DeviceLine(NamedTuple):
@@ -286,8 +286,8 @@ def _result(line: NcclLine) -> dict[str, object]:
         "type": line.row.dtype,
         "redop": line.redop,
         "root": f"{line.root:6}",
-        "out_of_place": _json_cells(line.out_of_place),
-        "in_place": _json_cells(line.in_place),
+        "out_of_place": dict(zip(_JSON_CELLS, line.out_of_place, strict=True)),
+        "in_place": dict(zip(_JSON_CELLS, line.in_place, strict=True)),
         "actual_iterations": line.row.iters,
         "experiment_name": "",
     }
