@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccbench.benchmarks.overlap import operands
-from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter
+from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter, without_gemms
 from ccbench.benchmarks.overlap.plan import ALL_GATHER_GEMM, GEMM_REDUCE_SCATTER, PATTERNS, OverlapCase
 from ccbench.benchmarks.overlap.row import OverlapRow, RankResult, overlap_noise_pct, with_checks, with_times
 from ccbench.benchmarks.overlap.view import OverlapTable
@@ -107,8 +107,8 @@ def test_the_waits_alone_make_a_pipeline_right(gathers, nranks, chunks, random):
     run_in_any_order([pattern.pipelined(chunks) for pattern in patterns], wires, random.choice)
     right = a.flatten(0, 1) @ b if gathers else (a @ b).sum(0).view(nranks, rows, 2)
     assert torch.equal(torch.stack([pattern.output for pattern in patterns]), right)
-    assert sum(step.lane == "comm" for step in patterns[0].comm(chunks)) == (nranks - 1) * chunks
-    assert not any(step.ends == "compute" for step in patterns[0].comm(chunks))
+    assert sum(step.lane == "comm" for step in without_gemms(patterns[0].pipelined(chunks))) == (nranks - 1) * chunks
+    assert not any(step.ends == "compute" for step in without_gemms(patterns[0].pipelined(chunks)))
 
 
 @pytest.mark.parametrize("dtype", ["half", "bfloat16"])

@@ -128,7 +128,8 @@ def test_the_cpu_must_be_asked_for(job, ccbench):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"), [("-g 2 --nranks 3", "multiple of -g 2"), ("-J no/out.json", "-J no/out.json cannot be written")]
+    ("flags", "said"),
+    [("-g 2 --nranks 3", "multiple of -g 2"), ("-J no/out.json", "-J 'no/out.json' cannot be written")],
 )
 def test_refusals_before_any_rank_starts(ccbench, flags, said):
     result = ccbench("all_reduce_perf", "--backend", "gloo", *flags.split())
