@@ -8,7 +8,8 @@ It needs root, for four hosts with shaped links. Runs that FOLDER already holds 
 import argparse
 import subprocess
 import sys
-from itertools import pairwise
+from collections import Counter
+from itertools import permutations, product
 from pathlib import Path
 
 CCBENCH = [sys.executable, "-m", "ccbench"]
@@ -20,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--pairs", type=int, default=10)
-    parser.add_argument("sweep", nargs="*", default=["all_reduce", "-b", "4K", "-e", "4M", "-f", "4"])
+    parser.add_argument("sweep", nargs="*", default=["all_reduce", "-b", "256K", "-e", "4M", "-f", "4"])
     options = parser.parse_intermixed_args()
     options.folder.mkdir(exist_ok=True)
 
@@ -30,14 +31,16 @@ def main():
             subprocess.run([*lab, *CCBENCH, *options.sweep, "--jsonl", path], check=True, capture_output=True)
         return path
 
-    def verdict(base, new):
-        return subprocess.run([*CCBENCH, "compare", base, new], capture_output=True, text=True).stdout.splitlines()[-1]
+    def tally(name, pairs):
+        codes = Counter(subprocess.run([*CCBENCH, "compare", *pair], capture_output=True).returncode for pair in pairs)
+        print(
+            f"{name}: of {codes.total()},", ", ".join(f"{count} exit {code}" for code, count in sorted(codes.items()))
+        )
 
     equal = [measured(f"equal{number}", RATE) for number in range(options.pairs + 1)]
-    for base, new in pairwise(equal):
-        print("equal: ", verdict(base, new), flush=True)
-    for number, base in enumerate(equal[:-1]):
-        print("slower:", verdict(base, measured(f"slower{number % 2}", SLOWER_RATE)), flush=True)
+    slower = [measured(f"slower{number}", SLOWER_RATE) for number in range(4)]
+    tally("equal runs, all ordered pairs", permutations(equal, 2))
+    tally("each against links 15% slower", product(equal, slower))
 
 
 if __name__ == "__main__":

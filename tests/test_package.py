@@ -103,6 +103,7 @@ def test_installed_it_passes_the_smoke_suite_and_writes_a_page(request, command,
     assert "PASS" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_and_flags(from_wheel, tmp_path):
     env = {"HOME": str(tmp_path), "PATH": f"{from_wheel.parent}:{os.environ['PATH']}"}
     # The shell is found among the command's parents, so it must not replace itself with the command.

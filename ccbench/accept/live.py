@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,9 +18,10 @@ from ccbench.core.errors import Exit, Failure, FailureKind, Finding, TooFewRanks
 from ccbench.job.diagnostics import say
 from ccbench.job.launch import launch
 from ccbench.job.launchers import own_rank
-from ccbench.job.stage import Job, JobRequest, Judge, Planned, Results, Stage
+from ccbench.job.stage import Extended, Job, JobRequest, Judge, Planned, Results, Stage
+from ccbench.results.outcome import exit_code_of_checks, tally_of_checks
 from ccbench.results.records import CheckRow, Measurement, Record, Row, Run, StageInfo
-from ccbench.results.stored import StoredRun, series_key
+from ccbench.results.stored import StoredRun
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings, settings_of
 
@@ -75,7 +76,7 @@ def _stage(suite: Suite, check: Check, settings: JobSettings) -> Stage:
             yield from islice(records, 1)
         except UsageError as error:  # all ranks raise it together, as for a size that does not fit
             yield Finding(topic="refused", text=str(error), exit_code=Exit.VERDICT)
-        yield from records
+        yield from (record for record in records if not isinstance(record, Extended))  # the suite's rows are its checks
 
     return replace(own, work=work, name=check.name, env=check.env)
 
@@ -91,9 +92,9 @@ class SuiteJudge(Judge):
 
     def _begin_check(self) -> None:
         self._check = next(iter(self._suite.checks[len(self._verdicts) :]), None)
-        self._own_judge = self._check.benchmark.judge(self._check.plan) if self._check else Judge()
+        self._own_judge = self._check.benchmark.judges(self._check.plan) if self._check else Judge()
         self._own_judge.see(self._run)
-        self._passes: dict[Hashable, list[Measurement]] = {}
+        self._rows: list[Measurement] = []
         self._findings: list[Finding] = []
         self._stages: list[StageInfo] = []
 
@@ -112,8 +113,7 @@ class SuiteJudge(Judge):
 
     def _keep(self, record: Record) -> None:
         if isinstance(record, Measurement) and self._check:
-            key = series_key(record), record.point
-            self._passes[key] = _deciding(self._check, [*self._passes.get(key, ()), record])
+            self._rows.append(replace(record, samples_us=()))  # a soak has many, and their columns say enough
         elif isinstance(record, Finding):
             self._findings.append(record)
         elif isinstance(record, StageInfo):
@@ -123,7 +123,7 @@ class SuiteJudge(Judge):
         check = self._check
         assert check
         yield from self._kept(self._own_judge.conclude(failure))
-        rows = tuple(row for passes in self._passes.values() for row in passes)
+        rows = tuple(self._rows)
         stored = StoredRun(run=self._run, rows=rows, findings=tuple(self._findings), stages=tuple(self._stages))
         own = [replace(part, lacks="") for part in parts_of(stored) if part.stage == check.name]
         evidence = gather(check, [own])
@@ -147,22 +147,14 @@ class SuiteJudge(Judge):
             yield self._given(
                 CheckRow(check=COMPLETE, status="failed", reason=failure.text, hosts=",".join(failure.hosts))
             )
-        if failed := sum(row.status != "ok" for row in self._verdicts):
-            text = f"{failed} of {len(self._verdicts)} checks failed"
-            yield Finding(topic=Topic.VERDICT, text=text, hosts=singled_out(self._verdicts), exit_code=Exit.VERDICT)
+        if code := exit_code_of_checks(self._verdicts):
+            text = tally_of_checks(self._verdicts)
+            yield Finding(topic=Topic.VERDICT, text=text, hosts=singled_out(self._verdicts), exit_code=code)
         # Now, before any rank is sent home: its launcher may then kill rank 0.
-        suspects = [host.name for host in self._run.hosts] or [UNKNOWN_HOST]
+        hosts = [host.name for host in self._run.hosts]
+        suspects = hosts if len(hosts) == 1 else [UNKNOWN_HOST]
         try:
             write_outputs(self._outputs, self._suite, self._verdicts, suspects if failure else ())
         except OSError as error:
             say(text := f"cannot write {error.filename or 'the verdicts'}: {error.strerror}")
             yield Failure(FailureKind.OUTPUT, text).finding()
-
-
-def _deciding(check: Check, passes: list[Measurement]) -> list[Measurement]:
-    """Those of a soak's passes that can decide a verdict, so that memory stays flat."""
-    kept = [*{row.status: row for row in reversed(passes)}.values(), max(passes, key=lambda row: row.figure or 0)]
-    for key in check.limits:
-        values = [check.benchmark.limits[key].value_of(row) or 0 for row in passes]
-        kept.append(passes[values.index(min(values) if key.startswith("min") else max(values))])
-    return list({id(row): row for row in (*kept, passes[-1])}.values())

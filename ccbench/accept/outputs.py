@@ -11,6 +11,7 @@ from ccbench.accept.suite import Suite
 from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.text import counted, joined, printable
 from ccbench.job.launchers import own_rank
+from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.outcome import EXIT_WORDS, closing_words
 from ccbench.results.records import CheckRow, Outcome, Record, Run
 from ccbench.results.writers import check_outputs, lists_hosts, starts_with, write_hosts, write_whole
@@ -19,7 +20,7 @@ from ccbench.views.terminal import header
 from ccbench.views.verdicts import check_figures, check_lines
 
 UNKNOWN_HOST = "unknown"
-"""Stands in the exclude file of a run that broke before it knew its hosts."""
+"""Stands in the exclude file of a run that broke and knows no culprit."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,10 @@ def write_outputs(outputs: AcceptSettings, suite: Suite, rows: Sequence[CheckRow
 
 
 def junit(suite: str, rows: Sequence[CheckRow]) -> str:
-    name, failures = printable(suite), sum(row.status != "ok" for row in rows)
-    counts = {"tests": str(len(rows)), "failures": str(failures), "errors": "0"}
+    """An inconclusive check is an error, since CI would show one that was skipped as green."""
+    name, errors = printable(suite), sum(row.status == "inconclusive" for row in rows)
+    failures = sum(row.status != "ok" for row in rows) - errors
+    counts = {"tests": str(len(rows)), "failures": str(failures), "errors": str(errors)}
     root = ElementTree.Element("testsuites", counts)
     cases = ElementTree.SubElement(root, "testsuite", {"name": name, **counts})
     for row in rows:
@@ -60,7 +63,8 @@ def junit(suite: str, rows: Sequence[CheckRow]) -> str:
         if row.status == "ok":
             ElementTree.SubElement(case, "system-out").text = said
         else:
-            ElementTree.SubElement(case, "failure", type=row.status, message=said).text = said
+            tag = "error" if row.status == "inconclusive" else "failure"
+            ElementTree.SubElement(case, tag, type=row.status, message=said).text = said
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
@@ -80,7 +84,9 @@ class SuiteView:
         elif isinstance(record, CheckRow):
             self._verdicts.append(record)
             print(check_lines(record, self._width))
-        elif isinstance(record, Finding) and record.topic == Topic.NOTE and record.text not in self._said:
+        elif (
+            isinstance(record, Finding) and record.topic in (Topic.NOTE, *CPU_TOPICS) and record.text not in self._said
+        ):
             self._said.add(record.text)
             print(printable(f"# {record.text}"))
         elif isinstance(record, Outcome):

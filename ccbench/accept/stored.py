@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ccbench.accept.judge import judge
+from ccbench.accept.judge import COMPLETE, judge, suspects
 from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, SuiteView, write_outputs
 from ccbench.accept.suite import Suite
 from ccbench.core.errors import BrokenError
@@ -30,10 +30,10 @@ def judge_stored(suite: Suite, runs: Sequence[StoredRun], settings: Settings) ->
     outcome = sum_up(run, Counter(row.status for row in judgement.rows), code, None)
     rows = (replace(row, started_at=run.started) for row in judgement.rows)
     records: list[Record] = [run, *rows, replace(outcome, rows=len(judgement.rows))]
-    broken = [stored for stored in judgement.used or runs if not stored.complete] if code else []
-    culprits = [host for stored in broken for host in (stored.outcome and stored.outcome.hosts) or stored.hosts]
-    suspects = list(dict.fromkeys(culprits)) or ([UNKNOWN_HOST] if broken else [])
-    write_outputs(settings.of(AcceptSettings), suite, judgement.rows, suspects)
+    broken = [stored for stored in judgement.used if not stored.complete]
+    unfinished = bool(broken) or any(row.check == COMPLETE for row in judgement.rows)
+    hosts = suspects(broken, runs) or ([UNKNOWN_HOST] if unfinished else [])
+    write_outputs(settings.of(AcceptSettings), suite, judgement.rows, hosts)
     for record in records:
         if problem := result_files.write(run, record):
             raise BrokenError(problem)

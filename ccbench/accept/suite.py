@@ -12,7 +12,7 @@ from ccbench.core import units
 from ccbench.core.errors import UsageError, suggestion
 from ccbench.settings import yamlfile
 from ccbench.settings.job import OUTPUT_KEYS, JobSettings
-from ccbench.settings.resolve import Layer, file_layer, plain_key, resolve, settings_of
+from ccbench.settings.resolve import Given, Layer, file_layer, plain_key, resolve, settings_of
 from ccbench.settings.tuning import HCCL_DEMO_VARIABLE
 from ccbench.settings.yamlfile import Node, YamlTable
 
@@ -81,7 +81,7 @@ def load(path: Path) -> Suite:
     for place, node in enumerate(nodes, 1):
         if not isinstance(node, YamlTable) or not node:
             raise UsageError(f"{top.where('checks')}: check {place} needs `key: value` lines, such as `test: barrier`")
-        check = _check(_plain(node), place, _env(top))
+        check = _check(_plain(node), place, top)
         if checks.setdefault(check.name, check) is not check:
             raise UsageError(f"{node.where(next(iter(node)))}: two checks are named {check.name[:60]!r}; rename one")
     _value(top, "source", str)
@@ -144,7 +144,7 @@ def _env(table: YamlTable) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
-def _check(table: YamlTable, place: int, suite_env: Mapping[str, str]) -> Check:
+def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
     _refuse_misplaced(table, settings_of(JobSettings), "holds for the whole launch; move it to the top of the suite")
     named = [command for command in BENCHMARKS if command != DEFAULT]
     command, *others = [key for key in table if key in named] or [DEFAULT]
@@ -156,7 +156,10 @@ def _check(table: YamlTable, place: int, suite_env: Mapping[str, str]) -> Check:
         file_layer([], table, besides=[*_OF_BOTH, *known, command])
         _refuse_misplaced(own, [key for key in table if key in known], "is given twice; keep one")
     besides = [*known, *_OF_BOTH, *named] if own is table else known
-    plan = benchmark.plan(resolve([benchmark.settings], [file_layer([benchmark.settings], own, besides)]))
+    layers = [file_layer([benchmark.settings], own, besides)]
+    if len(given := [key for key in known if key in own or key in table]) == 1:  # beside another, it would sway that
+        layers.append({key: Given(text, "file", given[0]) for key, text in known[given[0]].needs.items()})
+    plan = benchmark.plan(resolve([benchmark.settings], layers))
     limits = {}
     for key, limit in known.items():
         home = own if key in own else table
@@ -170,8 +173,9 @@ def _check(table: YamlTable, place: int, suite_env: Mapping[str, str]) -> Check:
         benchmark=benchmark,
         plan=plan,
         limits=limits,
-        env={**suite_env, **_env(table)},
+        env={**_env(top), **_env(table)},
         min_ranks=_value(table, "min_ranks", units.rank_count),
+        job_ranks=_value(top, "min_ranks", units.rank_count),
         written=_written(table),
     )
 

@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING
 
 from ccbench.core.communicator import Backend, Rendezvous
 from ccbench.core.errors import UsageError
+from ccbench.settings.job import JobSettings
 
 if TYPE_CHECKING:
     from ccbench.backends.device import Device
 
 
-def open_backend(name: str, device: "Device", rendezvous: Rendezvous) -> Backend:
+def open_backend(settings: JobSettings, device: "Device", rendezvous: Rendezvous) -> Backend:
+    name = settings.backend
     try:
         if name == "mpi":
             from ccbench.backends.mpi import MpiBackend
@@ -24,4 +26,4 @@ def open_backend(name: str, device: "Device", rendezvous: Rendezvous) -> Backend
         raise UsageError(f"--backend {name} cannot load ({str(error).splitlines()[0]}); install {needs}") from None
     from ccbench.backends.torch_distributed import TorchBackend
 
-    return TorchBackend(device, rendezvous)
+    return TorchBackend(device, rendezvous, sched_batch=settings.sched_batch)

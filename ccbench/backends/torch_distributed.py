@@ -21,29 +21,32 @@ _OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG
 
 @contextlib.contextmanager
 def _threads_that_wait_their_turn() -> Iterator[None]:
-    """Threads started inside do not preempt another when they wake. A policy that the user chose stays.
+    """Threads started inside do not preempt another when they wake.
 
     gloo's event thread spins on a lock. Where it has preempted the lock's holder, that lasts until the next tick.
     """
-    if not hasattr(os, "SCHED_BATCH") or os.sched_getscheduler(0) != os.SCHED_OTHER:
-        yield
-        return
-    with contextlib.suppress(OSError):  # some sandboxes have one policy only
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    before = os.sched_getscheduler(0), os.sched_getparam(0)
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     try:
         yield
     finally:
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        os.sched_setscheduler(0, *before)
 
 
 class TorchBackend:
-    def __init__(self, device: Device, rendezvous: Rendezvous, existing: dist.ProcessGroup | None = None) -> None:
+    def __init__(
+        self,
+        device: Device,
+        rendezvous: Rendezvous,
+        existing: dist.ProcessGroup | None = None,
+        sched_batch: bool = False,
+    ) -> None:
         self.name = device.accelerator.backend
         self.has_graphs = device.where.type == "cuda"
         self._device = device
         self._rendezvous = rendezvous
         self._existing = existing
+        self._sched_batch = sched_batch and device.is_cpu
 
     def versions(self) -> dict[str, str]:
         return nccl_versions(self.name) if self.has_graphs else {}
@@ -72,7 +75,7 @@ class TorchBackend:
             return TorchCommunicator(self._existing, self._device, owned=False)
         name, store = self._rendezvous.meeting_place(ranks)
         # The public new_group needs a default group over the whole job, and every rank of the job to call it.
-        with _threads_that_wait_their_turn() if self._device.is_cpu else contextlib.nullcontext():
+        with _threads_that_wait_their_turn() if self._sched_batch else contextlib.nullcontext():
             group, _ = dist.distributed_c10d._new_process_group_helper(
                 len(ranks),
                 ranks.index(self._rendezvous.rank),

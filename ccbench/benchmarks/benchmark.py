@@ -2,6 +2,7 @@
 
 import math
 import pkgutil
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,8 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from ccbench.core import units
 from ccbench.core.errors import Finding
-from ccbench.job.stage import Job, JobRequest, Judge, Results, Stage, View
-from ccbench.results.records import M, Measurement, Status
+from ccbench.job.launch import check_request_outputs
+from ccbench.job.recorder import Recorder
+from ccbench.job.stage import Job, JobRequest, Judge, Judges, Results, Stage, View
+from ccbench.measure.observers import CpuFindings
+from ccbench.results.records import M, Measurement, Run, Status
 from ccbench.results.stored import Curve, StoredRun, by_point, by_series
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
@@ -26,6 +30,7 @@ class Demand:
     limits: Mapping[str, float]
     env: Mapping[str, str]  # the suite's too
     min_ranks: int | None  # of each group
+    job_ranks: int | None  # the suite's min_ranks
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +62,23 @@ class Part:
         return ""
 
 
+class Ground:
+    """Why a check failed, for programs. They stand in its column `causes`."""
+
+    LIMIT = "limit"  # a figure missed one
+    ROWS = "rows"  # the benchmark itself called rows slow or failed
+    RANKS = "ranks"  # too few of them, or of a host's devices
+    PLATFORM = "platform"  # another device, model or backend than the suite is for
+    SETUP = "setup"  # one rank, or a shared device: no limit can be met so
+
+
 class Objection(NamedTuple):
     """A reason for a check to fail."""
 
     status: Status
     text: str
     hosts: tuple[str, ...] = ()  # those that it singles out
+    ground: str = ""
 
 
 class Reading(NamedTuple):
@@ -107,6 +123,41 @@ class Evidence:
     def add(self, part: Part, *groups: list[Any]) -> None:
         self.parts[part] = None
         self.measurements.append(list(groups))
+
+    def absorb(self, other: "Evidence") -> None:
+        """That of the same check on other hosts."""
+        self.measurements += other.measurements
+        self.parts |= other.parts
+        self.gaps += other.gaps
+        self.objections += other.objections
+        self.readings += other.readings
+        if other.findings is not None:
+            self.findings = [*(self.findings or ()), *other.findings]
+        self.ranks = self.ranks and other.ranks and min(self.ranks, other.ranks)
+        self.group_ranks = self.group_ranks and other.group_ranks and min(self.group_ranks, other.group_ranks)
+
+
+def on_each_host_set(find: Callable[[Sequence[Part]], Evidence], demand: Demand, parts: Sequence[Part]) -> Evidence:
+    """A run speaks only for its own hosts, so `find` is asked for each set of them, with its parts latest first.
+
+    Runs with fewer ranks than the check asks for stand back where another has enough: they may be another check's.
+    """
+    by_place: dict[Hashable, list[Part]] = defaultdict(list)
+    for part in parts:
+        by_place[part.stored.place].append(part)
+    nameless = [part for part in parts if not part.stored.hosts]
+    found = []
+    for own in by_place.values():
+        evidence = find(own)
+        if evidence.measurements and evidence.gaps and not own[0].stored.hosts:
+            evidence = find([*own, *nameless])  # as with one log for each size, from a tool that names no host
+        if evidence.measurements:
+            found.append(evidence)
+    enough = max(demand.min_ranks or 0, demand.job_ranks or 0)
+    first, *others = [evidence for evidence in found if (evidence.ranks or 0) >= enough] or found or [find(parts)]
+    for other in others:
+        first.absorb(other)
+    return first
 
 
 def latest_rows(kind: type[Measurement], demand: Demand, parts: Sequence[Part]) -> Evidence:
@@ -172,6 +223,8 @@ class Limit:
     parse: Callable[[str], float] = units.number(above=0)  # noqa: RUF009
     signed: bool = False  # a figure of zero or less may be true
     in_figure_unit: bool = False
+    slowed: Callable[[float, float], float] | None = None  # the figure, for samples that took so many times as long
+    needs: Mapping[str, str] = field(default_factory=dict)  # settings without which no row has the figure
     problem: Callable[[Any], str] = lambda plan: ""  # why it does not suit a plan
 
     def value_of(self, row: Measurement) -> float | None:
@@ -207,7 +260,10 @@ class Benchmark(Generic[P, M]):
     judge: Callable[[P], Judge] = lambda plan: Judge()
     view: Callable[[P], View] | None = None  # else a line for each row
     evidence: Callable[[P, Demand, Sequence[Part]], Evidence] | None = None  # else the latest run's rows
+    review: Callable[[Run, Sequence[M]], Iterable[Finding]] = lambda run, rows: ()  # the findings, from stored rows
+    weights: Mapping[str, Status] = field(default_factory=dict)  # what each topic makes of a check with a speed limit
     baseline: Baseline[M] | None = None
+    stored: Callable[[P, Sequence[StoredRun]], StoredRun] | None = None  # for --results: one run from those of files
     summary: Callable[[Sequence[Curve[M]]], Grid] | None = None  # a table for a report
     charts: Callable[[Sequence[Curve[M]]], Iterable["Chart"]] = lambda curves: ()
     listing: Callable[[P], str] | None = None  # what --list prints
@@ -220,9 +276,19 @@ class Benchmark(Generic[P, M]):
     def stage(self, plan: P, job: JobSettings) -> Stage:
         return Stage(lambda joined_job: self.work(joined_job, plan), default_env=plan.default_env(job))
 
+    def judges(self, plan: P) -> Judge:
+        return Judges(CpuFindings(), self.judge(plan))
+
+    def judge_stored(self, plan: P, runs: Sequence[StoredRun]) -> int:
+        """Its verdict from files, through the same judge, outputs and view as a launch."""
+        assert self.stored
+        request, found = self.launch_of(plan), self.stored(plan, runs)
+        check_request_outputs(request)
+        return Recorder(request, "", found.run.nranks or 0).replay(found)
+
     def launch_of(self, plan: P) -> JobRequest:
         stage = self.stage(plan, plan.settings.of(JobSettings))
         view = self.view(plan) if self.view else Terminal(self.row)
         return JobRequest(
-            self.command, self.row, plan.settings, [stage], view, self.judge(plan), plan.vet, plan.check_outputs
+            self.command, self.row, plan.settings, [stage], view, self.judges(plan), plan.vet, plan.check_outputs
         )

@@ -13,7 +13,7 @@ import typer
 from ccbench.benchmarks import links, sweep
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
-from ccbench.cli.options import with_settings
+from ccbench.cli.options import RunIds, TestOption, read_runs, with_settings
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES
 from ccbench.core import __version__
 from ccbench.core.errors import BrokenError, Exit, FlagError, UsageError, nearest
@@ -170,7 +170,23 @@ def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
             return Exit.OK
         return command(settings, dry_run)
 
-    chosen = command_with_list if benchmark.listing else command
+    def command_with_results(
+        settings: Settings,
+        dry_run: bool,
+        more: list[str] = typer.Argument(None, hidden=True, metavar=""),  # noqa: B008  # an option takes one value
+        results: list[str] = typer.Option(None, metavar="FILE...", help="Judge these stored runs; measure nothing."),  # noqa: B008
+        run_id: RunIds = None,
+        test: TestOption = None,
+    ) -> int:
+        if not results and (more or run_id or test):
+            stray = more[0] if more else "--run-id" if run_id else "--test"
+            raise FlagError(f"{stray} is for --results; put --results FILE... before it")
+        if not results or dry_run:
+            return command(settings, dry_run)
+        runs = read_runs([*results, *(more or ())], test, settings.values["nranks"], run_id)
+        return benchmark.judge_stored(benchmark.plan(settings), runs)
+
+    chosen = command_with_list if benchmark.listing else command_with_results if benchmark.stored else command
     every = settings_of(*benchmark.groups).values()
     example = next(setting for setting in every if "_" in setting.key)
     layers = f"a variable ({example.variable}) and a key of the --config file ({example.key})"

@@ -1,4 +1,4 @@
-"""Each row of NEW against BASE's."""
+"""Each row of NEW's latest run against BASE. Only the baseline's noise can excuse a change, never the new run's."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,9 +7,13 @@ from typing import Literal, NamedTuple
 
 from ccbench.compare.pairing import Point, PooledSeries, differences, paired, pool
 from ccbench.core.errors import Exit
+from ccbench.measure.stats import rank_test_z
 from ccbench.results.stored import SeriesKey, StoredRun, conditions, in_order
 
-Direction = Literal["same", "noise", "faster", "slower", "missing", "wrong"]
+_SURE_Z = 1.96  # one chance in forty
+WIDE_PCT = 5.0  # a spread below this is no finding, however steady the baseline was
+ENOUGH_RUNS = 5  # of a baseline, for their scatter to say what is usual
+Direction = Literal["same", "noise", "unsteady", "undecided", "faster", "slower", "missing", "wrong"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class Change(NamedTuple):
     verdict: Direction
     noise_pct: float = 0.0
 
+    @property
+    def has_wider_spread(self) -> bool:
+        return self.new is not None and self.new.noise_pct > max(WIDE_PCT, 3 * self.base.noise_pct)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -35,6 +43,7 @@ class Comparison:
     differences: list[tuple[str, str, str]]  # what, in BASE, in NEW
     warnings: list[str]
     wrong: str
+    broken: str  # why NEW's latest run is not whole
 
     @property
     def counts(self) -> Counter[str]:
@@ -45,15 +54,25 @@ class Comparison:
         counts = self.counts
         if self.wrong or counts["wrong"]:
             return Exit.WRONG_DATA
-        if all(change.new is None for change in self.changes):
+        if all(change.new is None for change in self.changes) and not self.broken:
             return Exit.USAGE
-        return Exit.VERDICT if counts["slower"] or counts["missing"] else Exit.OK
+        if counts["slower"] or counts["missing"] or self.broken:
+            return Exit.VERDICT
+        return Exit.INCONCLUSIVE if counts["undecided"] or counts["unsteady"] else Exit.OK
 
 
-def side_of(runs: Sequence[StoredRun]) -> ComparedFile:
+def side_of(runs: Sequence[StoredRun], equal_runs: bool) -> ComparedFile:
     ordered = in_order(runs)
-    wrong = next((row.description for row in ordered[-1].measurements if row.status == "wrong"), "")
-    return ComparedFile(pool(ordered), ordered, wrong)
+    wrong = next((row.description for row in ordered[-1].measurements if row.is_wrong), "")
+    return ComparedFile(pool(ordered, equal_runs), ordered, wrong)
+
+
+def sides(base: Sequence[StoredRun], new: Sequence[StoredRun]) -> tuple[ComparedFile | None, ComparedFile]:
+    """A run is never its own baseline, so BASE is None where it holds nothing but what is judged."""
+    judged = side_of(new, equal_runs=False)
+    ids = {judged.runs[place].run.run_id for place in (-1, *(series.run for series in judged.series.values()))}
+    others = [stored for stored in base if stored.run.run_id not in ids or not stored.run.run_id]
+    return side_of(others, equal_runs=True) if others else None, judged
 
 
 def compare(base: ComparedFile, new: ComparedFile, tolerance_pct: float) -> Comparison:
@@ -72,10 +91,10 @@ def compare(base: ComparedFile, new: ComparedFile, tolerance_pct: float) -> Comp
             if mine.example.shared_device or theirs.example.shared_device:
                 warnings.append("ranks shared a device, so these figures are not the speed of any link")
             warnings += mine.example.caveats(theirs.example)
-    warnings += _doubts(base, new, changes, tolerance_pct)
+    warnings += _doubts(base, new)
     used = [(mine.run, theirs.run) for mine, theirs in pairs if theirs] or [(-1, -1)]
     changed = differences(base.runs[max(run for run, _ in used)], new.runs[max(run for _, run in used)])
-    return Comparison(changes, max(added, 0), changed, list(dict.fromkeys(warnings)), new.wrong)
+    return Comparison(changes, max(added, 0), changed, list(dict.fromkeys(warnings)), new.wrong, new.runs[-1].lacks)
 
 
 def _verdict(base: Point, new: Point | None, higher: bool | None, tolerance_pct: float) -> tuple[Direction, float]:
@@ -83,29 +102,35 @@ def _verdict(base: Point, new: Point | None, higher: bool | None, tolerance_pct:
         return "wrong", 0.0
     if new is None or new.value is None or base.value is None:
         return "missing", 0.0
-    noise_pct = base.noise_pct + new.noise_pct
-    apart_pct = 100 * (max(new.value, base.value) / min(new.value, base.value) - 1)
-    if apart_pct <= tolerance_pct + 1e-9 or higher is None:
-        return "same", noise_pct
-    if apart_pct <= noise_pct:
-        return "noise", noise_pct
-    return "faster" if (new.value > base.value) == higher else "slower", noise_pct
+    if higher is None:
+        return "same", base.noise_pct
+    slowdown = base.value / new.value if higher else new.value / base.value
+    allowed = 1 + tolerance_pct / 100 + 1e-9
+    if slowdown <= allowed:
+        group = new.slow_group
+        if group and not base.slow_group and slowdown * group.slowdown > max(allowed, 1 + 3 * base.noise_pct / 100):
+            return "unsteady", base.noise_pct
+        return "faster" if 1 / slowdown > max(allowed, 1 + base.noise_pct / 100) else "same", base.noise_pct
+    if slowdown <= 1 + base.noise_pct / 100:
+        return "noise" if base.runs >= ENOUGH_RUNS else "undecided", base.noise_pct
+    return "slower" if _ranks_slower(new.times, base.times, allowed) else "undecided", base.noise_pct
 
 
-def _doubts(base: ComparedFile, new: ComparedFile, changes: list[Change], tolerance_pct: float) -> Iterator[str]:
+def _ranks_slower(new: Sequence[float], base: Sequence[float], allowed: float) -> bool:
+    """Whether the new samples rank above the baseline's, even with the tolerance added to those.
+
+    With too few for any order to prove that, as from a CSV or a log, the figures alone decide.
+    """
+    if len(new) < 3 or len(base) < 3:
+        return True
+    return rank_test_z(new, [time * allowed for time in base]) >= _SURE_Z
+
+
+def _doubts(base: ComparedFile, new: ComparedFile) -> Iterator[str]:
+    if not base.runs[-1].complete:
+        yield f"the latest run of BASE is incomplete: {base.runs[-1].lacks}"
     for name, side in (("BASE", base), ("NEW", new)):
-        if not side.runs[-1].complete:
-            yield f"the latest run of {name} is incomplete: {side.runs[-1].lacks}"
         if (kinds := len(set(map(conditions, side.runs)))) > 1:
             yield f"{name} holds runs under {kinds} sets of conditions; each row is from the latest that has it"
     if base.wrong:
         yield f"BASE has wrong data ({base.wrong})"
-    hidden = 0
-    for change in changes:
-        if change.new and change.new.latest and change.verdict in ("same", "noise"):
-            alone = change.new._replace(value=change.new.latest)
-            hidden += _verdict(change.base, alone, change.series.example.higher_is_better, tolerance_pct)[0] == "slower"
-    if hidden:
-        yield f"NEW's last run alone is slower in {hidden} rows, though the median of its equal runs is not"
-    if drowned := sum(change.verdict == "noise" for change in changes):
-        yield f"{drowned} rows moved by more than the tolerance but within their noise; append equal runs to tell"

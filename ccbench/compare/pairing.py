@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ccbench.core.text import some
-from ccbench.results.records import Measurement
+from ccbench.measure.stats import spread_pct
+from ccbench.results.records import Measurement, SlowGroup
 from ccbench.results.stored import INCIDENTAL, SeriesKey, StoredRun, by_point, by_series, conditions, median_row
 from ccbench.settings.resolve import show
 
@@ -20,11 +21,12 @@ _MAD_TO_SIGMA = 1.4826
 
 class Point(NamedTuple):
     value: float | None
-    noise_pct: float
+    noise_pct: float  # by how much an equal run may differ
     status: str
     busbw_GBps: float | None = None
+    times: tuple[float, ...] = ()  # its samples, or a soak's passes
+    slow_group: SlowGroup | None = None
     runs: int = 1
-    latest: float | None = None  # the last run's own figure, where several were pooled
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,10 @@ class PooledSeries:
     run: int  # the place of the latest run that has it
 
 
-def pool(runs: Sequence[StoredRun]) -> dict[SeriesKey, PooledSeries]:
-    """`runs` are oldest first."""
+def pool(runs: Sequence[StoredRun], equal_runs: bool) -> dict[SeriesKey, PooledSeries]:
+    """Each point from the last of the runs that has it and, if asked, from those equal to that one."""
     pooled: dict[SeriesKey, PooledSeries] = {}
-    owner: dict[SeriesKey, list[tuple[str, dict[int, Point]]]] = defaultdict(list)
+    found: dict[tuple[SeriesKey, int], tuple[str, list[Point]]] = {}
     for place in reversed(range(len(runs))):
         like = conditions(runs[place])
         for key, rows in by_series(runs[place].measurements).items():
@@ -45,22 +47,26 @@ def pool(runs: Sequence[StoredRun]) -> dict[SeriesKey, PooledSeries]:
                 continue  # a reference tool's size that needs the rank count
             pooled.setdefault(key, PooledSeries(rows[0], {}, place))
             points = {at: _of_one_run(same) for at, same in by_point(rows).items()}
-            owner[key].append((like, _steadied(points) if rows[0].IS_CURVE else points))
-    for key, series in pooled.items():
-        series.points.update(_of_runs(owner.pop(key)))
+            for at, point in (_steadied(points) if rows[0].IS_CURVE else points).items():
+                first_like, alike = found.setdefault((key, at), (like, []))
+                if not alike or (equal_runs and like == first_like):
+                    alike.append(point)
+    for (key, at), (_, alike) in found.items():
+        pooled[key].points[at] = _merged(alike)
     # Each run's series in their own order, the oldest run's first.
     return dict(sorted(pooled.items(), key=lambda item: item[1].run))
 
 
 def _of_one_run(rows: list[Measurement]) -> Point:
     row = median_row(rows)
-    status, noise_pct = row.status, row.noise_pct
-    if len(rows) > 1:
-        status = "wrong" if any(other.status == "wrong" for other in rows) else status
-        if len(values := [other.figure for other in rows if other.figure]) > 3:
-            low, middle, high = statistics.quantiles(values)
-            noise_pct = max(noise_pct, 100 * (high - low) / middle)
-    return Point(row.figure, noise_pct, status, row.busbw_GBps)
+    status = "wrong" if any(other.is_wrong for other in rows) else row.status
+    if len(values := [other.figure for other in rows if other.figure]) <= 3:
+        return Point(row.figure, row.noise_pct, status, row.busbw_GBps, row.samples_us, row.slow_group)
+    times = tuple(statistics.median(other.samples_us) for other in rows if other.samples_us)
+    noise_pct = max(row.noise_pct, spread_pct(values) or 0.0)
+    return Point(
+        row.figure, noise_pct, status, row.busbw_GBps, times, None if row.higher_is_better else SlowGroup.among(values)
+    )
 
 
 def _steadied(points: dict[int, Point]) -> dict[int, Point]:
@@ -69,21 +75,12 @@ def _steadied(points: dict[int, Point]) -> dict[int, Point]:
     noises = [points[size].noise_pct for size in sizes]
     for size, own, around in zip(sizes[1:], noises[1:], map(min, noises, noises[2:]), strict=False):
         if around > own:
-            points[size] = Point(points[size].value, around, *points[size][2:])
+            points[size] = points[size]._replace(noise_pct=around)
     return points
 
 
-def _of_runs(runs: list[tuple[str, dict[int, Point]]]) -> dict[int, Point]:
-    """`runs` are latest first."""
-    found: dict[int, tuple[str, list[Point]]] = {}
-    for like, points in runs:
-        for at, point in points.items():
-            if (first := found.setdefault(at, (like, [])))[0] == like:
-                first[1].append(point)
-    return {at: _merged(points) for at, (_, points) in found.items()}
-
-
 def _merged(points: list[Point]) -> Point:
+    """`points` are latest first. From a few runs on, how they differ tells the noise better than each one's spread."""
     latest = points[0]
     values = [point.value for point in points if point.value]
     # Of two runs that far apart, one is not noise, and there is no third to say which: the latest stands.
@@ -91,14 +88,14 @@ def _merged(points: list[Point]) -> Point:
         return latest
     middle = statistics.median(values)
     scatter_pct = 100 * _MAD_TO_SIGMA * statistics.median(abs(value - middle) for value in values) / middle
-    within_pct = statistics.median(point.noise_pct for point in points)
-    return Point(
-        middle,
-        max(_SIGMAS * scatter_pct, within_pct) / math.sqrt(len(values)),
-        "wrong" if any(point.status == "wrong" for point in points) else latest.status,
-        latest.busbw_GBps and latest.busbw_GBps * latest.value / middle,
-        len(values),
-        latest.value,
+    within_pct = statistics.median(point.noise_pct for point in points) / math.sqrt(len(values))
+    return latest._replace(
+        value=middle,
+        noise_pct=max(_SIGMAS * scatter_pct, within_pct),
+        busbw_GBps=latest.busbw_GBps and latest.busbw_GBps * latest.value / middle,
+        times=tuple(time for point in points for time in point.times),
+        slow_group=next((point.slow_group for point in points if point.slow_group), None),
+        runs=len(values),
     )
 
 

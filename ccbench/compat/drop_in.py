@@ -100,7 +100,11 @@ def launch_drop_in(
         adapted, notes = adapt(job)
         for record in SWEEP.work(job, adapted):
             if isinstance(record, Planned):
-                record = Planned(record.rows, (*record.notes, *notes), {"placement": adapted.options.placement})
+                record = Planned(
+                    record.rows,
+                    (*record.notes, *notes),
+                    {"placement": adapted.options.placement, "ranks_time": adapted.options.ranks_time},
+                )
             yield record
 
     if own_rank(os.environ) is None:

@@ -152,4 +152,5 @@ def _row(table: ImportedRun, kind: _OsuTest, hosts: str, dtype: str, cells: dict
         p99_us=float(cells.get("p99taillat(us)", 0)) or None,
         algbw_GBps=algbw,
         busbw_GBps=bus_GBps(kind.test, algbw, n),
+        reason="" if scale else f"{cells.get('size')} bytes for each peer",
     )

@@ -12,13 +12,18 @@ T = TypeVar("T")
 
 
 class Exit(IntEnum):
-    """Ordered so that, where several hold, the largest is the one to report."""
-
     OK = 0
     VERDICT = 1
     USAGE = 2
     BROKE = 3
     WRONG_DATA = 4
+    INCONCLUSIVE = 5
+
+
+def gravest(*codes: int) -> Exit:
+    """The one to report where several hold."""
+    order = [Exit.OK, Exit.INCONCLUSIVE, Exit.VERDICT, Exit.USAGE, Exit.BROKE, Exit.WRONG_DATA]
+    return max(map(Exit, codes), key=order.index, default=Exit.OK)
 
 
 class UsageError(Exception):
@@ -68,6 +73,8 @@ class Topic:
     """The topics that code tells apart. A benchmark has others of its own, such as slow_host."""
 
     NOTE = "note"  # what a reader must know, shown as soon as it is known
+    REMARK = "remark"  # likewise, shown with the verdict
+    HEALTHY = "healthy"  # nothing was found
     FAILURE = "failure"  # why the run broke
     DEVICE = "device"  # a device that the run needs is not there
     FINISHED = "finished"  # closes a named stage, so that a later hang costs none of its evidence
@@ -85,6 +92,7 @@ class Finding:
     ranks: tuple[int, ...] = ()
     exit_code: int = 0
     stage: str = ""
+    cause: str = ""  # of a failure: the name of its `FailureKind`, in lower case
 
     @property
     def ends_run(self) -> bool:
@@ -98,6 +106,8 @@ class FailureKind(Enum):
     EITHER_LOST = "two hosts lost each other, and either may be at fault"
     NEVER_JOINED = "ranks never started"
     ERROR = "a worker raised an exception"
+    DEVICE_ERROR = "a worker's library reported a fault of its device"
+    NOT_STARTED = "ranks were still loading, opening their devices or connecting"
     INTERRUPTED = "a signal ended the run"
     STUCK = "ranks are alive and do not move"
     DEADLINE = "the time ran out"
@@ -122,4 +132,11 @@ class Failure:
     def finding(self, exit_code: int = Exit.BROKE) -> Finding:
         topic = Topic.DEVICE if self.kind is FailureKind.NO_DEVICE else Topic.FAILURE
         text = joined(self.text, self.waiting, by="\n")
-        return Finding(topic=topic, text=text, hosts=self.hosts, ranks=self.ranks, exit_code=exit_code)
+        return Finding(
+            topic=topic,
+            text=text,
+            hosts=self.hosts,
+            ranks=self.ranks,
+            exit_code=exit_code,
+            cause=self.kind.name.lower(),
+        )

@@ -1,6 +1,7 @@
 """Figures, names and lists as they stand in a sentence or a table."""
 
 import math
+import time
 from collections.abc import Collection, Iterable
 from datetime import datetime, timezone
 from itertools import groupby
@@ -55,5 +56,14 @@ def one_line(error: BaseException, most: int) -> str:
     return " ".join(str(error).split())[:most]
 
 
-def utc_now(precision: str = "milliseconds") -> str:
-    return datetime.now(timezone.utc).isoformat(timespec=precision)
+def utc_time(since_epoch_s: float, precision: str = "milliseconds") -> str:
+    return datetime.fromtimestamp(since_epoch_s, timezone.utc).isoformat(timespec=precision)
+
+
+def utc_now() -> str:
+    return utc_time(time.time())
+
+
+def clock_time(iso: str) -> str:
+    """`2026-01-31 19:28:05 UTC`, from a time of our records."""
+    return f"{iso[:19].replace('T', ' ')} UTC"

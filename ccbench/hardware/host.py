@@ -52,9 +52,10 @@ def cgroup_headrooms(root: Path = Path("/")) -> list[int]:
     return headrooms
 
 
-def run_queue_delay_s() -> float:
-    """How long this process's main thread has been ready to run and without a CPU. 0 where the kernel does not say."""
-    try:
-        return int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
-    except OSError:
-        return 0.0
+def run_queue_delays_s() -> dict[str, float]:
+    """For each thread of this process, how long it has been ready to run and without a CPU, where the kernel says."""
+    delays_s = {}
+    for thread in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):
+            delays_s[thread.name] = int((thread / "schedstat").read_bytes().split()[1]) / 1e9
+    return delays_s

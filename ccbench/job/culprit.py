@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ccbench.core.errors import Failure, FailureKind
 from ccbench.core.text import counted, ranges, ranks_named, some
 from ccbench.job.messages import MPI_NEVER_STARTED, Trouble, TroubleKind
-from ccbench.job.progress import CONNECTING, NOBODY, STARTING_MPI, Position
+from ccbench.job.progress import CONNECTING, LOADING, NOBODY, STARTING_MPI, Position
 
 
 @dataclass
@@ -54,15 +54,17 @@ def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) ->
     if died := troubled[TroubleKind.DIED]:
         first, trouble = died[0]
         text = f"died: {trouble.text}; last seen {first.position}"
-        return _blame(FailureKind.LOST, [member for member, _ in died], text, members)
+        kind = FailureKind.NOT_STARTED if first.position.phase == LOADING else FailureKind.LOST
+        return _blame(kind, [member for member, _ in died], text, members)
     if silent := _silent(members, now, silence_s):
         return silent
     if errors := troubled[TroubleKind.ERROR]:
         first, trouble = errors[0]
         text = f"failed while {first.position}: {trouble.text}{_connect_hint(first.position)}"
+        kind = FailureKind.DEVICE_ERROR if trouble.of_device else FailureKind.ERROR
         if len(errors) == len(members) > 1 and all(other == trouble for _, other in errors):
-            return Failure(FailureKind.ERROR, f"every rank {text}")
-        return _blame(FailureKind.ERROR, [first], text, members)
+            return Failure(kind, f"every rank {text}")
+        return _blame(kind, [first], text, members)
     interrupted = troubled[TroubleKind.INTERRUPTED]
     first, trouble = interrupted[0]
     text = f"interrupted by {trouble.text}, while {first.position}"
@@ -122,6 +124,8 @@ def _stuck(members: Sequence[RankState]) -> Failure:
         )
         failure = Failure(FailureKind.STUCK, f"{who} stuck {where}{mend}")
     in_transfer = where.peer != NOBODY and not where.agreeing
+    if where.is_starting:
+        failure = replace(failure, kind=FailureKind.NOT_STARTED)
     return replace(failure, pair=(behind[0].rank, where.peer) if in_transfer else None)
 
 

@@ -16,6 +16,13 @@ from ccbench.settings.resolve import Settings
 log = logging.getLogger("ccbench")
 log.addHandler(logging.NullHandler())
 
+_LOGGED_FAILURES = (
+    FailureKind.ERROR,
+    FailureKind.DEVICE_ERROR,
+    FailureKind.LOST,
+    FailureKind.STUCK,
+    FailureKind.NOT_STARTED,
+)
 _RECENT_S = 5.0
 _HEAD_START_S = 1.0
 _JOB_VARIABLES = (
@@ -50,7 +57,7 @@ def _log_path(folder: str, rank: int) -> Path:
 
 def where_to_read_more(failure: Failure, folder: str | None) -> str:
     """For the failures of which a worker's log tells more: a traceback, the library's output, the stack of a hang."""
-    if failure.kind not in (FailureKind.ERROR, FailureKind.LOST, FailureKind.STUCK):
+    if failure.kind not in _LOGGED_FAILURES:
         return ""
     if not folder:
         return "; add --log-dir DIR for each rank's full log"
@@ -84,13 +91,18 @@ def refuse(error: UsageError) -> None:
             say_once(str(error))
 
 
+def open_own(path: str, flags: int) -> int:
+    """An opener for our files in the shared temporary folder, where another user may have put a link."""
+    return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
 def _said_lately(text: str) -> bool:
     """Whether a rank of this job on this host has just said the same; notes that this one does."""
     job = [os.environ.get(name, "") for name in _JOB_VARIABLES]
     entry = f"{job} {text}"
     path = Path(tempfile.gettempdir(), f"ccbench-{os.getuid()}.said")
     try:
-        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+", errors="replace") as file:
+        with open(path, "r+", errors="replace", opener=open_own) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             lines = [line.rstrip("\n").partition(" ") for line in file]
             recent = {said: when for when, _, said in lines if abs(time.time() - float(when)) < _RECENT_S}

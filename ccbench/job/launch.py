@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
@@ -17,10 +18,11 @@ from typing import NoReturn
 import psutil
 
 from ccbench.backends import accelerators
-from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, FailureKind, UsageError
+from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, FailureKind, UsageError, gravest
 from ccbench.job import launchers
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
 from ccbench.job.recorder import Recorder
+from ccbench.job.restarts import unless_failed_before
 from ccbench.job.stage import JobRequest
 from ccbench.job.supervisor import Supervisor
 from ccbench.results.writers import check_result_files
@@ -106,7 +108,7 @@ def start_ranks(variables: Sequence[Mapping[str, str]]) -> int:
         with contextlib.suppress(subprocess.TimeoutExpired):
             rank.wait(max(0, patience - time.monotonic()))
         _kill_whole(rank)
-    return max(code if code in tuple(Exit) else Exit.BROKE for code in (rank.returncode for rank in ranks))
+    return gravest(*(rank.returncode if rank.returncode in tuple(Exit) else Exit.BROKE for rank in ranks))
 
 
 def _kill_whole(rank: "subprocess.Popen[bytes]") -> None:
@@ -157,25 +159,29 @@ def launch(request: JobRequest) -> int:
     identity = identity_of(settings)
     if identity is None:
         return _start_ranks(request, job)
+    return unless_failed_before(partial(_be_rank, request, identity, deadline_at))
+
+
+def _be_rank(request: JobRequest, identity: launchers.Identity, deadline_at: float | None) -> int:
     request.vet(identity.size)
     recorder = None
     if identity.rank == 0:
         recorder = Recorder(request, identity.launcher, identity.size)
         try:
-            _check_outputs(request)
+            check_request_outputs(request)
         except UsageError as error:
             recorder.refusal = Failure(FailureKind.REFUSED, str(error))
     sys.stdout.flush()
     return Supervisor(identity, request, recorder, deadline_at).run()
 
 
-def _check_outputs(request: JobRequest) -> None:
+def check_request_outputs(request: JobRequest) -> None:
     request.check_outputs()
     check_result_files(request.row, request.settings)
 
 
 def _start_ranks(request: JobRequest, job: JobSettings) -> int:
-    _check_outputs(request)
+    check_request_outputs(request)
     if job.nranks:
         request.vet(job.nranks)  # before the seconds that counting the devices takes
     try:

@@ -30,6 +30,7 @@ class Trouble(msgspec.Struct, frozen=True):
     kind: TroubleKind
     text: str
     signal: int = 0  # that killed or interrupted it
+    of_device: bool = False  # the error is one of the hardware's
     without_device: tuple[str, ...] = ()  # the hosts that its refusal names
 
 

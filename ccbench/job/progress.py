@@ -30,6 +30,11 @@ class Position:
     def order(self) -> tuple[int, int]:
         return self.agreements, self.marks
 
+    @property
+    def is_starting(self) -> bool:
+        """Cold GPUs can take a minute over this, and show no sign of life meanwhile."""
+        return self.phase in (LOADING, JOINING, STARTING_MPI) or (self.phase == CONNECTING and self.peer == NOBODY)
+
     def __str__(self) -> str:
         subject = f" {self.subject}" if self.subject else ""
         operation = f", at operation {self.operation}" if self.operation else ""

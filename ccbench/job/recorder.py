@@ -7,14 +7,16 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from itertools import chain
 from typing import Any
 
-from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic
-from ccbench.core.text import joined, utc_now
+from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic, gravest
+from ccbench.core.text import joined, printable, utc_now
 from ccbench.job.diagnostics import log, say, where_to_read_more
-from ccbench.job.stage import JobRequest, Planned, Roster, View
+from ccbench.job.stage import Extended, JobRequest, Planned, Roster, View
 from ccbench.results.outcome import sum_up
-from ccbench.results.records import Metric, Record, Row, Run, StageInfo
+from ccbench.results.records import CheckRow, Metric, Record, Row, Run, StageInfo, TimedRow
+from ccbench.results.stored import StoredRun
 from ccbench.results.writers import ResultFiles
 from ccbench.settings.job import JobSettings
 
@@ -51,7 +53,7 @@ class Recorder:
         self._roster: Roster | None = None
         self._stage = ""
         self._described_stage: str | None = None
-        self._begun = False
+        self._begun = self._broke = False
         self._began_at = time.monotonic()
         self._rows = 0
         self._statuses: Counter[str] = Counter()
@@ -66,11 +68,26 @@ class Recorder:
             self._stage = message.name
         elif isinstance(message, Planned) and self._roster:
             self._planned(message, self._roster)
+        elif isinstance(message, Extended):
+            self._run = replace(self._run, rows_planned=message.rows)
+        elif isinstance(message, TimedRow) and self._settings.sched_batch and self._run.backend == "gloo":
+            self._pass_on(replace(message, stage=self._stage, scheduling="batch"))
         elif isinstance(message, Row | Metric | Finding):
             self._pass_on(replace(message, stage=self._stage))
         elif isinstance(message, StageEnds) and self._stage:
             self.take(Finding(topic=Topic.FINISHED, text=f"{self._stage} was measured to its end"))
         return self._lost_output
+
+    def replay(self, found: StoredRun) -> int:
+        """Rows and findings that were made from files, as a run of their own."""
+        run = found.run
+        self._run = replace(self._run, rows_planned=len(found.rows), hosts=run.hosts, notes=run.notes)
+        self._begin()
+        if self._view:
+            print(*(printable(f"# {note}") for note in run.notes), sep="\n")
+        for record in chain(found.rows, found.findings):
+            self.take(record)
+        return self.finish(None)
 
     def _planned(self, planned: Planned, roster: Roster) -> None:
         """The first plan is the run's. The notes of a later one, such as a check's within a suite, are findings."""
@@ -113,8 +130,11 @@ class Recorder:
             if record.status == "wrong":
                 self._exit_code = Exit.WRONG_DATA
         elif isinstance(record, Finding):
-            self._exit_code = max(self._exit_code, record.exit_code)
-        problem = self._files.write(self._run, record)
+            self._exit_code = gravest(self._exit_code, record.exit_code)
+        run = self._run
+        if self._broke and self._statuses.total() >= (run.rows_planned or 0):
+            run = replace(run, rows_planned=self._statuses.total() + 1)  # all by which a CSV can tell
+        problem = self._files.write(run, record)
         try:
             if self._view and (self._run.ranks or not isinstance(record, Run)):  # no header where no rank joined
                 self._view(record)
@@ -124,7 +144,7 @@ class Recorder:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if problem and not self._lost_output:
             self._lost_output = Failure(FailureKind.OUTPUT, problem)
-            self._exit_code = max(self._exit_code, Exit.BROKE)
+            self._exit_code = gravest(self._exit_code, Exit.BROKE)
 
     def finish(self, failure: Failure | None) -> int:
         failure = self.refusal or failure
@@ -135,6 +155,7 @@ class Recorder:
         if not self._begun:
             self._begin()
         if failure:
+            self._broke = self._request.row is not CheckRow  # a suite's rows say so themselves
             say(joined(failure.text + where_to_read_more(failure, self._settings.log_dir), failure.waiting, by="\n"))
             self._emit(failure.finding(Exit.VERDICT if is_verdict else Exit.BROKE))
         for derived in self._request.judge.conclude(failure):
@@ -144,7 +165,7 @@ class Recorder:
         log.info("%s", outcome.text)
         if self._lost_output and not failure:
             say(self._lost_output.text)
-            return max(outcome.exit_code, Exit.BROKE)
+            return gravest(outcome.exit_code, Exit.BROKE)
         if self._files.take_stdout and not self._lost_output:
             say(outcome.text)
         return outcome.exit_code

@@ -72,7 +72,14 @@ class Planned:
     settings: Mapping[str, Any] = field(default_factory=dict)  # those that the backend or the hosts changed
 
 
-Results = Iterator[Planned | Row | Metric | Finding]
+@dataclass(frozen=True)
+class Extended:
+    """A soak goes on, so its CSV is not whole with fewer rows than these."""
+
+    rows: int
+
+
+Results = Iterator[Planned | Extended | Row | Metric | Finding]
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,19 @@ class Judge:
 
     def conclude(self, failure: Failure | None) -> Iterable[Row | Finding]:
         return ()
+
+
+class Judges(Judge):
+    """Several, each of which sees every record."""
+
+    def __init__(self, *judges: Judge) -> None:
+        self._judges = judges
+
+    def see(self, record: Record) -> Iterable[Row | Finding]:
+        return [derived for judge in self._judges for derived in judge.see(record)]
+
+    def conclude(self, failure: Failure | None) -> Iterable[Row | Finding]:
+        return (derived for judge in self._judges for derived in judge.conclude(failure))
 
 
 @dataclass(frozen=True)

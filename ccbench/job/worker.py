@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import os
 import queue
+import re
 import signal
 import socket
 import sys
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 DUMP_STACK = signal.SIGUSR1  # makes a worker with a log print where each of its threads is
 
+_DEVICE_FAULT = re.compile(r"(CUDA|HIP) error|(?i:unhandled cuda error)|ECC|NVLink")
+_DEVICE_IN_USE = re.compile("out of memory|busy or unavailable")
 # One thread, as under torchrun; and no warning from every rank whose address has no name.
 _DEFAULT_ENV = {"OMP_NUM_THREADS": "1", "TORCH_CPP_LOG_LEVEL": "ERROR"}
 
@@ -74,7 +77,7 @@ def work(assignment: Assignment, supervisor: Connection) -> NoReturn:
         hosts = (error.hosts or (assignment.host,)) if isinstance(error, DeviceError) else ()
         kind = TroubleKind.REFUSED if isinstance(error, UsageError) else TroubleKind.ERROR
         log.exception("the worker failed")
-        supervisor.send(Trouble(kind, _described(error), without_device=hosts))
+        supervisor.send(Trouble(kind, _described(error), of_device=_is_of_device(error), without_device=hosts))
         listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
     supervisor.send(Finished())
     sys.stderr.flush()
@@ -88,6 +91,11 @@ def _listen(supervisor: Connection, inbox: "queue.Queue[Go]") -> None:
             inbox.put(supervisor.recv())
     except (EOFError, OSError):
         os._exit(3)
+
+
+def _is_of_device(error: Exception) -> bool:
+    """The libraries raise one type for all, so only their words tell."""
+    return bool(_DEVICE_FAULT.search(str(error))) and not _DEVICE_IN_USE.search(str(error))
 
 
 def _described(error: Exception) -> str:
@@ -129,7 +137,7 @@ def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> 
     prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
     store = open_store(go.store_host, go.store_port, task.store_socket)
     control = Control(store, identity.rank, identity.size, progress)
-    backend = open_backend(settings.backend, device, control)
+    backend = open_backend(settings, device, control)
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
     log.info("joined as %s, with %s", me, in_force)

@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar, cast
 
-from ccbench.core.text import utc_now
+from ccbench.core.text import utc_now, utc_time
 from ccbench.job.control import Control
 from ccbench.job.diagnostics import log
-from ccbench.measure.observers import Observer, RunQueueDelay
+from ccbench.measure.observers import CpuSpeed, Observer, RunQueueDelay
 from ccbench.measure.stats import Samples
 from ccbench.results.records import Metric, Status, TimedRow
 
@@ -52,7 +52,7 @@ class Workload(Generic[V]):
     """One rank's side of a row. This base is that of a rank which sits the row out."""
 
     only_sends = False  # its clock stops when its data is queued, and not when it has arrived
-    entry_s = 0.0  # the least time that it took to enter a barrier
+    entry_s = 0.0  # the time that it usually took to enter a barrier
 
     def prepare(self) -> None:
         """Allocates, binds and fills."""
@@ -94,7 +94,10 @@ class Tally(Generic[V]):
 
     def stamped(self, row: R, samples: Samples) -> R:
         """The row with when it was measured, and the samples behind it."""
-        return replace(row, started_at=self.started_at, row=self.number, samples_us=samples.stored_us)
+        worst_at = utc_time(samples.worst_began_at) if samples.times_s else ""
+        return replace(
+            row, started_at=self.started_at, worst_at=worst_at, row=self.number, samples_us=samples.stored_us
+        )
 
 
 Orders = Round | Mapping[int, Round]
@@ -107,7 +110,7 @@ class Engine:
     def __init__(self, control: Control, host: str, own_rounds: bool = False) -> None:
         """`own_rounds` allows a policy to give each rank its own."""
         self._control, self._host, self._own_rounds = control, host, own_rounds
-        self._observers: list[Observer] = [RunQueueDelay()]
+        self._observers: list[Observer] = [RunQueueDelay(), CpuSpeed()]
         self._error: RowError | None = None
         self.rows = 0
 
@@ -134,6 +137,8 @@ class Engine:
             if error:
                 tally.errors[rank] = error
             tally.metrics += metrics
+        for observer in self._observers:
+            tally.metrics = observer.worth_storing(tally.metrics)
         return tally
 
     @contextlib.contextmanager
@@ -154,6 +159,7 @@ class Engine:
             if (own := self._own(orders)) is None:
                 return
             times_s: list[float] = []
+            began_at = time.time()
             with self._guarded(workload, own.phase):
                 for block in () if self._error else own.blocks:
                     control.progress.mark(own.phase, operation=operations + 1)
@@ -162,7 +168,7 @@ class Engine:
             report = RoundReport(times_s, workload.only_sends, workload.entry_s, self._error)
             tally.latest = control.gather(report, RoundReport)
             if orders is not None:
-                _count(tally, orders)
+                _count(tally, orders, began_at)
 
     def _own(self, orders: Orders | None) -> Round | None:
         if not self._own_rounds:
@@ -175,14 +181,16 @@ def _round_of(orders: Orders, rank: int) -> Round:
     return orders if isinstance(orders, Round) else orders.get(rank, Round("idle"))
 
 
-def _count(tally: Tally[V], orders: Orders) -> None:
+def _count(tally: Tally[V], orders: Orders, began_at: float) -> None:
     tally.errors |= {rank: report.error for rank, report in enumerate(tally.latest) if report.error}
     for group in tally.groups:
         done, reports = _round_of(orders, group.members[0]), [tally.latest[member] for member in group.members]
         if done.phase == TIMING and not any(report.error for report in reports):
             one_a_block = len(reports[0].times_s) == len(done.blocks)
             operations = done.blocks if one_a_block else [1] * sum(done.blocks)
-            group.add([report.times_s for report in reports], operations, [report.only_sends for report in reports])
+            group.add(
+                [report.times_s for report in reports], operations, [report.only_sends for report in reports], began_at
+            )
 
 
 @contextmanager

@@ -1,29 +1,95 @@
 """Observers read before and after a row, never inside its timed region, and give metrics."""
 
+import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from dataclasses import replace
+from statistics import median, median_low
 
-from ccbench.hardware.host import run_queue_delay_s
-from ccbench.results.records import Metric
+from ccbench.core.errors import Failure, Finding
+from ccbench.core.text import ranks_named
+from ccbench.hardware.host import run_queue_delays_s
+from ccbench.job.stage import Judge
+from ccbench.results.records import Metric, Record, TimedRow
 
-CONTENDED = 0.05  # the share of a row's time from which waiting for a CPU is worth storing
+CONTENDED_PCT = 5.0  # of a row's time, from which waiting for a CPU is worth storing
+STARVED_PCT = 25.0  # and from which it is a finding
+SLOWED = 1.35  # times the usual: more than a clock's boost makes, and less than a busy sibling thread does
+RUN_QUEUE_DELAY, SLOWDOWN = "run_queue_delay", "slowdown"
+CONTENDED_CPU, SLOW_CPU = CPU_TOPICS = "contended_cpu", "slow_cpu"
+_MOST_FINDINGS = 16
 
 
-class Observer(Protocol):
+class Observer:
     def before(self) -> None: ...
 
     def after(self) -> Iterable[Metric]:
         """What changed since `before`. The engine adds the row, the host and the rank."""
+        return ()
+
+    def worth_storing(self, metrics: list[Metric]) -> list[Metric]:
+        """On rank 0, from the metrics of all ranks and observers."""
+        return metrics
 
 
-class RunQueueDelay:
-    """The share of a row's time for which the rank was ready to run, and other processes had the CPUs."""
+class RunQueueDelay(Observer):
+    """The share of a row's time for which a thread of the rank was ready to run, and others had the CPUs."""
 
     def before(self) -> None:
-        self._began_s, self._delay_s = time.monotonic(), run_queue_delay_s()
+        self._began_s, self._delays_s = time.monotonic(), run_queue_delays_s()
 
     def after(self) -> Iterator[Metric]:
-        share = (run_queue_delay_s() - self._delay_s) / (time.monotonic() - self._began_s)
-        if share >= CONTENDED:
-            yield Metric(source="cpu", name="run_queue_delay", value=round(100 * share, 1), unit="%")
+        waits_s = (delay_s - self._delays_s.get(thread, 0.0) for thread, delay_s in run_queue_delays_s().items())
+        if (share_pct := 100 * max(waits_s, default=0.0) / (time.monotonic() - self._began_s)) >= CONTENDED_PCT:
+            yield Metric(source="cpu", name=RUN_QUEUE_DELAY, value=round(min(share_pct, 100), 1), unit="%")
+
+
+class CpuSpeed(Observer):
+    """How much longer a fixed loop takes on this rank than it has on most. Short operations slow down with it."""
+
+    _usual_s = math.inf
+
+    def after(self) -> Iterator[Metric]:
+        readings_s = []
+        for _ in range(5):
+            start_s = time.perf_counter()
+            sum(range(2000))
+            readings_s.append(time.perf_counter() - start_s)
+        yield Metric(source="cpu", name=SLOWDOWN, value=median(readings_s), unit="x")
+
+    def worth_storing(self, metrics: list[Metric]) -> list[Metric]:
+        own = [metric for metric in metrics if metric.name == SLOWDOWN]
+        self._usual_s = min(self._usual_s, median_low([metric.value for metric in own] or [math.inf]))
+        slow = (replace(m, value=round(m.value / self._usual_s, 2)) for m in own if m.value >= SLOWED * self._usual_s)
+        return [*(metric for metric in metrics if metric.name != SLOWDOWN), *slow]
+
+
+class CpuFindings(Judge):
+    """Names the ranks whose CPU was contended or slow in a quarter of the measurements or more."""
+
+    def __init__(self) -> None:
+        self._measurements = 0
+        self._seen: dict[tuple[str, str, int], tuple[int, float]] = {}  # by metric, host and rank: how often, how much
+
+    def see(self, record: Record) -> Iterable[Finding]:
+        if isinstance(record, TimedRow):
+            self._measurements = max(self._measurements, record.row or 0)
+        elif isinstance(record, Metric) and record.source == "cpu" and record.rank is not None:
+            count, most = self._seen.get(key := (record.name, record.host, record.rank), (0, 0.0))
+            if record.name == SLOWDOWN or record.value >= STARVED_PCT:
+                self._seen[key] = count + 1, max(most, record.value)
+        return ()
+
+    def conclude(self, failure: Failure | None) -> Iterator[Finding]:
+        by_host: dict[tuple[str, str], dict[int, tuple[int, float]]] = defaultdict(dict)
+        for (name, host, rank), seen in sorted(self._seen.items()):
+            if 4 * seen[0] >= self._measurements:
+                by_host[name, host][rank] = seen
+        for (name, host), ranks in list(by_host.items())[:_MOST_FINDINGS]:
+            count, most = map(max, zip(*ranks.values(), strict=True))
+            topic, symptom = SLOW_CPU, f"the CPU ran up to {most:.1f} times slower than usual"
+            if name == RUN_QUEUE_DELAY:
+                topic, symptom = CONTENDED_CPU, f"up to {most:.0f}% of the time went on waiting for a CPU"
+            where, when = f"{ranks_named(ranks)} on {host}", f"in {count} of {self._measurements} measurements"
+            yield Finding(topic=topic, text=f"{where}: {symptom}, {when}; their figures include it", ranks=tuple(ranks))

@@ -1,14 +1,16 @@
-"""How long a row's blocks are, and when there have been enough. Pure; rank 0 decides for all."""
+"""How long a row's blocks are, and when there have been enough. Rank 0 decides for all."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 
 from ccbench.measure.engine import TIMING, WARMING_UP, Policy, Round
 from ccbench.measure.stats import Samples, spread_pct
 
 LONGEST_BLOCK_S = 1.0
-HOST_BOUND_S = 1e-4  # below it, issuing an operation may be what takes the time
 ROUND_BLOCKS, SLOW_ROUND_BLOCKS = 5, 3
 SLOW_BLOCK_S = 0.15
 LATENCY_SAMPLES = 100  # in a round; the fewest that give a 99th percentile
@@ -75,3 +77,26 @@ class Pacing:
         spread = 0.0 if self.iters else max(spread_pct(group.times_s) or 0.0 for group in groups)
         spent_s = max(group.total_s for group in groups) * (1 if self.latency else max(1, self.replays))
         return self.next_round(operation_s, sum(groups[0].operations), len(groups[0].times_s), spent_s, spread)
+
+
+class RunningClock:
+    """The time for which a soak has measured. It leaves out a stall: a stopped job, or a link that carried nothing."""
+
+    SLACK_S = 0.5
+
+    def __init__(self) -> None:
+        self.elapsed_s = 0.0
+        self._lap_began_s = time.monotonic()
+        self._laps_s: dict[Hashable, deque[float]] = defaultdict(lambda: deque(maxlen=3))
+
+    def lap(self, kind: Hashable, groups: Sequence[Samples]) -> float | None:
+        """Ends a measurement. Returns the seconds that it stalled, if its samples and its kind's last laps say so."""
+        lap_s = time.monotonic() - self._lap_began_s
+        self._lap_began_s += lap_s
+        # Warming up and checking take about as many operations again.
+        timed_s = (group.median_s * (2 * sum(group.operations) + 8) for group in groups if group.times_s)
+        due_s = max(max(timed_s, default=0.0), median_low(self._laps_s[kind] or [0.0]))
+        self._laps_s[kind].append(lap_s)
+        stalled = lap_s > 2 * due_s + self.SLACK_S
+        self.elapsed_s += due_s if stalled else lap_s
+        return lap_s - due_s if stalled else None

@@ -2,9 +2,12 @@
 
 import math
 import statistics
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter, mul
+
+from ccbench.results.records import SLOW_SAMPLE
 
 LATE_S = 1e-3
 MOST_STORED = 100  # samples in a row's record
@@ -31,13 +34,22 @@ class Samples:
     ranks_time: str = "max"  # or min, mean, or rankN for the Nth member
     times_s: list[float] = field(default_factory=list)
     operations: list[int] = field(default_factory=list)
+    began_at: list[float] = field(default_factory=list)  # by the wall clock, as near as the round's start tells
     _totals_s: dict[int, float] = field(default_factory=dict)
 
-    def add(self, by_rank: Sequence[Sequence[float]], operations: Sequence[int], only_sends: Sequence[bool]) -> None:
+    def add(
+        self,
+        by_rank: Sequence[Sequence[float]],
+        operations: Sequence[int],
+        only_sends: Sequence[bool],
+        began_at: float = 0.0,
+    ) -> None:
         """A rank that only sends stops its clock when its data is queued, so the slowest rank's time stands for it."""
         across = _ACROSS_RANKS.get(self.ranks_time) or itemgetter(int(self.ranks_time.removeprefix("rank")))
-        for times in zip(*by_rank, strict=True):
+        for count, *times in zip(operations, *by_rank, strict=True):
             slowest = max(times)
+            self.began_at.append(began_at)
+            began_at += count * slowest
             arrived = [slowest if queued else time for time, queued in zip(times, only_sends, strict=True)]
             self.times_s.append(across(arrived))
         self.operations += operations
@@ -47,6 +59,15 @@ class Samples:
     @property
     def median_s(self) -> float:
         return statistics.median(self.times_s)
+
+    @property
+    def worst_began_at(self) -> float:
+        return self.began_at[self.times_s.index(max(self.times_s))]
+
+    @property
+    def has_lone_slow_sample(self) -> bool:
+        slow_s = SLOW_SAMPLE * self.median_s
+        return len(self.times_s) <= 10 and sum(time_s >= slow_s for time_s in self.times_s) == 1
 
     @property
     def stored_us(self) -> tuple[float, ...]:
@@ -74,7 +95,7 @@ class Samples:
 def late_rank(entries_s: dict[int, float], operation_s: float) -> tuple[int, float] | None:
     """The rank that enters operations late while the others wait, and by how much.
 
-    `entries_s` holds each rank's quickest entry, which a passing stall does not move. A slow link lengthens the wait
+    `entries_s` holds each rank's median entry, which a passing stall does not move. A slow link lengthens the wait
     and not the entry. Lateness that the row's time does not show is no finding.
     """
     last = max(entries_s, key=entries_s.__getitem__)
@@ -84,3 +105,21 @@ def late_rank(entries_s: dict[int, float], operation_s: float) -> tuple[int, flo
     usual = statistics.median(others)
     by = entries_s[last] - usual
     return (last, by) if by > max(LATE_S, 5 * usual) and operation_s > 0.8 * by else None
+
+
+def chance_of_at_least(hits: int, tries: int, each: float) -> float:
+    """The binomial distribution's upper tail."""
+    if hits <= tries * each or not 0 < each < 1:
+        return 1.0 if each or not hits else 0.0  # at or below the mean there is no need to know how near to 1
+    term = math.exp(math.log(math.comb(tries, hits)) + hits * math.log(each) + (tries - hits) * math.log1p(-each))
+    total = 0.0
+    for more in range(hits, tries + 1):
+        total, term = total + term, term * (tries - more) / (more + 1) * each / (1 - each)
+    return total
+
+
+def rank_test_z(samples: Sequence[float], others: Sequence[float]) -> float:
+    """Mann and Whitney's test: by how many standard deviations the samples rank above the others."""
+    ordered, pairs = sorted(others), len(samples) * len(others)
+    wins = sum(bisect_left(ordered, sample) + bisect_right(ordered, sample) for sample in samples) / 2
+    return (wins - pairs / 2) / math.sqrt(pairs * (len(samples) + len(others) + 1) / 12)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,7 +43,16 @@ class Report:
                 yield benchmark, own
 
 
+def _reviewed(stored: StoredRun) -> StoredRun:
+    """A CSV or a log holds no findings, so they are made from its rows."""
+    if stored.findings or stored.outcome:
+        return stored
+    own = ((b, [row for row in stored.measurements if type(row) is b.row]) for b in BENCHMARKS.values())
+    return replace(stored, findings=tuple(found for b, rows in own if rows for found in b.review(stored.run, rows)))
+
+
 def report_of(runs: Sequence[StoredRun]) -> Report:
+    runs = [*runs[:-MOST_RUNS], *map(_reviewed, runs[-MOST_RUNS:])]
     report = Report(runs, [standing_of(stored) for stored in runs], [])
     for stored, _ in report.shown:
         series, name = list(by_series(stored.measurements).values()), stored.name if len(runs) > 1 else ""

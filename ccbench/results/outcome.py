@@ -1,12 +1,12 @@
 """What a run amounts to: its exit code and last line, and the word that a stored one is shown under."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ccbench.core.errors import Exit, Failure
-from ccbench.core.text import counted, ranks_named, some
-from ccbench.results.records import Outcome, Run
+from ccbench.core.errors import Exit, Failure, Topic, gravest
+from ccbench.core.text import counted, joined, ranks_named, some
+from ccbench.results.records import CheckRow, Outcome, Run
 from ccbench.results.stored import StoredRun
 
 EXIT_WORDS = {
@@ -15,9 +15,21 @@ EXIT_WORDS = {
     Exit.USAGE: "NOTHING MEASURED",
     Exit.BROKE: "BROKE",
     Exit.WRONG_DATA: "WRONG DATA",
+    Exit.INCONCLUSIVE: "INCONCLUSIVE",
 }
-STANDING_WORDS = ("MEASURED", "PASS", "INCOMPLETE", "FAIL", "WRONG DATA")
+STANDING_WORDS = ("MEASURED", "PASS", "INCONCLUSIVE", "INCOMPLETE", "FAIL", "WRONG DATA")
 """Where several hold, the last. Only a suite can give a PASS."""
+
+
+def exit_code_of(status: str) -> Exit:
+    """What a measured row with this status asks for."""
+    if status in ("slow", "failed", "missing"):
+        return Exit.VERDICT
+    return {"wrong": Exit.WRONG_DATA, "inconclusive": Exit.INCONCLUSIVE}.get(status, Exit.OK)
+
+
+def exit_code_of_checks(checks: Iterable[CheckRow]) -> Exit:
+    return gravest(*(exit_code_of(row.status) or Exit.VERDICT for row in checks if row.status != "ok"))
 
 
 def coverage(run: Run) -> str:
@@ -38,12 +50,9 @@ def closing_words(run: Run, outcome: Outcome) -> str:
 def sum_up(run: Run, statuses: Counter[str], asked: int, failure: Failure | None) -> Outcome:
     """`statuses` counts the command's own kind of row. `asked` is the worst exit code that any record asks for."""
     rows = statuses.total()
-    if statuses["wrong"]:
-        code = Exit.WRONG_DATA
-    elif asked or statuses["slow"] or statuses["failed"] or statuses["missing"]:
-        code = Exit(asked or Exit.VERDICT)
-    else:
-        code = Exit.USAGE if rows == statuses["unsupported"] else Exit.OK
+    code = gravest(asked, *map(exit_code_of, statuses))
+    if not code and rows == statuses["unsupported"]:
+        code = Exit.USAGE
     word = "UNCHECKED" if code == Exit.OK and statuses["unchecked"] else EXIT_WORDS[code]
     tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common()) or "none"
     amount = f"{rows} of {run.rows_planned} rows" if rows < (run.rows_planned or 0) else counted(rows, "row")
@@ -64,22 +73,38 @@ class Standing:
 
 def standing_of(stored: StoredRun) -> Standing:
     checks = stored.verdicts
-    statuses = Counter(row.status for row in stored.measurements)
-    failed = [row for row in checks if row.status != "ok"]
-    faults = [finding.text for finding in stored.findings if finding.exit_code]
+    statuses = Counter("wrong" if row.is_wrong else row.status for row in stored.measurements)
     code, said = (stored.outcome.exit_code, stored.outcome.text) if stored.outcome else (Exit.OK, "")
-    if statuses["wrong"] or code == Exit.WRONG_DATA or any(row.status == "wrong" for row in failed):
+    of_checks = exit_code_of_checks(checks)
+    if statuses["wrong"] or Exit.WRONG_DATA in (code, of_checks):
         return Standing("WRONG DATA", said or f"wrong data in {statuses['wrong'] or 'some'} rows")
-    if failed:
-        return Standing("FAIL", f"{len(failed)} of {len(checks)} checks failed")
+    if of_checks == Exit.VERDICT:
+        return Standing("FAIL", tally_of_checks(checks))
     if not stored.complete:
         return Standing("INCOMPLETE", f"the run is incomplete: {stored.lacks}")
-    if faults or code or (not checks and statuses["slow"] + statuses["failed"] + statuses["missing"]):
-        return Standing("FAIL", next(iter(faults), said or "some rows are slow, failed or missing"))
+    if of_checks:
+        return Standing("INCONCLUSIVE", tally_of_checks(checks))
+    asked = [code, *(finding.exit_code for finding in stored.findings), *map(exit_code_of, () if checks else statuses)]
+    if any(asked):
+        faults = (finding.text for finding in stored.findings if finding.exit_code)
+        word = "INCONCLUSIVE" if set(asked) <= {Exit.OK, Exit.INCONCLUSIVE} else "FAIL"
+        return Standing(word, next(faults, said or "some rows are slow, failed, missing or inconclusive"))
     if checks:
         return Standing("PASS", f"all {len(checks)} checks passed" if len(checks) > 1 else "its one check passed")
     others = ", ".join(f"{count} {status}" for status, count in statuses.items() if status != "ok")
-    return Standing("MEASURED", f"{len(stored.rows)} rows ({others or 'all ok'}); no suite judged them")
+    pointed_out = sum(finding.topic not in (Topic.NOTE, Topic.REMARK, Topic.HEALTHY) for finding in stored.findings)
+    rows = f"{len(stored.rows)} rows ({others or 'all ok'})"
+    if pointed_out:
+        rows = joined(f"{len(stored.rows)} rows", others, f"with {counted(pointed_out, 'finding')} below")
+    return Standing("MEASURED", f"{rows}; no suite judged them")
+
+
+def tally_of_checks(checks: Sequence[CheckRow]) -> str:
+    """Of a suite that did not pass."""
+    undecided = sum(row.status == "inconclusive" for row in checks)
+    failed = sum(row.status != "ok" for row in checks) - undecided
+    counts = {"failed": failed, "could not be decided": undecided}
+    return joined(*(f"{count} of {len(checks)} checks {fate}" for fate, count in counts.items() if count))
 
 
 def overall(standings: Sequence[Standing]) -> Standing:

@@ -6,14 +6,16 @@ A field's name is its JSONL key and its CSV column, so fields are only ever adde
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, TypeVar
+from statistics import median, median_low
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from ccbench.core.errors import Finding
 from ccbench.core.text import joined
 
 FORMAT_VERSION = 1
-Status = Literal["ok", "wrong", "slow", "failed", "unsupported", "missing", "unchecked"]
+Status = Literal["ok", "wrong", "slow", "failed", "unsupported", "missing", "unchecked", "inconclusive"]
 FINE = ("ok", "unchecked")
+SLOW_SAMPLE = 1.5  # times the median
 MOST_FAULTS = 8  # that a row keeps
 
 JSONL_ONLY = {"csv": False}
@@ -151,8 +153,27 @@ class TimedRow(Row):
     statistic: str = field(default="", metadata=ADDED)  # of the samples: median or mean
     ranks_time: str = field(default="", metadata=ADDED)  # whose time counts: max, mean, min, rankN, sender or own
     buffers: str = field(default="", metadata=ADDED)  # rotating or same
+    scheduling: str = field(default="", metadata=ADDED)  # batch under --sched-batch; empty for the host's own
+    worst_at: str = field(default="", metadata=ADDED)  # when its slowest sample began
     row: int | None = field(default=None, metadata=JSONL_ONLY)  # rows that were measured at once share this number
     samples_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # in order; evenly thinned where many
+
+
+class SlowGroup(NamedTuple):
+    """Samples that took half as long again as their row's median, or more. One alone is no group."""
+
+    samples: int
+    share: float
+    slowdown: float  # their median over the row's
+
+    @classmethod
+    def among(cls, times: Sequence[float]) -> "SlowGroup | None":
+        if not times or (usual := median_low(times)) <= 0:
+            return None
+        slow = [time for time in times if time >= SLOW_SAMPLE * usual]
+        if len(slow) < max(2, len(times) / 10):  # fewer are the tail, which max_p99_us judges
+            return None
+        return cls(len(slow), len(slow) / len(times), median(slow) / median(times))
 
 
 class _CommonColumns:
@@ -229,6 +250,15 @@ class Measurement(TimedRow, _CommonColumns, ABC):
         return self.spread_pct or 0.0
 
     @property
+    def slow_group(self) -> "SlowGroup | None":
+        """Where its samples fall into a fast and a slow group."""
+        return SlowGroup.among(self.samples_us)
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.status == "wrong" or bool(self.wrong)
+
+    @property
     def host_names(self) -> list[str]:
         return []
 
@@ -282,6 +312,7 @@ class CheckRow(Row):
     rows: int = 0  # how many were judged
     hosts: str = ""  # those singled out, comma-separated
     evidence: str = ""  # the runs that the rows came from, comma-separated
+    causes: str = field(default="", metadata=ADDED)  # of its failure, joined by +
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

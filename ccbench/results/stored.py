@@ -9,6 +9,7 @@ from typing import Any, Generic
 
 from ccbench.core.errors import Finding
 from ccbench.core.text import joined
+from ccbench.core.topology import short_name
 from ccbench.results.records import CheckRow, M, Measurement, Metric, Outcome, Row, Run, StageInfo
 from ccbench.settings.job import OUTPUT_KEYS
 
@@ -63,6 +64,11 @@ class StoredRun:
         names = names or [name for row in self.measurements for name in row.host_names]
         return [name for name in dict.fromkeys(names) if name]
 
+    @cached_property
+    def place(self) -> Hashable:
+        """Equal for runs on the same hosts. Where a run does not name its hosts, only its file tells."""
+        return frozenset(map(short_name, self.hosts)) or self.source
+
 
 class Unreadable:
     """The lines that looked like data and could not be read: the first few in words, the rest by number."""
@@ -91,8 +97,17 @@ class Unreadable:
 
 
 def in_order(runs: Sequence[StoredRun]) -> list[StoredRun]:
-    """Oldest first: by the clock where every run has one, else as they were given."""
-    return sorted(runs, key=lambda stored: stored.run.started) if all(s.run.started for s in runs) else list(runs)
+    """Oldest first: by the clock where every run has one, else as they were given.
+
+    A run without a clock does not upset the order of those on other hosts.
+    """
+    if all(stored.run.started for stored in runs):
+        return sorted(runs, key=lambda stored: stored.run.started)
+    by_place: dict[Hashable, list[StoredRun]] = defaultdict(list)
+    for stored in runs:
+        by_place[stored.place].append(stored)
+    queues = {place: iter(in_order(own) if all(s.run.started for s in own) else own) for place, own in by_place.items()}
+    return [next(queues[stored.place]) for stored in runs]
 
 
 def conditions(stored: StoredRun) -> str:
@@ -122,7 +137,8 @@ def by_point(rows: Iterable[M]) -> dict[int, list[M]]:
     """The rows of one series. A soak has many at each point."""
     points: dict[int, list[M]] = {}
     for row in rows:
-        points.setdefault(row.point or 0, []).append(row)
+        unknown = -1 - len(points)  # such a row is a point by itself
+        points.setdefault(unknown if row.point is None else row.point, []).append(row)
     return points
 
 

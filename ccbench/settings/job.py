@@ -58,6 +58,9 @@ class JobSettings:
         hccl={"HCCL_SCALEUP_GROUP_SIZE": str},
     )
     affinity: bool = setting(True, units.boolean, "Bind each rank to the CPUs and memory near its device.")
+    sched_batch: bool = setting(
+        False, units.boolean, "Run gloo's threads under SCHED_BATCH, which is quicker where ranks outnumber cores."
+    )
     timeout: float = setting(120.0, units.seconds, "Seconds without progress that count as a hang.", metavar="TIME")
     deadline: float | None = setting(
         None, units.seconds, "Seconds from the start at which the run is stopped.", metavar="TIME", per_rank=True

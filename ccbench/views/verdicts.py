@@ -8,7 +8,7 @@ from ccbench.views.grid import Grid, number
 
 
 def verdict_word(row: CheckRow) -> str:
-    return "PASS" if row.status == "ok" else "FAIL"
+    return {"ok": "PASS", "inconclusive": "INCONCLUSIVE"}.get(row.status, "FAIL")
 
 
 def _required(row: CheckRow) -> str:

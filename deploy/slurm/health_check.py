@@ -24,10 +24,10 @@ JOBS_DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDI
 HOLDING_STATES = "RUNNING,SUSPENDED,STOPPED,CONFIGURING,COMPLETING"
 
 # Only these are held against the node. Any other failure may come from the suite, a neighbour or the installation.
-_FAULTY_RUN = re.compile(r"^no progress for| died: |(CUDA|HIP) error|(?i:unhandled cuda error)|ECC|NVLink")
-_EXCUSED_RUN = re.compile(r"^the deadline of|loading torch|out of memory|busy or unavailable")
-_FAULTY_CHECK = re.compile(r"too few ranks|a device is missing| is missed by |(^|; )(failed|slow): ")
-_EXCUSED_CHECK = re.compile(r"the suite (is for|needs) |with one rank|shared a device")
+# A start that stalls is not among them, since eight cold GPUs look just the same for most of a minute.
+_FAULTY_RUN = {"no_device", "lost", "stuck", "device_error"}
+_FAULTY_CHECK = {"limit", "rows", "ranks"}
+_EXCUSED_CHECK = {"platform", "setup"}
 
 
 class UndecidedError(Exception):
@@ -38,16 +38,14 @@ def fault_in(records: list[dict[str, Any]]) -> str:
     """The reason to drain, from the JSONL of `ccbench accept`; empty for a pass."""
     findings = [record for record in records if record["kind"] == "finding"]
     failed = [record for record in records if record["kind"] == "check" and record["status"] != "ok"]
-    for check in failed:
-        reason = check["reason"]
-        faulty = check["status"] == "slow" or _FAULTY_CHECK.search(reason)
-        if check["status"] == "wrong" or (faulty and not _EXCUSED_CHECK.search(reason)):
-            return f"{check['check']}: {reason}"
+    for check in (check for check in failed if check["status"] != "inconclusive"):
+        causes = set(check.get("causes", "").split("+"))
+        faulty = check["status"] == "slow" or causes & _FAULTY_CHECK
+        if check["status"] == "wrong" or (faulty and not causes & _EXCUSED_CHECK):
+            return f"{check['check']}: {check['reason']}"
     for finding in findings:
-        text = str(finding["text"]).partition("\n")[0]
-        broke = finding["topic"] == "failure" and _FAULTY_RUN.search(text) and not _EXCUSED_RUN.search(text)
-        if broke or finding["topic"] == "device":
-            return text
+        if finding.get("cause") in _FAULTY_RUN:
+            return str(finding["text"]).partition("\n")[0]
     if failed:
         raise UndecidedError(f"{failed[0]['check']}: {failed[0]['reason']}")
     if not records or records[-1]["kind"] != "outcome" or records[-1]["exit_code"]:
@@ -98,13 +96,9 @@ def find_fault(node: str, suite: str, limit_s: float) -> str:
         code, text = run(["ccbench", "accept", suite, "--jsonl", str(jsonl), *limits], 0.75 * limit_s)
         # What follows the last newline is a line that was cut off.
         lines = jsonl.read_text(encoding="utf-8").split("\n")[:-1] if jsonl.exists() else []
-    if lines:
-        fault = fault_in([json.loads(line) for line in lines])
-    elif code == 3 and "the driver may be hung" in text:
-        fault = "torch did not count the devices; the driver may be hung"
-    else:
+    if not lines:
         raise UndecidedError(text.rpartition("\n")[2] or f"ccbench exited with {code}")
-    if fault:
+    if fault := fault_in([json.loads(line) for line in lines]):
         require_no_other_job(node, 0.05 * limit_s)  # one that came meanwhile may be the cause
     return fault
 

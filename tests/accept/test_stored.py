@@ -4,6 +4,7 @@ import csv
 import itertools
 import statistics
 from dataclasses import replace
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -57,7 +58,8 @@ def test_a_verdict_gives_measured_required_and_margin(accept, name):
     [("min_algbw", 200, 220), ("max_time_us", 5100, 5000), ("max_p99_us", 5600, 5100), ("min_busbw", "3Tb/s", "4Tb/s")],
 )
 def test_each_limit(accept, limit, met, missed):
-    assert [accept(f"{{size: 1G, {limit}: {value}}}", run(row())).code for value in (met, missed)] == [0, 1]
+    measured = row(measure="latency" if limit == "max_p99_us" else "bw")
+    assert [accept(f"{{size: 1G, {limit}: {value}}}", run(measured)).code for value in (met, missed)] == [0, 1]
 
 
 def test_limits_apply_to_each_row_and_each_pass_of_a_soak(accept):
@@ -193,7 +195,7 @@ def test_each_group_is_held_against_the_median_of_the_others(tmp_path_factory, s
 
 def test_a_broken_run_never_leaves_the_exclude_file_empty(accept):
     assert accept(FAST, run(end=BROKE)).excluded == ["b"]
-    assert accept(FAST, run(row(), end=None)).excluded == ["a", "b"]
+    assert accept(FAST, run(row(), end=None)).excluded == ["unknown"]
     assert accept(FAST, run(row(hosts=""), rows_planned=2), name="results.csv").excluded == ["unknown"]
 
 
@@ -277,8 +279,8 @@ def test_overlap(accept):
 
 def test_baselines_of_links_and_overlap(tmp_path):
     good, bad = (
-        save(tmp_path / "good.jsonl", scan(), run(overlapped())),
-        save(tmp_path / "bad.jsonl", scan("c"), run(overlapped(1.2))),
+        save(tmp_path / "good.jsonl", scan(), run(overlapped(), hosts="abcd")),
+        save(tmp_path / "bad.jsonl", scan("c"), run(overlapped(1.2), hosts="abcd")),
     )
     assert cli("accept", tmp_path / "s.yaml", "--from-baseline", good).code == 0
     last_lines = [cli("accept", tmp_path / "s.yaml", "--results", path).out.splitlines()[-1] for path in (good, bad)]
@@ -350,3 +352,61 @@ def test_a_peers_log_is_a_baseline(tmp_path):
     log = node_log(tmp_path, "a")
     assert cli("accept", tmp_path / "s.yaml", "--from-baseline", log).code == 0
     assert "PASS: 6 of 6" in cli("accept", tmp_path / "s.yaml", "--results", log).out
+
+
+@pytest.mark.parametrize("name", ["results.jsonl", "results.csv"])
+def test_a_row_with_a_slow_group_of_samples_does_not_pass_on_its_median(accept, name):
+    def code(slow_samples, slowdown):
+        return accept(
+            FAST, run(row(blocks=20, slow_samples=slow_samples, slow_us=slowdown * row().time_us)), name=name
+        ).code
+
+    assert [code(8, 6.0), code(2, 6.0)] == [1, 5]
+    assert accept(FAST.replace("300", "50"), run(row(blocks=20, slow_samples=8, slow_us=6 * row().time_us))).code == 0
+
+
+def test_an_inconclusive_check_says_what_to_run_and_is_not_green_in_junit_or_on_the_page(accept, tmp_path):
+    files = ["--junit", tmp_path / "j.xml", "--jsonl", tmp_path / "out.jsonl"]
+    said = accept(FAST, run(row(blocks=20, slow_samples=2, slow_us=6 * row().time_us)), more=files)
+    assert (said.code, said.excluded) == (5, []) and "duration: 1m" in said.out and "PASS" not in said.out
+    assert ElementTree.parse(tmp_path / "j.xml").find("testsuite/testcase/error").get("type") == "inconclusive"
+    assert cli("report", tmp_path / "out.jsonl", "--html", tmp_path / "p.html").out.startswith("INCONCLUSIVE")
+
+
+def test_a_soak_says_how_many_passes_missed_and_when(accept):
+    passes = (row(400 if at == 4 else 200, cycle=at, started_at=f"2026-03-01T10:00:0{at}+00:00") for at in range(10))
+    assert "missed by 9 of 10 passes, at 2026-03-01 10:00:00 UTC" in accept(FAST, run(*passes)).out
+
+
+def test_the_p99_of_blocks_passes_no_limit(accept):
+    said = accept("{size: 1G, min_busbw: 300, max_p99_us: 1e9}", run(row(blocks=5, iters=2000)))
+    assert said.code == 5 and "measure: latency" in said.out
+
+
+@pytest.mark.parametrize("name", ["results.jsonl", "results.csv"])
+def test_a_throttled_gpu_fails_though_it_meets_the_limit(accept, name):
+    gemm = partial(ProbeRow, probe="gemm", case="bfloat16/n=8192", better="higher", unit="TFLOP/s")
+    rows = [
+        *(gemm(rank=at, host="a", value=700.0) for at in range(7)),
+        gemm(rank=7, host="b", value=510.0, throttle="hw_thermal"),
+    ]
+    said = accept(
+        "{probe: {probe: gemm, min: 500}}", run(*rows, hosts="aaaaaaab", command="probe", device="cpu"), name=name
+    )
+    assert (said.code, said.excluded) == (1, ["b"]) and "hw_thermal" in said.out and "odd one out" in said.out
+
+
+def test_a_late_rank_fails_a_check_with_a_speed_limit(accept):
+    late = run(row(late_rank=9, late_us=5000.0))
+    assert (accept(FAST, late).excluded, accept("{size: 1G}", late).code) == (["b"], 0)
+
+
+@pytest.mark.parametrize("name", ["results.jsonl", "results.csv"])
+def test_a_flattering_method_fails_from_either_file(accept, name):
+    assert accept(FAST, run(row(ranks_time="min", buffers="same")), name=name).code == 1
+
+
+def test_a_latest_run_that_broke_before_its_first_row_fails_unless_another_is_picked(accept):
+    good = run(row())
+    assert accept(FAST, good, run(end=None)).code == 1
+    assert accept(FAST, good, run(end=None), more=["--run-id", good[0].run_id]).code == 0

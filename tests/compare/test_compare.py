@@ -24,7 +24,7 @@ def test_a_regression_is_past_both_the_tolerance_and_the_noise(compare, suffix):
         base, new = (run(row(speed, spread_pct=spread_pct)) for speed in (400, 400 / slower))
         return compare([base], [new], *more, suffix=suffix).code
 
-    assert [code(1.15, 1), code(1.04, 0), code(1.15, 20), code(0.5, 1)] == [1, 0, 0, 0]
+    assert [code(1.15, 1), code(1.04, 0), code(1.15, 20), code(0.5, 1)] == [1, 0, 5, 0]
     assert [code(1.15, 1, "--tolerance", "20%"), code(1.04, 0, "--tolerance", "2"), code(1, 0, "--tolerance", "x")] == [
         0,
         1,
@@ -37,7 +37,7 @@ def test_the_worst_of_a_few_blocks_is_noise_but_a_hiccup_hides_nothing(compare):
         base = row(spread_pct=spread_pct, blocks=blocks, worst_us=2 * row().time_us)
         return compare([run(base)], [run(row(300))]).code
 
-    assert [code(10, 5), code(1, 5), code(10, 500)] == [0, 1, 1]
+    assert [code(10, 5), code(1, 5), code(10, 500)] == [5, 1, 1]
 
 
 def test_each_ratio_is_shown(compare):
@@ -55,12 +55,11 @@ def test_equal_runs_sharpen_it_and_unequal_ones_are_not_pooled(compare):
     def runs(speed, count, **fields):
         return [run(row(speed + at % 3, spread_pct=10), **fields) for at in range(count)]
 
-    assert compare(runs(400, 1), runs(365, 1)).code == 0
+    assert compare(runs(400, 1), runs(365, 1)).code == 5
     assert compare(runs(400, 9), runs(365, 9)).code == 1
     for change in ({"versions": {"nccl": "2"}}, {"tuning": {"NCCL_ALGO": "Tree"}}, {"settings": {"iters": 5}}):
         assert compare(runs(400, 9), runs(400, 8) + runs(300, 1, **change)).code == 1
-    outvoted = compare(runs(400, 9), runs(400, 8) + runs(300, 1))
-    assert outvoted.code == 0 and "last run alone is slower" in outvoted.out
+    assert compare(runs(400, 9), runs(400, 8) + runs(300, 1)).code == 1
     assert compare(runs(400, 1), runs(400, 1) + runs(20, 1)).code == 1
 
 
@@ -135,3 +134,45 @@ def test_other_kinds_know_which_way_is_worse(compare):
 
     assert [compare(probe(10.0, way), probe(20.0, way)).code for way in ("higher", "lower")] == [0, 1]
     assert [compare(link(10.0), link(speed)).code for speed in (20.0, 5.0)] == [0, 1]
+
+
+def sampled(busbw, spread, seed, count=15):
+    rng, usual = random.Random(seed), row(busbw)
+    samples = tuple(usual.time_us * (1 + spread * rng.uniform(-1, 1)) for _ in range(count))
+    return row(busbw, samples_us=samples, spread_pct=100 * spread, blocks=count, worst_us=max(samples))
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+def test_the_noise_of_the_new_run_is_no_excuse(compare, suffix):
+    said = compare([run(sampled(400, 0.005, 1))], [run(sampled(260, 0.10, 2))], suffix=suffix)
+    assert said.code == 1 and "wider spread" in said.out
+    assert compare([run(sampled(400, 0.005, 1))], [run(sampled(400 / 58, 0.9, 2))], suffix=suffix).code == 1
+
+
+def test_a_very_noisy_baseline_does_not_pass_a_far_slower_run(compare):
+    assert compare([run(sampled(400, 0.9, 1))], [run(sampled(400 / 58, 0.9, 2))]).code == 1
+
+
+def test_a_slow_group_in_the_new_run_is_inconclusive(compare):
+    usual = row().time_us
+    flapping = row(samples_us=(usual,) * 7 + (5 * usual,) * 3)
+    said = compare([run(sampled(400, 0.005, 1))], [run(flapping)])
+    assert said.code == 5 and "to decide" in said.out
+
+
+def test_the_latest_run_is_judged_and_never_against_itself(compare, tmp_path):
+    assert compare([run(row(400))], [run(row(400)), run(row(400)), run(row(20))]).code == 1
+    old, new = run(row(400)), run(row(200))
+    assert compare([old, new], [new]).code == 1
+    assert cli("compare", save(tmp_path / "history.jsonl", old, new)).code == 1
+    assert compare([new], [new]).code == 5
+
+
+def test_a_count_of_wrong_elements_is_wrong_data_whatever_the_status(compare):
+    assert compare([run(row())], [run(row(wrong=7))]).code == 4
+
+
+def test_a_latest_run_that_broke_before_its_first_row_fails_unless_another_is_picked(compare):
+    good, broken = run(row()), run(end=None)
+    assert compare([run(row())], [good, broken]).code == 1
+    assert compare([run(row())], [good, broken], "--new-run", good[0].run_id).code == 0

@@ -58,6 +58,8 @@ def test_a_fault_gives_its_reason(records, how, reason):
         ({"check": f"{CHECK}, dtype: uint64"}, "unsupported"),
         ({"top": "device_name: H10O\nmin_ranks: 8", "check": f"{CHECK}, min_busbw: 400"}, "the suite is for H10O"),
         ({"check": f"{CHECK}, duration: 600", "flags": ["--deadline", 3]}, "the deadline"),
+        ({"inject": "faults:open_slowly:all", "flags": ["--timeout", 3]}, "joining the job"),  # as cold GPUs do
+        ({"inject": "faults:connect_slowly", "flags": ["--timeout", 3]}, "connecting"),
         ({"inject": "faults:fail:NCCL error, invalid usage"}, "invalid usage"),  # as for a misspelt NCCL_ALGO
         ({"inject": "faults:fail:CUDA error; out of memory"}, "out of memory"),
         ({"inject": "faults:fail:CUDA error; all CUDA-capable devices are busy or unavailable"}, "busy"),
@@ -115,10 +117,10 @@ def test_the_script_checks_the_whole_node(node, tmp_path):
     assert "CUDA_VISIBLE_DEVICES" not in (tmp_path / "env").read_text()
 
 
-def test_a_hung_driver_is_a_fault(node):
-    hung = "echo 'ccbench: torch did not count the devices in 20 s; the driver may be hung' >&2; exit 3"
-    code, said = node(ccbench=hung, nvidia_smi="echo 'Unable to determine the device handle'; exit 15")
-    assert code == 1 and "the driver may be hung" in said
+def test_never_for_devices_that_are_slow_to_be_counted(node):
+    slow = "echo 'ccbench: torch did not count the devices in 20 s; the driver may be hung' >&2; exit 3"
+    code, said = node(ccbench=slow)
+    assert code == 0 and "not judged" in said and "the driver may be hung" in said
 
 
 @pytest.mark.parametrize(

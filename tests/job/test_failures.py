@@ -130,6 +130,7 @@ def test_a_rank_missing_from_mpis_start_up_gives_no_false_name(command):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_rows_survive_a_signal(tmp_path, number):
     argv = [*CCBENCH, "--size", "1K,2K", "--duration", "5m", *map(str, QUICK)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -169,6 +169,7 @@ def test_rows_are_appended_in_the_files_own_columns_after_a_torn_line(tmp_path):
     assert (tmp_path / "r.csv").read_bytes().decode() == before + "\nok;all_reduce;new;;;;;0.00001234568\n"
 
 
+@pytest.mark.slow
 def test_control_traffic_is_linear_and_leaves_no_keys():
     def requests(nranks):
         server, calls = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False), []

@@ -120,7 +120,11 @@ def test_names_stay_text_in_markdown_and_on_a_terminal(tmp_path):
 def test_reading_needs_neither_torch_nor_a_plotting_library(tmp_path):
     results = save(tmp_path / "a.jsonl", run(row()))
     (suite := tmp_path / "s.yaml").write_text("checks: [{size: 1G}]")
-    commands = [["report", results], ["compare", results, results], ["accept", suite, "--results", results]]
+    commands = [
+        ["report", results],
+        ["compare", results, save(tmp_path / "b.jsonl", run(row()))],
+        ["accept", suite, "--results", results],
+    ]
     script = (
         "import sys; sys.modules.update(torch=None, matplotlib=None, numpy=None);"
         "from ccbench.cli.main import dispatch;"
@@ -144,6 +148,7 @@ LOOK = """<iframe src="page.html" width="1200" height="800" onload="
   })"></iframe><pre></pre>"""
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium")
@@ -175,3 +180,20 @@ def test_the_page_in_a_browser(tmp_path):
     assert len(seen["charts"]) == 4 and min(seen["charts"]) > 50 and seen["legends"] == 3
     assert (seen["active"], seen["fetched"], seen["overflow"]) == (0, 0, 0)
     assert EVIL[:-4] in seen["text"]
+
+
+def test_a_collapse_is_pointed_out_and_not_fitted(tmp_path):
+    sizes = [2**power for power in range(16, 33)]
+    rows = [
+        row(size=s, time_us=(t := 70_000.0 if 2**21 <= s <= 2**23 else 100 + s / 96e3), busbw_GBps=s / t / 1e3)
+        for s in sizes
+    ]
+    out = cli("report", save(tmp_path / "a.csv", run(*rows))).out
+    assert "dip in all_reduce" in out and "all ok" not in out and "Fit:" not in out
+
+
+def test_an_osu_log_without_its_rank_count_has_a_row_for_each_size(tmp_path):
+    title = "# OSU MPI All-to-All Personalized Exchange Latency Test v7.5\n# Size       Avg Latency(us)\n"
+    (tmp_path / "osu.log").write_text(f"{title}1   11.25\n1024   33.50\n65536   99.75\n")
+    out = cli("report", tmp_path / "osu.log").out
+    assert all(time in out for time in ("11.25", "33.50", "99.75"))

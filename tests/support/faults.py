@@ -2,10 +2,12 @@
 
 import importlib
 import itertools
+import math
 import os
 import signal
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 from ccbench import backends
@@ -41,10 +43,10 @@ def wrap_backend(change):
     """Calls change(backend) on the worker's backend, which is all that stands between ccbench and the library."""
     real_open = backends.open_backend
 
-    def open_backend(name, device, control):
+    def open_backend(settings, device, control):
         global _progress
         _progress = control.progress
-        change(backend := real_open(name, device, control))
+        change(backend := real_open(settings, device, control))
         return backend
 
     backends.open_backend = open_backend
@@ -272,22 +274,6 @@ def flip_after(rank, operations):
     around(rank, after=lambda send, recv: done.append(None) or (len(done) > int(operations) and _flip(recv, 5)))
 
 
-def slow_core_after_each_block(seconds):
-    """The core is slowed, and each operation with it, until it has been gauged three times."""
-    from ccbench.benchmarks.sweep import workload
-    from ccbench.measure import settle
-
-    workload.HOST_BOUND_S, settle.ROW_PATIENCE_S = 1.0, 60.0  # so that gloo's operations count as short, on any host
-    slow_readings, pending = [], [2e-5] * 3
-
-    def begin_block(row):
-        slow_readings[:], pending[:] = pending, [2e-5] * 3
-
-    before_each_block(begin_block)
-    settle.gauge_s = lambda: pending.pop() if pending else 1e-5
-    around("all", before=lambda send, recv: slow_readings and time.sleep(float(seconds)))
-
-
 def tell_what_had_started_when_the_device_was_opened():
     import sys
 
@@ -315,3 +301,72 @@ def share_the_cpu(rank):
     if is_rank(rank):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         subprocess.Popen(["sh", "-c", f"while kill -0 {os.getpid()} 2>&-; do :; done"])
+
+
+def open_slowly(rank):
+    if is_rank(rank):
+        wrap_backend(lambda backend: time.sleep(600))
+
+
+def connect_slowly():
+    wrap_communicators(before=lambda ranks: time.sleep(600))
+
+
+def stall_once(rank, after_s, seconds):
+    """As an outage does: one operation stands still."""
+    due = []
+
+    def before(send, recv):
+        due[:] = due or [time.monotonic() + float(after_s)]
+        if time.monotonic() > due[0] and phase() == "timing":
+            due[0] = math.inf
+            time.sleep(float(seconds))
+
+    around(rank, before=before)
+
+
+def stall_every(rank, operations, seconds):
+    calls = itertools.count(1)
+    around(rank, before=lambda send, recv: next(calls) % int(operations) or time.sleep(float(seconds)))
+
+
+def enter_late_but_once(rank, seconds):
+    """In all barriers but each twenty-fifth."""
+    calls = itertools.count(1)
+
+    def wrap(name, launch, *_):
+        def late():
+            if name != "begin_barrier" or next(calls) % 25:
+                time.sleep(float(seconds))
+            return launch()
+
+        return late if is_rank(rank) else launch
+
+    wrap_launches(wrap)
+
+
+def flip_back_to_back(rank):
+    """Only an operation that follows another within one block is corrupted."""
+    blocks = Counter()
+
+    def after(send, recv):
+        blocks[block := _progress.read().order] += 1
+        if blocks[block] > 1:
+            _flip(recv, 0)
+
+    around(rank, after=after)
+
+
+def flip_in_the_first_attempt(rank):
+    if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        flip(rank)
+
+
+def note_scheduling():
+    """Writes the policies of rank 0's threads, once it has connected."""
+
+    def note(comm, ranks):
+        policies = {os.sched_getscheduler(int(task.name)) for task in Path("/proc/self/task").iterdir()}
+        Path("policies" if is_rank(0) else os.devnull).write_text(str(policies))
+
+    wrap_communicators(note)

@@ -1,11 +1,15 @@
-"""A model of a cluster with planted faults, for the real schedule, inquiry and verdict to work on."""
+"""A model of a cluster with planted faults, for the real schedule, retests and verdict to work on."""
 
+import math
 import random
+from collections import defaultdict
 from dataclasses import dataclass, field
+from statistics import median
 
 from ccbench.benchmarks.links.judge import judge
+from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.retest_planner import RetestPlanner
-from ccbench.benchmarks.links.row import Ledger, LinkSample
+from ccbench.benchmarks.links.row import LinkSample
 from ccbench.benchmarks.links.schedule import Cluster, path_of
 from ccbench.benchmarks.links.settings import LinkSettings
 from ccbench.core.topology import Topology
@@ -15,6 +19,10 @@ RATES_GBPS = {"scaleup": 370.0, "rail": 48.0, "cross": 39.0}
 
 def topology_of(hosts, per_host=1, group=None):
     return Topology.of([f"node{rank // per_host}" for rank in range(hosts * per_host)], None, group)
+
+
+class Brief(float):
+    """A share of the rate that holds for one block only."""
 
 
 @dataclass
@@ -27,6 +35,7 @@ class Fabric:
     noise: float = 0.03
     seed: int = 0
     group: int | None = None
+    spread: float = 0.0  # of the blocks within a measurement
 
     def ranks(self, *hosts):
         return {host * self.per_host + place for host in hosts for place in range(self.per_host)}
@@ -59,30 +68,56 @@ class Fabric:
         self.faults.append(fault)
         return self
 
-    def scan(self, **settings):
+    def flap(self, duty, share, sends=(), receives=(), affects=None, brief=False):
+        """Slow at that share of the moments. A brief fault slows one block of five."""
+        luck = random.Random(self.seed + len(self.faults) + 1)
+        moments = defaultdict(lambda: luck.random() < duty)
+        affects = affects or (lambda src, dst: src in sends or dst in receives)
+
+        def fault(src, dst, path, running):
+            hit = moments[len(self.steps), src < dst] and path != "scaleup" and affects(src, dst)
+            return (Brief(share) if brief else share) if hit else 1
+
+        self.faults.append(fault)
+        return self
+
+    def scatter(self, rate, share):
+        """That share of all pairs is slow for good, as with a bad route."""
+        luck = random.Random(self.seed + 7)
+        bad = defaultdict(lambda: luck.random() < rate)
+        self.faults.append(lambda src, dst, path, _: share if path != "scaleup" and bad[frozenset((src, dst))] else 1)
+        return self
+
+    def scan(self, passes=1, **settings):
         topology, options = topology_of(self.hosts, self.per_host, self.group), LinkSettings(**settings)
-        ledger, gauss = Ledger(topology), random.Random(self.seed).gauss
-        inquiry, self.steps = RetestPlanner(Cluster(topology, options), ledger), []
-        for step in inquiry.steps():
+        ledger, gauss = Ledger(topology, options), random.Random(self.seed).gauss
+        planner, self.steps = RetestPlanner(Cluster(topology, options), ledger), []
+        for step in planner.steps(lambda: len(self.steps) >= passes * len(planner.planned)):
             self.steps.append(step)
             ways = [*step.pairs, *(pair[::-1] for pair in step.pairs)]
-            inquiry.take([self._sample(topology, step, way, gauss(1, self.noise)) for way in ways])
-        return judge(ledger.rows, options)
+            planner.take([self._sample(topology, step, way, gauss) for way in ways])
+        return judge(ledger.rows(), options)
 
-    def _sample(self, topology, step, way, luck):
+    def _sample(self, topology, step, way, gauss):
         path = path_of(topology, *way)
         effects = [fault(*way, path, step.pairs) for fault in self.faults]
         status = next((effect for effect in effects if isinstance(effect, str)), "ok")
-        share = min([1, *(effect for effect in effects if not isinstance(effect, str))])
+        share = min([1, *(effect for effect in effects if not isinstance(effect, str | Brief))])
+        time_us = 1 / (RATES_GBPS[path] * share * gauss(1, self.noise))
+        blocks = [time_us * math.exp(gauss(0, self.spread / 1.35)) for _ in range(5)] if self.spread else [time_us] * 5
+        blocks[0] /= min([1, *(effect for effect in effects if isinstance(effect, Brief))])
         return LinkSample(
             src_rank=way[0],
             dst_rank=way[1],
             phase=step.phase_of(*way),
             concurrent=len(step.pairs),
-            bw_GBps=None if status == "failed" else RATES_GBPS[path] * share * luck,
+            row=2 * len(self.steps) + (way[0] < way[1]),
+            bw_GBps=None if status == "failed" else 1 / median(blocks),
+            samples_us=tuple(blocks),
+            spread_pct=100 * self.spread,
             wrong=None if status == "failed" else int(status == "wrong"),
             status=status,
-            reason="planted" * (status != "ok"),
+            reason="" if status == "ok" else "planted",
         )
 
 
@@ -114,11 +149,22 @@ def planted(kind, hosts, per_host, seed, **settings):
         return fabric.link(*rng.sample(pair, 2), share), [("slow_link", set(pair))]
     if kind == "cut":
         return fabric.cut(side, share), [("slow_cut", side)]
+    if kind == "spread":
+        fabric.spread = 0.2
+        return fabric.host(host, 0.5), [("slow_host", fabric.ranks(host))]
+    if kind == "flapping":
+        return fabric.flap(0.5, share, sends=fabric.ranks(host)), [("intermittent_host", fabric.ranks(host))]
+    if kind == "flapping uplink":
+        return fabric.flap(0.5, share, affects=lambda src, dst: (src in side) != (dst in side)), []
+    if kind == "scattered":
+        return fabric.scatter(0.06, share), []
     assert kind == "uplink", kind
     return fabric.cut(side, room=max(0.6, len(side) / 8)), [("slow_cut", side)]
 
 
 KINDS = ("healthy", "host", "hosts", "sender", "receiver", "link", "cut", "uplink")
+UNSTEADY_KINDS = ("spread", "flapping", "flapping uplink", "scattered")
+"""These need not be named exactly: an inconclusive verdict is right for them too, and only a false name is wrong."""
 
 
 def score(fabric, verdict, expected):
@@ -134,6 +180,7 @@ def score(fabric, verdict, expected):
         f"node{rank // fabric.per_host}"
         for topic, ranks in expected
         for rank in ranks
-        if topic in ("slow_host", "slow_rank") or len({rank // fabric.per_host for rank in ranks}) == 1
+        if topic in ("slow_host", "slow_rank", "intermittent_host")
+        or len({rank // fabric.per_host for rank in ranks}) == 1
     }
     return plain(named(verdict)) == plain(expected), set(verdict.hosts) - guilty

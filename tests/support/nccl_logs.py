@@ -42,3 +42,15 @@ def table(n=8, factor=None, shares=1, op="sum", root=-1, wrong=("0", "0"), slowe
 
 def log(n=8, **options):
     return [*preamble(n), *table(n, **options), *FOOTER]
+
+
+def pair_log(folder, one, other, busbw=20.0, wrong="0", keep=None):
+    """The file of a run of two ranks at 1G. Without a busBW it hung before its row."""
+    lines = [line.replace("node0", other if " 1 Group" in line else one) for line in preamble(2)] + table(2)[:3]
+    if busbw:
+        cells = f"  {2**30 / busbw / 1e3:9.1f}  {busbw:6.2f}  {busbw:6.2f}  {wrong:>5}"
+        lines += [f"{2**30:12}  {2**28:12}     float     sum      -1{cells}{cells}", *FOOTER]
+    (path := folder / f"{one}-{other}.log").write_text(
+        "\n".join(["# Collective test starting: all_reduce_perf", *lines][:keep]) + "\n"
+    )
+    return path

@@ -1,11 +1,12 @@
 """`ccbench links`: which host or link is at fault?
 
 `schedule` chooses the pairs, and `worker` measures them. `diagnosis` says which are slow and how surely, `blame` what
-explains them, `retest_planner` what to measure next, and `verdict` the result.
+explains those that always are, `intermittent` those that are at times, and `retest_planner` what to measure next.
+`ledger` makes the rows and `judge` the verdict. `stored` does it all from other runs' files.
 """
 
 from ccbench.benchmarks.benchmark import Baseline, Benchmark, deferred
-from ccbench.benchmarks.links.judge import ScanJudge, baseline_check, evidence_of
+from ccbench.benchmarks.links.judge import ScanJudge, baseline_check, evidence_of, review
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import LinkSettings
@@ -22,6 +23,8 @@ BENCHMARK = Benchmark(
     judge=ScanJudge,
     view=LinksView,
     evidence=evidence_of,
+    review=review,
+    stored=deferred(f"{__name__}.stored:from_stored"),
     baseline=Baseline(lambda row: row.size_bytes, baseline_check),
     charts=deferred(f"{__name__}.charts:charts"),
 )

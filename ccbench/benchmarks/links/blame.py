@@ -10,6 +10,9 @@ sought in this order, and each takes the pairs that it explains away from the ne
 4. A bad pair of two cleared sides is that link alone.
 5. What remains is undecided, and nobody is blamed for it.
 
+Where bad links lie scattered all over, a side may collect several by chance. So it is blamed only if the rate of the
+bad pairs that it does not explain would hardly give any side as many.
+
 Four hosts with one rank each, in GB/s from the rank on the left to the rank on top:
 
         0    1    2    3
@@ -34,12 +37,15 @@ from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.schedule import pair_of
 from ccbench.benchmarks.links.settings import SCALEUP
 from ccbench.core.topology import Pair
+from ccbench.measure.stats import chance_of_at_least
 
-Symptom = Literal["slow", "failed", "wrong"]
-Kind = Literal["host", "rank", "rail", "cut", "link", "undecided"]
+Symptom = Literal["slow", "failed", "wrong", "intermittent"]
+Kind = Literal["host", "rank", "rail", "cut", "link", "scattered", "undecided"]
 SENDING, RECEIVING = "sending", "receiving"
 Side = tuple[int, str]
 _FEWEST_ON_RAIL = 3
+FEWEST_SCATTERED = 3
+_CHANCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,10 @@ class Cause:
 
 def pair(row: LinkRow) -> Pair:
     return pair_of(row.src_rank, row.dst_rank)
+
+
+def ends(row: LinkRow) -> Pair:
+    return row.src_rank, row.dst_rank
 
 
 def ranks_of(rows: Iterable[LinkRow]) -> tuple[int, ...]:
@@ -97,9 +107,11 @@ class _Fabric:
         self._units: dict[int, Hashable] = {rank: rank if self._inside else node for rank, node in self._nodes.items()}
 
     def causes(self) -> list[Cause]:
+        bad = self._bad
         culprits = self._never_good()
         found = list(self._cuts())
         culprits |= self._mostly_bad()
+        self._acquit_the_unlucky(culprits, bad)
         return [*self._gathered(culprits), *found, *self._links(), *self._rest()]
 
     def _accusations(self) -> dict[Side, list[LinkRow]]:
@@ -117,7 +129,7 @@ class _Fabric:
         return culprits
 
     def _mostly_bad(self) -> dict[Side, list[LinkRow]]:
-        """A fault that comes and goes. Wrong data needs no majority, since no noise makes it."""
+        """Wrong data needs no majority, since no noise makes it."""
         culprits: dict[Side, list[LinkRow]] = {}
         for side, accusing in sorted(self._accusations().items(), key=lambda item: -len(item[1])):
             own = [row for row in accusing if not any(end in culprits for end in _sides(row))]
@@ -128,12 +140,23 @@ class _Fabric:
         self._bad = [row for row in self._bad if not any(side in culprits for side in _sides(row))]
         return culprits
 
+    def _acquit_the_unlucky(self, culprits: dict[Side, list[LinkRow]], all_bad: list[LinkRow]) -> None:
+        scattered = [row for row in self._bad if all(self._cleared[side] for side in _sides(row))]
+        if self._symptom == "wrong" or len(scattered) < FEWEST_SCATTERED:
+            return
+        tries = Counter(side for row in self._rows for side in _sides(row))
+        hits = Counter(side for row in all_bad for side in _sides(row))
+        rate = len(scattered) / (len(scattered) + len(self._clear))
+        for side in list(culprits):
+            if len(tries) * chance_of_at_least(hits[side], tries[side], rate) > _CHANCE:
+                self._bad += culprits.pop(side)
+
     def _cuts(self) -> Iterator[Cause]:
         if len(self._bad) < FEWEST_PAIRS:
             return
         touched, clear = ranks_of(self._bad), {pair(row) for row in self._clear}
         for part in components(map(pair, self._rows)):
-            own_clear = set() if part.isdisjoint(touched) else {ends for ends in clear if ends[0] in part}
+            own_clear = set() if part.isdisjoint(touched) else {way for way in clear if way[0] in part}
             while own_clear and (
                 found := islands({pair(row) for row in self._bad if row.src_rank in part}, own_clear, self._units)
             ):
@@ -271,5 +294,5 @@ def _improved(graph: Graph, guess: set[int]) -> set[int]:
 def _is_cut_off(graph: Graph, island: set[int], units: Mapping[int, Hashable]) -> bool:
     leaving = _leaving(graph, island)
     bad = [pair for pair, weight in leaving.items() if weight > 0]
-    on_each_side = (len({units[rank] for rank in ends}) for ends in zip(*bad, strict=True))
+    on_each_side = (len({units[rank] for rank in side}) for side in zip(*bad, strict=True))
     return len(bad) >= FEWEST_PAIRS and 2 * len(bad) > len(leaving) and min(on_each_side) > 1

@@ -4,17 +4,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from functools import partial
+from statistics import fmean, median
 from typing import Any
 
-from ccbench.benchmarks.benchmark import Demand, Evidence, Part, Reading, rounded_limit, without_empty
-from ccbench.benchmarks.links.blame import Cause, ranks_of
+from ccbench.benchmarks.benchmark import Demand, Evidence, Part, Reading, on_each_host_set, rounded_limit, without_empty
+from ccbench.benchmarks.links.blame import FEWEST_SCATTERED, Cause, ends, ranks_of
 from ccbench.benchmarks.links.diagnosis import Confidence, Diagnosis, Thresholds
+from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.plan import LinksPlan
-from ccbench.benchmarks.links.row import Ledger, LinkRow, LinkSample
+from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.schedule import MOST_RANKS_IN_FULL, pair_of
 from ccbench.benchmarks.links.settings import CROSS, MARGIN_PCT, PATHS, RAIL, SCALEUP, SCOPES, LinkSettings
-from ccbench.core.errors import Exit, Failure, FailureKind, Finding
+from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic, gravest
 from ccbench.core.text import counted, figure, joined, ranks_named, some
 from ccbench.core.topology import Topology
 from ccbench.core.units import format_size
@@ -23,11 +25,18 @@ from ccbench.job.stage import Judge
 from ccbench.results.records import Record, Row, Run
 from ccbench.results.writers import write_hosts
 
-_PREDICATES = {"slow": ("is slow", "are slow"), "failed": ("fails", "fail"), "wrong": ("corrupts data", "corrupt data")}
+_PREDICATES = {
+    "slow": ("is slow", "are slow"),
+    "failed": ("fails", "fail"),
+    "wrong": ("corrupts data", "corrupt data"),
+    "intermittent": ("is slow at times", "are slow at times"),
+}
 
+SCATTERED = "no host is in more of them than chance allows, which points to routing or congestion"
 _NO_HOST = {
     "rail": "suspect that rail's switch, or a setting of all these nodes; no host is blamed",
     "cut": "each side is fine in itself, so suspect a switch or its uplink; no host is blamed",
+    "scattered": SCATTERED,
     "link": "both ends do well with other partners, so no host is blamed",
     "undecided": "there are too few ranks to tell which end is at fault; scan again with more hosts",
 }
@@ -45,7 +54,7 @@ class ScanVerdict:
 
     @property
     def exit_code(self) -> int:
-        return max((finding.exit_code for finding in self.findings), default=0)
+        return gravest(*(finding.exit_code for finding in self.findings))
 
 
 class Wording:
@@ -102,43 +111,112 @@ class Wording:
 
     def evidence(self, cause: Cause) -> str:
         rows, pairs = cause.rows, counted(len(cause.rows), "pair")
+        if cause.symptom == "intermittent":
+            return self.spells(rows)
         if cause.symptom != "slow":
             return f"{pairs}, such as {self.pairs(rows[:1])}: {rows[0].reason}" if rows[1:] else rows[0].reason
         threshold = self._thresholds[rows[0].path]
         rate = median(row.bw_GBps or 0.0 for row in rows)
         against = threshold.limit_GBps if not threshold.slow_everywhere else None
-        due = against or threshold.median_GBps * threshold.by_design.get((rows[0].src_rank, rows[0].dst_rank), 1.0)
+        due = against or threshold.due_GBps(rows[0])
         basis = f"the {figure(due)} required" if against else f"the median of {figure(due)}"
         alone = [row.alone_GBps for row in rows if row.alone_GBps]
         measured_alone = f", and {figure(median(alone))} when measured alone" if alone else ""
         return f"{figure(rate)} GB/s in {pairs}, {rate / due:.0%} of {basis}{measured_alone}"
 
+    def spells(self, rows: Sequence[LinkRow]) -> str:
+        """How deep, how often and when."""
+        worst, slow = min(rows, key=lambda row: row.worst_GBps or math.inf), _times_slow(rows)
+        due = self._thresholds[worst.path].due_GBps(worst)
+        deep = (
+            f"down to {figure(worst.worst_GBps)} GB/s, {(worst.worst_GBps or 0) / due:.0%} of the usual {figure(due)}"
+        )
+        measured = sum(max(row.times_loaded + row.times_alone, row.times_slow) for row in rows)
+        share_pct = fmean(row.slow_share_pct or 0 for row in rows)
+        times = sorted({at[:19].replace("T", " ") for row in rows for at in row.slow_at.split()})
+        times[1:] = [at.removeprefix(times[0][:11]) for at in times[1:]]  # the first one's date
+        listed = ", ".join(times if len(times) < 9 else [*times[:6], "...", times[-1]])
+        often = f"in {slow} of {measured} measurements and {share_pct:.0f}% of the time"
+        return joined(deep, often, listed and f"at {listed} UTC")
+
 
 def judge(rows: Sequence[LinkRow], settings: LinkSettings) -> ScanVerdict:
-    rows = [_unjudged(row) if row.status == "slow" else row for row in rows]
+    rows = [_unjudged(row) if row.status in ("slow", "inconclusive") else row for row in rows]
     diagnosis = Diagnosis(rows, settings)
-    wording = Wording(rows, diagnosis.thresholds)
-    findings = [*_of_causes(diagnosis, wording), *_of_limits(rows, diagnosis, settings, wording)]
-    if rows and not findings:
+    wording, thresholds = Wording(rows, diagnosis.thresholds), diagnosis.thresholds
+    # What was slow only while its ends waited for a CPU says nothing of the link.
+    steady, undecided = [], list(diagnosis.dips)
+    for cause, confidence in diagnosis.steady_causes():
+        if cause.symptom == "slow" and 2 * sum(row.times_starved for row in cause.rows) > _times_slow(cause.rows):
+            undecided += cause.rows
+        else:
+            steady.append((cause, confidence))
+    findings = [
+        *_of_causes(steady, diagnosis, wording),
+        *(_finding(cause, "confirmed", diagnosis, wording) for cause in diagnosis.intermittent),
+        *_of_limits(rows, diagnosis, settings, wording),
+    ]
+    slow = {ends(row): row for row in diagnosis.slow}
+    if _times_slow(undecided) > 1 or any(ends(row) in slow for row in undecided):
+        findings.append(_inconclusive(undecided, wording))
+    elif undecided:
+        once = f"{wording.pairs(undecided)} was slow once, and not when measured again: {wording.spells(undecided)}"
+        findings.append(Finding(topic=Topic.REMARK, text=once))
+        undecided = []
+    if rows and not any(finding.exit_code for finding in findings):
         findings.append(_all_is_well(rows))
-    slow = {id(row): _slow(row, diagnosis.thresholds[row.path]) for row in diagnosis.slow if row.status != "wrong"}
-    findings += _notes(rows, diagnosis, settings)
-    return ScanVerdict([slow.get(id(row), row) for row in rows], findings, list(diagnosis.thresholds.values()))
+    judged = {way: slow_row(row, thresholds[row.path]) for way, row in slow.items()}
+    for row in (row for row in undecided if not thresholds[row.path].slow_everywhere):
+        judged[ends(row)] = replace(row, status="inconclusive", reason="slow at times")
+    for row in (row for cause in diagnosis.intermittent for row in cause.rows if row.times_slow):
+        judged[ends(row)] = replace(row, status="slow", reason=f"for {row.slow_share_pct or 0:.0f}% of the time")
+    rows = [row if row.status == "wrong" else judged.get(ends(row), row) for row in rows]
+    return ScanVerdict(rows, [*findings, *_notes(rows, diagnosis, settings)], list(thresholds.values()))
+
+
+def review(run: Run, rows: Sequence[LinkRow]) -> Sequence[Finding]:
+    """By the limits that the rows were judged by."""
+    limits = {row.path == SCALEUP: row.limit_GBps for row in rows}
+    if not (tolerance := rows[0].tolerance_pct) or len(rows) < (run.rows_planned or 0):
+        return ()
+    return judge(rows, LinkSettings(limits.get(True), limits.get(False), tolerance)).findings
+
+
+def _times_slow(rows: Sequence[LinkRow]) -> int:
+    """Rows that were stored under a laxer limit, or by 0.1.0, have no count: each was slow at least once."""
+    return sum(row.times_slow for row in rows) or len(rows)
+
+
+def _inconclusive(rows: Sequence[LinkRow], wording: Wording) -> Finding:
+    slow, starved = _times_slow(rows), sum(row.times_starved for row in rows)
+    shared = max(0, slow - starved - sum(row.times_singled_out for row in rows))
+    context = joined(
+        f"{starved} while an end waited for a CPU" if starved else "",
+        f"{shared} while other pairs were slow too, or none ran" if shared else "",
+    )
+    mend = "scan again when nothing else runs" if 2 * starved > slow else "run `ccbench links --duration 10m`"
+    claim = f"{wording.pairs(rows)} {'were' if rows[1:] else 'was'} slow at times: {wording.spells(rows)}"
+    text = joined(claim, context, f"no host or link stands out, so nobody is blamed; to decide, {mend}", by="; ")
+    return Finding(topic="inconclusive", text=text, ranks=ranks_of(rows), exit_code=int(Exit.INCONCLUSIVE))
 
 
 def _unjudged(row: LinkRow) -> LinkRow:
     return replace(row, status="unchecked" if row.wrong is None else "ok", reason="")
 
 
-def _slow(row: LinkRow, threshold: Thresholds) -> LinkRow:
+def slow_row(row: LinkRow, threshold: Thresholds) -> LinkRow:
     share = threshold.level(row, row.bw_GBps) / (threshold.limit_GBps or threshold.median_GBps)
     return replace(row, status="slow", reason=f"{share:.0%} of the {'limit' if threshold.limit_GBps else 'median'}")
 
 
-def _of_causes(diagnosis: Diagnosis, wording: Wording) -> Iterator[Finding]:
+def _of_causes(causes: list[tuple[Cause, Confidence]], diagnosis: Diagnosis, wording: Wording) -> Iterator[Finding]:
     alike: dict[tuple[Confidence, object], list[Cause]] = defaultdict(list)
-    for cause in diagnosis.causes:
-        confidence = diagnosis.proof(cause).confidence
+    links = [cause for cause, _ in causes if (cause.symptom, cause.kind, cause.inside) == ("slow", "link", False)]
+    if len(links) >= FEWEST_SCATTERED:
+        rows, ids = tuple(row for cause in links for row in cause.rows), set(map(id, links))
+        causes = [(cause, confidence) for cause, confidence in causes if id(cause) not in ids]
+        causes.append((Cause("slow", "scattered", ranks_of(rows), rows), "confirmed"))
+    for cause, confidence in causes:
         identity = (cause.symptom, cause.kind, cause.ranks, cause.inside) if confidence != "open" else cause.symptom
         alike[confidence, identity].append(cause)
     for (confidence, _), (cause, *others) in alike.items():
@@ -153,7 +231,9 @@ def _finding(cause: Cause, confidence: Confidence, diagnosis: Diagnosis, wording
     claim, topic, hosts = wording.claim(cause), f"{cause.symptom}_{cause.kind}", wording.hosts(cause.ranks)
     within_a_host = cause.kind == "link" and cause.inside and cause.rows[0].src_node == cause.rows[0].dst_node
     advice = "" if within_a_host else _NO_HOST.get(cause.kind, "")
-    if confidence == "open":
+    if cause.kind == "scattered":
+        topic, claim = "scattered", f"the slow pairs are scattered: {claim}"
+    elif confidence == "open":
         topic, advice = f"{cause.symptom}_unconfirmed", "measuring again confirmed no cause, so nobody is blamed"
     elif confidence == "under load":
         topic, claim = "slow_under_load", f"slow only under load: {claim}"
@@ -179,7 +259,8 @@ def _of_limits(
         text = "ranks share a device, so no pair passes a speed limit; leave out --share-device or the limit"
         yield Finding(topic="shared_device", text=text, exit_code=int(Exit.VERDICT))
     for path, threshold in diagnosis.thresholds.items():
-        even = [row for row in diagnosis.slow if row.path == path and not diagnosis.stands_out(row, row.bw_GBps)]
+        under = (row for row in diagnosis.slow if row.path == path and not threshold.is_always_slow(row))
+        even = [row for row in under if not threshold.dips(row, row.bw_GBps)]
         if not even:
             continue
         required = f"{figure(threshold.limit_GBps)} required (less {MARGIN_PCT:g}%)"
@@ -196,7 +277,7 @@ def _all_is_well(rows: Sequence[LinkRow]) -> Finding:
     pairs = f"{counted(len(rows), 'pair')} of {counted(len(ranks_of(rows)), 'rank')}"
     data = "the data was not checked" if any(row.status == "unchecked" for row in rows) else "all data is right"
     speed = "were not judged for speed, on a shared device" if rows[0].shared_device else "show no slow link"
-    return Finding(topic="healthy", text=f"nobody is blamed: {pairs} {speed}, and {data}")
+    return Finding(topic=Topic.HEALTHY, text=f"nobody is blamed: {pairs} {speed}, and {data}")
 
 
 def _notes(rows: Sequence[LinkRow], diagnosis: Diagnosis, settings: LinkSettings) -> Iterator[Finding]:
@@ -211,20 +292,12 @@ def _notes(rows: Sequence[LinkRow], diagnosis: Diagnosis, settings: LinkSettings
         if threshold.limit_GBps or rows[0].shared_device:
             continue
         flag = "--scaleup-bw" if path == SCALEUP else "--scaleout-bw"
-        if threshold.tolerance > settings.tolerance / 100 + 0.005:
-            wide = f"only a pair {threshold.tolerance:.0%} below the median counts as slow"
-            texts.append(f"the figures {PATHS[path]} are unsteady, so {wide}; is something else running?")
         if threshold.by_design:
             texts.append(f"{len(threshold.by_design)} pairs are as slow in most nodes, and were compared with those")
         if threshold.highest_GBps * (1 - threshold.tolerance) ** 2 > threshold.median_GBps:
             best = f"the best pair {PATHS[path]} reaches {figure(threshold.highest_GBps)} GB/s, far above the median"
             texts.append(f"{best}; if all should, say so with {flag}")
-    slow = set(map(id, diagnosis.slow))
-    if passing := sum(
-        row.times_loaded + row.times_alone > 1 and row.status == "ok" and id(row) not in slow for row in rows
-    ):
-        texts.append(f"{counted(passing, 'pair')} seemed slow at first, and not when measured again")
-    return (Finding(topic="remark", text=text) for text in texts)
+    return (Finding(topic=Topic.REMARK, text=text) for text in texts)
 
 
 class ScanJudge(Judge):
@@ -241,7 +314,7 @@ class ScanJudge(Judge):
         if isinstance(record, Run) and record.ranks:
             self._hosts, given = [rank.host for rank in record.ranks], record.settings
             topology = Topology.of(self._hosts, given["ranks_per_node"], given["scaleup_group_size"])
-            self._ledger = Ledger(topology, given["share_device"] and record.device != "cpu")
+            self._ledger = Ledger(topology, self._options, given["share_device"] and record.device != "cpu")
         elif isinstance(record, LinkSample) and self._ledger:
             self._ledger.add(record)
         elif isinstance(record, LinkRow):
@@ -266,7 +339,7 @@ class ScanJudge(Judge):
             self._blamed += failure.hosts
         elif failure.kind is FailureKind.STUCK and failure.pair:
             yield self._hung(ledger, *pair_of(*failure.pair))
-        rows = judge(ledger.rows, self._options).rows
+        rows = judge(ledger.rows(), self._options).rows
         yield from (row for row in rows if (row.src_rank, row.dst_rank) not in self._given)
         if not self._given:
             text = "the scan did not finish, so it has no verdict; its rows are as measured, and unconfirmed"
@@ -282,6 +355,10 @@ class ScanJudge(Judge):
 
 
 def evidence_of(plan: LinksPlan, demand: Demand, parts: Sequence[Part]) -> Evidence:
+    return on_each_host_set(partial(_evidence, plan, demand), demand, parts)
+
+
+def _evidence(plan: LinksPlan, demand: Demand, parts: Sequence[Part]) -> Evidence:
     """The latest scan, judged anew under this check's limits."""
     options = plan.options
     for part in parts:
@@ -315,6 +392,8 @@ def _unscanned(options: LinkSettings, part: Part, scan: list[LinkRow]) -> Iterat
         yield f"the scan covered only the scope {','.join(scope)}"
     if (rounds := part.settings.get("rounds", "")).isdecimal() and int(rounds) < (options.rounds or math.inf):
         yield f"the scan sampled only {rounds} partners for each rank"
+    if (lasted_s := scan[0].elapsed_s or 0) < (options.duration or 0):
+        yield f"the scan lasted {lasted_s:.0f} s of the {options.duration:g} s that the check asks for"
     nranks = part.stored.run.nranks or 1 + max(max(row.src_rank, row.dst_rank) for row in scan)
     every_pair = not options.rounds and options.paths == set(PATHS) and nranks <= MOST_RANKS_IN_FULL
     if every_pair and (pairs := len({(row.src_rank, row.dst_rank) for row in scan})) < nranks * (nranks - 1):

@@ -88,6 +88,9 @@ class LinkSettings(LinkLimits):
         shown_default="adaptive",
         hccl={"HCCL_DEMO_TEST_LOOP": str},
     )
+    duration: float | None = setting(
+        None, units.seconds, "Scan again and again for this long, to find what is slow only at times.", metavar="TIME"
+    )
     check: bool = setting(True, units.boolean, "Check the data.", hccl={"HCCL_DEMO_CHECK_CORRECTNESS": str})
     exclude_file: str | None = setting(
         None,

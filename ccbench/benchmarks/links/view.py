@@ -1,5 +1,6 @@
 """The terminal's view of `ccbench links`: the matrix, each class in a line, and the verdict."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import median
@@ -12,13 +13,15 @@ from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.settings import PATHS, LinkSettings
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import figure, joined, printable
+from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.records import Outcome, Record, Run
 from ccbench.views.grid import plain_table
 from ccbench.views.terminal import Bar, Terminal
 
-MOST_COLUMNS = 16
+MOST_COLUMNS = 20
 MOST_FINDINGS = 30
-_GRAVITY = {"wrong": 3, "failed": 2, "slow": 1}
+_REMARKS = (Topic.REMARK, *CPU_TOPICS)
+_GRAVITY = {"wrong": 3, "failed": 2, "slow": 1, "inconclusive": 0.5}
 
 
 class LinksView(Terminal[LinkRow]):
@@ -31,14 +34,16 @@ class LinksView(Terminal[LinkRow]):
     def __call__(self, record: Record) -> None:
         if isinstance(record, LinkSample):
             self._samples += 1
-            self.bar.reach(self._samples)
+            self.bar.reach(time.monotonic() - self._began_s if self._options.duration else self._samples)
         elif isinstance(record, Finding) and record.topic == Topic.NOTE:
             self.bar.print(f"# {printable(record.text)}")
         else:
             super().__call__(record)
 
     def begin(self, run: Run) -> None:
-        self.bar = Bar(run.rows_planned, "pairs")
+        duration_s = self._options.duration
+        self.bar = Bar(duration_s, "s") if duration_s else Bar(run.rows_planned, "pairs")
+        self._began_s = time.monotonic()
 
     def show(self, row: LinkRow) -> None:
         self._rows.append(row)
@@ -50,8 +55,8 @@ class LinksView(Terminal[LinkRow]):
 
 
 def verdict_lines(findings: Sequence[Finding]) -> list[str]:
-    lines = [f"# {finding.text}" for finding in findings if finding.topic == "remark"]
-    verdicts = [finding.text for finding in findings if finding.topic != "remark"]
+    lines = [f"# {finding.text}" for finding in findings if finding.topic in _REMARKS]
+    verdicts = [finding.text for finding in findings if finding.topic not in _REMARKS]
     lines += verdicts[:MOST_FINDINGS]
     if len(verdicts) > MOST_FINDINGS:
         lines.append(f"and {len(verdicts) - MOST_FINDINGS} more findings; --jsonl keeps them all")
@@ -73,7 +78,7 @@ def matrix(rows: Sequence[LinkRow]) -> str:
     units = sorted(set(unit.values()))
     shown = sorted(sorted(units, key=lambda one: -trouble[one])[:MOST_COLUMNS])
     sides = "host (down) to each (across), the worst pair" if by_host else "rank (down) to each (across)"
-    title = f"GB/s from each {sides}; * is slow"
+    title = f"GB/s from each {sides}; * is slow, ~ was slow at times"
     if len(shown) < len(units):
         title += f"; {len(shown)} of {len(units)} are shown, the worst among them"
     numbers = [str(place if by_host else one) for place, one in enumerate(shown)]
@@ -91,7 +96,9 @@ def _cell(rows: Sequence[LinkRow]) -> str:
     worst = min(rows, key=lambda row: (-_GRAVITY.get(row.status, 0), row.bw_GBps or 0))
     if worst.status in ("wrong", "failed"):
         return worst.status.upper()
-    return ("*" if worst.status == "slow" else "") + figure(worst.bw_GBps)
+    at_times = worst.status == "inconclusive" or 0 < (worst.slow_share_pct or 0) < 100
+    mark = "~" if at_times else "*" if worst.status == "slow" else ""
+    return mark + figure(worst.bw_GBps)
 
 
 def classes(rows: Sequence[LinkRow], options: LinkSettings) -> str:

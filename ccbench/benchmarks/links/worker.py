@@ -10,9 +10,10 @@ from statistics import median
 import torch
 
 from ccbench.benchmarks.links.judge import judge
+from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.retest_planner import RetestPlanner, ScanStep
-from ccbench.benchmarks.links.row import Ledger, LinkSample
+from ccbench.benchmarks.links.row import LinkSample
 from ccbench.benchmarks.links.schedule import Cluster, pair_of
 from ccbench.benchmarks.links.settings import LinkSettings
 from ccbench.benchmarks.links.wiring import Wiring, wiring_of
@@ -29,7 +30,8 @@ from ccbench.measure.check import DataCheck, exact_oracle
 from ccbench.measure.clock import HostClock, in_turn
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Orders, Round, RowError, Tally, Workload
 from ccbench.measure.memory import Buffers, Room, set_bytes
-from ccbench.measure.policies import Pacing
+from ccbench.measure.observers import RUN_QUEUE_DELAY
+from ccbench.measure.policies import Pacing, RunningClock
 from ccbench.measure.stats import Samples, spread_pct
 from ccbench.results.records import Fault, Metric
 
@@ -176,21 +178,26 @@ def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "_Scann
     options = plan.options
     sharing = frozenset(rank for rank, wiring in enumerate(wirings) if not wiring.own_nic)
     cluster = Cluster(job.topology, options, sharing)
-    ledger = Ledger(job.topology, job.shares_device)
+    ledger = Ledger(job.topology, options, job.shares_device)
     planner = RetestPlanner(cluster, ledger)
     rounds, began = planner.planned, time.monotonic()
     yield Planned(2 * sum(map(len, rounds)), tuple(plan.notes(cluster, rounds, job.device.is_cpu)))
-    for done, step in enumerate(planner.steps(), 1):
+    for done, step in enumerate(planner.steps(lambda: scanner.clock.elapsed_s >= (options.duration or 0)), 1):
         records = scanner.measure(step) or []
         planner.take(record for record in records if isinstance(record, LinkSample))
         yield from records
-        if done == 1 and len(rounds) > 1:
+        if done == 1 and len(rounds) > 1 and not options.duration:
             expected_s = (time.monotonic() - began) * len(rounds)
             text = f"by its first round, the scan should take about {expected_s:.0f} s, and more if it finds suspects"
             yield Finding(topic=Topic.NOTE, text=text)
     job.progress.mark("judging", "")
     rated = [
-        replace(r, nominal_GBps=wirings[r.src_rank].nominal_GBps(wirings[r.dst_rank], r.path)) for r in ledger.rows
+        replace(
+            r,
+            nominal_GBps=wirings[r.src_rank].nominal_GBps(wirings[r.dst_rank], r.path),
+            elapsed_s=scanner.clock.elapsed_s,
+        )
+        for r in ledger.rows()
     ]
     verdict = judge(rated, options)
     yield from verdict.rows
@@ -202,8 +209,10 @@ class _Scanner:
         self._options, self._end, self._job = options, end, end.job
         self._engine = Engine(end.job.control, end.job.me.host, own_rounds=True)
         self._pacing = link_pacing(options.iters)
+        self.clock = RunningClock()
         self._errors: dict[Pair, str] = {}  # of this step's pairs, on rank 0
         self._latencies_us: dict[int, float] = {}  # by the sender
+        self._cpu_waits_s: dict[tuple[int, int | None], float] = {}  # by measurement and rank
 
     def measure(self, step: ScanStep | None) -> list[LinkSample | Metric] | None:
         """Both directions of each pair. Only rank 0 gives the step and gets the records; None once the scan is over."""
@@ -215,12 +224,16 @@ class _Scanner:
         job.progress.mark(
             CONNECTING, "" if peer == NOBODY else "link {}-{}".format(*pair_of(job.rank, peer)), peer=peer
         )
-        self._errors, self._latencies_us, tallies = {}, {}, []
+        self._errors, self._latencies_us, self._cpu_waits_s, tallies = {}, {}, {}, []
         for upwards in (True, False):  # from the lower rank to the higher, then back
             ways = [Samples(pair if upwards else pair[::-1], "rank0") for pair in pairs]  # by the sender's clock
             sending, shift = (job.rank < peer) == upwards, self._engine.rows * SHIFT
             workload = Workload[Fault]() if peer == NOBODY else OneWay(self._end, peer, sending, shift)
-            tallies.append(self._engine.measure(workload, Fault, partial(self._policy, upwards), ways))
+            began_s = time.monotonic()
+            tallies.append(tally := self._engine.measure(workload, Fault, partial(self._policy, upwards), ways))
+            self.clock.lap(upwards, ways)
+            for metric in (metric for metric in tally.metrics if metric.name == RUN_QUEUE_DELAY):
+                self._cpu_waits_s[tally.number, metric.rank] = metric.value / 100 * (time.monotonic() - began_s)
         self._end.close(
             broken=job.control.scatter([pair_of(rank, peers.get(rank, rank)) in self._errors for rank in ranks])
         )
@@ -282,6 +295,8 @@ class _Scanner:
             bw_GBps=size_bytes / way.median_s / 1e9 if way.times_s else None,
             latency_us=self._latencies_us.get(src),
             spread_pct=spread_pct(way.times_s),
+            timed_s=way.total_s,
+            cpu_wait_s=max(self._cpu_waits_s.get((tally.number, rank), 0.0) for rank in way.members),
         )
         if fault:
             return replace(sample, status="wrong", wrong=fault.wrong, reason=str(fault))

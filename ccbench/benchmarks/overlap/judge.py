@@ -1,14 +1,19 @@
 """Overlap in a suite: the rows that a check asks for, and a check from rows."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from ccbench.benchmarks.benchmark import Demand, Evidence, Part, rounded_limit, without_empty
+from ccbench.benchmarks.benchmark import Demand, Evidence, Part, on_each_host_set, rounded_limit, without_empty
 from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, OverlapSettings, chunk_counts, planned_cases
 from ccbench.benchmarks.overlap.row import OverlapRow
 
 
 def evidence_of(plan: OverlapPlan, demand: Demand, parts: Sequence[Part]) -> Evidence:
+    return on_each_host_set(partial(_evidence, plan, demand), demand, parts)
+
+
+def _evidence(plan: OverlapPlan, demand: Demand, parts: Sequence[Part]) -> Evidence:
     options, evidence = plan.options, Evidence()
     series = (
         (part, points) for part in parts if not part.env_mismatch(demand) for _, points in part.series(OverlapRow)

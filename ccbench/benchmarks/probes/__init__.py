@@ -5,7 +5,7 @@ A probe is an entry in `settings.PROBES`, which names its cases, and the module 
 """
 
 from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, deferred
-from ccbench.benchmarks.probes.judge import OddOneOut, baseline_check, evidence_of
+from ccbench.benchmarks.probes.judge import OddOneOut, baseline_check, evidence_of, review
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.probes.settings import PROBES, ProbePlan, ProbeSettings
 from ccbench.benchmarks.probes.view import ProbeTable
@@ -24,6 +24,8 @@ BENCHMARK = Benchmark(
     judge=lambda plan: OddOneOut(),
     view=lambda plan: ProbeTable(plan.cases),
     evidence=evidence_of,
+    review=review,
+    weights={"throttle": "failed", "odd_one_out": "slow"},
     baseline=Baseline(lambda row: row.identity if row.probe in PROBES and row.better else None, baseline_check),
     listing=ProbePlan.listing,
 )

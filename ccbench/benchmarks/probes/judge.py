@@ -11,8 +11,9 @@ from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.probes.settings import PROBES, ProbePlan
 from ccbench.core.errors import Failure, Finding
 from ccbench.core.text import some
+from ccbench.core.topology import short_name
 from ccbench.job.stage import Judge
-from ccbench.results.records import Record
+from ccbench.results.records import Record, Run
 
 DEVIATIONS = 6  # median absolute deviations: about four standard deviations
 # A healthy GPU at full load runs into its power cap. These mean that its cooling or supply falls short.
@@ -29,7 +30,7 @@ class Oddity:
 def oddities(rows: Sequence[ProbeRow]) -> list[Oddity]:
     """Of one case's rows, those that are worse than the median by more than the tolerance and more than the noise."""
     measured = [(row, row.value) for row in rows if row.status == "ok" and row.value and not row.shared_device]
-    if len(measured) < 2:
+    if len(measured) < 2 or not measured[0][0].better:
         return []
     sign = 1 if measured[0][0].better == "higher" else -1
     # Of two middle values the better counts, so that one slow rank in two, or four in eight, still stand out.
@@ -85,28 +86,30 @@ class OddOneOut(Judge):
         return odd_ones_out([*self._found, *oddities(self._rows)])
 
 
+def review(run: Run, rows: Sequence[ProbeRow]) -> list[Finding]:
+    judge = OddOneOut()
+    by_case = sorted((row for row in rows if row.probe in PROBES), key=lambda row: (row.probe, row.case))
+    return [*(finding for row in by_case for finding in judge.see(row)), *judge.conclude(None)]
+
+
 def _about(row: ProbeRow, topic: str, text: str) -> Finding:
     ranks = () if row.rank is None else (row.rank,)
     return Finding(topic=topic, text=f"rank {row.rank} on {row.host} {text}", hosts=(row.host,), ranks=ranks)
 
 
 def evidence_of(plan: ProbePlan, demand: Demand, parts: Sequence[Part]) -> Evidence:
-    """Each host's devices from the latest run that probed them, where runs took one host at a time."""
+    """Each host's devices from the latest run that probed them."""
     evidence, absent = Evidence(one_by_one=True), []
     for case in plan.cases:
         devices: list[list[ProbeRow]] = []
         seen: set[str] = set()
         for part in parts:
             series = (points for row, points in part.series(ProbeRow) if row.identity == (case.probe, case.name))
-            found = [rows for points in series for rows in points.values()]
-            hosts = {rows[0].host for rows in found}
-            another_host = len(hosts) == 1 and not hosts & seen
-            if found and not part.env_mismatch(demand) and (not seen or another_host):
+            found = [rows for points in series for rows in points.values() if short_name(rows[0].host) not in seen]
+            if found and not part.env_mismatch(demand):
                 devices += found
                 evidence.parts[part] = None
-                seen |= hosts
-                if len(hosts) > 1:
-                    break
+                seen |= {short_name(rows[0].host) for rows in found}
         if devices:
             evidence.measurements.append(devices)
         else:

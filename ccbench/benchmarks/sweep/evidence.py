@@ -1,21 +1,31 @@
 """A sweep in a suite: the rows that a check asks for, each from the latest run that has it, and a check from rows."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, product
 from statistics import median
 from typing import Any, NamedTuple
 
-from ccbench.benchmarks.benchmark import Demand, Evidence, Objection, Part, Reading, rounded_limit
+from ccbench.benchmarks.benchmark import (
+    Demand,
+    Evidence,
+    Ground,
+    Objection,
+    Part,
+    Reading,
+    on_each_host_set,
+    rounded_limit,
+)
 from ccbench.benchmarks.sweep.plan import Convention, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES, Shape
 from ccbench.core.dtypes import DTYPES, OPS
 from ccbench.core.errors import UsageError
 from ccbench.core.text import joined, some
-from ccbench.core.topology import Group
+from ccbench.core.topology import Group, short_name
 from ccbench.core.units import ON, format_size
 from ccbench.results.stored import PLACEMENTS
 from ccbench.settings.resolve import show
@@ -39,6 +49,11 @@ class _Wanted(NamedTuple):
 
 
 def evidence_of(sweep: SweepPlan, demand: Demand, parts: Sequence[Part]) -> Evidence:
+    find = partial(_evidence, sweep, demand)
+    return find(parts) if sweep.options.split == "node" else on_each_host_set(find, demand, parts)
+
+
+def _evidence(sweep: SweepPlan, demand: Demand, parts: Sequence[Part]) -> Evidence:
     evidence = Evidence(one_by_one=bool(sweep.options.split))
     for wanted in _wanted(sweep):
         offers = [(part, groups) for part in parts if (groups := _groups(demand, sweep, wanted, part))]
@@ -98,7 +113,8 @@ def _mismatch(demand: Demand, sweep: SweepPlan, wanted: _Wanted, row: SweepRow, 
     """What this row of the right test has instead of what the check asks for."""
     options, given = sweep.options, sweep.settings.given
     root = options.group[0] if options.group and "root" not in given else options.root
-    statistic = part.settings.get("ranks_time", "max").lower()
+    statistic = row.ranks_time or part.settings.get("ranks_time", "max").lower()
+    same_buffers = row.buffers == "same" if row.buffers else part.settings.get("same_buffers", "").lower() in ON
     split = part.settings.get("split", "").lower()
     differences = {
         f"dtype {row.dtype or 'unknown'}": wanted.dtype
@@ -111,7 +127,7 @@ def _mismatch(demand: Demand, sweep: SweepPlan, wanted: _Wanted, row: SweepRow, 
         f"placement {row.placement}": wanted.placement and row.placement != wanted.placement,
         f"measure {row.measure}": "measure" in given and row.measure != options.measure,
         f"graph {row.graph}": bool(row.graph) != bool(options.graph),
-        "same_buffers": not options.same_buffers and part.settings.get("same_buffers", "").lower() in ON,
+        "same_buffers": same_buffers and not options.same_buffers,
         "several operations timed as one (-m)": part.settings.get("agg", "1") != "1",
         # The slowest rank's time flatters nothing, and the mean is what the reference tools print.
         f"ranks_time {statistic}": statistic not in ("max", "mean", options.ranks_time),
@@ -132,13 +148,18 @@ def _is_group(sweep: SweepPlan, row: SweepRow) -> bool:
 
 
 def _lanes(sweep: SweepPlan, offers: list[_Offer]) -> list[list[_Offer]]:
-    """The runs that stand in for each other: all of them, or with one log for each node, those of the same node."""
-    by_node: dict[str, list[_Offer]] = defaultdict(list)
-    if sweep.options.split == "node" and len(offers[0][1]) == 1:
-        for part, groups in offers:
-            if len(groups) == 1:
-                by_node[groups[0][0].hosts].append((part, groups))
-    return list(by_node.values()) if len(by_node) > 1 else [offers]
+    """The offers that stand in for each other: all of them or, where nodes run alone, those of the same node."""
+    if sweep.options.split != "node":
+        return [offers]
+    by_node: dict[Hashable, list[_Offer]] = defaultdict(list)
+    for part, groups in offers:
+        nodes_on = Counter(row.hosts for row, _ in groups)
+        for row, points in groups:
+            declared = row.group if nodes_on[row.hosts] > 1 else ""  # by --ranks-per-node, several on one host
+            by_node[frozenset(map(short_name, row.host_names)) or part.stored.place, declared].append(
+                (part, [(row, points)])
+            )
+    return list(by_node.values())
 
 
 def _latest(sweep: SweepPlan, wanted: _Wanted, size: int, lane: list[_Offer]) -> list[_Found]:
@@ -187,7 +208,7 @@ def _count_ranks(sweep: SweepPlan, demand: Demand, evidence: Evidence) -> None:
             evidence.ranks_by_host[row.hosts] = row.nranks or 0
         if (row.nranks or 0) < (demand.min_ranks or 0):
             text = f"too few ranks: {row.nranks} of {demand.min_ranks} on {some(row.host_names) or row.group}"
-            evidence.objections.append(Objection("failed", text, alone))
+            evidence.objections.append(Objection("failed", text, alone, Ground.RANKS))
 
 
 def _hold_against_the_others(demand: Demand, evidence: Evidence) -> None:

@@ -10,6 +10,7 @@ from ccbench.core.units import format_memory
 from ccbench.results.stored import Curve
 from ccbench.views.grid import MOST_LISTED, Grid, number
 
+_WORST_MISFIT = 0.9  # a row ten times slower than the model, as in a collapse, would bend it
 _MOST_FITTED = 4000  # rows of a curve
 
 
@@ -45,6 +46,8 @@ def fit(points: Sequence[tuple[int, float]]) -> Fit | None:
     if not (latency_us > 0 and us_per_byte > 0 and ordered[0][0] <= latency_us / us_per_byte <= ordered[-1][0]):
         return None
     worst = max(abs((latency_us + size * us_per_byte) / time - 1) for size, time in ordered)
+    if worst > _WORST_MISFIT:
+        return None
     return Fit(latency_us, 1e-3 / us_per_byte, 100 * worst, _measured_half(ordered))
 
 

@@ -3,12 +3,14 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from itertools import chain
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.core.errors import Failure, Finding, Topic
+from ccbench.core.text import clock_time
 from ccbench.core.units import format_size
 from ccbench.job.stage import Judge
 from ccbench.results.records import Record, Run
@@ -16,6 +18,7 @@ from ccbench.results.records import Record, Run
 DIP_SHARE = 0.5  # of the best bus bandwidth at a smaller size
 DIP_FROM_BYTES = 2**16  # below it, bandwidth only mirrors a noisy latency
 SOAK_DIP = 1.25  # times the row's median time
+STALL_S = 0.5
 MOST_DIPS = 10
 _BIN = math.log(1.002)
 
@@ -49,6 +52,12 @@ class History:
         return min(max(math.exp(index * _BIN), self.best_us), self.worst_us)
 
     @property
+    def typical(self) -> SweepRow:
+        """The row with the bandwidth of its median pass."""
+        speedup = (self.first.time_us or 0) / self.median_us
+        return replace(self.first, busbw_GBps=(self.first.busbw_GBps or 0) * speedup)
+
+    @property
     def dips(self) -> int:
         limit = math.log(SOAK_DIP * self.median_us) / _BIN
         return sum(count for index, count in self.bins.items() if index > limit)
@@ -60,7 +69,8 @@ class SweepSummary(Judge):
         self._hosts: dict[int, str] = {}
         self._rates_GBps: dict[str, float] = {}
         self._late: dict[int, tuple[int, float]] = {}
-        self._rows = 0
+        self._stalls: list[SweepRow] = []  # the longest
+        self._rows = self._stalled = 0
 
     def see(self, record: Record) -> list[Finding]:
         if isinstance(record, Run):
@@ -70,16 +80,23 @@ class SweepSummary(Judge):
             self._rows += 1
             key = record.series_name, record.size_bytes
             self.histories.setdefault(key, History(record)).add(record, record.time_us)
+            if record.cycle and record.stalled_s >= STALL_S:
+                self._stalled += 1
+                self._stalls = heapq.nlargest(MOST_DIPS, [*self._stalls, record], key=lambda row: row.stalled_s)
             if record.late_rank is not None:
                 rows, most_us = self._late.get(record.late_rank, (0, 0.0))
                 self._late[record.late_rank] = rows + 1, max(most_us, record.late_us or 0.0)
         return []
 
     def conclude(self, failure: Failure | None) -> Iterator[Finding]:
+        return chain(self.of_rows(), self._soak_dips())
+
+    def of_rows(self) -> Iterator[Finding]:
+        """What a suite weighs. It holds each pass of a soak to its limits, and not to the other passes."""
         series = defaultdict(list)
         for (name, _), history in self.histories.items():
             if history.first.busbw_GBps:
-                series[name].append(history.first)
+                series[name].append(history.typical)
         for name, rows in series.items():
             yield from _size_dips(name, sorted(rows, key=lambda row: row.size_bytes or 0))
         yield from self._above_nominal([row for rows in series.values() for row in rows])
@@ -88,8 +105,14 @@ class SweepSummary(Judge):
                 f"{self._named(rank)} is late: it enters operations up to {most_us / 1000:.3g} ms after the others, "
                 f"who wait for it, in {count} of {self._rows} rows; look at its host's CPU, not at the links"
             )
-            yield Finding(topic="late", text=text, ranks=(rank,), hosts=(self._hosts.get(rank, ""),))
-        yield from self._soak_dips()
+            yield Finding(
+                topic="late", text=text, ranks=(rank,), hosts=(self._hosts[rank],) if rank in self._hosts else ()
+            )
+        for row in sorted(self._stalls, key=lambda row: row.elapsed_s or 0):
+            text = f"stall {_when(row)}: {_what(row)} stood still for {row.stalled_s:.1f} s"
+            yield Finding(topic="stall", text=f"{text}; `ccbench links --duration` looks for a link that does so")
+        if (more := self._stalled - len(self._stalls)) > 0:
+            yield Finding(topic="stall", text=f"and {more} shorter stalls")
 
     def _named(self, rank: int) -> str:
         return f"rank {rank} on {self._hosts.get(rank, 'an unknown host')}"
@@ -112,14 +135,29 @@ class SweepSummary(Judge):
         deepest = heapq.nlargest(MOST_DIPS, (dip for dip in dips if dip[0] > SOAK_DIP), key=lambda dip: dip[0])
         for ratio, row in sorted(deepest, key=lambda dip: dip[1].elapsed_s or 0):
             who = "no rank entered late" if row.late_rank is None else f"{self._named(row.late_rank)} was late"
-            at, what = (
-                timedelta(seconds=round(row.elapsed_s or 0)),
-                f"{row.series_name} {format_size(row.size_bytes or 0)}",
-            )
             late = () if row.late_rank is None else (row.late_rank,)
-            yield Finding(topic="dip", text=f"dip at {at}: {what} took {ratio:.2f}x its median; {who}", ranks=late)
+            yield Finding(
+                topic="dip", text=f"dip {_when(row)}: {_what(row)} took {ratio:.2f}x its median; {who}", ranks=late
+            )
         if (more := sum(history.dips for history in histories) - len(deepest)) > 0:
             yield Finding(topic="dip", text=f"and {more} shallower dips, of over {SOAK_DIP}x the median")
+
+
+def _what(row: SweepRow) -> str:
+    return f"{row.series_name} {format_size(row.size_bytes or 0)}"
+
+
+def _when(row: SweepRow) -> str:
+    began = row.worst_at or row.started_at
+    return f"at {timedelta(seconds=round(row.elapsed_s or 0))}" + (f" ({clock_time(began)})" if began else "")
+
+
+def review(run: Run, rows: Sequence[SweepRow]) -> Iterator[Finding]:
+    summary = SweepSummary()
+    summary.see(run)
+    for row in rows:
+        summary.see(row)
+    return summary.of_rows()
 
 
 def _size_dips(name: str, rows: list[SweepRow]) -> Iterator[Finding]:
@@ -143,4 +181,4 @@ def _size_dip(name: str, best: SweepRow, low: list[SweepRow]) -> Finding:
         f"dip in {name} at {sizes}: busBW falls to {min(row.busbw_GBps or 0 for row in low):.4g} GB/s "
         f"from {best.busbw_GBps:.4g} at {format_size(best.size_bytes or 0)}"
     )
-    return Finding(topic="dip", text=text)
+    return Finding(topic="dip", text=f"{text}; run those sizes again to see whether it stays")

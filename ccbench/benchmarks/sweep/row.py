@@ -1,12 +1,13 @@
 """A row of a sweep: one collective at one size, on one group of ranks."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from ccbench.core.text import counted, joined, some
 from ccbench.core.units import format_size
-from ccbench.results.records import JSONL_ONLY, REFERENCE_TOOLS, Fault, Measurement
+from ccbench.results.records import ADDED, JSONL_ONLY, REFERENCE_TOOLS, Fault, Measurement, SlowGroup
 from ccbench.results.stored import PLACEMENTS
 
 _FEW_BLOCKS = 20
@@ -33,7 +34,7 @@ class SweepRow(Measurement):
     count: int | None = None
     iters: int | None = None
     time_us: float | None = None
-    p99_us: float | None = None
+    p99_us: float | None = None  # of the samples, which are blocks unless `measure` is latency
     spread_pct: float | None = None  # interquartile range of the blocks, over their median
     algbw_GBps: float | None = None
     busbw_GBps: float | None = None
@@ -49,6 +50,9 @@ class SweepRow(Measurement):
     shared_device: bool = False
     cycle: int = 0  # the pass of a soak
     elapsed_s: float | None = None
+    slow_samples: int | None = field(default=None, metadata=ADDED)  # in the slow group, where there are two groups
+    slow_us: float | None = field(default=None, metadata=ADDED)  # that group's median
+    stall_s: float | None = field(default=None, metadata=ADDED)  # for which a pass of a soak stood still
     rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
@@ -99,6 +103,23 @@ class SweepRow(Measurement):
         return spread_pct
 
     @property
+    def slow_group(self) -> SlowGroup | None:
+        if self.slow_samples and self.slow_us and self.time_us and self.blocks:
+            return SlowGroup(self.slow_samples, self.slow_samples / self.blocks, self.slow_us / self.time_us)
+        return SlowGroup.among(self.samples_us)
+
+    @property
+    def single_p99_us(self) -> float | None:
+        """The p99 of blocks is none: their means hide a stall of one operation."""
+        return None if self.measure == "bw" and self.blocks and self.blocks != self.iters else self.p99_us
+
+    @property
+    def stalled_s(self) -> float:
+        """By the clock of a soak, or else by what its slowest block took beyond the others."""
+        operations = (self.iters or 0) / (self.blocks or math.inf)
+        return self.stall_s or max(0.0, (self.worst_us or 0) - (self.time_us or 0)) * operations / 1e6
+
+    @property
     def host_names(self) -> list[str]:
         return self.hosts.split(",") if self.hosts else []
 
@@ -115,7 +136,8 @@ class SweepRow(Measurement):
             "size": self.point_name(self.size_bytes or 0),
             "count": self.count or None,
             "time (us)": self.time_us,
-            "p99 (us)": self.p99_us,
+            "p99 (us)": self.single_p99_us,
+            "worst (us)": self.worst_us,
             "spread": None if self.spread_pct is None else f"{self.spread_pct:.1f}%",
             "algBW (GB/s)": self.algbw_GBps,
             "busBW (GB/s)": self.busbw_GBps,

@@ -23,6 +23,7 @@ _COLUMNS: tuple[tuple[str, int, Callable[[SweepRow], object]], ...] = (
     ("iters", 7, lambda row: row.iters),
     ("time(us)", 9, lambda row: figure(row.time_us)),
     ("p99(us)", 9, lambda row: figure(row.p99_us)),
+    ("worst(us)", 9, lambda row: figure(row.worst_us)),
     ("spread", 6, lambda row: None if row.spread_pct is None else f"{row.spread_pct:.1f}%"),
     ("algBW(GB/s)", 11, lambda row: figure(row.algbw_GBps)),
     ("busBW(GB/s)", 11, lambda row: figure(row.busbw_GBps)),
@@ -49,8 +50,10 @@ class SweepTable(Terminal[SweepRow]):
         return " ".join(c.rjust(w) if w > 0 else c.ljust(-w) for c, w in zip(shown, widths, strict=True)).rstrip()
 
     def begin(self, run: Run) -> None:
+        left_out = {"worst(us)" if run.settings.get("measure") == "latency" else "p99(us)"}
         if not (run.settings.get("split") or run.settings.get("group")):
-            self._columns = tuple(column for column in _COLUMNS if column[0] != "group")
+            left_out.add("group")
+        self._columns = tuple(column for column in _COLUMNS if column[0] not in left_out)
         print("#", self._line([name for name, _, _ in self._columns]), sep="\n", flush=True)
         duration_s = run.settings.get("duration")
         self._soaking = bool(duration_s)

@@ -1,7 +1,5 @@
 """The sweep: every case of the plan, timed and checked, by all groups at once."""
 
-import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,21 +11,22 @@ import torch
 
 from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.benchmarks.sweep.workload import Checked, CollectiveWorkload, Participant
+from ccbench.benchmarks.sweep.workload import Checked, CollectiveWorkload, Participant, need_bytes
 from ccbench.collectives.definitions import busiest_side
 from ccbench.collectives.patterns import SHIFT
 from ccbench.core.topology import Group
 from ccbench.core.units import format_size
 from ccbench.job.progress import CONNECTING
-from ccbench.job.stage import Job, Planned, Results
+from ccbench.job.stage import Extended, Job, Planned, Results
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally, Workload
-from ccbench.measure.memory import MOST_SETS, Room, set_bytes
-from ccbench.measure.policies import Pacing
+from ccbench.measure.memory import MOST_SETS, Room
+from ccbench.measure.policies import Pacing, RunningClock
 from ccbench.measure.stats import LATE_S, Samples, late_rank, percentile, spread_pct
-from ccbench.results.records import Metric, with_faults
+from ccbench.results.records import Metric, SlowGroup, with_faults
 
-_CHECKS = ("ramp", "exact", "timed", "order")
+_CHECKS = ("ramp", "exact", "timed", "burst", "order")
 _CONFIRMING_BARRIERS = 25
+_LEAST_POOL_BYTES = 2**16  # so that even the smallest operations can be checked back to back
 # A CPU's caches are outrun with less, and every page of the pool must be faulted in.
 ROTATION_BYTES = {True: 2**28, False: 2 * 10**9}
 
@@ -46,12 +45,16 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
     repeated = (sweep.convention.cycles - 1) * sum(not case.unsupported for case in cases)
     yield Planned((len(cases) + repeated) * len(groups), tuple(_notes(job, sweep, groups)))
     runner = _RowRunner(job, sweep, groups, nbytes)
-    began = time.monotonic()
+    rows = 0
     for cycle, case in ((cycle, case) for cycle in count() for case in cases):
-        if cycle == 0 or not case.unsupported:
-            yield from runner.measure(case, cycle, began)
+        records = list(runner.measure(case, cycle)) if cycle == 0 or not case.unsupported else []
+        rows += sum(isinstance(record, SweepRow) for record in records)
         cycles_done = cycle + 1 if case is cases[-1] else cycle
-        if cycles_done >= sweep.convention.cycles and _time_is_up(job, sweep, cases, time.monotonic() - began):
+        finished = cycles_done >= sweep.convention.cycles and _time_is_up(job, sweep, cases, runner.clock.elapsed_s)
+        if options.duration and cycles_done:
+            yield Extended(rows if finished else rows + 1)
+        yield from records
+        if finished:
             break
     runner.close()
 
@@ -91,9 +94,7 @@ def _make_data_folder(sweep: SweepPlan) -> None:
 
 
 def _need_bytes(case: SweepCase) -> int:
-    """For one set of buffers, on the rank that needs most."""
-    rank = Counter(dst for _, dst in case.pairs).most_common(1)[0][0] if case.pairs else 0
-    return max(set_bytes(case.layout(nranks, rank), case.dtype, case.placement == "in") for nranks in case.counts)
+    return max(need_bytes(case, case.shape(nranks)) for nranks in case.counts)
 
 
 def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
@@ -118,7 +119,7 @@ def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
         raise room.refusal(sweep.settings, key, needed, fits)
     one_set = max(map(_need_bytes, largest_of_kind.values()), default=0)
     rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, ROTATION_BYTES[on_cpu], free // 4)
-    return max(one_set, rotation)
+    return max(one_set, rotation, _LEAST_POOL_BYTES)
 
 
 def _policy(pacing: Pacing, warmup: int | None, tally: Tally[Checked]) -> Iterator[Round]:
@@ -137,7 +138,10 @@ def _policy(pacing: Pacing, warmup: int | None, tally: Tally[Checked]) -> Iterat
         operation_s, warmup = min(operation_s, slowest_s(1)), warmup - block
     while blocks := pacing.after(tally.groups, operation_s):
         yield Round(TIMING, blocks)
-    # On a busy host a few entries may all be slow by chance; a late rank's are slow however many there are.
+    # One slow block among a few is either a passing stall or the first of a slow group. More blocks tell which.
+    if not pacing.iters and any(group.has_lone_slow_sample for group in tally.groups):
+        yield Round(TIMING, pacing.next_round(operation_s, 0, 0, 0.0, 0.0))
+    # On a busy host a few entries may all be slow by chance; most of a late rank's are slow however many there are.
     if any(report.entry_s > LATE_S for report in tally.latest):
         yield Round("in barriers after", [0] * _CONFIRMING_BARRIERS)
 
@@ -156,18 +160,19 @@ class _RowRunner:
             job.progress.mark("allocating")
             pool = torch.empty(nbytes, dtype=torch.uint8, device=job.device.where)
             self._me = Participant(job, sweep, self._pacing, comm, members, pool)
+        self.clock = RunningClock()
 
     def close(self) -> None:
         self._job.leave_together()
         if self._me:
             self._me.comm.close()
 
-    def measure(self, case: SweepCase, cycle: int, began: float) -> Iterator[SweepRow | Metric]:
+    def measure(self, case: SweepCase, cycle: int) -> Iterator[SweepRow | Metric]:
         job, options = self._job, self._sweep.options
         groups = self._groups if job.rank == 0 else {}
         rows = [self._describe(case, group, members, cycle) for group, members in groups.items()]
         if case.unsupported:
-            elapsed_s = time.monotonic() - began
+            elapsed_s = self.clock.elapsed_s
             yield from (replace(r, status="unsupported", reason=case.unsupported, elapsed_s=elapsed_s) for r in rows)
             return
         job.progress.mark("preparing", str(case))
@@ -175,10 +180,11 @@ class _RowRunner:
         workload = CollectiveWorkload(self._me, case, shift) if self._me else Workload[Checked]()
         samples = [Samples(members, options.ranks_time) for members in groups.values()]
         tally = self._engine.measure(workload, Checked, partial(_policy, self._pacing, options.warmup), samples)
+        stall_s = self.clock.lap(id(case), samples)
         for row, own in zip(rows, samples, strict=True):
             row = self._with_times(tally.stamped(row, own), case, own, tally)
             row = _with_checks(row, [tally.verified[member] for member in own.members])
-            yield replace(row, elapsed_s=time.monotonic() - began)
+            yield replace(row, elapsed_s=self.clock.elapsed_s, stall_s=stall_s if cycle else None)
         yield from tally.metrics
 
     def _describe(self, case: SweepCase, group: Group, members: Sequence[int], cycle: int) -> SweepRow:
@@ -215,6 +221,7 @@ class _RowRunner:
             algbw *= collective.alg_factor(nranks) or 1.0
             to_others = not case.pairs or any(src != dst for src, dst in case.pairs)
             busbw = algbw * collective.bus_factor(nranks) if nranks > 1 and to_others else None
+        slow = SlowGroup.among(samples.times_s)
         late = late_rank({member: tally.latest[member].entry_s for member in samples.members}, time_s)
         return replace(
             row,
@@ -223,6 +230,8 @@ class _RowRunner:
             blocks=len(samples.times_s),
             time_us=time_s * 1e6,
             p99_us=percentile(samples.times_s, 0.99) * 1e6,
+            slow_samples=slow.samples if slow else None,
+            slow_us=slow.slowdown * samples.median_s * 1e6 if slow else None,
             worst_us=max(samples.times_s) * 1e6,
             spread_pct=spread_pct(samples.times_s),
             algbw_GBps=algbw,

@@ -2,13 +2,16 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median_low
 
 from torch import Tensor
 
 from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
+from ccbench.collectives.definitions import Shape
 from ccbench.collectives.patterns import PERIOD, ExactReduction, Ramp
 from ccbench.core.communicator import Communicator, Launch, complete
 from ccbench.job.stage import Job
@@ -16,9 +19,8 @@ from ccbench.measure import tiles
 from ccbench.measure.check import DataCheck, exact_oracle, ramp_oracle
 from ccbench.measure.clock import HostClock, captured, in_turn
 from ccbench.measure.engine import TIMING, Round, Workload
-from ccbench.measure.memory import MOST_SETS, Buffers
-from ccbench.measure.policies import HOST_BOUND_S, Pacing
-from ccbench.measure.settle import Core
+from ccbench.measure.memory import MOST_SETS, Buffers, set_bytes
+from ccbench.measure.policies import Pacing
 from ccbench.results.records import Fault
 
 MOST_REPEATS = 16  # of the exact check, for a row with fewer elements than ranks
@@ -45,7 +47,13 @@ class Participant:
     comm: Communicator
     members: Sequence[int]
     pool: Tensor
-    core: Core = field(default_factory=Core)
+
+
+def need_bytes(case: SweepCase, shape: Shape) -> int:
+    """For one set of buffers, on the rank that needs most."""
+    ranks = [Counter(dst for _, dst in case.pairs).most_common(1)[0][0]] if case.pairs else [0, case.root]
+    layouts = (case.collective.layout(replace(shape, rank=rank)) for rank in ranks)
+    return max(set_bytes(layout, case.dtype, case.placement == "in") for layout in layouts)
 
 
 class CollectiveWorkload(Workload[Checked]):
@@ -63,8 +71,7 @@ class CollectiveWorkload(Workload[Checked]):
         self._checks: set[str] = set()
         self._graphs: dict[tuple[int, int], Launch] = {}
         self._next_set = 0
-        self._timing = False
-        self._operation_s = math.inf
+        self._burst_checked = False
         # Only libraries on the host return from a send once it is queued; with --pairs a rank may have nothing to do.
         receives = any(piece.source != comm.rank for piece in layout.pieces)
         self.only_sends = bool(job.device.is_cpu or options.pairs) and not receives
@@ -94,16 +101,8 @@ class CollectiveWorkload(Workload[Checked]):
         return self._graph(slice(index, index + 1), 1) if self._pacing.replays else self._launches[index]
 
     def run(self, block: int, of: Round) -> list[float]:
-        if of.phase == TIMING:
-            if not self._timing:  # a soak is there to show slow spells
-                short = self._operation_s < HOST_BOUND_S and self._me.plan.options.duration is None
-                self._me.core.begin_row(
-                    short and not (self._pacing.iters or self._pacing.latency or self._pacing.replays)
-                )
-            self._timing = True
-            self._me.core.settle()
         times_s = self._time(block, of) if block else [self._clock.time(())]
-        self._operation_s, self.entry_s = min(times_s), min(self._clock.entries_s)
+        self.entry_s = median_low(self._clock.entries_s)
         return times_s
 
     def _time(self, operations: int, of: Round) -> list[float]:
@@ -122,6 +121,7 @@ class CollectiveWorkload(Workload[Checked]):
             feeds_itself = self._case.collective.reduces and self._buffers.in_place
             if not feeds_itself or uses == window.stop - window.start:
                 self._judge(self._exact, window, "timed" if of.phase == TIMING else "exact")
+                self._burst_checked |= of.phase == TIMING and operations > 1 and not self._pacing.latency
             self._exact.prepare(window, inputs_too=False)
         return times
 
@@ -130,6 +130,8 @@ class CollectiveWorkload(Workload[Checked]):
         if self._case.placement:
             for _ in range(self._me.plan.convention.exact_checks if self._checking else 0):
                 coverage = self._check_exactly()
+            if self._checking and not self._burst_checked:
+                self._check_burst()
             self._check_ramp()
         elif self._checking:
             self._check_barrier()
@@ -174,6 +176,25 @@ class CollectiveWorkload(Workload[Checked]):
         return (
             min(1.0, repeats * count / nranks) if ExactReduction(self._case.dtype, op, nranks).shows_lost_rank else 0.0
         )
+
+    def _check_burst(self) -> None:
+        """Operations back to back, each on buffers of its own, for a row whose timed ones could not show that.
+
+        Where only one set of buffers fits, they are two operations of half the size.
+        """
+        self._job.progress.mark("checking")
+        case, pool, in_place = self._case, self._me.pool, self._buffers.in_place
+        shape = self._shape
+        # All ranks must decide alike, and their own buffers may differ in length.
+        while shape.count > 1 and 2 * need_bytes(case, shape) > len(pool):
+            shape = replace(shape, count=shape.count // 2)
+        sets = max(1, min(MOST_SETS, len(pool) // need_bytes(case, shape)))
+        buffers = Buffers.cut(pool, case.collective.layout(shape), case.dtype, in_place, sets)
+        check = replace(self._exact, buffers=buffers, shift=self._exact.shift + 2)
+        launches = [case.collective.bind(self._me.comm, send, recv, shape) for send, recv in buffers.pairs()]
+        check.prepare(slice(None))
+        self._clock.time(launches)
+        self._judge(check, slice(None), "burst")
 
     def _check_ramp(self) -> None:
         """--data-csv gets the ramp's data even where the ramp cannot judge."""

@@ -13,7 +13,7 @@ from ccbench.benchmarks.links.schedule import Cluster, path_of
 from ccbench.benchmarks.links.settings import SCOPES, LinkSettings
 from ccbench.benchmarks.links.view import matrix, verdict_lines
 from ccbench.core.topology import Topology
-from tests.support.links_fabric import KINDS, Fabric, named, planted, score, topology_of
+from tests.support.links_fabric import KINDS, UNSTEADY_KINDS, Fabric, named, planted, score, topology_of
 
 
 @given(
@@ -69,7 +69,7 @@ def test_a_planted_fault_is_named_exactly(kind, hosts, per_host, rounds):
         assert score(fabric, fabric.scan(rounds=rounds), expected) == (True, set())
 
 
-@pytest.mark.parametrize("hosts", [128, pytest.param(512, marks=pytest.mark.lab)])
+@pytest.mark.parametrize("hosts", [pytest.param(128, marks=pytest.mark.slow), pytest.param(512, marks=pytest.mark.lab)])
 def test_faults_of_every_kind_at_once(hosts):
     fabric = Fabric(hosts, 8)
     leaf, link = fabric.ranks(*range(64, 80)), Cluster(topology_of(hosts, 8), LinkSettings()).pairs()[-1]
@@ -79,7 +79,7 @@ def test_faults_of_every_kind_at_once(hosts):
     assert score(fabric, verdict, [*expected, ("slow_link", set(link)), ("slow_cut", leaf)]) == (True, set())
     assert sorted(verdict.hosts) == ["node125", "node30", "node7"]
     shown = matrix(verdict.rows).splitlines()
-    assert f"16 of {hosts} are shown" in shown[0] and len(shown) == 18 and any(" node7 " in line for line in shown)
+    assert f"20 of {hosts} are shown" in shown[0] and len(shown) == 22 and any(" node7 " in line for line in shown)
 
 
 @pytest.mark.parametrize("kind", ["host", "sender", "cut", "uplink"])
@@ -131,19 +131,59 @@ def test_slow_only_under_load_is_a_finding_of_its_own():
 
 
 @pytest.mark.parametrize("serial", [False, True])
-def test_a_passing_disturbance_blames_nobody(serial):
+def test_a_passing_disturbance_of_all_is_inconclusive_and_blames_nobody(serial):
+    fabric = Fabric(6)
+    fabric.faults.append(lambda *_: 0.4 if len(fabric.steps) in (2, 3) else 1)
+    verdict = fabric.scan(serial=serial)
+    assert (verdict.exit_code, verdict.hosts) == (5, ()) and "--duration" in verdict.findings[0].text
+
+
+def test_a_host_that_was_slow_for_one_whole_pass_does_not_pass_on_its_retests():
     fabric = Fabric(6)
     fabric.faults.append(lambda src, dst, *_: 0.4 if 2 in (src, dst) and fabric.steps[-1].phase == "scan" else 1)
-    verdict = fabric.scan(serial=serial)
-    assert verdict.exit_code == 0 and {row.status for row in verdict.rows} == {"ok"}
-    assert "10 pairs seemed slow at first" in verdict.findings[-1].text
+    assert named(fabric.scan()) == [("intermittent_host", {2})]
+
+
+@pytest.mark.parametrize("kind", UNSTEADY_KINDS)
+@pytest.mark.parametrize(("hosts", "per_host"), [(4, 1), (8, 2), (20, 1)])
+def test_an_unsteady_fault_gives_no_false_name(kind, hosts, per_host):
+    for seed in range(3):
+        fabric, expected = planted(kind, hosts, per_host, seed)
+        verdict = fabric.scan()
+        assert not score(fabric, verdict, expected)[1] and (verdict.exit_code or not expected)
+
+
+@pytest.mark.parametrize("brief", [False, True])
+@pytest.mark.parametrize("duty", [0.1, 0.5])
+def test_a_long_scan_names_a_flapping_host_with_its_direction_and_share(duty, brief):
+    verdict = Fabric(4).flap(duty, 0.15, sends={2}, brief=brief).scan(passes=60)
+    assert named(verdict) == [("intermittent_host", {2})] and "when sending" in verdict.findings[0].text
+    own = [row for row in verdict.rows if row.src_rank == 2]
+    assert all(row.worst_GBps < 10 for row in own)
+    assert brief or all(row.slow_share_pct > 30 * duty for row in own)
+
+
+def test_two_hosts_that_flap_at_once_and_one_beside_a_steady_fault():
+    two = Fabric(8).flap(0.2, 0.3, sends={2}).flap(0.2, 0.5, receives={5}).scan(passes=20)
+    assert sorted(two.hosts) == ["node2", "node5"] and {topic for topic, _ in named(two)} == {"intermittent_host"}
+    mixed = Fabric(8).flap(0.3, 0.3, sends={2}).host(6, 0.5).scan(passes=20)
+    assert named(mixed) == [("intermittent_host", {2}), ("slow_host", {6})]
+
+
+def test_a_flapping_link_blames_neither_end():
+    verdict = Fabric(6).flap(0.3, 0.3, affects=lambda *way: way == (1, 4)).scan(passes=40)
+    assert (named(verdict), verdict.hosts) == ([("intermittent_link", {1, 4})], ())
+
+
+def test_a_long_healthy_scan_passes():
+    assert Fabric(4, spread=0.05).scan(passes=100).exit_code == 0
 
 
 def test_a_suspect_is_not_confirmed_while_healthy_pairs_are_slow_too():
     fabric = Fabric(6)
     fabric.faults.append(lambda src, dst, *_: 0.4 if 2 in (src, dst) or fabric.steps[-1].phase != "scan" else 1)
     verdict = fabric.scan()
-    assert ([topic for topic, _ in named(verdict)], verdict.hosts) == (["slow_unconfirmed"], ())
+    assert verdict.exit_code and not verdict.hosts
 
 
 def test_two_ranks_are_too_few_to_tell():

@@ -1,5 +1,7 @@
 """`ccbench links` on network namespaces whose links have known rates. The figures need a quiet machine."""
 
+import re
+
 import pytest
 
 from tests.support.harness import CCBENCH, FILES, NETLAB
@@ -52,3 +54,15 @@ def test_two_hosts_with_no_path_between_them_are_a_failed_link(command):
     result = command([*lab, *CCBENCH, *SCAN, "--timeout", 20])
     assert (result.code, named(result)) == (1, [("failed_link", [1, 2], [])]), result
     assert with_status(result, "failed") == {(1, 2), (2, 1)} and len(with_status(result, "ok")) == 10
+
+
+def test_a_flapping_host_is_named_with_its_direction_and_its_times(netlab):
+    result = netlab(["--hosts", 4, "--flap", "2=60,2,2"], [*SCAN, "--duration", 30])
+    assert (result.code, excluded(result)) == (1, "node2\n"), result
+    assert re.search(r"host node2 is slow.* when sending.* UTC", result.out)
+
+
+def test_a_suite_does_not_pass_a_flapping_host(netlab, tmp_path):
+    (tmp_path / "suite.yaml").write_text("checks: [{links: {scaleout_bw: 340Mb/s, duration: 20s}}]")
+    result = netlab(["--hosts", 4, "--flap", "2=60,2,2"], ["accept", "suite.yaml", "--exclude-file", "bad"])
+    assert (result.code, excluded(result)) == (1, "node2\n") and "when sending" in result.out, result

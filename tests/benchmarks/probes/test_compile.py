@@ -50,6 +50,7 @@ def compile_to_cubin(text, kernels, arch):
 
 @pytest.mark.parametrize("arch", [90, *(pytest.param(arch, marks=pytest.mark.lab) for arch in (70, 80, 100))])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.file)
+@pytest.mark.slow
 def test_every_kernel_compiles(source, arch):
     cubin, names = compile_to_cubin(source.text, source.kernels, arch)
     assert len(set(names)) == len(source.kernels)
@@ -59,6 +60,7 @@ def test_every_kernel_compiles(source, arch):
 @pytest.mark.lab
 @pytest.mark.skipif(not shutil.which("hipcc"), reason="needs hipcc")
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.file)
+@pytest.mark.slow
 def test_every_kernel_compiles_for_rocm(source, tmp_path):
     kernels = ", ".join(f"(void*){kernel}" for kernel in source.kernels)
     (tmp_path / "probe.hip").write_text(f"#include <hip/hip_runtime.h>\n{source.text}\nvoid* used[] = {{{kernels}}};")

@@ -82,7 +82,9 @@ def test_a_job_names_its_odd_one_out_and_a_wrong_case_costs_no_other(job):
         ("1", "a", "20", "3"),
         ("2", "b", "30", "3"),
     }
-    assert [(found["topic"], found["hosts"]) for found in done.records("finding")] == [("odd_one_out", ["b"])]
+    assert [(found["topic"], found["hosts"]) for found in done.records("finding") if found["hosts"]] == [
+        ("odd_one_out", ["b"])
+    ]
     assert "rank 2 on b is the odd one out" in done.out
     assert done.code == 4
 
