@@ -15,7 +15,7 @@ EXTRAS = $(or $(EXTRAS_$(BASE)),mpi)
 IMAGE = ccbench:$(if $(BASE_$(BASE)),$(BASE),custom)
 BUILDER ?= docker build
 
-.PHONY: run test test-quick lint test-gpu test-lab docs image dist clean
+.PHONY: run test test-quick lint test-gpu test-lab test-torch docs image dist clean
 
 run: $(VENV)/.installed
 	$(BIN)/ccbench $(ARGS)
@@ -39,6 +39,14 @@ test-gpu: $(if $(filter $(BIN)/python,$(TEST_PYTHON)),$(VENV)/.installed-gpu)
 test-lab: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m lab $(ARGS)
 
+# `make test-torch TORCH=2.5.1` runs the tests on that release, in an environment of its own.
+test-torch:
+	@[ -n "$(TORCH)" ] || { echo "name the release: make test-torch TORCH=2.5.1" >&2; exit 2; }
+	$(PYTHON) -m venv $(VENV)-torch-$(TORCH)
+	$(VENV)-torch-$(TORCH)/bin/python -m pip install -q "torch==$(TORCH)"
+	$(MAKE) VENV=$(VENV)-torch-$(TORCH) $(VENV)-torch-$(TORCH)/.installed-dev
+	$(VENV)-torch-$(TORCH)/bin/python -m pytest -q -n 2 --dist worksteal $(ARGS)
+
 docs: $(VENV)/.installed
 	$(BIN)/python scripts/settings_page.py > docs/settings.md
 
@@ -50,7 +58,7 @@ dist: $(VENV)/.installed
 	$(BIN)/python -m build
 
 clean:
-	rm -rf $(VENV) build dist .*_cache
+	rm -rf $(VENV) $(VENV)-torch-* build dist .*_cache
 
 $(VENV)/.installed: pyproject.toml
 	PYTHON="$(PYTHON)" scripts/make-venv "$(VENV)"

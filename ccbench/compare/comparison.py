@@ -1,5 +1,6 @@
 """Each row of NEW's latest run against BASE. Only the baseline's noise can excuse a change, never the new run's."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from ccbench.results.stored import SeriesKey, StoredRun, conditions, in_order
 
 _SURE_Z = 1.96  # one chance in forty
 WIDE_PCT = 5.0  # a spread below this is no finding, however steady the baseline was
+MOST_EXCUSED_PCT = 10.0  # beyond the tolerance, by the samples of one run
 ENOUGH_RUNS = 5  # of a baseline, for their scatter to say what is usual
 Direction = Literal["same", "noise", "unsteady", "undecided", "faster", "slower", "missing", "wrong"]
 
@@ -111,6 +113,8 @@ def _verdict(base: Point, new: Point | None, higher: bool | None, tolerance_pct:
         if group and not base.slow_group and slowdown * group.slowdown > max(allowed, 1 + 3 * base.noise_pct / 100):
             return "unsteady", base.noise_pct
         return "faster" if 1 / slowdown > max(allowed, 1 + base.noise_pct / 100) else "same", base.noise_pct
+    if slowdown <= allowed + min(_SURE_Z * math.sqrt(2) * base.error_pct, MOST_EXCUSED_PCT) / 100:
+        return "noise", base.noise_pct  # two medians that are each as uncertain as the baseline's differ by so much
     if slowdown <= 1 + base.noise_pct / 100:
         return "noise" if base.runs >= ENOUGH_RUNS else "undecided", base.noise_pct
     return "slower" if _ranks_slower(new.times, base.times, allowed) else "undecided", base.noise_pct

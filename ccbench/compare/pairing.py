@@ -17,6 +17,7 @@ _SIGMAS = 3
 
 
 _MAD_TO_SIGMA = 1.4826
+_IQR_TO_ERROR = 0.93  # of a median, times the root of the samples
 
 
 class Point(NamedTuple):
@@ -27,6 +28,7 @@ class Point(NamedTuple):
     times: tuple[float, ...] = ()  # its samples, or a soak's passes
     slow_group: SlowGroup | None = None
     runs: int = 1
+    error_pct: float = 0.0  # the standard error of its median, where its samples tell
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def _of_one_run(rows: list[Measurement]) -> Point:
     row = median_row(rows)
     status = "wrong" if any(other.is_wrong for other in rows) else row.status
     if len(values := [other.figure for other in rows if other.figure]) <= 3:
-        return Point(row.figure, row.noise_pct, status, row.busbw_GBps, row.samples_us, row.slow_group)
+        error_pct = _IQR_TO_ERROR * (row.spread_pct or 0) / math.sqrt(row.sample_count or math.inf)
+        return Point(row.figure, row.noise_pct, status, row.busbw_GBps, row.samples_us, row.slow_group, 1, error_pct)
     times = tuple(statistics.median(other.samples_us) for other in rows if other.samples_us)
     noise_pct = max(row.noise_pct, spread_pct(values) or 0.0)
     return Point(

@@ -37,6 +37,8 @@ class Pacing:
     most_operations: int = 2**20
     steady_pct: float = 0.5  # the spread over the root of the samples: about the median's standard error
     budget_s: float = 0.15
+    unsteady_pct: float = 2.0  # above this, two equal runs could not be told from a regression, so it goes on
+    unsteady_budget_s: float = 1.5
     most_blocks: int = 40
 
     def longest(self, operation_s: float) -> int:
@@ -63,9 +65,10 @@ class Pacing:
             blocks = max(left // block, math.ceil(left / self.longest(operation_s)))
             in_this_round = min(blocks, 4 * LATENCY_SAMPLES // block if self.latency else self.most_blocks)
             return [left // blocks + (1 if index < left % blocks else 0) for index in range(in_this_round)]
-        steady = spread_pct / math.sqrt(samples or 1) < self.steady_pct
+        error_pct = spread_pct / math.sqrt(samples or 1)
+        budget_s = self.unsteady_budget_s if error_pct > self.unsteady_pct else self.budget_s
         most_samples = self.most_blocks * (block if self.latency else 1)
-        if samples and (steady or spent_s > self.budget_s or samples >= most_samples):
+        if samples and (error_pct < self.steady_pct or spent_s > budget_s or samples >= most_samples):
             return []
         if self.latency:
             wanted = min(LATENCY_SAMPLES, max(ROUND_BLOCKS, self.longest(operation_s)))

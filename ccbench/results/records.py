@@ -250,6 +250,10 @@ class Measurement(TimedRow, _CommonColumns, ABC):
         return self.spread_pct or 0.0
 
     @property
+    def sample_count(self) -> int:
+        return len(self.samples_us)
+
+    @property
     def slow_group(self) -> "SlowGroup | None":
         """Where its samples fall into a fast and a slow group."""
         return SlowGroup.among(self.samples_us)

@@ -1,6 +1,6 @@
 """How often a scan on four shaped hosts names a flapping one, and how often it passes healthy ones.
 
-python perf/links/unsteady.py [--runs N] [--flap 2=60,2,2] [--busy] [-- arguments of ccbench links]
+python perf/links/unsteady.py [--runs N] [--flap 2=60,2,2] [--busy] [arguments of ccbench links]
 
 It needs root. --busy runs a busy loop on every core meanwhile.
 """
@@ -39,13 +39,12 @@ def main():
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--flap")
     parser.add_argument("--busy", action="store_true")
-    parser.add_argument("links", nargs="*")
-    options = parser.parse_intermixed_args()
+    options, of_links = parser.parse_known_args()
     with contextlib.ExitStack() as stack:
         for _ in os.sched_getaffinity(0) if options.busy else ():
             stack.callback(subprocess.Popen(["sh", "-c", "while :; do :; done"]).kill)
         lab = ["--flap", options.flap] if options.flap else []
-        tally = Counter(scan(lab, options.links) for _ in range(options.runs))
+        tally = Counter(scan(lab, of_links) for _ in range(options.runs))
     for (code, hosts), count in tally.most_common():
         print(f"{count} of {options.runs}: exit {code}, blames {hosts}")
 

@@ -103,6 +103,10 @@ class SweepRow(Measurement):
         return spread_pct
 
     @property
+    def sample_count(self) -> int:
+        return self.blocks or 0
+
+    @property
     def slow_group(self) -> SlowGroup | None:
         if self.slow_samples and self.slow_us and self.time_us and self.blocks:
             return SlowGroup(self.slow_samples, self.slow_samples / self.blocks, self.slow_us / self.time_us)
