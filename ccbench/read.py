@@ -1,6 +1,7 @@
 """Reads a results file of any kind: our JSONL or CSV, or a reference tool's log."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -11,8 +12,10 @@ from ccbench.benchmarks.registry import row_kinds
 from ccbench.compat import logs
 from ccbench.compat.imported import Supplied
 from ccbench.core.errors import UsageError
+from ccbench.core.text import open_text
 from ccbench.measure.engine import collector_paused
 from ccbench.results import csv_format, jsonl_format
+from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
 
 MOST_LINE_CHARS = 64_000_000
@@ -22,15 +25,20 @@ HEAD_LINES = 2000  # a job script's chatter may stand above our records
 def read_results(
     path: str | os.PathLike[str], *, test: str | None = None, nranks: int | None = None
 ) -> list[StoredRun]:
-    """The runs in a file, oldest first. `test` and `nranks` fill in what a reference tool's log does not say.
+    """The runs in a file, which may be gzipped, or in a folder of files; the oldest first.
 
+    `test` and `nranks` fill in what a reference tool's log does not say.
     Raises UsageError for a file that cannot be opened or holds no run.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"{path!r:.60} is no path; give the name of a results file")
     try:
-        with collector_paused(), Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        if Path(path).is_dir():
+            return _read_folder(Path(path), test, nranks)
+        with collector_paused(), open_text(Path(path)) as file:
             runs = _read(_lines(file), Path(path).name, test, nranks)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}; check the path") from None
     except UsageError as error:
         raise UsageError(f"{path} {error}") from None
     if not runs:
@@ -39,6 +47,22 @@ def read_results(
             "or a log of nccl-tests, rccl-tests, hccl_demo or the OSU benchmarks, as UTF-8 text"
         )
     return [replace(stored, source=str(path)) for stored in runs]
+
+
+def _read_folder(folder: Path, test: str | None, nranks: int | None) -> list[StoredRun]:
+    """A file that holds no results stands as a run that broke, since it may be the log of one."""
+    runs = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")):
+        try:
+            runs += read_results(path, test=test, nranks=nranks)
+        except UsageError as error:
+            run = Run(run_id=path.name, command="run")
+            runs.append(
+                StoredRun(run=run, source=str(path), lacks=str(error).removeprefix(f"{path} ").partition(";")[0])
+            )
+    if not any(stored.rows for stored in runs):
+        raise UsageError("holds no file with results; name the folder of the logs")
+    return runs
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -343,6 +343,8 @@ def _of_rows(check: Check, evidence: Evidence) -> Iterator[Objection]:
     yield from tell("wrong", "wrong data", wrong, wrong_hosts(wrong))
     for status in ("missing", "unsupported", "failed", "slow", "inconclusive"):
         these = [row for row in rows if row.status == status]
+        if status == "unsupported" and check.allows_unsupported and len(these) < len(rows):
+            continue
         hosts = [host for row in these for host in own_hosts(evidence, row)] if status == "failed" else []
         yield from tell(status, status, these, tuple(hosts), Ground.ROWS if status in ("failed", "slow") else "")
     if check.plan.settings.values.get("check", True):

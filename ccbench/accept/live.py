@@ -1,7 +1,6 @@
 """A suite as the stages of one launch. Each verdict is out before the next check can hang."""
 
 import os
-import socket
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -42,8 +41,7 @@ def notes() -> tuple[str, ...]:
 
 
 def run(suite: Suite, settings: Settings) -> int:
-    job, outputs, rank = settings.of(JobSettings), settings.of(AcceptSettings), own_rank(os.environ)
-    host = job.host_name or socket.gethostname()
+    job, outputs = settings.of(JobSettings), settings.of(AcceptSettings)
     unfinished = partial(write_outputs, outputs, suite, [CheckRow(check=COMPLETE, status="failed", reason="it is not")])
 
     def vet(nranks: int) -> None:
@@ -51,17 +49,17 @@ def run(suite: Suite, settings: Settings) -> int:
         for check in suite.checks if nranks >= (suite.min_ranks or 0) else ():
             with suppress(TooFewRanksError):
                 check.plan.vet(nranks)
-        if not rank:
-            unfinished([host])  # so that no earlier PASS stands, should this rank be killed
+        if not own_rank(os.environ):
+            unfinished([UNKNOWN_HOST])  # so that no earlier PASS stands, should this rank be killed
 
     stages = [_stage(suite, check, job) for check in suite.checks]
     request = JobRequest("accept", CheckRow, settings, stages, SuiteView(suite), SuiteJudge(suite, outputs), vet)
     code = launch(replace(request, described={"suite": suite.record}, needs_devices=True))
-    if rank and code == Exit.BROKE and outputs.exclude_file:
-        # Rank 0 may never have started, and then it is the one to name.
+    if own_rank(os.environ) and code == Exit.BROKE and outputs.exclude_file:
+        # Rank 0 may never have started.
         with suppress(OSError, UsageError):
             if not (path := Path(outputs.exclude_file)).exists() or not path.stat().st_size:
-                unfinished([os.environ.get("MASTER_ADDR") or host])
+                unfinished([UNKNOWN_HOST])
     return code
 
 
@@ -151,10 +149,8 @@ class SuiteJudge(Judge):
             text = tally_of_checks(self._verdicts)
             yield Finding(topic=Topic.VERDICT, text=text, hosts=singled_out(self._verdicts), exit_code=code)
         # Now, before any rank is sent home: its launcher may then kill rank 0.
-        hosts = [host.name for host in self._run.hosts]
-        suspects = hosts if len(hosts) == 1 else [UNKNOWN_HOST]
         try:
-            write_outputs(self._outputs, self._suite, self._verdicts, suspects if failure else ())
+            write_outputs(self._outputs, self._suite, self._verdicts, [UNKNOWN_HOST] if failure else ())
         except OSError as error:
             say(text := f"cannot write {error.filename or 'the verdicts'}: {error.strerror}")
             yield Failure(FailureKind.OUTPUT, text).finding()

@@ -9,12 +9,20 @@ from xml.etree import ElementTree
 from ccbench.accept.judge import singled_out
 from ccbench.accept.suite import Suite
 from ccbench.core.errors import Exit, Finding, Topic
-from ccbench.core.text import counted, joined, printable
+from ccbench.core.masking import printable
+from ccbench.core.text import counted, joined
 from ccbench.job.launchers import own_rank
 from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.outcome import EXIT_WORDS, closing_words
 from ccbench.results.records import CheckRow, Outcome, Record, Run
-from ccbench.results.writers import check_outputs, lists_hosts, starts_with, write_hosts, write_whole
+from ccbench.results.writers import (
+    IS_JUNIT,
+    check_outputs,
+    lists_hosts,
+    withdraw_all_clear,
+    write_hosts,
+    write_whole,
+)
 from ccbench.settings.resolve import Settings, setting
 from ccbench.views.terminal import header
 from ccbench.views.verdicts import check_figures, check_lines
@@ -37,11 +45,13 @@ class AcceptSettings:
 
 def check_verdict_files(settings: Settings, inputs: Sequence[str]) -> None:
     if not own_rank(os.environ):  # only rank 0 writes them, and its host may be the only one with that folder
-        check_outputs(settings, {"junit": starts_with("<"), "exclude_file": lists_hosts}, inputs)
+        check_outputs(settings, {"junit": IS_JUNIT, "exclude_file": lists_hosts}, inputs)
 
 
 def write_outputs(outputs: AcceptSettings, suite: Suite, rows: Sequence[CheckRow], suspects: Sequence[str]) -> None:
     """`suspects` are the hosts of a run that broke. They are listed where it singled out none."""
+    if outputs.exclude_file:
+        withdraw_all_clear(outputs.exclude_file)  # should the disk be full
     if outputs.junit:
         write_whole(outputs.junit, junit(suite.name, rows))
     if outputs.exclude_file:

@@ -8,7 +8,8 @@ from ccbench.accept.judge import COMPLETE, judge, suspects
 from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, SuiteView, write_outputs
 from ccbench.accept.suite import Suite
 from ccbench.core.errors import BrokenError
-from ccbench.core.text import printable, some
+from ccbench.core.masking import printable
+from ccbench.core.text import some
 from ccbench.job.diagnostics import say
 from ccbench.job.recorder import new_run
 from ccbench.results.outcome import coverage, sum_up

@@ -10,6 +10,7 @@ from ccbench.benchmarks.benchmark import Benchmark, Demand, Plan
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.core import units
 from ccbench.core.errors import UsageError, suggestion
+from ccbench.core.masking import learn_secrets, storable
 from ccbench.settings import yamlfile
 from ccbench.settings.job import OUTPUT_KEYS, JobSettings
 from ccbench.settings.resolve import Given, Layer, file_layer, plain_key, resolve, settings_of
@@ -20,6 +21,7 @@ T = TypeVar("T")
 SHIPPED = Path(__file__).parents[1] / "suites"
 
 _OF_BOTH = ("name", "source", "env", "min_ranks")
+_OF_CHECK = (*_OF_BOTH, "allow_unsupported")
 _OF_SUITE = (*_OF_BOTH, "device_name", "checks")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
@@ -30,10 +32,11 @@ class Check(Demand):
     benchmark: Benchmark[Any, Any]
     plan: Plan
     written: Mapping[str, Any]
+    allows_unsupported: bool = False  # so long as the backend has some of its rows
 
     @property
     def record(self) -> dict[str, Any]:
-        return {**self.written, "name": self.name, **({"env": dict(self.env)} if self.env else {})}
+        return dict(storable({**self.written, "name": self.name, **({"env": dict(self.env)} if self.env else {})}))
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Suite:
     @property
     def record(self) -> dict[str, Any]:
         """What a run stores of it. It is a suite itself."""
-        return {**self.written, "name": self.name, "checks": [check.record for check in self.checks]}
+        return {**storable(dict(self.written)), "name": self.name, "checks": [check.record for check in self.checks]}
 
 
 def shipped() -> dict[str, Path]:
@@ -141,7 +144,8 @@ def _env(table: YamlTable) -> dict[str, str]:
             )
         if name.startswith("CCBENCH_") or HCCL_DEMO_VARIABLE.match(name):
             raise UsageError(f"{variables.where(name)}: {name} has no effect on a check; write the setting's own key")
-    return {name: str(value) for name, value in variables.items()}
+    learn_secrets(env := {name: str(value) for name, value in variables.items()})
+    return env
 
 
 def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
@@ -153,9 +157,9 @@ def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
     benchmark = BENCHMARKS[command]
     known, own = benchmark.limits, table if command == DEFAULT else _inner(table, benchmark)
     if own is not table:
-        file_layer([], table, besides=[*_OF_BOTH, *known, command])
+        file_layer([], table, besides=[*_OF_CHECK, *known, command])
         _refuse_misplaced(own, [key for key in table if key in known], "is given twice; keep one")
-    besides = [*known, *_OF_BOTH, *named] if own is table else known
+    besides = [*known, *_OF_CHECK, *named] if own is table else known
     layers = [file_layer([benchmark.settings], own, besides)]
     if len(given := [key for key in known if key in own or key in table]) == 1:  # beside another, it would sway that
         layers.append({key: Given(text, "file", given[0]) for key, text in known[given[0]].needs.items()})
@@ -177,6 +181,7 @@ def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
         min_ranks=_value(table, "min_ranks", units.rank_count),
         job_ranks=_value(top, "min_ranks", units.rank_count),
         written=_written(table),
+        allows_unsupported=bool(_value(table, "allow_unsupported", units.boolean)),
     )
 
 

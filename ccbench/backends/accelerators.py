@@ -1,7 +1,8 @@
 """All that differs between vendors, one entry each. Reading this table needs no torch."""
 
+import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ccbench.core.dtypes import DTYPES, OPS
@@ -28,9 +29,19 @@ class Accelerator:
     own_ports: bool = False  # each device has network ports to itself
     lazy_module: str = ""  # where it is loaded, nothing starts before its mark_step
     module_variable: str = ""  # which holds the module_id that sysfs gives this process's device
+    # Its torch opens the device as it is imported, so workers cannot share an import. These files count its devices.
+    counted_by: str = ""
+    default_env: Mapping[str, str] = field(default_factory=dict)  # set unless the user has
+    priority_variable: str = ""  # gives the stream that torch keeps for sending and receiving a high priority
+    coalesces: bool = True  # sends and receives can be posted as one; else they run one after another on its stream
+    carriers: Mapping[int, str] = field(default_factory=dict)  # by its width, the type that any other is moved as
+    word_bytes: int = 8  # the widest integer that it holds whole
+    built_from_sends: tuple[str, ...] = ()  # collectives that its backend lacks, or runs as another
+    needs_rank_lists: bool = False  # it takes a group without a list of ranks for the whole job
+    models: Mapping[str, str] = field(default_factory=dict)  # by PCI device id, where torch's name may not tell
 
 
-CPU = Accelerator("CPU", "cpu", "gloo", "gloo", _PLAIN_DTYPES, interface_variable="GLOO_SOCKET_IFNAME")
+CPU = Accelerator("CPU", "cpu", "gloo", "gloo", _PLAIN_DTYPES, interface_variable="GLOO_SOCKET_IFNAME", coalesces=False)
 
 ACCELERATORS = (
     Accelerator(
@@ -42,6 +53,7 @@ ACCELERATORS = (
         visible_variables=("CUDA_VISIBLE_DEVICES",),
         device_files=("nvidia[0-9]*", "dxg"),
         pci=(("0x10de", "0x0300"), ("0x10de", "0x0302")),
+        priority_variable="TORCH_NCCL_HIGH_PRIORITY",
         interface_variable="NCCL_SOCKET_IFNAME",
     ),
     Accelerator(
@@ -53,6 +65,15 @@ ACCELERATORS = (
         visible_variables=("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
         device_files=("kfd",),
         pci=(("0x1002", "0x1200"),),
+        default_env={"HSA_NO_SCRATCH_RECLAIM": "1"},  # RCCL refuses to start on an older HIP without it
+        priority_variable="TORCH_NCCL_HIGH_PRIORITY",
+        models={
+            "0x74a0": "AMD Instinct MI300A",
+            "0x74a1": "AMD Instinct MI300X",
+            "0x74a2": "AMD Instinct MI308X",
+            "0x74a5": "AMD Instinct MI325X",
+            "0x74b5": "AMD Instinct MI300X VF",
+        },
         interface_variable="NCCL_SOCKET_IFNAME",
     ),
     # Gaudi converts any other dtype to float to reduce it, so such a row would time other bytes than it names.
@@ -69,6 +90,9 @@ ACCELERATORS = (
         own_ports=True,
         lazy_module="habana_frameworks.torch.core",
         module_variable="HLS_MODULE_ID",
+        counted_by="sys/class/accel/accel[0-9]*",
+        carriers={1: "bfloat16", 2: "bfloat16", 4: "float", 8: "float"},  # it would widen each byte to a float
+        word_bytes=4,  # its lazy mode holds int64 as int32
     ),
     # Ascend mostly lacks double, and widens uint8.
     Accelerator(
@@ -82,6 +106,10 @@ ACCELERATORS = (
         visible_variables=("ASCEND_RT_VISIBLE_DEVICES",),
         device_files=("davinci[0-9]*",),
         pci=(("0x19e5", "0x1200"),),
+        coalesces=False,
+        carriers=dict.fromkeys((1, 2, 4, 8), "int8"),
+        built_from_sends=("gather",),
+        needs_rank_lists=True,  # under RANK_TABLE_FILE
         own_ports=True,
     ),
     # Intel's integrated graphics share the PCI classes of its accelerators, so only torch can tell them apart.
@@ -93,6 +121,7 @@ ACCELERATORS = (
         _PLAIN_DTYPES,
         visible_variables=("ZE_AFFINITY_MASK",),
         device_files=("dri/renderD*",),
+        priority_variable="TORCH_XCCL_HIGH_PRIORITY",
     ),
 )
 
@@ -122,6 +151,31 @@ def any_sign(root: Path = Path("/")) -> bool:
     """Whether it is worth the seconds that asking torch takes."""
     patterns = (pattern for accelerator in ACCELERATORS for pattern in accelerator.device_files)
     return bool(installed(root)) or any(any(root.glob(f"dev/{pattern}")) for pattern in patterns)
+
+
+def likely(backend: str, device: str, root: Path = Path("/")) -> list[Accelerator]:
+    """Those that a run may use here, as far as can be told without torch."""
+    if is_cpu(backend, device):
+        return []
+    allowed, on_bus = candidates(backend, device), installed(root)
+    present = [a for a in allowed if a in on_bus or any(any(root.glob(f"dev/{name}")) for name in a.device_files)]
+    return present or ([] if backend == device == "auto" else allowed)
+
+
+def is_cpu(backend: str, device: str) -> bool:
+    """Whether the settings choose the CPU whatever this host has."""
+    return backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu") and not backend == device == "auto"
+
+
+def count_by_files(accelerator: Accelerator, environ: Mapping[str, str], root: Path = Path("/")) -> int:
+    listed = [environ[name] for name in accelerator.visible_variables if environ.get(name)]
+    return len(listed[0].split(",")) if listed else len(list(root.glob(accelerator.counted_by)))
+
+
+def model_name(accelerator: Accelerator, pci: str, reported: str, root: Path = Path("/")) -> str:
+    with contextlib.suppress(OSError):
+        return accelerator.models.get((root / "sys/bus/pci/devices" / pci / "device").read_text().strip(), reported)
+    return reported
 
 
 def hidden_by(accelerator: Accelerator, environ: Mapping[str, str]) -> str:

@@ -1,32 +1,35 @@
-"""MPI through mpi4py, on host memory. Importing this module starts MPI."""
+"""MPI on host memory. mpi4py starts it as this module is imported; native code then calls its C functions."""
 
+import ctypes
+from array import array
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import mpi4py
-import torch
-from torch import Tensor
 
-from ccbench.core.communicator import AllOf, Launch
+from ccbench.backends.native import Library, Native, one_after_another
+from ccbench.core.buffers import Buffer, dtype_of
+from ccbench.core.communicator import Launch
 from ccbench.core.dtypes import Dtype
 from ccbench.core.errors import UsageError
 
 mpi4py.rc.threads = False  # only one thread calls MPI, and thread support takes a lock at every call
 from mpi4py import MPI  # noqa: E402
 
-MOST_ELEMENTS = 2**31 - 1 if MPI.Get_version() < (4, 0) else 2**63 - 1
+_C = Library(MPI.__file__, lambda function, code: f"{function} failed: {MPI.Get_error_string(code)}")
+_LARGE = "_c" if _C.has("MPI_Allreduce_c") else ""  # MPI 4's functions with counts of 64 bits
+MOST_ELEMENTS = 2**63 - 1 if _LARGE else 2**31 - 1
+_STATUS_BYTES = 64  # more than any MPI's
 _OPS = {"sum": MPI.SUM, "prod": MPI.PROD, "min": MPI.MIN, "max": MPI.MAX}
 _TYPES = {
-    torch.float32: MPI.FLOAT,
-    torch.float64: MPI.DOUBLE,
-    torch.int8: MPI.INT8_T,
-    torch.uint8: MPI.UINT8_T,
-    torch.int32: MPI.INT32_T,
-    torch.uint32: MPI.UINT32_T,
-    torch.int64: MPI.INT64_T,
-    torch.uint64: MPI.UINT64_T,
+    "float": MPI.FLOAT,
+    "double": MPI.DOUBLE,
+    "int8": MPI.INT8_T,
+    "uint8": MPI.UINT8_T,
+    "int32": MPI.INT32_T,
+    "uint32": MPI.UINT32_T,
+    "int64": MPI.INT64_T,
+    "uint64": MPI.UINT64_T,
 }
 _CARRIERS = {1: MPI.UINT8_T, 2: MPI.UINT16_T}  # for the floats that MPI can move but not reduce
 
@@ -48,6 +51,7 @@ def _library() -> str:
 class MpiBackend:
     name = "mpi"
     has_graphs = False
+    registrations: tuple[str, ...] = ()
 
     def __init__(self, nranks: int) -> None:
         self._world = world(nranks)
@@ -64,7 +68,7 @@ class MpiBackend:
             return f"{_library()} has 32-bit counts: at most {MOST_ELEMENTS} elements"
         if op is not None and op not in _OPS:
             return f"MPI has no {op}"
-        if op is not None and getattr(torch, dtype.torch_name) not in _TYPES:
+        if op is not None and dtype.name not in _TYPES:
             return f"MPI cannot reduce {dtype.name}"
         return None
 
@@ -80,87 +84,96 @@ class MpiBackend:
         MPI.Finalize()
 
 
-def _described(tensor: Tensor) -> tuple[Any, MPI.Datatype]:
-    """mpi4py would otherwise inspect a tensor at every call, at many times the cost of the call."""
-    datatype = _TYPES.get(tensor.dtype) or _CARRIERS[tensor.element_size()]
-    return MPI.buffer.fromaddress(tensor.data_ptr(), tensor.nbytes), datatype
+def _described(buffer: Buffer, shares: int = 1) -> tuple[int, int]:
+    """The count of a share, and its datatype."""
+    dtype = dtype_of(buffer)
+    return buffer.numel() // shares, (_TYPES.get(dtype.name) or _CARRIERS[dtype.size_bytes]).handle
 
 
-def _unless_inside(part: Tensor, whole: Tensor) -> Any:
-    return MPI.IN_PLACE if 0 <= part.data_ptr() - whole.data_ptr() < whole.nbytes else _described(part)
+def _unless_inside(part: Buffer, whole: Buffer) -> int:
+    inside = 0 <= part.data_ptr() - whole.data_ptr() < max(whole.nbytes, 1)
+    return int(MPI.IN_PLACE if inside else part.data_ptr())
 
 
 class MpiCommunicator:
-    """A bound call holds bare addresses: its caller keeps the tensors alive."""
+    """A bound call holds bare addresses: its caller keeps the buffers alive."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
         self.rank = comm.rank
         self.size = comm.size
         self._comm = comm
 
-    def all_reduce(self, send: Tensor, recv: Tensor, op: str) -> Launch:
-        return partial(self._comm.Allreduce, _unless_inside(send, recv), _described(recv), _OPS[op])
+    def _bind(self, function: str, *arguments: int, kept: object = None) -> Native:
+        return _C.bound(f"MPI_{function}{_LARGE}", *arguments, self._comm.handle, kept=kept)
 
-    def reduce(self, send: Tensor, recv: Tensor, op: str, root: int) -> Launch:
-        if self.rank != root:
-            return partial(self._comm.Reduce, _described(send), None, _OPS[op], root)
-        return partial(self._comm.Reduce, _unless_inside(send, recv), _described(recv), _OPS[op], root)
+    def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch:
+        return self._bind("Allreduce", _unless_inside(send, recv), recv.data_ptr(), *_described(recv), _OPS[op].handle)
 
-    def reduce_scatter(self, send: Tensor, recv: Tensor, op: str) -> Launch:
-        return partial(self._comm.Reduce_scatter_block, _described(send), _described(recv), _OPS[op])
+    def reduce(self, send: Buffer, recv: Buffer, op: str, root: int) -> Launch:
+        ends = (_unless_inside(send, recv), recv.data_ptr()) if self.rank == root else (send.data_ptr(), 0)
+        return self._bind("Reduce", *ends, *_described(send), _OPS[op].handle, root)
 
-    def all_gather(self, send: Tensor, recv: Tensor) -> Launch:
-        return partial(self._comm.Allgather, _unless_inside(send, recv), _described(recv))
+    def reduce_scatter(self, send: Buffer, recv: Buffer, op: str) -> Launch:
+        return self._bind("Reduce_scatter_block", send.data_ptr(), recv.data_ptr(), *_described(recv), _OPS[op].handle)
 
-    def broadcast(self, send: Tensor, recv: Tensor, root: int) -> Launch:
-        return partial(self._comm.Bcast, _described(recv), root)
+    def all_gather(self, send: Buffer, recv: Buffer) -> Launch:
+        return self._bind(
+            "Allgather", _unless_inside(send, recv), *_described(send), recv.data_ptr(), *_described(send)
+        )
 
-    def gather(self, send: Tensor, recv: Tensor, root: int) -> Launch:
-        if self.rank != root:
-            return partial(self._comm.Gather, _described(send), None, root)
-        return partial(self._comm.Gather, _unless_inside(send, recv), _described(recv), root)
+    def broadcast(self, send: Buffer, recv: Buffer, root: int) -> Launch:
+        return self._bind("Bcast", recv.data_ptr(), *_described(recv), root)
 
-    def scatter(self, send: Tensor, recv: Tensor, root: int) -> Launch:
-        if self.rank != root:
-            return partial(self._comm.Scatter, None, _described(recv), root)
-        return partial(self._comm.Scatter, _described(send), _unless_inside(recv, send), root)
+    def gather(self, send: Buffer, recv: Buffer, root: int) -> Launch:
+        source = _unless_inside(send, recv) if self.rank == root else send.data_ptr()
+        return self._bind("Gather", source, *_described(send), recv.data_ptr(), *_described(send), root)
 
-    def all_to_all(self, send: Tensor, recv: Tensor) -> Launch:
-        return partial(self._comm.Alltoall, _described(send), _described(recv))
+    def scatter(self, send: Buffer, recv: Buffer, root: int) -> Launch:
+        target = _unless_inside(recv, send) if self.rank == root else recv.data_ptr()
+        return self._bind("Scatter", send.data_ptr(), *_described(recv), target, *_described(recv), root)
 
-    def all_to_allv(self, send: Tensor, recv: Tensor, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
-        def divided(tensor: Tensor, counts: Sequence[int]) -> Any:
-            memory, datatype = _described(tensor)
-            return memory, list(counts), [0, *accumulate(counts[:-1])], datatype
+    def all_to_all(self, send: Buffer, recv: Buffer) -> Launch:
+        share = _described(send, self.size)
+        return self._bind("Alltoall", send.data_ptr(), *share, recv.data_ptr(), *share)
 
-        return partial(self._comm.Alltoallv, divided(send, sends), divided(recv, recvs))
+    def all_to_allv(self, send: Buffer, recv: Buffer, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
+        arguments, kept = [], []
+        for buffer, counts in ((send, sends), (recv, recvs)):
+            lists = [array("q" if _LARGE else "i", numbers) for numbers in (counts, [0, *accumulate(counts[:-1])])]
+            arguments += [buffer.data_ptr(), *(numbers.buffer_info()[0] for numbers in lists), _described(buffer)[1]]
+            kept += lists
+        return self._bind("Alltoallv", *arguments, kept=kept)
 
-    def exchange(self, sends: Sequence[tuple[int, Tensor]], recvs: Sequence[tuple[int, Tensor]]) -> Launch:
-        posts = [partial(self._comm.Irecv, _described(tensor), peer, 0) for peer, tensor in recvs]
-        posts += [partial(self._comm.Isend, _described(tensor), peer, 0) for peer, tensor in sends]
-        return lambda: AllOf([_Pending(post()) for post in posts])
+    def exchange(self, sends: Sequence[tuple[int, Buffer]], recvs: Sequence[tuple[int, Buffer]]) -> Launch:
+        posts = [*(("Irecv", *post) for post in recvs), *(("Isend", *post) for post in sends)]
+        scratch = ctypes.create_string_buffer(_STATUS_BYTES + 8 * len(posts))  # a status, and a request for each
+        status, starts, waits = ctypes.addressof(scratch), array("Q"), array("Q")
+        for place, (function, peer, buffer) in enumerate(posts):
+            request, what = status + _STATUS_BYTES + 8 * place, (buffer.data_ptr(), *_described(buffer))
+            starts += _C.bound(f"MPI_{function}{_LARGE}", *what, peer, 0, self._comm.handle, request).starts
+            waits += _C.bound("MPI_Wait", request, status).starts
+        return Native(starts, waits, scratch)
+
+    def together(self, launches: Sequence[Launch]) -> Launch:
+        return one_after_another(launches)
 
     def barrier(self) -> Launch:
-        return self._comm.Barrier
+        return _C.bound("MPI_Barrier", self._comm.handle)
 
     def begin_barrier(self) -> Launch:
         return lambda: _TwoBarriers(self._comm)
+
+    def register(self, pool: Buffer, how: str) -> None:
+        """MPI registers by itself."""
+
+    def error(self) -> str:
+        return ""
 
     def close(self) -> None:
         self._comm.Free()
 
     def abort(self) -> None:
         """MPI can only abort the whole job, so the communicator is left until then."""
-
-
-class _Pending:
-    """A request's own `wait` would unpickle what arrived."""
-
-    def __init__(self, request: MPI.Request) -> None:
-        self.request = request
-
-    def wait(self) -> object:
-        return self.request.Wait()
 
 
 class _TwoBarriers:

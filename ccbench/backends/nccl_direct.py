@@ -1,151 +1,169 @@
-"""NCCL through nccl4py's low-level bindings, on torch's buffers: a call costs what it costs in C."""
+"""NCCL's own functions, called by native code and without torch: a call costs what it costs in C."""
 
+import ctypes
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
-from typing import Any
 
-import torch
-from nccl.bindings import nccl
-from torch import Tensor
-
-from ccbench.backends.device import Device, nccl_lacks
+from ccbench.backends.cuda import CudaMemory
+from ccbench.backends.native import Library, one_after_another
+from ccbench.backends.nccl_library import background_error, mapped_nccl, version_code
+from ccbench.core.buffers import Buffer, dtype_of, shares
 from ccbench.core.communicator import Launch, Rendezvous
-from ccbench.core.dtypes import Dtype
+from ccbench.core.dtypes import DTYPES, Dtype
 from ccbench.core.text import nccl_version
 
-# Plain integers, since the bindings would convert an enum at every call.
-_OPS = {name: int(nccl.RedOp[name.title()]) for name in ("sum", "prod", "min", "max", "avg")}
-_TYPES = {
-    dtype: int(nccl.DataType[name])
-    for dtype, name in {
-        torch.int8: "Int8",
-        torch.uint8: "Uint8",
-        torch.int32: "Int32",
-        torch.uint32: "Uint32",
-        torch.int64: "Int64",
-        torch.uint64: "Uint64",
-        torch.float16: "Float16",
-        torch.float32: "Float32",
-        torch.float64: "Float64",
-        torch.bfloat16: "Bfloat16",
-        torch.float8_e4m3fn: "Float8e4m3",
-        torch.float8_e5m2: "Float8e5m2",
-    }.items()
-}
+# In the order of nccl.h's enums.
+_OPS = ("sum", "prod", "max", "min", "avg")
+_TYPES = (
+    "int8",
+    "uint8",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "half",
+    "float",
+    "double",
+    "bfloat16",
+    "f8e4m3",
+    "f8e5m2",
+)
+_WITH_REGISTRATION = {"local": 21900, "symmetric": 22700}
 _WITH_FP8 = 22400
-_WITH_GATHER = 22800  # and with scatter and all_to_all
+_SYMMETRIC_WINDOW = 1
+
+
+class _UniqueId(ctypes.Structure):
+    _fields_ = (("bytes", ctypes.c_ubyte * 128),)
 
 
 class NcclBackend:
     name = "nccl-direct"
     has_graphs = True
 
-    def __init__(self, device: Device, rendezvous: Rendezvous) -> None:
-        self._device = device
-        self._rendezvous = rendezvous
+    def __init__(self, nccl: Library, memory: CudaMemory, rendezvous: Rendezvous) -> None:
+        self._nccl, self._memory, self._rendezvous = nccl, memory, rendezvous
+        self._version = version_code(nccl)
+        self.registrations = tuple(how for how, since in _WITH_REGISTRATION.items() if self._version >= since)
 
     def versions(self) -> dict[str, str]:
-        return {"nccl": nccl_version(nccl.get_version())}
+        return {"nccl": nccl_version(self._version), "libnccl": mapped_nccl() or ""}
 
     def placements(self, test: str) -> tuple[str, ...]:
         return ("out", "in")
 
     def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
-        if dtype.name.startswith("f8") and nccl.get_version() < _WITH_FP8:
+        if dtype.name.startswith("f8") and self._version < _WITH_FP8:
             return "NCCL has fp8 from 2.24"
-        return nccl_lacks(dtype) if op else None
+        if op and dtype.name.startswith("f8") and self._memory.major_capability < 9:
+            return "NCCL reduces fp8 only from compute capability 9.0"
+        return None
+
+    def _unique_id(self) -> str:
+        self._nccl.call("ncclGetUniqueId", ctypes.byref(unique_id := _UniqueId()))
+        return bytes(unique_id).hex()
 
     def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> "NcclCommunicator":
-        name, store = self._rendezvous.meeting_place(ranks)
         rank = ranks.index(self._rendezvous.rank)
-        if rank == 0:
-            store.set(name, bytes(nccl.get_unique_id()).hex())
-        unique_id = bytearray.fromhex(store.get(name).decode())
-        return NcclCommunicator(nccl.comm_init_rank(len(ranks), unique_id, rank), rank, len(ranks), self._device)
+        unique_id = _UniqueId.from_buffer_copy(bytes.fromhex(self._rendezvous.share(ranks, self._unique_id)))
+        comm = self._nccl.result("ncclCommInitRank", ..., len(ranks), unique_id, rank)
+        return NcclCommunicator(self._nccl, self._memory, comm, rank, len(ranks))
 
     def close(self) -> None:
         """NCCL holds nothing beyond the communicators."""
 
 
 class NcclCommunicator:
-    """A bound call holds bare addresses: its caller keeps the tensors alive."""
+    """A bound call holds bare addresses: its caller keeps the buffers alive."""
 
-    def __init__(self, comm: Any, rank: int, size: int, device: Device) -> None:
-        self.rank = rank
-        self.size = size
-        self._comm = comm
-        self._token = torch.zeros(1, device=device.where)
-        self._has_gather = nccl.get_version() >= _WITH_GATHER
+    def __init__(self, nccl: Library, memory: CudaMemory, comm: int, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+        self._nccl, self._memory, self._comm = nccl, memory, comm
+        self._token = memory.zeros(4).typed(0, 1, DTYPES["float"])
+        self._has_gather = nccl.has("ncclGather")  # from 2.28, with scatter and all_to_all
+        self._registered: list[tuple[str, int]] = []  # each with the function that undoes it
 
-    def _bind(self, call: Any, send: Tensor, recv: Tensor, count: int, *more: int) -> Launch:
-        stream = torch.cuda.current_stream().cuda_stream
-        return partial(call, send.data_ptr(), recv.data_ptr(), count, _TYPES[send.dtype], *more, self._comm, stream)
+    def _bind(self, function: str, send: Buffer, recv: Buffer, count: int, *more: int) -> Launch:
+        addresses, dtype = (send.data_ptr(), recv.data_ptr()), _TYPES.index(dtype_of(send).name)
+        return self._nccl.bound(function, *addresses, count, dtype, *more, self._comm, self._memory.stream)
 
-    def all_reduce(self, send: Tensor, recv: Tensor, op: str) -> Launch:
-        return self._bind(nccl.all_reduce, send, recv, send.numel(), _OPS[op])
+    def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch:
+        return self._bind("ncclAllReduce", send, recv, send.numel(), _OPS.index(op))
 
-    def reduce(self, send: Tensor, recv: Tensor, op: str, root: int) -> Launch:
-        return self._bind(nccl.reduce, send, recv, send.numel(), _OPS[op], root)
+    def reduce(self, send: Buffer, recv: Buffer, op: str, root: int) -> Launch:
+        return self._bind("ncclReduce", send, recv, send.numel(), _OPS.index(op), root)
 
-    def reduce_scatter(self, send: Tensor, recv: Tensor, op: str) -> Launch:
-        return self._bind(nccl.reduce_scatter, send, recv, recv.numel(), _OPS[op])
+    def reduce_scatter(self, send: Buffer, recv: Buffer, op: str) -> Launch:
+        return self._bind("ncclReduceScatter", send, recv, recv.numel(), _OPS.index(op))
 
-    def all_gather(self, send: Tensor, recv: Tensor) -> Launch:
-        return self._bind(nccl.all_gather, send, recv, send.numel())
+    def all_gather(self, send: Buffer, recv: Buffer) -> Launch:
+        return self._bind("ncclAllGather", send, recv, send.numel())
 
-    def broadcast(self, send: Tensor, recv: Tensor, root: int) -> Launch:
-        return self._bind(nccl.broadcast, send, recv, send.numel(), root)
+    def broadcast(self, send: Buffer, recv: Buffer, root: int) -> Launch:
+        return self._bind("ncclBroadcast", send, recv, send.numel(), root)
 
-    def _shares(self, whole: Tensor) -> list[tuple[int, Tensor]]:
-        return list(enumerate(whole.tensor_split(self.size)))
+    def _shares(self, whole: Buffer) -> list[tuple[int, Buffer]]:
+        return list(enumerate(shares(whole, self.size)))
 
-    def gather(self, send: Tensor, recv: Tensor, root: int) -> Launch:
+    def gather(self, send: Buffer, recv: Buffer, root: int) -> Launch:
         if self._has_gather:
-            return self._bind(nccl.gather, send, recv, send.numel(), root)
+            return self._bind("ncclGather", send, recv, send.numel(), root)
         return self.exchange([(root, send)], self._shares(recv) if self.rank == root else [])
 
-    def scatter(self, send: Tensor, recv: Tensor, root: int) -> Launch:
+    def scatter(self, send: Buffer, recv: Buffer, root: int) -> Launch:
         if self._has_gather:
-            return self._bind(nccl.scatter, send, recv, recv.numel(), root)
+            return self._bind("ncclScatter", send, recv, recv.numel(), root)
         return self.exchange(self._shares(send) if self.rank == root else [], [(root, recv)])
 
-    def all_to_all(self, send: Tensor, recv: Tensor) -> Launch:
+    def all_to_all(self, send: Buffer, recv: Buffer) -> Launch:
         if self._has_gather:
-            return self._bind(nccl.allto_all, send, recv, send.numel() // self.size)
+            return self._bind("ncclAlltoAll", send, recv, send.numel() // self.size)
         return self.exchange(self._shares(send), self._shares(recv))
 
-    def all_to_allv(self, send: Tensor, recv: Tensor, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
-        def parts(whole: Tensor, counts: Sequence[int]) -> list[tuple[int, Tensor]]:
+    def all_to_allv(self, send: Buffer, recv: Buffer, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
+        def parts(whole: Buffer, counts: Sequence[int]) -> list[tuple[int, Buffer]]:
             ends = enumerate(accumulate(counts))
             return [(peer, whole[end - counts[peer] : end]) for peer, end in ends if counts[peer]]
 
         return self.exchange(parts(send, sends), parts(recv, recvs))
 
-    def exchange(self, sends: Sequence[tuple[int, Tensor]], recvs: Sequence[tuple[int, Tensor]]) -> Launch:
-        stream = torch.cuda.current_stream().cuda_stream
-        posts = [
-            partial(call, tensor.data_ptr(), tensor.numel(), _TYPES[tensor.dtype], peer, self._comm, stream)
-            for call, side in ((nccl.send, sends), (nccl.recv, recvs))
-            for peer, tensor in side
-        ]
-        start, end = nccl.group_start, nccl.group_end
+    def exchange(self, sends: Sequence[tuple[int, Buffer]], recvs: Sequence[tuple[int, Buffer]]) -> Launch:
+        ends = self._comm, self._memory.stream
+        return self.together(
+            [
+                self._nccl.bound(
+                    function, part.data_ptr(), part.numel(), _TYPES.index(dtype_of(part).name), peer, *ends
+                )
+                for function, side in (("ncclSend", sends), ("ncclRecv", recvs))
+                for peer, part in side
+            ]
+        )
 
-        def launch() -> None:
-            start()
-            for post in posts:
-                post()
-            end()
-
-        return launch
+    def together(self, launches: Sequence[Launch]) -> Launch:
+        return one_after_another([self._nccl.bound("ncclGroupStart"), *launches, self._nccl.bound("ncclGroupEnd")])
 
     def barrier(self) -> Launch:
-        return self._bind(nccl.all_reduce, self._token, self._token, 1, _OPS["sum"])
+        return self.all_reduce(self._token, self._token, "sum")
 
     begin_barrier = barrier
 
+    def register(self, pool: Buffer, how: str) -> None:
+        what = self._comm, pool.data_ptr(), pool.nbytes
+        if how == "symmetric":
+            window = self._nccl.result("ncclCommWindowRegister", *what, ..., _SYMMETRIC_WINDOW)
+            self._registered.append(("ncclCommWindowDeregister", window))
+        else:
+            self._registered.append(("ncclCommDeregister", self._nccl.result("ncclCommRegister", *what, ...)))
+
+    def error(self) -> str:
+        return background_error(self._nccl, self._comm) if self._comm else ""
+
     def close(self) -> None:
-        nccl.comm_destroy(self._comm)
+        comm, self._comm = self._comm, 0
+        for undo, handle in self._registered:
+            self._nccl.call(undo, comm, handle)
+        self._nccl.call("ncclCommDestroy", comm)
 
     def abort(self) -> None:
-        nccl.comm_abort(self._comm)
+        comm, self._comm = self._comm, 0
+        self._nccl.call("ncclCommAbort", comm)

@@ -1,22 +1,33 @@
 """torch.distributed, through the process group's own methods with their options built once."""
 
 import contextlib
+import ctypes
 import os
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C import _distributed_c10d as c10d
 
-from ccbench.backends.device import TORCH_VERSION, Device, nccl_lacks, nccl_versions
-from ccbench.core.communicator import NEVER, AllOf, Launch, Rendezvous, Work, complete
+from ccbench.backends import torch_internals
+from ccbench.backends.device import Device
+from ccbench.backends.nccl_library import load_nccl, mapped_nccl, version_code
+from ccbench.backends.torch_device import TORCH_VERSION, require_recent_torch
+from ccbench.core.buffers import Buffer, Span, dtype_of, shares
+from ccbench.core.communicator import NEVER, AllOf, Launch, Rendezvous, Work, complete, in_sequence
 from ccbench.core.dtypes import DTYPES, Dtype
+from ccbench.core.text import nccl_version
 
-_OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
+_OPS = {
+    "sum": dist.ReduceOp.SUM,
+    "prod": dist.ReduceOp.PRODUCT,
+    "min": dist.ReduceOp.MIN,
+    "max": dist.ReduceOp.MAX,
+    "avg": dist.ReduceOp.AVG,
+}
 
 
 @contextlib.contextmanager
@@ -33,16 +44,37 @@ def _threads_that_wait_their_turn() -> Iterator[None]:
         os.sched_setscheduler(0, *before)
 
 
+def nccl_versions(name: str) -> dict[str, str]:
+    """Asks the library itself: torch.cuda.nccl.version() is only what torch was built against."""
+    if (path := mapped_nccl()) is None:  # linked into torch, so the two cannot differ
+        return {name: ".".join(str(part) for part in torch.cuda.nccl.version())}
+    return {name: nccl_version(version_code(load_nccl(path))), f"lib{name}": path}
+
+
+def as_tensor(buffer: Buffer) -> Tensor:
+    """A span of the host's memory as a tensor over the same bytes."""
+    if not isinstance(buffer, Span):
+        return cast(Tensor, buffer)
+    dtype = getattr(torch, buffer.dtype.torch_name)
+    data = (ctypes.c_char * buffer.nbytes).from_address(buffer.address)
+    return torch.frombuffer(data, dtype=dtype) if buffer.count else torch.empty(0, dtype=dtype)
+
+
 class TorchBackend:
+    registrations: tuple[str, ...] = ()
+
     def __init__(
         self,
         device: Device,
-        rendezvous: Rendezvous,
+        rendezvous: Rendezvous | None,
         existing: dist.ProcessGroup | None = None,
         sched_batch: bool = False,
     ) -> None:
-        self.name = device.accelerator.backend
-        self.has_graphs = device.where.type == "cuda"
+        """Without a rendezvous, every communicator is the `existing` group."""
+        require_recent_torch()
+        self.name = "mpi" if existing and dist.get_backend(existing) == "mpi" else device.accelerator.backend
+        self.has_graphs = device.kind == "cuda"
+        self._store = rendezvous.torch_store() if rendezvous else None
         self._device = device
         self._rendezvous = rendezvous
         self._existing = existing
@@ -57,6 +89,10 @@ class TorchBackend:
     def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         accelerator = self._device.accelerator
         if op is None:
+            carrier = DTYPES[accelerator.carriers.get(dtype.size_bytes, "uint8")]
+            uneven = count * dtype.size_bytes % carrier.size_bytes or test == "all_to_allv"
+            if uneven and carrier.size_bytes > dtype.size_bytes:
+                return f"{self.name} moves {dtype.name} only as whole elements of {carrier.name}"
             return None
         if dtype.name not in accelerator.dtypes:
             return f"{self.name} through torch cannot reduce {dtype.name}"
@@ -68,24 +104,16 @@ class TorchBackend:
             return "before torch 2.8, gloo's reduce_scatter may sum whatever the op"
         if dtype.name.startswith("f8") and TORCH_VERSION < (2, 8):
             return "torch reduces fp8 from 2.8"
-        return nccl_lacks(dtype) if self.has_graphs else None
+        if dtype.name.startswith("f8") and self.has_graphs and torch.cuda.get_device_capability() < (9, 0):
+            return "NCCL reduces fp8 only from compute capability 9.0"
+        return None
 
     def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> "TorchCommunicator":
-        if self._existing is not None:
+        if self._rendezvous is None:
             return TorchCommunicator(self._existing, self._device, owned=False)
-        name, store = self._rendezvous.meeting_place(ranks)
-        # The public new_group needs a default group over the whole job, and every rank of the job to call it.
+        name, timeout = self._rendezvous.fresh_name(ranks), timedelta(seconds=timeout_s) if timeout_s else NEVER
         with _threads_that_wait_their_turn() if self._sched_batch else contextlib.nullcontext():
-            group, _ = dist.distributed_c10d._new_process_group_helper(
-                len(ranks),
-                ranks.index(self._rendezvous.rank),
-                [],
-                dist.Backend(self._device.accelerator.torch_backend),
-                dist.PrefixStore(name, store),
-                cast(Any, name),
-                timeout=timedelta(seconds=timeout_s) if timeout_s else NEVER,
-            )
-        dist.distributed_c10d._world.pg_group_ranks[group] = {rank: index for index, rank in enumerate(ranks)}
+            group = torch_internals.new_group(self._device, self._store, name, ranks, self._rendezvous, timeout)
         comm = TorchCommunicator(group, self._device, owned=True)
         # NCCL connects at the first operation, which needs every member even where later ones do not.
         complete(comm.barrier())
@@ -97,6 +125,17 @@ class TorchBackend:
         """torch holds nothing beyond the communicators."""
 
 
+class _Post(NamedTuple):
+    src: int
+    dst: int
+    data: Tensor
+    sending: bool
+
+    @property
+    def peer(self) -> int:
+        return self.dst if self.sending else self.src
+
+
 class TorchCommunicator:
     def __init__(self, group: Any, device: Device, owned: bool) -> None:
         self.rank: int = group.rank()
@@ -104,102 +143,132 @@ class TorchCommunicator:
         self._group = group
         self._device = device
         self._owned = owned
-        self._native = {getattr(torch, DTYPES[name].torch_name) for name in device.accelerator.dtypes}
-        self._native -= {torch.float8_e4m3fn, torch.float8_e5m2}
+        self._native = {name for name in device.accelerator.dtypes if not name.startswith("f8")}
         self._token = torch.zeros(1, device=device.where)
 
-    def _moved(self, tensor: Tensor) -> Tensor:
-        return tensor if tensor.dtype in self._native else tensor.view(torch.uint8)
+    def _moved(self, buffer: Buffer) -> Tensor:
+        if (dtype := dtype_of(buffer)).name in self._native:
+            return as_tensor(buffer)
+        carrier = DTYPES[self._device.accelerator.carriers.get(dtype.size_bytes, "uint8")]
+        return as_tensor(buffer).view(getattr(torch, carrier.torch_name))
 
-    def _method(self, *names: str) -> Any:
-        return next(getattr(self._group, name) for name in names if hasattr(self._group, name))
+    def _public(self, function: Any, *arguments: Any) -> Launch:
+        return partial(function, *arguments, group=self._group)
 
-    @staticmethod
-    def _options(kind: str, op: str | None = None, root: int | None = None) -> Any:
-        options = getattr(c10d, f"{kind}Options")()
-        if op is not None:
-            options.reduceOp = getattr(dist.ReduceOp, _OPS[op])
-        if root is not None:
-            options.rootRank = root
-        if hasattr(options, "asyncOp"):
-            options.asyncOp = False  # as a blocking call in torch.distributed: it runs on the current stream
-        return options
+    def _in_job(self, rank: int) -> int:
+        """The public functions name a rank as the whole job does."""
+        return dist.get_process_group_ranks(self._group)[rank]
 
-    def all_reduce(self, send: Tensor, recv: Tensor, op: str) -> Launch:
-        return partial(self._group.allreduce, [recv], self._options("Allreduce", op))
+    def _bound(self, methods: str, arguments: Sequence[Any], kind: str, public: Launch, **options: Any) -> Launch:
+        return torch_internals.bound(self._group, methods.split(), arguments, kind, public, **options)
 
-    def reduce(self, send: Tensor, recv: Tensor, op: str, root: int) -> Launch:
-        return partial(self._group.reduce, [recv], self._options("Reduce", op, root))
+    def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch:
+        data = as_tensor(recv)
+        public = self._public(dist.all_reduce, data, _OPS[op])
+        return self._bound("allreduce", [[data]], "Allreduce", public, reduceOp=_OPS[op])
 
-    def reduce_scatter(self, send: Tensor, recv: Tensor, op: str) -> Launch:
-        method = self._method("reduce_scatter_single", "_reduce_scatter_base")
-        return partial(method, recv, send, self._options("ReduceScatter", op))
+    def reduce(self, send: Buffer, recv: Buffer, op: str, root: int) -> Launch:
+        data = as_tensor(recv)
+        public = self._public(dist.reduce, data, self._in_job(root), _OPS[op])
+        return self._bound("reduce", [[data]], "Reduce", public, reduceOp=_OPS[op], rootRank=root)
 
-    def all_gather(self, send: Tensor, recv: Tensor) -> Launch:
-        method = self._method("all_gather_single", "_allgather_base")
-        return partial(method, self._moved(recv), self._moved(send), self._options("Allgather"))
+    def reduce_scatter(self, send: Buffer, recv: Buffer, op: str) -> Launch:
+        both = as_tensor(recv), as_tensor(send)
+        public = self._public(
+            getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor, *both, _OPS[op]
+        )
+        return self._bound(
+            "reduce_scatter_single _reduce_scatter_base", both, "ReduceScatter", public, reduceOp=_OPS[op]
+        )
 
-    def broadcast(self, send: Tensor, recv: Tensor, root: int) -> Launch:
-        return partial(self._group.broadcast, [self._moved(recv)], self._options("Broadcast", root=root))
+    def all_gather(self, send: Buffer, recv: Buffer) -> Launch:
+        both = self._moved(recv), self._moved(send)
+        public = self._public(getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor, *both)
+        return self._bound("all_gather_single _allgather_base", both, "Allgather", public)
 
-    def _shares(self, whole: Tensor, root: int) -> list[list[Tensor]]:
-        return [list(self._moved(whole).tensor_split(self.size))] if self.rank == root else []
+    def broadcast(self, send: Buffer, recv: Buffer, root: int) -> Launch:
+        data = self._moved(recv)
+        public = self._public(dist.broadcast, data, self._in_job(root))
+        return self._bound("broadcast", [[data]], "Broadcast", public, rootRank=root)
 
-    def gather(self, send: Tensor, recv: Tensor, root: int) -> Launch:
-        options = self._options("Gather", root=root)
-        return partial(self._group.gather, self._shares(recv, root), [self._moved(send)], options)
+    def _shares(self, whole: Buffer, root: int) -> list[Tensor]:
+        return shares(self._moved(whole), self.size) if self.rank == root else []
 
-    def scatter(self, send: Tensor, recv: Tensor, root: int) -> Launch:
-        options = self._options("Scatter", root=root)
-        return partial(self._group.scatter, [self._moved(recv)], self._shares(send, root), options)
+    def gather(self, send: Buffer, recv: Buffer, root: int) -> Launch:
+        own, parts = self._moved(send), self._shares(recv, root)
+        if "gather" in self._device.accelerator.built_from_sends:
+            return self.exchange([(root, own)], list(enumerate(parts)))
+        public = self._public(dist.gather, own, parts or None, self._in_job(root))
+        return self._bound("gather", [[parts] if parts else [], [own]], "Gather", public, rootRank=root)
 
-    def all_to_all(self, send: Tensor, recv: Tensor) -> Launch:
+    def scatter(self, send: Buffer, recv: Buffer, root: int) -> Launch:
+        own, parts = self._moved(recv), self._shares(send, root)
+        public = self._public(dist.scatter, own, parts or None, self._in_job(root))
+        return self._bound("scatter", [[own], [parts] if parts else []], "Scatter", public, rootRank=root)
+
+    def all_to_all(self, send: Buffer, recv: Buffer) -> Launch:
         return self._all_to_all(send, recv, [], [])
 
-    def all_to_allv(self, send: Tensor, recv: Tensor, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
+    def all_to_allv(self, send: Buffer, recv: Buffer, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
         return self._all_to_all(send, recv, sends, recvs)
 
-    def _all_to_all(self, send: Tensor, recv: Tensor, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
-        scale = send.element_size() // self._moved(send).element_size()
+    def _all_to_all(self, send: Buffer, recv: Buffer, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
+        scale = dtype_of(send).size_bytes // self._moved(send).element_size()
         splits = [count * scale for count in recvs], [count * scale for count in sends]
-        method = self._method("all_to_all_single", "alltoall_base")
-        return partial(method, self._moved(recv), self._moved(send), *splits, self._options("AllToAll"))
+        arguments = self._moved(recv), self._moved(send), *splits
+        public = self._public(dist.all_to_all_single, *arguments)
+        return self._bound("all_to_all_single alltoall_base", arguments, "AllToAll", public)
 
-    def exchange(self, sends: Sequence[tuple[int, Tensor]], recvs: Sequence[tuple[int, Tensor]]) -> Launch:
-        group, where = self._group, self._device.where
-        posts = [((peer, self.rank), partial(group.recv, [self._moved(t)], peer, 0)) for peer, t in recvs]
-        posts += [((self.rank, peer), partial(group.send, [self._moved(t)], peer, 0)) for peer, t in sends]
+    def exchange(self, sends: Sequence[tuple[int, Buffer]], recvs: Sequence[tuple[int, Buffer]]) -> Launch:
+        group, device = self._group, self._device
+        posts = [_Post(peer, self.rank, self._moved(buffer), False) for peer, buffer in recvs]
+        posts += [_Post(self.rank, peer, self._moved(buffer), True) for peer, buffer in sends]
+        # Only NCCL can send to its own rank.
+        own = [post for post in posts if post.src == post.dst and device.kind != "cuda"]
+        ends = ([post.data.view(torch.uint8) for post in own if post.sending == side] for side in (True, False))
+        copies = [partial(target.copy_, source) for source, target in zip(*ends, strict=True)]
+        posts = [post for post in posts if not own or post.src != post.dst]
+        if not device.is_cpu and not device.accelerator.coalesces:
+            posts.sort(key=lambda post: post[:2])  # on one stream, only an order common to all ranks cannot deadlock
+        calls = [partial(group.send if post.sending else group.recv, [post.data], post.peer, 0) for post in posts]
 
-        def batched() -> Work | None:
-            group._start_coalescing(where)
-            for _, post in posts:
-                post()
-            return group._end_coalescing(where)  # type: ignore[no-any-return]
-
-        if posts and where.type == "cuda":
-            return batched
-        if not self._device.is_cpu:
-            posts.sort(key=lambda post: post[0])  # on one stream, only an order common to all ranks cannot deadlock
-        remote = [post for (src, dst), post in posts if src != dst]
-        # These libraries cannot send to their own rank.
-        own = [[t.view(torch.uint8) for peer, t in side if peer == self.rank] for side in (sends, recvs)]
-        copies = [partial(target.copy_, source) for source, target in zip(*own, strict=True)]
+        def publicly() -> Work:
+            ways = ((dist.isend if post.sending else dist.irecv, post) for post in posts)
+            return AllOf(
+                dist.batch_isend_irecv([dist.P2POp(way, p.data, self._in_job(p.peer), group) for way, p in ways])
+            )
 
         def separately() -> Work:
-            works = AllOf([post() for post in remote])
+            return AllOf([call() for call in calls])
+
+        start: Launch = separately
+        if calls and device.accelerator.coalesces:
+            start = torch_internals.coalesced(group, device.where, calls, publicly)
+
+        def with_copies() -> Work | None:
+            work = start()
             for copy in copies:
                 copy()
-            return works
+            return work
 
-        return separately
+        return with_copies if copies else start
+
+    def together(self, launches: Sequence[Launch]) -> Launch:
+        return in_sequence(launches)
 
     def barrier(self) -> Launch:
         if self._device.is_cpu:
-            return partial(self._group.barrier, c10d.BarrierOptions())
+            return self._bound("barrier", [], "Barrier", partial(dist.barrier, self._group, async_op=True))
         # torch's own barrier is this all_reduce, plus an allocation and a host wait that no graph can capture.
-        return partial(self._group.allreduce, [self._token], self._options("Allreduce", "sum"))
+        return self.all_reduce(self._token, self._token, "sum")
 
     begin_barrier = barrier
+
+    def register(self, pool: Buffer, how: str) -> None:
+        """torch's allocator decides that."""
+
+    def error(self) -> str:
+        return torch_internals.background_error(self._group, self._device.where) if self._device.kind == "cuda" else ""
 
     def close(self) -> None:
         if self._owned:

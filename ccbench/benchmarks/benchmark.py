@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from ccbench.core import units
 from ccbench.core.errors import Finding
+from ccbench.core.masking import storable
 from ccbench.job.launch import check_request_outputs
 from ccbench.job.recorder import Recorder
 from ccbench.job.stage import Job, JobRequest, Judge, Judges, Results, Stage, View
@@ -18,7 +19,7 @@ from ccbench.results.records import M, Measurement, Run, Status
 from ccbench.results.stored import Curve, StoredRun, by_point, by_series
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
-from ccbench.settings.tuning import is_tuning
+from ccbench.settings.tuning import TUNING_OF_DEVICES, is_tuning
 from ccbench.views.grid import Grid
 from ccbench.views.terminal import Terminal
 
@@ -57,8 +58,10 @@ class Part:
         """Only our JSONL proves a variable unset: a log may be silent on it, and a CSV always is."""
         for name, value in demand.env.items():
             recorded = is_tuning(name) and self.stored.run.tool == "ccbench" and bool(self.stored.run.ranks)
-            if (name in self.tuning or recorded) and self.tuning.get(name, "").lower() != value.lower():
-                return f"{name}={self.tuning[name]}" if name in self.tuning else f"{name} unset"
+            recorded &= bool(self.stored.stages) or not TUNING_OF_DEVICES.match(name)
+            stored = storable(self.tuning.get(name, ""), name)
+            if (name in self.tuning or recorded) and stored.lower() != storable(value, name).lower():
+                return f"{name}={stored}" if name in self.tuning else f"{name} unset"
         return ""
 
 
@@ -257,6 +260,7 @@ class Benchmark(Generic[P, M]):
     limits: Mapping[str, Limit] = field(default_factory=dict)
     plan: Callable[[Settings], P]
     work: Callable[[Job, P], Results]  # on every rank. It alone may load a device library
+    needs_torch: bool = False  # whatever the backend
     judge: Callable[[P], Judge] = lambda plan: Judge()
     view: Callable[[P], View] | None = None  # else a line for each row
     evidence: Callable[[P, Demand, Sequence[Part]], Evidence] | None = None  # else the latest run's rows
@@ -274,7 +278,11 @@ class Benchmark(Generic[P, M]):
         return self.settings, *self.command_settings, JobSettings
 
     def stage(self, plan: P, job: JobSettings) -> Stage:
-        return Stage(lambda joined_job: self.work(joined_job, plan), default_env=plan.default_env(job))
+        return Stage(
+            lambda joined_job: self.work(joined_job, plan),
+            default_env=plan.default_env(job),
+            needs_torch=self.needs_torch,
+        )
 
     def judges(self, plan: P) -> Judge:
         return Judges(CpuFindings(), self.judge(plan))

@@ -27,5 +27,5 @@ def all_settings() -> list[Setting]:
 def known_variables() -> set[str]:
     """Those of the benchmarks and of accept, and those that other software makes for any package."""
     # Module systems set ROOT, HOME and the like; a Kubernetes service sets PORT and SERVICE_*.
-    others = ("CONFIG", "JUNIT", "ROOT", "HOME", "DIR", "PATH", "HOST", "PORT", "VERSION")
+    others = ("CONFIG", "JOB_ID", "JUNIT", "ROOT", "HOME", "DIR", "PATH", "HOST", "PORT", "VERSION")
     return {setting.variable for setting in all_settings()} | {f"CCBENCH_{name}" for name in others}

@@ -9,7 +9,7 @@ from ccbench.compare.comparison import compare, sides
 from ccbench.compare.view import grids, last_line
 from ccbench.core import units
 from ccbench.core.errors import Exit, UsageError, parsed
-from ccbench.core.text import printable
+from ccbench.core.masking import printable
 from ccbench.results.outcome import EXIT_WORDS
 from ccbench.views.grid import as_text
 

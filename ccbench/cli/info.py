@@ -2,32 +2,33 @@
 
 import os
 import shutil
-import socket
 from importlib import metadata
 
+from ccbench.backends.nccl_library import find_nccl
 from ccbench.cli.options import with_settings
 from ccbench.core.errors import Exit, UsageError
 from ccbench.core.text import counted
 from ccbench.hardware.host import nics
 from ccbench.job.launch import count_ranks, identity_of
 from ccbench.results.records import HostInfo
-from ccbench.settings.job import BACKENDS, JobSettings
+from ccbench.settings.job import BACKENDS, JobSettings, host_name
 from ccbench.settings.resolve import Settings
 from ccbench.settings.tuning import tuning
 from ccbench.views.terminal import listed_nics, rank_lines
 
-_PACKAGES = {"mpi": "mpi4py", "nccl-direct": "nccl4py"}
+_PACKAGES = {"mpi": "mpi4py"}
 
 
 @with_settings([JobSettings])
 def command(settings: Settings) -> int:
     """Shows what a run would use on this host, and what is missing. Exits 1 if a run could not start."""
-    import torch
-
     from ccbench.backends import device as devices
+    from ccbench.backends import torch_device
+    from ccbench.backends.host_memory import HostMemory
+    from ccbench.backends.torch_distributed import nccl_versions
 
     job, identity = settings.of(JobSettings), identity_of(settings)
-    host = job.host_name or socket.gethostname()
+    host = host_name(job)
     print(f"host: {host}")
     print(f"launcher: {f'{identity.launcher}, rank {identity.rank} of {identity.size}' if identity else 'none'}")
     print(f"network: {listed_nics(HostInfo(name=host, cards=nics()))}")
@@ -40,11 +41,14 @@ def command(settings: Settings) -> int:
         print(f"a run cannot start: {error}")
         return Exit.VERDICT
     # Described without being opened, since another job may hold them.
-    places = [torch.device(accelerator.device_type, index) for index in range(visible)] or [torch.device("cpu")]
-    found = [devices.Device(accelerator, where, visible, lambda: None) for where in places]
-    versions = devices.device_versions(found[0])
+    found = [devices.open_device(accelerator, 0, 0)] if not visible else []
+    for index in range(visible):
+        found.append(
+            devices.Device(accelerator, HostMemory(), index, visible, **torch_device.identity(accelerator, index))
+        )
+    versions = devices.device_versions(accelerator)
     if accelerator.device_type == "cuda":
-        versions |= devices.nccl_versions(accelerator.backend)
+        versions |= nccl_versions(accelerator.backend)
     print("versions:", ", ".join(f"{name} {version}" for name, version in versions.items()))
     print("devices:", *rank_lines([devices.describe_rank(d, i, i, host) for i, d in enumerate(found)]), sep="\n")
     backend = accelerator.backend if job.backend == "auto" else job.backend
@@ -72,6 +76,8 @@ def _lack(backend: str) -> str:
         return "torch can use no device of its kind here"
     except metadata.PackageNotFoundError as error:
         return f"install {error.name}"
+    if backend == "nccl-direct" and not find_nccl():
+        return "install nvidia-nccl-cu13 or -cu12"
     if backend == "mpi" and not (shutil.which("mpirun") or shutil.which("srun")):
         return "install an MPI with its mpirun"
     return ""

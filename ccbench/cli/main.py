@@ -1,202 +1,91 @@
-"""Picks the command, loads that one alone, and turns its end into an exit code."""
+"""Picks the command, and turns its end into an exit code. It imports late, so that an early Ctrl-C is clean."""
 
+import contextlib
 import importlib
 import io
 import os
 import sys
-import traceback
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NoReturn
+from itertools import pairwise
+from pathlib import Path
+from typing import NoReturn
 
-import typer
-
-from ccbench.benchmarks import links, sweep
-from ccbench.benchmarks.benchmark import Benchmark
-from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
-from ccbench.cli.options import RunIds, TestOption, read_runs, with_settings
-from ccbench.collectives.definitions import ALIASES, COLLECTIVES
-from ccbench.core import __version__
-from ccbench.core.errors import BrokenError, Exit, FlagError, UsageError, nearest
-from ccbench.job.diagnostics import log, refuse, say
-from ccbench.job.launch import launch
-from ccbench.settings.resolve import Settings, settings_of
-from ccbench.views.terminal import settings_table
-
-_OTHER_COMMANDS = {
-    "accept": "Does this cluster pass a suite?",
-    "compare": "Did it get slower, and what changed?",
-    "report": "Results, ours or a reference tool's logs, as a table, a CSV or a page.",
-    "info": "What would a run use here, and what is missing?",
-}
-"""Each is the function `command` in the module of its name."""
-
-_NCCL_TESTS = (
-    "all_reduce all_gather reduce_scatter broadcast reduce alltoall alltoallv gather scatter sendrecv hypercube"
-)
-DROP_INS = {f"{test}_perf": "nccl_tests" for test in _NCCL_TESTS.split()} | {"hccl_demo": "hccl_demo"}
-"""Each is `main(name, arguments)` in the module `run` of that folder of `compat`."""
-
-_HELP = """Benchmarks collective communication on GPUs, Gaudis and CPUs.
-
-A bare `ccbench` or `ccbench TEST...` is `ccbench run`; see `ccbench run --help` for its settings. The reference tools'
-command lines work too: ccbench all_reduce_perf (and its siblings), and ccbench hccl_demo.
-"""
-_OWN_FLAGS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
-
-
-def commands() -> dict[str, str]:
-    """With the question that each answers."""
-    return {command: benchmark.question for command, benchmark in BENCHMARKS.items()} | _OTHER_COMMANDS
-
-
-def _function_of(command: str) -> Any:
-    if command in BENCHMARKS:
-        return command_of(BENCHMARKS[command])
-    return importlib.import_module(f"ccbench.cli.{command}").command
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"ccbench {__version__}")
-        raise typer.Exit
-
-
-def _top(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None: ...
-
-
-def build(loaded: Sequence[str]) -> typer.Typer:
-    """Only the commands in `loaded` get their options, since importing all would slow every start."""
-    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
-    app = typer.Typer(help=_HELP, rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
-    app.callback()(_top)
-    for name, summary in commands().items():
-        function = _function_of(name) if name in loaded else lambda: None
-        app.command(name, short_help=summary)(function)
-    return app
-
-
-def _to_complete() -> typer.Typer:
-    """The shell's words are in a variable. After a test's name or a flag of `run`, they are those of `run`."""
-    words = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
-    first = words[0] if words else ""
-    names = (*commands(), *DROP_INS, *_OWN_FLAGS)
-    if first in names or (len(words) < 2 and any(name.startswith(first) for name in names)):
-        return build([first])
-    app = typer.Typer(rich_markup_mode=None)
-    app.command()(_function_of(DEFAULT))
-    return app
+from ccbench.compat import DROP_INS, drop_in_named
 
 
 def dispatch(arguments: list[str]) -> int:
-    if "_CCBENCH_COMPLETE" in os.environ:
-        return _invoke(_to_complete(), arguments)
-    first = arguments[0] if arguments else ""
-    if first in DROP_INS:
-        return int(importlib.import_module(f"ccbench.compat.{DROP_INS[first]}.run").main(first, arguments[1:]))
-    if first not in (*commands(), *_OWN_FLAGS):
-        _refuse_misspelt_command(first)
-        arguments = [DEFAULT, *arguments]
-    return _invoke(build(arguments[:1]), arguments)
+    if arguments and (name := drop_in_named(arguments[0])) and "_CCBENCH_COMPLETE" not in os.environ:
+        return int(importlib.import_module(f"ccbench.compat.{DROP_INS[name]}.run").main(name, arguments[1:]))
+    from ccbench.cli.commands import run_command
 
-
-def _refuse_misspelt_command(word: str) -> None:
-    names = [*commands(), *DROP_INS]
-    meant = nearest(word.lower(), [*names, *COLLECTIVES, *ALIASES, "all"])
-    if word[:1].isalpha() and "," not in word and meant in names:
-        raise FlagError(f"{word} is neither a command nor a test; did you mean {meant}?")
-
-
-def _invoke(app: typer.Typer, arguments: list[str]) -> int:
-    try:
-        return int(app(arguments, prog_name="ccbench", standalone_mode=False) or 0)
-    except typer.Abort:
-        raise KeyboardInterrupt from None
-    except Exception as error:
-        # The parser's errors are click's, or those of typer's own copy of it.
-        parser_error: Any = error
-        if hasattr(parser_error, "format_message"):
-            raise FlagError(f"{parser_error.format_message().rstrip('.')}; see ccbench {arguments[0]} --help") from None
-        raise
+    return run_command(arguments)
 
 
 def main() -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if name := drop_in_named(Path(sys.argv[0]).name):  # a link to this program
+        sys.argv.insert(1, name)
     try:
-        code = dispatch(sys.argv[1:])
-        sys.stdout.flush()
-    except UsageError as error:
-        refuse(error)
-        code = Exit.USAGE
+        code = _run(sys.argv[1:])
     except KeyboardInterrupt:
-        code = _broke("interrupted")
+        os.write(2, b"ccbench: interrupted\n")
+        code = 3
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    if "torch" in sys.modules:
+        os._exit(code)  # its teardown takes half a second in each rank
+    sys.exit(code)
+
+
+def _run(arguments: list[str]) -> int:
+    from ccbench.core.errors import BrokenError, Exit, UsageError
+    from ccbench.job.diagnostics import log, refuse, say
+
+    try:
+        if not isinstance(sys.stdout, io.TextIOBase):
+            raise BrokenError("standard output is closed; send it to /dev/null instead")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        code = dispatch(arguments)
+        sys.stdout.flush()
+        if code != 130:  # typer turns an interrupt into that
+            return int(code)
+        problem = "interrupted"
+    except UsageError as error:
+        _withdraw_verdicts(arguments)
+        refuse(error)
+        return int(Exit.USAGE)
+    except KeyboardInterrupt:
+        problem = "interrupted"
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        code = _broke("standard output was closed")
+        problem = "standard output was closed"
     except (BrokenError, OSError) as error:
-        code = _broke(str(error))
+        problem = str(error)
     except Exception as error:
+        import traceback
+
         log.exception("internal error")
-
         where = traceback.extract_tb(error.__traceback__)[-1]
-        code = _broke(f"internal error: {error!r} ({where.filename} line {where.lineno}); please report it")
-    sys.exit(Exit.BROKE if code == 130 else int(code))  # typer turns an interrupt into 130
+        problem = f"internal error: {error!r} ({where.filename} line {where.lineno}); please report it"
+    _withdraw_verdicts(arguments)
+    say(problem)
+    return int(Exit.BROKE)
 
 
-def _broke(text: str) -> int:
+def _withdraw_verdicts(arguments: list[str]) -> None:
+    """A command that gave no verdict must not leave an earlier one's PASS, even if its flags could not be parsed."""
+    from ccbench.job.launchers import own_rank
+    from ccbench.results import writers
 
-    say(text)
-    return Exit.BROKE
+    if own_rank(os.environ) or "--dry-run" in arguments:
+        return
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
 
+    def named(key: str) -> str:
+        flag = "--" + key.replace("_", "-")
+        given = [value for word, value in pairwise(words) if word == flag]
+        return given[-1] if given else os.environ.get(f"CCBENCH_{key.upper()}", "")
 
-def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
-    def command(settings: Settings, dry_run: bool) -> int:
-        if benchmark is sweep.BENCHMARK:
-            from ccbench.compat.hccl_demo.scale_validation import as_scan
-
-            if scan := as_scan(settings):
-                return _run(links.BENCHMARK, scan, dry_run)
-        return _run(benchmark, settings, dry_run)
-
-    def command_with_list(
-        settings: Settings,
-        dry_run: bool,
-        listing: bool = typer.Option(False, "--list", help="Name what it can measure; after names, their cases too."),
-    ) -> int:
-        if listing and not dry_run and benchmark.listing:
-            print(benchmark.listing(benchmark.plan(settings)))
-            return Exit.OK
-        return command(settings, dry_run)
-
-    def command_with_results(
-        settings: Settings,
-        dry_run: bool,
-        more: list[str] = typer.Argument(None, hidden=True, metavar=""),  # noqa: B008  # an option takes one value
-        results: list[str] = typer.Option(None, metavar="FILE...", help="Judge these stored runs; measure nothing."),  # noqa: B008
-        run_id: RunIds = None,
-        test: TestOption = None,
-    ) -> int:
-        if not results and (more or run_id or test):
-            stray = more[0] if more else "--run-id" if run_id else "--test"
-            raise FlagError(f"{stray} is for --results; put --results FILE... before it")
-        if not results or dry_run:
-            return command(settings, dry_run)
-        runs = read_runs([*results, *(more or ())], test, settings.values["nranks"], run_id)
-        return benchmark.judge_stored(benchmark.plan(settings), runs)
-
-    chosen = command_with_list if benchmark.listing else command_with_results if benchmark.stored else command
-    every = settings_of(*benchmark.groups).values()
-    example = next(setting for setting in every if "_" in setting.key)
-    layers = f"a variable ({example.variable}) and a key of the --config file ({example.key})"
-    chosen.__doc__ = f"{benchmark.help}\n\nEach setting is also {layers}."
-    return with_settings(benchmark.groups)(chosen)
-
-
-def _run(benchmark: Benchmark[Any, Any], settings: Settings, dry_run: bool) -> int:
-    plan = benchmark.plan(settings)
-    if not dry_run:
-        return launch(benchmark.launch_of(plan))
-    print(settings_table(settings), "", *plan.preview(), sep="\n")
-    return Exit.OK
+    with contextlib.suppress(OSError):
+        writers.withdraw_stale(named("junit"), writers.IS_JUNIT)
+        writers.withdraw_all_clear(named("exclude_file"))

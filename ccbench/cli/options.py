@@ -12,9 +12,8 @@ from ccbench.benchmarks.registry import known_variables
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES
 from ccbench.core import units
 from ccbench.core.errors import FlagError, parsed, suggestion
-from ccbench.core.text import printable
+from ccbench.core.masking import printable
 from ccbench.job.diagnostics import say
-from ccbench.read import read_results
 from ccbench.results.stored import StoredRun
 from ccbench.settings import resolve, yamlfile
 from ccbench.settings.resolve import Layer, Setting, Settings, settings_of
@@ -101,6 +100,8 @@ def read_runs(
 
     test = test and parsed("--test", test.removesuffix("_perf"), units.choice(COLLECTIVES, ALIASES))
     count = None if nranks is None else parsed("--nranks", str(nranks), units.rank_count)
+    from ccbench.read import read_results  # late, since a measuring command has no use for the importers
+
     runs = [stored for name in dict.fromkeys(names) for stored in read_results(name, test=test or None, nranks=count)]
     for stored in runs:
         for warning in stored.warnings:

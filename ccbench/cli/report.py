@@ -10,7 +10,7 @@ from ccbench.cli.options import NranksOption, RunIds, TestOption, read_runs
 from ccbench.core.errors import FlagError, parsed
 from ccbench.report.convert import kind_to_convert, write_csv
 from ccbench.report.tables import report_markdown, report_of, report_text
-from ccbench.results.writers import STDOUT, check_output, starts_with, write_whole
+from ccbench.results.writers import IS_PAGE, STDOUT, check_output, write_whole
 
 
 def command(
@@ -33,7 +33,7 @@ def command(
         raise FlagError("only one of --markdown, --csv - and --html - can have standard output; name a file")
     if rows and not csv:
         raise FlagError("--rows chooses what --csv writes; add --csv FILE")
-    for flag, name, holds, other in (("--html", html, starts_with("<"), csv), ("--csv", csv, None, html)):
+    for flag, name, holds, other in (("--html", html, IS_PAGE, csv), ("--csv", csv, None, html)):
         if name:
             parsed(flag, name, partial(check_output, holds=holds, others=[*names, other], may_be_stdout=True))
     runs = read_runs(names, test, nranks, run_id)

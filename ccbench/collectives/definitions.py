@@ -9,12 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
+from ccbench.core.buffers import Buffer
 from ccbench.core.communicator import Communicator, Launch, complete
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 ALIGN_BYTES = 16
 
@@ -57,7 +54,7 @@ class Layout:
 class Collective:
     name: str
     layout: Callable[[Shape], Layout]
-    bind: Callable[[Communicator, Tensor, Tensor, Shape], Launch]
+    bind: Callable[[Communicator, Buffer, Buffer, Shape], Launch]
     bus_factor: Callable[[int], float]
     divides: bool = False  # the size is divided into a share for each rank
     input_is_share: bool = False
@@ -123,7 +120,7 @@ def _uneven_layout(s: Shape) -> Layout:
     return Layout(at, at, tuple(pieces))
 
 
-def _uneven_call(comm: Communicator, send: Tensor, recv: Tensor, s: Shape) -> Launch:
+def _uneven_call(comm: Communicator, send: Buffer, recv: Buffer, s: Shape) -> Launch:
     counts, peers = uneven_counts(s), range(s.nranks)
     return comm.all_to_allv(
         send, recv, [counts[(p - s.rank) % s.nranks] for p in peers], [counts[(s.rank - p) % s.nranks] for p in peers]
@@ -148,7 +145,7 @@ def _pairs_layout(s: Shape) -> Layout:
     return Layout(s.count, s.count * len(sources), pieces)
 
 
-def _pairs_call(comm: Communicator, send: Tensor, recv: Tensor, s: Shape) -> Launch:
+def _pairs_call(comm: Communicator, send: Buffer, recv: Buffer, s: Shape) -> Launch:
     targets, sources = _partners(s)
     return comm.exchange(
         [(peer, send) for peer in targets],
@@ -156,8 +153,8 @@ def _pairs_call(comm: Communicator, send: Tensor, recv: Tensor, s: Shape) -> Lau
     )
 
 
-def _hypercube_call(comm: Communicator, send: Tensor, recv: Tensor, s: Shape) -> Launch:
-    def held(rank: int, ranks: int) -> Tensor:
+def _hypercube_call(comm: Communicator, send: Buffer, recv: Buffer, s: Shape) -> Launch:
+    def held(rank: int, ranks: int) -> Buffer:
         first = rank - rank % ranks
         return recv[first * s.count : (first + ranks) * s.count]
 

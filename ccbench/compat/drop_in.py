@@ -5,7 +5,7 @@ They parse with argparse, which reads abbreviations, single-dash words and optio
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
@@ -13,19 +13,25 @@ from typing import NoReturn
 from ccbench.backends.accelerators import any_sign
 from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
 from ccbench.benchmarks.sweep.plan import SweepPlan
-from ccbench.core.errors import DeviceError, FlagError, parsed
-from ccbench.job.launch import launch, start_ranks, whole_job
+from ccbench.core.errors import DeviceError, Exit, FlagError, parsed
+from ccbench.job.launch import fork_ranks, launch, share_torch, whole_job
 from ccbench.job.launchers import own_rank
 from ccbench.job.stage import Job, Judge, Planned, Results, Stage, View
-from ccbench.results.writers import check_output
+from ccbench.results.writers import Holds, check_output
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, Layer, Settings, flag_layer, settings_of
+from ccbench.views.terminal import settings_table
 
 OWN_FLAGS = ("backend", "device", "nranks", "csv", "jsonl", "label", "host_name", "share_device", "affinity", "log_dir")
 STARTED_BY_DROP_IN = "_CCBENCH_DROP_IN"
-"""The first of the ranks that a drop-in started. They get the same command line, and must not start ranks again."""
+"""The first of the ranks that a drop-in started. They read the command line anew, and must not start ranks again."""
+PLAIN_STAGE = Stage(lambda job: iter(()))
 Adapt = Callable[[Job], tuple[SweepPlan, list[str]]]
 """The sweep as the backend and the hosts turn out to allow, with notes for the header."""
+
+
+ToolFiles = Mapping[str, tuple[str | None, Holds | None]]
+"""The reference tool's own outputs by their flag, each with what a file of that name must hold."""
 
 
 class DropInParser(argparse.ArgumentParser):
@@ -43,6 +49,8 @@ class DropInParser(argparse.ArgumentParser):
                 group.add_argument(setting.flag, action=argparse.BooleanOptionalAction, help=declared.help)
             else:
                 group.add_argument(setting.flag, metavar=declared.metavar or "NAME", help=declared.help)
+
+        group.add_argument("--dry-run", action="store_true", help="Show the settings and the plan; run nothing.")
 
     def error(self, message: str) -> NoReturn:
         raise FlagError(f"{message[:200]}; see {self.prog} --help")
@@ -62,24 +70,26 @@ def refuse_unasked_cpu(name: str, settings: JobSettings, on_cpu: bool) -> None:
         raise DeviceError(f"{name} found no accelerator; check the driver, or pass --backend gloo to run on the CPU")
 
 
-def vet_here(name: str, settings: Settings, files: dict[str, str | None]) -> None:
+def vet_here(name: str, settings: Settings, files: ToolFiles) -> None:
     """What can be refused before any rank is started."""
     refuse_unasked_cpu(name, settings.of(JobSettings), on_cpu=not any_sign())
     vet_files(settings, files)
 
 
-def vet_files(settings: Settings, files: dict[str, str | None]) -> None:
-    """`files` are the reference tool's own outputs, by their flag."""
-    for flag, name in files.items():
+def vet_files(settings: Settings, files: ToolFiles) -> None:
+    for flag, (name, holds) in files.items():
         if name:
-            parsed(flag, name, partial(check_output, holds=None, others=map(settings.values.get, ("csv", "jsonl"))))
+            parsed(flag, name, partial(check_output, holds=holds, others=map(settings.values.get, ("csv", "jsonl"))))
 
 
-def start_part_of_job(ranks: range, nranks: int, master: dict[str, str], first_local: int | None = 0) -> int:
-    """Starts these ranks on this host. Without `first_local`, rank 0 numbers each host's ranks."""
+def start_part_of_job(
+    job: JobSettings, ranks: range, nranks: int, master: dict[str, str], first_local: int | None = 0
+) -> int | None:
+    """Forks these ranks on this host, and returns None in each. Without `first_local`, rank 0 numbers each host's."""
+    share_torch(job, [PLAIN_STAGE])
     shared = {"WORLD_SIZE": str(nranks), "LOCAL_WORLD_SIZE": "", STARTED_BY_DROP_IN: str(ranks.start), **master}
     local = ["" if first_local is None else str(first_local + index) for index in range(len(ranks))]
-    return start_ranks([{"RANK": str(r), "LOCAL_RANK": n, **shared} for r, n in zip(ranks, local, strict=True)])
+    return fork_ranks([{"RANK": str(r), "LOCAL_RANK": n, **shared} for r, n in zip(ranks, local, strict=True)])
 
 
 def loopback_master() -> dict[str, str]:
@@ -92,9 +102,15 @@ def launch_drop_in(
     adapt: Adapt,
     view: View,
     judge: Judge,
-    files: dict[str, str | None],
-    device_index: int | None = None,
+    files: ToolFiles,
+    dry_run: bool,
+    stage: Stage = PLAIN_STAGE,
 ) -> int:
+    """`stage` has all but the work."""
+    if dry_run:
+        print(settings_table(sweep.settings), "", *sweep.preview(), sep="\n")
+        return Exit.OK
+
     def work(job: Job) -> Results:
         refuse_unasked_cpu(name, job.settings, job.device.is_cpu)
         adapted, notes = adapt(job)
@@ -103,14 +119,18 @@ def launch_drop_in(
                 record = Planned(
                     record.rows,
                     (*record.notes, *notes),
-                    {"placement": adapted.options.placement, "ranks_time": adapted.options.ranks_time},
+                    {
+                        **record.settings,
+                        "placement": adapted.options.placement,
+                        "ranks_time": adapted.options.ranks_time,
+                    },
                 )
             yield record
 
     if own_rank(os.environ) is None:
         vet_here(name, sweep.settings, files)
         os.environ[STARTED_BY_DROP_IN] = "0"
-    request = replace(SWEEP.launch_of(sweep), stages=[Stage(work, device_index=device_index)], view=view, judge=judge)
+    request = replace(SWEEP.launch_of(sweep), stages=[replace(stage, work=work)], view=view, judge=judge)
     return launch(
         replace(request, check_outputs=partial(vet_files, sweep.settings, files), described={"drop_in": name})
     )

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from ccbench.compat import osu
+from ccbench.compat import hccl_test, osu
 from ccbench.compat.hccl_demo import importer as hccl_log
 from ccbench.compat.imported import ImportedRun, LogLine, Supplied
-from ccbench.compat.nccl_tests import json_log, text_log
+from ccbench.compat.nccl_tests import json_log, rccl_results, text_log
 from ccbench.core.errors import UsageError
 from ccbench.results.records import HostInfo, Run
 from ccbench.results.stored import StoredRun
@@ -21,6 +21,7 @@ IMPORTERS: tuple[tuple[re.Pattern[str], Importer], ...] = (
     (text_log.MARK, text_log.read),
     (hccl_log.MARK, hccl_log.read),
     (osu.MARK, osu.read),
+    (hccl_test.MARK, hccl_test.read),
 )
 """What only that tool prints, and its importer. The first also gets rows that were pasted with nothing above them."""
 
@@ -49,7 +50,9 @@ _OUTCOME = re.compile(r"[A-Z]+: \d+ .*rows? .*exit (\d)$")
 
 def read(texts: Iterable[str], name: str, supplied: Supplied) -> list[StoredRun]:
     whole = "".join(texts)
-    if json_log.MARK.match(whole):
+    if rccl_results.MARK.match(whole):
+        tables = rccl_results.read(whole, supplied)
+    elif json_log.MARK.match(whole):
         tables = json_log.read(whole, supplied)
     else:
         lines = [_line(number, text) for number, text in enumerate(whole.split("\n"), 1)]

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from ccbench.core.buffers import Buffer
 from ccbench.core.dtypes import Dtype
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 NEVER = timedelta(days=20)  # the watchdog judges hangs; this is near the most that a timeout in milliseconds holds
 
@@ -41,29 +38,46 @@ def complete(launch: Launch) -> None:
         work.wait()
 
 
+def in_sequence(launches: Sequence[Launch]) -> Launch:
+    def launch() -> None:
+        for each in launches:
+            complete(each)
+
+    return launch
+
+
 class Communicator(Protocol):
     """Each operation binds its arguments and returns the call. It is in place when one buffer lies in the other."""
 
     rank: int
     size: int
 
-    def all_reduce(self, send: Tensor, recv: Tensor, op: str) -> Launch: ...
-    def reduce(self, send: Tensor, recv: Tensor, op: str, root: int) -> Launch: ...
-    def reduce_scatter(self, send: Tensor, recv: Tensor, op: str) -> Launch: ...
-    def all_gather(self, send: Tensor, recv: Tensor) -> Launch: ...
-    def broadcast(self, send: Tensor, recv: Tensor, root: int) -> Launch: ...
-    def gather(self, send: Tensor, recv: Tensor, root: int) -> Launch: ...
-    def scatter(self, send: Tensor, recv: Tensor, root: int) -> Launch: ...
-    def all_to_all(self, send: Tensor, recv: Tensor) -> Launch: ...
-    def all_to_allv(self, send: Tensor, recv: Tensor, sends: Sequence[int], recvs: Sequence[int]) -> Launch: ...
+    def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch: ...
+    def reduce(self, send: Buffer, recv: Buffer, op: str, root: int) -> Launch: ...
+    def reduce_scatter(self, send: Buffer, recv: Buffer, op: str) -> Launch: ...
+    def all_gather(self, send: Buffer, recv: Buffer) -> Launch: ...
+    def broadcast(self, send: Buffer, recv: Buffer, root: int) -> Launch: ...
+    def gather(self, send: Buffer, recv: Buffer, root: int) -> Launch: ...
+    def scatter(self, send: Buffer, recv: Buffer, root: int) -> Launch: ...
+    def all_to_all(self, send: Buffer, recv: Buffer) -> Launch: ...
+    def all_to_allv(self, send: Buffer, recv: Buffer, sends: Sequence[int], recvs: Sequence[int]) -> Launch: ...
 
-    def exchange(self, sends: Sequence[tuple[int, Tensor]], recvs: Sequence[tuple[int, Tensor]]) -> Launch:
+    def exchange(self, sends: Sequence[tuple[int, Buffer]], recvs: Sequence[tuple[int, Buffer]]) -> Launch:
         """Point-to-point transfers to and from (peer, buffer), all at once. It never blocks the host."""
 
     def barrier(self) -> Launch: ...
 
     def begin_barrier(self) -> Launch:
         """A barrier that never blocks the host, so that a rank's time to enter can be told from its time to wait."""
+
+    def together(self, launches: Sequence[Launch]) -> Launch:
+        """The launches as one group, where the library has groups."""
+
+    def register(self, pool: Buffer, how: str) -> None:
+        """One of the backend's `registrations`, until the communicator is closed. All members call it alike."""
+
+    def error(self) -> str:
+        """What the library has found wrong in the background, if anything. Another thread may ask."""
 
     def close(self) -> None:
         """Frees the communicator once its operations have ended. Delete CUDA graphs that use it first."""
@@ -78,13 +92,20 @@ class Rendezvous(Protocol):
     rank: int
     size: int
 
-    def meeting_place(self, ranks: Sequence[int]) -> tuple[str, Any]:
-        """A fresh name for these ranks alone, and a key-value store in which to put keys under it."""
+    def fresh_name(self, ranks: Sequence[int]) -> str:
+        """For these ranks alone. Only they call this."""
+
+    def share(self, ranks: Sequence[int], make: Callable[[], str]) -> str:
+        """What the first of these ranks makes. Only they call this."""
+
+    def torch_store(self) -> Any:
+        """All ranks call this, once."""
 
 
 class Backend(Protocol):
     name: str
     has_graphs: bool
+    registrations: tuple[str, ...]  # local, symmetric
 
     def versions(self) -> dict[str, str]:
         """What the loaded libraries report."""

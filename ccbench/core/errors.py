@@ -31,7 +31,7 @@ class UsageError(Exception):
 
 
 class FlagError(UsageError):
-    """Bad input on the command line, which every rank of a job is sure to share."""
+    """Bad input on the command line."""
 
 
 class DeviceError(UsageError):

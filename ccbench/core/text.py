@@ -1,10 +1,13 @@
 """Figures, names and lists as they stand in a sentence or a table."""
 
+import gzip
 import math
 import time
 from collections.abc import Collection, Iterable
 from datetime import datetime, timezone
 from itertools import groupby
+from pathlib import Path
+from typing import Any, TextIO, cast
 
 
 def figure(value: float | None, digits: int = 4) -> str:
@@ -13,11 +16,6 @@ def figure(value: float | None, digits: int = 4) -> str:
         return "-"
     whole_digits = math.floor(math.log10(abs(value))) + 1 if value else 1
     return f"{value:.{max(0, digits - whole_digits)}f}"
-
-
-def printable(text: str) -> str:
-    """Users' text, without the control characters that a terminal would obey."""
-    return "".join(" " if c.isspace() else c if c.isprintable() else "?" for c in text)
 
 
 def ranges(numbers: Iterable[int]) -> str:
@@ -52,7 +50,7 @@ def joined(*parts: str | None, by: str = ", ") -> str:
     return by.join(filter(None, parts))
 
 
-def one_line(error: BaseException, most: int) -> str:
+def one_line(error: object, most: int) -> str:
     return " ".join(str(error).split())[:most]
 
 
@@ -67,3 +65,9 @@ def utc_now() -> str:
 def clock_time(iso: str) -> str:
     """`2026-01-31 19:28:05 UTC`, from a time of our records."""
     return f"{iso[:19].replace('T', ' ')} UTC"
+
+
+def open_text(path: Path) -> TextIO:
+    """A user's file, gzipped if its name says so."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return cast(TextIO, opener(path, "rt", encoding="utf-8-sig", errors="replace"))

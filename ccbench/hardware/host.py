@@ -5,20 +5,16 @@ from pathlib import Path
 
 import psutil
 
+from ccbench.hardware.rdma import SYSFS, ports
 from ccbench.results.records import Nic
 
 
-def nics(root: Path = Path("/sys/class")) -> tuple[Nic, ...]:
-    found = []
-    for port in sorted(root.glob("infiniband/*/ports/*")):
-        with contextlib.suppress(OSError, ValueError):
-            up = "ACTIVE" in (port / "state").read_text()
-            rate = float((port / "rate").read_text().split()[0]) if up else None
-            found.append(Nic(name=f"{port.parents[1].name}:{port.name}", rate_Gbps=rate, kind="infiniband"))
+def nics(sysfs: Path = SYSFS) -> tuple[Nic, ...]:
+    found = [Nic(name=port.name, rate_Gbps=port.rate_Gbps, kind="infiniband") for port in ports(sysfs)]
     for name, stats in sorted(psutil.net_if_stats().items()):
         # Bridges and the like have no device behind them, but a container's only link is of that kind too.
-        if stats.isup and ((root / "net" / name / "device").exists() or name.startswith(("eth", "en", "net"))):
-            found.append(Nic(name=name, rate_Gbps=_ethernet_Gbps(root / "net" / name)))
+        if stats.isup and ((sysfs / "class/net" / name / "device").exists() or name.startswith(("eth", "en", "net"))):
+            found.append(Nic(name=name, rate_Gbps=_ethernet_Gbps(sysfs / "class/net" / name)))
     return tuple(found)
 
 

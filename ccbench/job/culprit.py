@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ccbench.core.errors import Failure, FailureKind
 from ccbench.core.text import counted, ranges, ranks_named, some
+from ccbench.hardware.known_faults import known_fault
 from ccbench.job.messages import MPI_NEVER_STARTED, Trouble, TroubleKind
 from ccbench.job.progress import CONNECTING, LOADING, NOBODY, STARTING_MPI, Position
 
@@ -62,6 +63,10 @@ def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) ->
         first, trouble = errors[0]
         text = f"failed while {first.position}: {trouble.text}{_connect_hint(first.position)}"
         kind = FailureKind.DEVICE_ERROR if trouble.of_device else FailureKind.ERROR
+        if fault := known_fault(trouble.text):
+            text += f"; {fault}"
+            if not fault.of_host:
+                return Failure(FailureKind.ERROR, f"{first} {text}")
         if len(errors) == len(members) > 1 and all(other == trouble for _, other in errors):
             return Failure(kind, f"every rank {text}")
         return _blame(kind, [first], text, members)
@@ -71,7 +76,8 @@ def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) ->
     if 2 * len(interrupted) > len(members):
         return Failure(FailureKind.INTERRUPTED, text)
     verb = "were" if len(interrupted) > 1 else "was"
-    return _blame(FailureKind.INTERRUPTED, [member for member, _ in interrupted], f"{verb} {text}", members)
+    # A signal says nothing against the host that it reached first.
+    return replace(_blame(FailureKind.INTERRUPTED, [m for m, _ in interrupted], f"{verb} {text}", members), hosts=())
 
 
 def _refusal(refused: Sequence[tuple[RankState, Trouble]], members: Sequence[RankState]) -> Failure:
@@ -85,7 +91,7 @@ def _refusal(refused: Sequence[tuple[RankState, Trouble]], members: Sequence[Ran
 
 def blame_leader(members: Sequence[RankState], frozen_s: float) -> Failure:
     """After rank 0's supervisor wakes to find that the others have given it up."""
-    text = f"fell silent: it was stopped, or its output blocked, for {frozen_s:.0f} s"
+    text = f"fell silent: it was stopped for {frozen_s:.0f} s"
     return _blame(FailureKind.LOST, members[:1], text)
 
 
@@ -145,7 +151,8 @@ def _silent(members: Sequence[RankState], now: float, silence_s: float) -> Failu
     text = f"fell silent {now - first.heard_at:.0f} s ago (stopped, frozen or cut off); last seen {first.position}"
     if silent == abroad:
         text += f" (with two hosts, the fault may as well be {home}'s link)"
-    return _blame(FailureKind.EITHER_LOST if silent == abroad else FailureKind.LOST, silent, text, members)
+        return replace(_blame(FailureKind.EITHER_LOST, silent, text, members), hosts=())
+    return _blame(FailureKind.LOST, silent, text, members)
 
 
 def _blame(kind: FailureKind, culprits: Sequence[RankState], text: str, members: Sequence[RankState] = ()) -> Failure:

@@ -9,8 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from ccbench.core.errors import Failure, FailureKind, FlagError, UsageError
+from ccbench.core.errors import Failure, FailureKind, UsageError
+from ccbench.core.masking import printable
+from ccbench.core.text import joined
 from ccbench.job.launchers import own_rank
+from ccbench.results.patience import patience
 from ccbench.settings.resolve import Settings
 
 log = logging.getLogger("ccbench")
@@ -35,6 +38,11 @@ _JOB_VARIABLES = (
 )
 
 
+class _MaskingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(printable, super().format(record).split("\n")))
+
+
 def open_log(settings: Settings, rank: int) -> None:
     """For this process and the workers that it forks."""
     if folder := settings.values["log_dir"]:
@@ -43,7 +51,7 @@ def open_log(settings: Settings, rank: int) -> None:
             handler = logging.FileHandler(_log_path(folder, rank), encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise settings.refuse("log_dir", f"cannot be written: {error.strerror}; name another folder") from None
-        formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ pid %(process)d %(message)s", "%Y-%m-%dT%H:%M:%S")
+        formatter = _MaskingFormatter("%(asctime)s.%(msecs)03dZ pid %(process)d %(message)s", "%Y-%m-%dT%H:%M:%S")
         formatter.converter = time.gmtime
         handler.setFormatter(formatter)
         logging.raiseExceptions = False  # a full disk must not bury the run under complaints about its log
@@ -64,9 +72,10 @@ def where_to_read_more(failure: Failure, folder: str | None) -> str:
     return f"; see {_log_path(folder, failure.ranks[0] if failure.ranks else 0)}"
 
 
-def say(text: str) -> None:
+def say(text: str, second_line: str = "") -> None:
+    text = joined(printable(text), printable(second_line), by="\n")
     log.warning("%s", text)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError), patience.limited():
         sys.stderr.write(f"ccbench: {text}\n")
         sys.stderr.flush()
 
@@ -87,8 +96,7 @@ def refuse(error: UsageError) -> None:
         say(str(error))
     else:
         time.sleep(_HEAD_START_S)  # once a rank exits, its launcher kills rank 0, whether or not it has spoken
-        if not isinstance(error, FlagError):
-            say_once(str(error))
+        say_once(str(error))
 
 
 def open_own(path: str, flags: int) -> int:
@@ -99,7 +107,7 @@ def open_own(path: str, flags: int) -> int:
 def _said_lately(text: str) -> bool:
     """Whether a rank of this job on this host has just said the same; notes that this one does."""
     job = [os.environ.get(name, "") for name in _JOB_VARIABLES]
-    entry = f"{job} {text}"
+    entry = printable(f"{job} {text}")
     path = Path(tempfile.gettempdir(), f"ccbench-{os.getuid()}.said")
     try:
         with open(path, "r+", errors="replace", opener=open_own) as file:

@@ -1,9 +1,10 @@
 """Rank 0's supervisor hears every other: it starts each stage when all are ready, and judges when the run broke."""
 
+import secrets
 import selectors
 import signal
 import socket
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,20 @@ from functools import partial
 from ccbench.core.errors import Exit, Failure, FailureKind
 from ccbench.job import culprit
 from ccbench.job.culprit import RankState
-from ccbench.job.messages import SUPERVISOR_GONE, Alive, Beat, Channel, End, Go, Hello, Trouble, TroubleKind
+from ccbench.job.door import Door, plain_address
+from ccbench.job.messages import (
+    ANOTHER_JOB,
+    SUPERVISOR_GONE,
+    Alive,
+    Beat,
+    Channel,
+    End,
+    Go,
+    Hello,
+    Share,
+    Trouble,
+    TroubleKind,
+)
 
 SETTLE_S = 0.7  # from the first trouble to the report, so that the cause is heard and not only its echoes
 
@@ -32,6 +46,7 @@ class Heartbeat:
 @dataclass
 class Hub:
     _server: socket.socket
+    _job_id: str
     _host: str
     _size: int
     _heartbeat: Heartbeat
@@ -48,7 +63,9 @@ class Hub:
         self._trouble_at: float | None = None
         self._refusal: Failure | None = None
         self._woke: tuple[float, float] | None = None
-        self._selector.register(self._server, selectors.EVENT_READ, self._accept)
+        self._offers: dict[str, Share] = {}
+        self._askers: dict[str, list[Channel]] = defaultdict(list)
+        Door(self._server, self._job_id, self._selector, self._accept, ANOTHER_JOB)
 
     @property
     def members(self) -> list[RankState]:
@@ -59,8 +76,8 @@ class Hub:
         """Every rank has joined, or has finished the stage."""
         return self._ready == self._size and self._trouble_at is None
 
-    def _accept(self) -> None:
-        channel = Channel(self._server.accept()[0])
+    def _accept(self, connection: socket.socket) -> None:
+        channel = Channel(connection)
         self._selector.register(channel.socket, selectors.EVENT_READ, partial(self._read, channel))
 
     def _read(self, channel: Channel) -> None:
@@ -68,6 +85,8 @@ class Hub:
         for message in messages or ():
             if channel in self._ranks and isinstance(message, Beat):
                 self._hear(channel, self._members[self._ranks[channel]], message)
+            elif channel in self._ranks and isinstance(message, Share):
+                self._share(channel, message)
             elif channel not in self._ranks and isinstance(message, Hello):
                 self._admit(channel, message)
         if messages is None:
@@ -75,6 +94,17 @@ class Hub:
             channel.socket.close()
             if channel in self._ranks and not (member := self._members[self._ranks[channel]]).trouble:
                 self._note(member, Trouble(TroubleKind.DIED, SUPERVISOR_GONE))
+
+    def _share(self, channel: Channel, share: Share) -> None:
+        key = share.key
+        if share.value:
+            self._offers[key] = share
+        else:
+            self._askers[key].append(channel)
+        if key in self._offers and len(self._askers[key]) == self._offers[key].readers:
+            offer = self._offers.pop(key)
+            for asker in self._askers.pop(key):
+                asker.send(offer)
 
     def _admit(self, channel: Channel, hello: Hello) -> None:
         rank = hello.rank
@@ -115,14 +145,15 @@ class Hub:
         if self._trouble_at is None:
             self._trouble_at = self._now()
 
-    def start_stage(self, store_port: int) -> None:
+    def start_stage(self, port: int) -> None:
         self._started, self._ready, self._moved_at = True, 0, self._now()
+        token = secrets.token_hex(16)
         on_host, placed = Counter(member.host for member in self.members), Counter[str]()
         for member in self.members:
             channel, member.done = self._channels[member.rank], False
             # The address by which this rank reached us is one that it can reach.
-            host = channel.socket.getsockname()[0].removeprefix("::ffff:")
-            channel.send(Go(host, store_port, local_rank=placed[member.host], local_size=on_host[member.host]))
+            host = plain_address(channel.socket.getsockname()[0])
+            channel.send(Go(host, port, token, local_rank=placed[member.host], local_size=on_host[member.host]))
             placed[member.host] += 1
 
     def woke(self, frozen_s: float) -> None:

@@ -1,29 +1,32 @@
 """The workers' first contact: where they meet, who has joined on which devices, and what differs between them."""
 
+import hashlib
 import os
 import socket
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 import psutil
-import torch.distributed as dist
 
 from ccbench.backends.accelerators import too_many_ranks
-from ccbench.backends.device import TORCH_VERSION, Device, device_versions
+from ccbench.backends.device import Device, device_versions
 from ccbench.core.communicator import NEVER, Backend
 from ccbench.core.errors import DeviceError, UsageError
 from ccbench.core.text import ranges, some
 from ccbench.core.topology import Topology
 from ccbench.hardware.host import nics
 from ccbench.job.control import Control
+from ccbench.job.door import listen
 from ccbench.job.launchers import Identity
+from ccbench.job.messages import Go, Share
 from ccbench.job.progress import Progress
 from ccbench.job.stage import Job, Roster
 from ccbench.results.records import HostInfo, RankInfo
 from ccbench.settings.job import JobSettings
-from ccbench.settings.tuning import nccl_allows
+from ccbench.settings.tuning import affects_figures, nccl_allows
 
 
 def find_hub(identity: Identity, own_port: int) -> tuple[str, int]:
@@ -33,6 +36,8 @@ def find_hub(identity: Identity, own_port: int) -> tuple[str, int]:
 
         host, port = world(identity.size).bcast((socket.gethostname(), own_port))
         return host, port
+    import torch.distributed as dist
+
     store = dist.TCPStore(identity.host, identity.port, timeout=NEVER)
     # The store outlives a restart, and serves every command of a script.
     prefix = f"ccbench/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
@@ -48,23 +53,48 @@ def leave_mpi() -> None:
     MPI.Finalize()
 
 
-def open_store(host: str, port: int, listening: socket.socket | None) -> dist.Store:
-    if listening is None:
-        return dist.TCPStore(host, port, timeout=NEVER)
-    own, libuv = listening.detach(), TORCH_VERSION >= (2, 8)  # before that, libuv's server takes no open socket
-    return dist.TCPStore(
-        host, port, is_master=True, timeout=NEVER, wait_for_workers=False, master_listen_fd=own, use_libuv=libuv
-    )
+class Meeting:
+    """The `Rendezvous` of a job that we launched."""
+
+    def __init__(self, control: Control, master: str, go: Go, through_hub: Callable[[Share], str]) -> None:
+        self.rank, self.size, self.progress = control.rank, control.size, control.progress
+        self._control, self._master, self._go, self._through_hub = control, master, go, through_hub
+        self._meetings: Counter[str] = Counter()
+
+    def fresh_name(self, ranks: Sequence[int]) -> str:
+        members = hashlib.sha256(str(list(ranks)).encode()).hexdigest()[:16]
+        self._meetings[members] += 1
+        return f"ccbench-{members}-{self._meetings[members]}"
+
+    def share(self, ranks: Sequence[int], make: Callable[[], str]) -> str:
+        key = f"{self._go.token}/{self.fresh_name(ranks)}"
+        return self._through_hub(Share(key, make(), len(ranks) - 1) if self.rank == ranks[0] else Share(key))
+
+    def torch_store(self) -> Any:
+        import torch.distributed as dist
+
+        from ccbench.backends.torch_device import TORCH_VERSION
+
+        if self.size == 1:
+            return dist.HashStore()
+        if self.rank:
+            return dist.TCPStore(self._go.host, self._control.broadcast(None), timeout=NEVER)
+        server = listen(self._master, 0, self.size)
+        port, libuv = server.getsockname()[1], TORCH_VERSION >= (2, 8)  # before that, libuv's takes no open socket
+        options = {"wait_for_workers": False, "master_listen_fd": server.detach(), "use_libuv": libuv}
+        store = dist.TCPStore(self._go.host, port, is_master=True, timeout=NEVER, **options)  # type: ignore[arg-type]
+        self._control.broadcast(port)
+        return store
 
 
 def prepare_libraries(device: Device, settings: JobSettings, rank: int, one_host: bool) -> None:
     variable = device.accelerator.interface_variable
     if settings.backend != "mpi" and (wanted := os.environ.get(variable)):
         _check_interface(variable, wanted)
-    if device.where.type == "cuda":
+    if device.kind == "cuda":
         # torch would otherwise abort the healthy neighbours of a lost rank, which then look like culprits.
         os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"
-        if settings.share_device:
+        if settings.share_device and os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1":
             os.environ["NCCL_HOSTID"] = f"ccbench-rank-{rank}"  # NCCL refuses two ranks of one host on one GPU
             if one_host:
                 os.environ.setdefault(variable, "lo")
@@ -95,7 +125,7 @@ def join(
         name=me.host,
         devices=device.visible or None,
         cards=nics(),
-        versions=device_versions(device) | backend.versions(),
+        versions=device_versions(device.accelerator) | backend.versions(),
         tuning=tuning,
     )
     roster, runs = None, None  # runs of ranks on one host, so that the message stays small
@@ -156,7 +186,7 @@ def _listed(holders: dict[str, str]) -> str:
 
 def _differences(views: Sequence[HostInfo]) -> Iterator[str]:
     facts = [view.versions | view.tuning for view in views]
-    for name in sorted({name for fact in facts for name in fact}):
+    for name in sorted({name for fact in facts for name in fact if affects_figures(name)}):
         holders = _hosts_by_value(views, [fact.get(name, "unset") for fact in facts])
         if len(holders) > 1:
             yield f"warning: {name} differs: {_listed(holders)}"

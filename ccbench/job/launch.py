@@ -1,13 +1,15 @@
-"""The one way into a measurement: join the launcher's job, or start the ranks on this host. It loads no torch."""
+"""The one way into a measurement: join the launcher's job, or start the ranks on this host."""
 
 import contextlib
-import json
+import math
+import multiprocessing
 import os
+import secrets
 import shutil
 import signal
 import socket
-import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -21,25 +23,17 @@ from ccbench.backends import accelerators
 from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, FailureKind, UsageError, gravest
 from ccbench.job import launchers
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
+from ccbench.job.preload import Preload, can_share_torch
 from ccbench.job.recorder import Recorder
 from ccbench.job.restarts import unless_failed_before
-from ccbench.job.stage import JobRequest
+from ccbench.job.stage import JobRequest, Stage, stages_by_worker
 from ccbench.job.supervisor import Supervisor
 from ccbench.results.writers import check_result_files
-from ccbench.settings.job import JobSettings
+from ccbench.settings.job import JobSettings, host_name
 from ccbench.settings.resolve import Settings
 
 CPU_RANKS = 2
 _PACKAGE = Path(__file__).parents[1]
-_ASK_TORCH = """
-import json, sys
-from ccbench.backends.device import find
-from ccbench.core.errors import DeviceError, UsageError
-try:
-    print(json.dumps(find(*sys.argv[1:])[1]))
-except UsageError as error:
-    print(json.dumps([isinstance(error, DeviceError), str(error)]))
-"""
 
 _STRAGGLER_S = 4.0
 
@@ -83,68 +77,96 @@ def whole_job(nranks: int) -> list[dict[str, str]]:
     """The variables of each rank of a job on this host alone."""
     with socket.create_server((LOOPBACK, 0)) as trial:
         master = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(trial.getsockname()[1])}
+    master["CCBENCH_JOB_ID"] = secrets.token_hex(8)
     sizes = {"WORLD_SIZE": str(nranks), "LOCAL_WORLD_SIZE": str(nranks)}
     return [{"RANK": str(rank), "LOCAL_RANK": str(rank), **sizes, **master} for rank in range(nranks)]
 
 
-def start_ranks(variables: Sequence[Mapping[str, str]]) -> int:
-    """Runs this same command line once for each set of variables, and returns the worst exit code."""
-    environment = own_environment() | {SPAWNED_BY: str(os.getpid())}
-    ranks: list[subprocess.Popen[bytes]] = []
+def fork_ranks(variables: Sequence[Mapping[str, str]]) -> int | None:
+    """Forks a process for each set of variables. In each of those it returns None, and here their worst exit code."""
+    os.environ[SPAWNED_BY] = str(os.getpid())
+    sys.stdout.flush()
+    codes: dict[int, int | None] = {}
+    for own in variables:
+        os.environ.update(own)
+        if not (pid := os.fork()):
+            return None
+        codes[pid] = None
 
     def pass_on(number: int, _: object) -> None:
-        for rank in ranks:
-            rank.send_signal(number)
+        for pid in (pid for pid, code in codes.items() if code is None):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, pass_on)
-    for own in variables:
-        ranks.append(subprocess.Popen(own_command(), env=environment | dict(own), close_fds=False))
     # A rank exits by itself only once the outcome is known; any that stays after that was stopped or is stuck.
-    while not any(rank.poll() in tuple(Exit) for rank in ranks) and any(rank.poll() is None for rank in ranks):
-        time.sleep(0.05)
-    patience = time.monotonic() + _STRAGGLER_S
-    for rank in ranks:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            rank.wait(max(0, patience - time.monotonic()))
-        _kill_whole(rank)
-    return gravest(*(rank.returncode if rank.returncode in tuple(Exit) else Exit.BROKE for rank in ranks))
+    give_up_at = math.inf
+    while None in codes.values() and time.monotonic() < give_up_at:
+        pid, status = os.waitpid(-1, 0 if give_up_at == math.inf else os.WNOHANG)
+        if pid not in codes:
+            time.sleep(0.005)
+            continue
+        codes[pid] = os.waitstatus_to_exitcode(status)
+        if codes[pid] in tuple(Exit):
+            give_up_at = min(give_up_at, time.monotonic() + _STRAGGLER_S)
+    for pid in (pid for pid, code in codes.items() if code is None):
+        with contextlib.suppress(psutil.Error):
+            for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
+                process.kill()
+    return gravest(*(code if code is not None and code in tuple(Exit) else Exit.BROKE for code in codes.values()))
 
 
-def _kill_whole(rank: "subprocess.Popen[bytes]") -> None:
-    with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
-        if rank.poll() is None:
-            for worker in psutil.Process(rank.pid).children(recursive=True):
-                worker.kill()
-            rank.kill()
-            rank.wait(1)
+def share_torch(settings: JobSettings, stages: Sequence[Stage]) -> None:
+    """Before ranks are forked."""
+    if can_share_torch(settings, stages):
+        Preload(settings).wait(min(settings.timeout, settings.deadline or math.inf))
 
 
 def count_devices(settings: JobSettings) -> int:
-    """The accelerators that the settings select here; 0 means the CPU. Another process asks torch, if need be."""
-    backend, device = settings.backend, settings.device
-    on_cpu = backend in ("auto", "gloo", "mpi") and device in ("auto", "cpu")
-    if on_cpu and not (backend == device == "auto" and accelerators.any_sign()):
+    """The accelerators that the settings select here; 0 means the CPU. A child asks, since asking wakes the driver."""
+    likely = accelerators.likely(settings.backend, settings.device)
+    if not likely and (
+        settings.backend == settings.device == "auto" or accelerators.is_cpu(settings.backend, settings.device)
+    ):
         return 0
-    patience_s = min(settings.timeout, settings.deadline or settings.timeout)
-    ask = [sys.executable, "-c", _ASK_TORCH, backend, device]
-    process = subprocess.Popen(ask, env=own_environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    if likely and likely[0].counted_by and (count := accelerators.count_by_files(likely[0], os.environ)):
+        return count
+    answers, theirs = multiprocessing.Pipe(duplex=False)
+
+    def ask() -> None:
+        from ccbench.backends.device import find
+
+        os.dup2(2, 1)
+        try:
+            theirs.send(find(settings.backend, settings.device)[1])
+        except Exception as error:
+            theirs.send(
+                error if isinstance(error, UsageError) else BrokenError(f"the devices cannot be counted: {error}")
+            )
+        os._exit(0)
+
+    if not (child := os.fork()):
+        ask()
+    theirs.close()
+    patience_s = min(settings.timeout, settings.deadline) if settings.deadline else max(settings.timeout, 30)
     try:
-        printed, errors = process.communicate(timeout=max(patience_s, 30) if not settings.deadline else patience_s)
-    except subprocess.TimeoutExpired as error:
-        process.kill()  # and no wait: inside a hung driver it cannot die
-        raise BrokenError(f"torch did not count the devices in {error.timeout:g} s; the driver may be hung") from None
-    if process.returncode:
-        raise BrokenError(f"torch could not count the devices: {(errors.strip().splitlines() or ['it crashed'])[-1]}")
-    if isinstance(answer := json.loads(printed.splitlines()[-1]), list):
-        raise (DeviceError if answer[0] else UsageError)(answer[1])
+        if not answers.poll(patience_s):
+            raise BrokenError(f"the devices were not counted in {patience_s:g} s; the driver may be hung")
+        answer = answers.recv()
+    except EOFError:
+        raise BrokenError("the devices cannot be counted: the library crashed") from None
+    finally:
+        os.kill(child, signal.SIGKILL)  # and no wait: inside a hung driver it cannot die
+    if isinstance(answer, Exception):
+        raise answer
     return int(answer)
 
 
 def count_ranks(settings: JobSettings, devices: int) -> int:
     nranks = settings.nranks or devices or CPU_RANKS
     if 0 < devices < nranks and not settings.share_device:
-        raise accelerators.too_many_ranks(nranks, devices, settings.host_name or socket.gethostname())
+        raise accelerators.too_many_ranks(nranks, devices, host_name(settings))
     return nranks
 
 
@@ -157,13 +179,19 @@ def launch(request: JobRequest) -> int:
     settings, job = request.settings, request.settings.of(JobSettings)
     deadline_at = _set_deadline(job.deadline) if job.deadline else None
     identity = identity_of(settings)
-    if identity is None:
-        return _start_ranks(request, job)
+    if identity is None and (code := _start_ranks(request, job)) is not None:
+        return code
+    identity = identity or identity_of(settings)
+    assert identity
     return unless_failed_before(partial(_be_rank, request, identity, deadline_at))
 
 
 def _be_rank(request: JobRequest, identity: launchers.Identity, deadline_at: float | None) -> int:
-    request.vet(identity.size)
+    if deadline_at:  # for a process that is itself stuck
+        last_resort = threading.Timer(deadline_at - time.monotonic() + _LAST_RESORT_S, os._exit, [Exit.BROKE])
+        last_resort.daemon = True
+        last_resort.start()
+    _vet(request, identity.size)
     recorder = None
     if identity.rank == 0:
         recorder = Recorder(request, identity.launcher, identity.size)
@@ -180,17 +208,27 @@ def check_request_outputs(request: JobRequest) -> None:
     check_result_files(request.row, request.settings)
 
 
-def _start_ranks(request: JobRequest, job: JobSettings) -> int:
+def _vet(request: JobRequest, nranks: int) -> None:
+    request.vet(nranks)
+    if request.settings.values["backend"] == "mpi" and len(workers := stages_by_worker(request.stages)) > 1:
+        names = f"{workers[0][-1].name!r} and {workers[1][0].name!r}"
+        raise UsageError(f"the checks {names} differ in env, and MPI starts only once in a launch; make two suites")
+
+
+def _start_ranks(request: JobRequest, job: JobSettings) -> int | None:
+    """None in each rank that it has forked."""
     check_request_outputs(request)
     if job.nranks:
-        request.vet(job.nranks)  # before the seconds that counting the devices takes
+        _vet(request, job.nranks)  # before the seconds that loading torch takes
+    if job.backend != "mpi":
+        share_torch(job, request.stages)
     try:
-        nranks = count_ranks(job, count_devices(job))
+        nranks = job.nranks or count_ranks(job, count_devices(job))  # too many are refused by the ranks themselves
     except DeviceError as error:
-        failure = Failure(FailureKind.NO_DEVICE, str(error), error.hosts or (job.host_name or socket.gethostname(),))
+        failure = Failure(FailureKind.NO_DEVICE, str(error), error.hosts or (host_name(job),))
         return Recorder(request, "", job.nranks or 0).finish(failure)
-    request.vet(nranks)
-    return start_mpi_ranks(nranks) if job.backend == "mpi" else start_ranks(whole_job(nranks))
+    _vet(request, nranks)
+    return start_mpi_ranks(nranks) if job.backend == "mpi" else fork_ranks(whole_job(nranks))
 
 
 def _set_deadline(deadline_s: float) -> float:
@@ -199,10 +237,7 @@ def _set_deadline(deadline_s: float) -> float:
     age_s = min(5.0, max(0.0, time.time() - psutil.Process().create_time()))
     started = float(os.environ.setdefault(_STARTED, str(time.time() - age_s)))
     left_s = max(0.0, started + deadline_s - time.time())
-    # For a process that is itself stuck, as in a write to a full pipe.
-    signal.signal(signal.SIGALRM, lambda *_: os._exit(Exit.BROKE))
-    signal.setitimer(signal.ITIMER_REAL, min(left_s + _LAST_RESORT_S, 2**31 - 1))
-    return time.monotonic() + left_s
+    return time.monotonic() + min(left_s, 2**31)
 
 
 def identity_of(settings: Settings) -> launchers.Identity | None:

@@ -1,11 +1,14 @@
 """Reads a launcher's variables: which rank this is, and where rank 0 can be met."""
 
+import contextlib
 import re
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Literal
+
+import psutil
 
 from ccbench.core import units
 from ccbench.core.errors import UsageError
@@ -22,18 +25,29 @@ class Launcher:
     size: str
     local_rank: str
     local_size: str = ""
+    job_id: tuple[str, ...] = ()  # the variables that are the same for all ranks of one launch, and for no other
 
 
-# The innermost first: torchrun under srun leaves Slurm's variables set, and so does mpirun.
-LAUNCHERS = (
-    Launcher("environment", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
-    Launcher("mpirun", *(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))),
-    Launcher("mpirun", *(f"MV2_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))),
-    Launcher("mpiexec", "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
-    Launcher("mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    Launcher("flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID"),
-    Launcher("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
-    Launcher("environment", "HCCL_RANK", "HCCL_NRANKS", "LOCAL_RANK"),
+_ENVIRONMENT = Launcher("environment", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_BY_HAND = Launcher("environment", "HCCL_RANK", "HCCL_NRANKS", "LOCAL_RANK")
+_SRUN = Launcher("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "", ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+
+
+def _mpirun(prefix: str, *job_id: str) -> Launcher:
+    rank, size, local_rank, local_size = (
+        f"{prefix}_COMM_WORLD_{part}" for part in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")
+    )
+    return Launcher("mpirun", rank, size, local_rank, local_size, job_id)
+
+
+# The innermost first. An mpirun inside Slurm starts its daemons as a step, so only the other nodes have a step's id.
+_SCHEDULERS = (
+    _mpirun("OMPI", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+    _mpirun("MV2", "MPIRUN_ID"),
+    Launcher("mpiexec", "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", ("PALS_APID",)),
+    Launcher("mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", ("SLURM_JOB_ID",)),
+    Launcher("flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID", "", ("FLUX_JOB_ID",)),
+    _SRUN,
 )
 
 
@@ -46,30 +60,58 @@ class Identity:
     size: int
     size_variable: str
     local_rank: int | None
+    rank_variable: str = "RANK"
+    job_id: str = ""  # empty where the launcher has none
     host: str = LOOPBACK
     port: int = 0
     # How to learn where rank 0 listens: it is host:port, or torchrun's store there tells, or MPI does.
     meet_by: Literal["address", "torchrun", "mpi"] = "address"
+    # Where `host` is only likely to be rank 0's and is not: one rank there keeps a signpost, and rank 0 calls at it.
+    signpost: Literal["", "keeps", "calls"] = ""
 
 
 def own_rank(environ: Mapping[str, str]) -> int | None:
     """The rank alone, for a process that is about to refuse its input. None without a launcher."""
-    launcher = _launcher(environ)
+    try:
+        launcher = _launcher(environ)
+    except UsageError:
+        launcher = _scheduler(environ)
     return int(environ[launcher.rank]) if launcher and environ.get(launcher.rank, "").isdecimal() else None
 
 
-def _launcher(environ: Mapping[str, str]) -> Launcher | None:
-    def present(launcher: Launcher) -> bool:
-        if launcher.name == "srun":
-            # A plain sbatch sets SLURM_PROCID too, and the shell of salloc is a step with a reserved number.
-            step = environ.get("SLURM_STEP_ID", "0")
-            return bool(environ.get(launcher.size)) and step.isdecimal() and int(step) < 0xFFFFFFF0
-        return bool(environ.get(launcher.rank))
+def _scheduler(environ: Mapping[str, str]) -> Launcher | None:
+    """The innermost launcher besides torchrun and plain variables."""
+    # A plain sbatch sets SLURM_PROCID too, and the shell of salloc is a step with a reserved number.
+    step = environ.get("SLURM_STEP_ID", "0")
+    in_step = bool(environ.get(_SRUN.size)) and step.isdecimal() and int(step) < 0xFFFFFFF0
+    for launcher in _SCHEDULERS[:-1]:
+        # srun's plugins for PMI-2 and for Cray set these too, but not the size of a node.
+        of_srun = launcher.name == "mpiexec" and in_step and launcher.local_size not in environ
+        if environ.get(launcher.rank) and not (of_srun and environ[launcher.rank] == environ.get(_SRUN.rank)):
+            return launcher
+    return _SRUN if in_step else None
 
-    found = [launcher for launcher in LAUNCHERS if present(launcher)]
-    if len(found) > 1 and found[0].rank == "RANK" and "LOCAL_RANK" not in environ and found[1].name == "mpirun":
-        return found[1]  # Kubeflow's RANK counts pods
-    return found[0] if found else None
+
+def _launcher(environ: Mapping[str, str]) -> Launcher | None:
+    """Whose numbers count. RANK may be that of a launcher inside the scheduler's, or left over from one around it."""
+    scheduler = _scheduler(environ)
+    if not environ.get("RANK"):
+        return scheduler or (_BY_HAND if environ.get(_BY_HAND.rank) else None)
+    if not scheduler or SPAWNED_BY in environ or "TORCHELASTIC_RUN_ID" in environ:
+        return _ENVIRONMENT
+    ours, theirs = (_number(environ, launcher.size, least=1) for launcher in (_ENVIRONMENT, scheduler))
+    if scheduler is not _SRUN and scheduler.name != "flux" and "LOCAL_RANK" not in environ:
+        return scheduler  # Kubeflow's RANK counts pods
+    if not ours or not theirs or (ours, environ["RANK"]) == (theirs, environ.get(scheduler.rank)):
+        return _ENVIRONMENT
+    if scheduler is not _SRUN and ours <= theirs:
+        return scheduler  # as under enroot's hook for Slurm, where each container is rank 0 of 1
+    # In one task of a step, such as an interactive shell, ranks may well be started by hand.
+    if ours % theirs == 0 or (scheduler is _SRUN and (ours > 1 or "SLURM_PTY_PORT" in environ)):
+        return _ENVIRONMENT
+    raise UsageError(
+        f"WORLD_SIZE={ours} contradicts {scheduler.name}'s {scheduler.size}={theirs}; unset RANK and WORLD_SIZE"
+    )
 
 
 def _number(environ: Mapping[str, str], name: str, least: int = 0, most: int = units.MOST_RANKS) -> int | None:
@@ -91,36 +133,47 @@ def detect(environ: Mapping[str, str], nranks: int | None = None) -> Identity | 
     if size is None:
         raise UsageError(f"{launcher.rank} is set but {launcher.size} is not; set it, or pass --nranks")
     rank = _number(environ, launcher.rank, most=size - 1) or 0
-    name, local_rank = launcher.name, _number(environ, launcher.local_rank)
-    if launcher.rank == "RANK":
+    name, scheduler = launcher.name, _scheduler(environ)
+    if launcher is _ENVIRONMENT:
         name = "local" if SPAWNED_BY in environ else "torchrun" if "TORCHELASTIC_RUN_ID" in environ else name
-    elif launcher.rank == "PMI_RANK" and "SLURM_STEP_NODELIST" in environ and local_rank is None:
-        name, local_rank = "srun", _number(environ, "SLURM_LOCALID")
-    one_node = _number(environ, launcher.local_size) == size
-    return Identity(name, rank, size, launcher.size, local_rank, *_meeting(environ, name, size, one_node))
-
-
-def _meeting(
-    environ: Mapping[str, str], launcher: str, size: int, one_node: bool
-) -> tuple[str, int, Literal["address", "torchrun", "mpi"]]:
+    # Plain variables that only repeat the scheduler's numbers leave it to say where the ranks meet.
+    whole = scheduler if scheduler and environ.get(scheduler.size) in (str(size), None) and name != "torchrun" else None
+    launch_id = ".".join(environ[part] for part in (scheduler.job_id if scheduler else ()) if environ.get(part))
+    job_id = launch_id if whole else environ.get("SLURM_JOB_ID", "")
+    job_id = environ.get("CCBENCH_JOB_ID") or {"torchrun": environ.get("TORCHELASTIC_RUN_ID", ""), "local": ""}.get(
+        name, job_id
+    )
+    identity = Identity(name, rank, size, launcher.size, _number(environ, launcher.local_rank), launcher.rank, job_id)
     if size == 1:
-        return LOOPBACK, 0, "address"
+        return identity
+    # Below the kernel's ephemeral ports, and another for each launch that may share a host.
+    seed = launch_id or environ.get("SLURM_JOB_ID", "")
     port = _number(environ, "MASTER_PORT", least=1, most=65535)
-    job = "".join(environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "PALS_APID"))
-    # Below the kernel's ephemeral ports, and another for each job step that may share a host.
-    port = port or (20000 + zlib.crc32(job.encode()) % 9000 if job else DEFAULT_PORT)
-    if host := environ.get("MASTER_ADDR"):
-        through_agent = launcher == "torchrun" and environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-        return host, port, "torchrun" if through_agent else "address"
+    identity = replace(identity, port=port or (20000 + zlib.crc32(seed.encode()) % 9000 if seed else DEFAULT_PORT))
+    return _with_meeting(environ, identity, whole, one_node=_number(environ, launcher.local_size) == size)
+
+
+def _with_meeting(
+    environ: Mapping[str, str], identity: Identity, scheduler: Launcher | None, one_node: bool
+) -> Identity:
+    if host := environ.get("MASTER_ADDR", "").strip().removeprefix("[").removesuffix("]"):
+        through_agent = identity.launcher == "torchrun" and environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        return replace(identity, host=host, meet_by="torchrun" if through_agent else "address")
     if address := host_and_port(environ.get("HCCL_COMM_ID", "")):
-        return *address, "address"
-    if launcher == "srun" and "SLURM_STEP_NODELIST" in environ:
-        return first_host(environ["SLURM_STEP_NODELIST"]), port, "address"
-    if launcher.startswith("mpi") and not (one_node and job) and find_spec("mpi4py"):
-        return "", 0, "mpi"
+        return replace(identity, host=address[0], port=address[1])
+    if scheduler is _SRUN and "SLURM_STEP_NODELIST" in environ:
+        identity = replace(identity, host=first_host(environ["SLURM_STEP_NODELIST"]))
+        if (node := environ.get("SLURMD_NODENAME")) and identity.rank == 0 and node != identity.host:
+            return replace(identity, signpost="calls")
+        is_first_there = node == identity.host and environ.get(_SRUN.local_rank) == "0"
+        return replace(identity, signpost="keeps") if is_first_there and identity.rank else identity
+    if scheduler and scheduler.name.startswith("mpi") and not (one_node and identity.job_id) and find_spec("mpi4py"):
+        return replace(identity, host="", port=0, meet_by="mpi")
     if one_node:
-        return LOOPBACK, port, "address"
-    raise UsageError(f"the job has {size} ranks but MASTER_ADDR is not set; set it to rank 0's host on every rank")
+        return identity
+    raise UsageError(
+        f"the job has {identity.size} ranks but MASTER_ADDR is not set; set it to rank 0's host on every rank"
+    )
 
 
 def host_and_port(text: str) -> tuple[str, int] | None:
@@ -131,3 +184,22 @@ def host_and_port(text: str) -> tuple[str, int] | None:
 def first_host(nodelist: str) -> str:
     """The first name in a Slurm host list, such as gpu03 in `gpu[03-05,09],login`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodelist).split(",")[0]
+
+
+def launcher_process(identity: Identity) -> psutil.Process | None:
+    """The nearest ancestor that is no rank, for a launcher whose ranks must not outlive it."""
+    if identity.launcher == "local":
+        return psutil.Process().parent()
+    with contextlib.suppress(psutil.Error):
+        for ancestor in psutil.Process().parents() if identity.launcher in ("torchrun", "mpirun", "mpiexec") else ():
+            if (
+                "TORCHELASTIC_RUN_ID" if identity.launcher == "torchrun" else identity.rank_variable
+            ) not in ancestor.environ():
+                return ancestor
+    return None
+
+
+def has_ended(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True

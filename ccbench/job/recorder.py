@@ -11,10 +11,12 @@ from itertools import chain
 from typing import Any
 
 from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic, gravest
-from ccbench.core.text import joined, printable, utc_now
+from ccbench.core.masking import printable
+from ccbench.core.text import utc_now
 from ccbench.job.diagnostics import log, say, where_to_read_more
 from ccbench.job.stage import Extended, JobRequest, Planned, Roster, View
 from ccbench.results.outcome import sum_up
+from ccbench.results.patience import patience
 from ccbench.results.records import CheckRow, Metric, Record, Row, Run, StageInfo, TimedRow
 from ccbench.results.stored import StoredRun
 from ccbench.results.writers import ResultFiles
@@ -137,14 +139,19 @@ class Recorder:
         problem = self._files.write(run, record)
         try:
             if self._view and (self._run.ranks or not isinstance(record, Run)):  # no header where no rank joined
-                self._view(record)
-                sys.stdout.flush()
+                self._show(self._view, record)
         except OSError as error:
             problem, self._view = f"cannot write to standard output: {error.strerror}", None
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if problem and not self._lost_output:
             self._lost_output = Failure(FailureKind.OUTPUT, problem)
             self._exit_code = gravest(self._exit_code, Exit.BROKE)
+
+    @staticmethod
+    def _show(view: View, record: Record) -> None:
+        with patience.limited():
+            view(record)
+            sys.stdout.flush()
 
     def finish(self, failure: Failure | None) -> int:
         failure = self.refusal or failure
@@ -156,7 +163,7 @@ class Recorder:
             self._begin()
         if failure:
             self._broke = self._request.row is not CheckRow  # a suite's rows say so themselves
-            say(joined(failure.text + where_to_read_more(failure, self._settings.log_dir), failure.waiting, by="\n"))
+            say(failure.text + where_to_read_more(failure, self._settings.log_dir), failure.waiting)
             self._emit(failure.finding(Exit.VERDICT if is_verdict else Exit.BROKE))
         for derived in self._request.judge.conclude(failure):
             self._emit(derived)

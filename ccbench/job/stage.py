@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
-from ccbench.core.communicator import Backend
+from ccbench.core.communicator import Backend, Communicator
 from ccbench.core.errors import Failure, Finding
 from ccbench.core.topology import Topology
 from ccbench.job.control import Control
@@ -40,6 +42,7 @@ class Job:
     topology: Topology
     me: RankInfo
     roster: Roster | None  # on rank 0 alone
+    watched: WeakSet[Communicator] = field(default_factory=WeakSet)  # asked for their errors when the rank stands still
 
     @property
     def rank(self) -> int:
@@ -56,6 +59,11 @@ class Job:
     @property
     def shares_device(self) -> bool:
         return self.settings.share_device and not self.device.is_cpu
+
+    def connect(self, ranks: Sequence[int]) -> Communicator:
+        """A communicator whose failure ends the run."""
+        self.watched.add(comm := self.backend.connect(ranks))
+        return comm
 
     def leave_together(self) -> None:
         """Before a communicator is closed: a rank that left early would break its peers' last operation."""
@@ -93,7 +101,9 @@ class Stage:
     name: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
     default_env: Mapping[str, str] = field(default_factory=dict)  # set only where the user has not
-    device_index: int | None = None  # this rank's device, where it is not the one of its local rank
+    device_index: Callable[[int], int] | None = None  # of a rank, where that is not the one of its local rank
+    needs_torch: bool = False  # whatever the backend
+    needs_backend: bool = True  # else no library is loaded, and no device is opened
 
 
 class Judge:
@@ -133,3 +143,7 @@ class JobRequest:
     check_outputs: Callable[[], object] = lambda: None  # likewise for its own files, where rank 0 is
     described: Mapping[str, Any] = field(default_factory=dict)  # joins the settings; all ranks must agree on it
     needs_devices: bool = False  # a missing device is then a verdict on the cluster, and no slip of the user's
+
+
+def stages_by_worker(stages: Sequence[Stage]) -> list[tuple[Stage, ...]]:
+    return [tuple(alike) for _, alike in groupby(stages, lambda stage: (stage.env, stage.default_env))]

@@ -1,41 +1,54 @@
-"""The process of a rank that has no torch: it watches the worker, and owns signals, the deadline and the exit code."""
+"""A rank's first process. It touches no device, watches the worker, and owns signals, deadline and exit code."""
 
-import contextlib
 import errno
-import io
-import multiprocessing
-import os
 import selectors
 import shlex
 import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
-
-import psutil
 
 from ccbench.core import __version__
 from ccbench.core.errors import Exit, Failure, UsageError
+from ccbench.core.masking import storable
+from ccbench.core.text import joined
 from ccbench.job.diagnostics import log, open_log, say_once
+from ccbench.job.door import listen, loopback_of
 from ccbench.job.hub import Heartbeat, Hub
-from ccbench.job.launchers import LOOPBACK, SPAWNED_BY, Identity
-from ccbench.job.messages import Beat, End, Go, Hello, Message, Trouble, TroubleKind, Uplink, listen
-from ccbench.job.progress import LOADING, Position, Progress
+from ccbench.job.launchers import LOOPBACK, Identity, has_ended, launcher_process
+from ccbench.job.messages import Beat, End, Go, Hello, Message, Share, Trouble, TroubleKind
+from ccbench.job.preload import Preload, can_share_torch
+from ccbench.job.progress import LEAVING, LOADING, Progress
 from ccbench.job.recorder import Recorder
-from ccbench.job.stage import JobRequest, Stage
-from ccbench.job.worker import DUMP_STACK, Assignment, Finished, HubAddress, work
-from ccbench.settings.job import JobSettings
+from ccbench.job.stage import JobRequest, Stage, stages_by_worker
+from ccbench.job.uplink import Signpost, Uplink
+from ccbench.job.worker import Assignment, HubAddress, Inquiry
+from ccbench.job.worker_process import WorkerProcess
+from ccbench.results.patience import patience
+from ccbench.settings.job import JobSettings, host_name
+from ccbench.settings.resolve import show
 
 TICK_S = 0.25
+_STILL_S = 1.5  # longer than a block
 PARTING_S = 3.0  # how long a rank in trouble waits for rank 0 to make the report
 
 
 class _Ended(Exception):
     def __init__(self, code: int) -> None:
         self.code = code
+
+
+def _by_key(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each value within it, so that ranks that disagree can be told in which."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = {str(place): item for place, item in enumerate(value, 1)}
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _by_key(item, joined(key, name, by="."))
+    else:
+        yield key, show(value)
 
 
 class Supervisor:
@@ -46,31 +59,43 @@ class Supervisor:
         settings = request.settings.of(JobSettings)
         self._identity, self._settings, self._recorder, self._deadline_at = identity, settings, recorder, deadline_at
         self._given = request.settings
-        self._stages = (tuple(alike) for _, alike in groupby(request.stages, lambda s: (s.env, s.default_env)))
-        self._host = settings.host_name or socket.gethostname()
+        workers = stages_by_worker(request.stages)
+        self._stages, self._preloads = iter(workers), len(workers) > 1 and can_share_torch(settings, request.stages)
+        self._host = host_name(settings)
         self._heartbeat = Heartbeat(settings.timeout)
         self._clock_s = self._beat_at = 0.0
         self._selector = selectors.DefaultSelector()
         self._hub: Hub | None = None
-        self._hub_port = self._store_port = 0
+        self._hub_port = self._worker_port = 0
+        self._to_signpost: Uplink | None = None
+        self._launcher = launcher_process(identity)
         self._worker: WorkerProcess | None = None
         self._waiting_for_go = self._running = False
         self._interruption: Trouble | None = None
         self._trouble: tuple[float, str] | None = None
         agreed = {"ccbench": __version__, "command": request.command} | request.settings.shared()
-        agreed |= {key: repr(value) for key, value in request.described.items()} | {"world size": str(identity.size)}
-        self._uplink = Uplink(Hello(identity.rank, self._host, agreed), self._selector, self._now, self._obey)
+        agreed |= dict(_by_key(request.described)) | {"world size": str(identity.size)}
+        self._hello = Hello(identity.rank, self._host, storable(agreed))
+        self._uplink = Uplink(self._hello, identity.job_id, self._selector, self._now, self._obey)
 
     def _now(self) -> float:
         """A clock that stands still while this process does, so that a suspended job does not wake to a timeout."""
         return self._clock_s
 
+    @property
+    def _tick_s(self) -> float:
+        """Short while it waits for what no descriptor announces."""
+        if self._worker and self._worker.is_loading:
+            return 0.02
+        return TICK_S if self._running and self._uplink.connected else min(TICK_S, 0.01 + self._clock_s / 10)
+
     def run(self) -> int:
+        patience.limit_s = 0.8 * self._settings.timeout  # before the other ranks give this one up
         try:
             self._start()
             before = time.monotonic()
             while True:
-                for key, _ in self._selector.select(TICK_S if self._running else 0.05):
+                for key, _ in self._selector.select(self._tick_s):
                     key.data()
                 passed_s = time.monotonic() - before
                 before += passed_s
@@ -91,46 +116,58 @@ class Supervisor:
                 signal.signal(number, self._on_signal)
         direct = identity.meet_by == "address"
         if identity.rank == 0:
-            try:
-                server = listen(identity.host, identity.port if direct else 0, identity.size)
-            except OSError as error:
-                problem = "is taken" if error.errno == errno.EADDRINUSE else f"cannot be used ({error.strerror})"
-                raise UsageError(
-                    f"port {identity.port} on {self._host} {problem}; set MASTER_PORT to a free one"
-                ) from None
-            self._hub = Hub(server, self._host, identity.size, self._heartbeat, self._selector, self._now)
+            server = self._listen(identity.port if direct else 0)
+            self._hub = Hub(
+                server, identity.job_id, self._host, identity.size, self._heartbeat, self._selector, self._now
+            )
             self._hub_port = server.getsockname()[1]
-            self._uplink.address = LOOPBACK, self._hub_port
+            self._uplink.address = loopback_of(identity.host) or LOOPBACK, self._hub_port
         elif direct:
             self._uplink.address = identity.host, identity.port
+        if identity.signpost == "keeps":
+            Signpost(self._listen(identity.port), identity.job_id, self._selector)
+        elif identity.signpost == "calls":
+            self._to_signpost = Uplink(self._hello, identity.job_id, self._selector, self._now, lambda message: None)
+            self._to_signpost.address = identity.host, identity.port
         refusal = None
         try:
             open_log(self._given, identity.rank)
         except UsageError as error:
             refusal = Trouble(TroubleKind.REFUSED, str(error))
         log.info("ccbench %s on %s, %s: %s", __version__, self._host, identity, shlex.join(sys.argv[1:]))
-        self._fork(next(self._stages), None if direct else self._hub_port)
+        self._fork(
+            next(self._stages), None if direct else self._hub_port, Preload(self._settings) if self._preloads else None
+        )
         if refusal:
             self._report(refusal)
 
-    def _fork(self, stages: Sequence[Stage], hub_port: int | None = None) -> None:
-        store = listen(self._identity.host, 0, self._identity.size) if self._hub else None
-        assignment = Assignment(stages, self._settings, self._identity, self._host, Progress(), hub_port, store)
-        sockets = [key.fileobj for key in self._selector.get_map().values() if isinstance(key.fileobj, socket.socket)]
-        self._worker = WorkerProcess(assignment, sockets, self._now)
+    def _listen(self, port: int) -> socket.socket:
+        try:
+            return listen(self._identity.host, port, self._identity.size)
+        except OSError as error:
+            problem = "is taken" if error.errno == errno.EADDRINUSE else f"cannot be used ({error.strerror})"
+            raise UsageError(f"port {port} on {self._host} {problem}; set MASTER_PORT to a free one") from None
+
+    def _sockets(self) -> list[socket.socket]:
+        return [key.fileobj for key in self._selector.get_map().values() if isinstance(key.fileobj, socket.socket)]
+
+    def _fork(self, stages: Sequence[Stage], hub_port: int | None = None, preload: Preload | None = None) -> None:
+        if server := self._listen(0) if self._hub else None:
+            self._worker_port = server.getsockname()[1]
+        assignment = Assignment(stages, self._settings, self._identity, self._host, Progress(), hub_port, server)
+        self._worker = WorkerProcess(assignment, self._sockets, self._now, preload)
         self._selector.register(self._worker.pipe, selectors.EVENT_READ, self._hear_worker)
         if self._worker.output:
             self._selector.register(self._worker.output, selectors.EVENT_READ, self._worker.relay_output)
         self._waiting_for_go = self._running = True
-        if store:
-            self._store_port = store.getsockname()[1]
-            store.close()
 
     def _hear_worker(self) -> None:
         assert self._worker
         for message in self._worker.messages():
             if isinstance(message, Trouble):
                 self._report(message)
+            elif isinstance(message, Share):
+                self._uplink.send(message)
             elif isinstance(message, HubAddress):
                 self._uplink.address = self._uplink.address or (message.host, message.port)
             elif self._recorder and (failure := self._recorder.take(message)):
@@ -142,8 +179,9 @@ class Supervisor:
                 self._fork(next(self._stages))
             assert self._worker
             self._waiting_for_go = False
-            with contextlib.suppress(OSError):  # a worker that has died is reported as such
-                self._worker.pipe.send(message)
+            self._worker.tell(message)
+        elif isinstance(message, Share) and self._worker:
+            self._worker.tell(message)
         elif isinstance(message, End):
             if message.text:
                 say_once(message.text)
@@ -163,15 +201,17 @@ class Supervisor:
 
     def _on_signal(self, number: int, _: object) -> None:
         self._interruption = Trouble(TroubleKind.INTERRUPTED, signal.Signals(number).name, number)
+        patience.limit_s = 0.0
 
     def _tick(self) -> None:
         assert self._worker
-        if SPAWNED_BY in os.environ and os.getppid() != int(os.environ[SPAWNED_BY]) and not self._trouble:
+        if self._launcher and not self._trouble and has_ended(self._launcher):
             self._interruption = Trouble(TroubleKind.INTERRUPTED, "the death of its launcher")
         if self._interruption:
             self._report(self._interruption)
             self._interruption = None
-        self._uplink.connect()
+        for uplink in filter(None, [self._uplink, self._to_signpost]):
+            uplink.connect()
         self._worker.look()
         if self._running and not self._worker.alive:
             self._hear_worker()
@@ -185,6 +225,10 @@ class Supervisor:
                 self._beat(done=True)
         if self._uplink.connected and self._now() - self._beat_at >= self._heartbeat.beat_s:
             self._beat_at = self._now()
+            position = self._worker.position
+            stands_still = self._now() - self._worker.moved_at > _STILL_S and not self._worker.stopped
+            if self._running and stands_still and not self._trouble and position.phase not in (LOADING, LEAVING):
+                self._worker.tell(Inquiry())
             self._beat()
         overdue_s = time.monotonic() - self._deadline_at if self._deadline_at else -1
         if self._hub:
@@ -203,7 +247,7 @@ class Supervisor:
                 if (stages := next(self._stages, None)) is None:
                     self._conclude(None)
                 self._fork(stages)
-            hub.start_stage(self._store_port)
+            hub.start_stage(self._worker_port)
         elif overdue and hub.members:
             self._conclude(hub.overdue(f"the deadline of {self._settings.deadline:g} s passed"))
 
@@ -214,7 +258,7 @@ class Supervisor:
         self._hub.end(code)
         raise _Ended(code)
 
-    def _follow(self, worker: "WorkerProcess", overdue_s: float) -> None:
+    def _follow(self, worker: WorkerProcess, overdue_s: float) -> None:
         """Speaks only where rank 0 cannot."""
         uplink, heartbeat, now = self._uplink, self._heartbeat, self._now()
         quiet_s = now - (uplink.heard_at if uplink.connected else worker.moved_at)
@@ -229,89 +273,3 @@ class Supervisor:
         else:
             return
         raise _Ended(Exit.BROKE)
-
-
-class WorkerProcess:
-    def __init__(self, assignment: Assignment, private: Iterable[socket.socket], now: Callable[[], float]) -> None:
-        """The worker closes what is `private`, so that the peers see the supervisor's connections end with it."""
-        self.pipe, theirs = multiprocessing.Pipe()
-        self._progress = assignment.progress
-        self._now = now
-        self._seen: tuple[object, ...] = ()
-        self._finished = False
-        self.moved_at = now()
-        self.position = Position()
-        self.stopped = False
-        self.output, writing = None, 2
-        if assignment.settings.log_dir:
-            reading, writing = os.pipe()
-            os.set_blocking(reading, False)
-            self.output = io.FileIO(reading)
-
-        def start() -> None:
-            self.pipe.close()
-            for connection in private:
-                connection.close()
-            os.dup2(writing, 2)
-            os.dup2(writing, 1)  # the libraries log to stdout, which is the table's
-            work(assignment, theirs)
-
-        self._process = multiprocessing.get_context("fork").Process(target=start)
-        self._process.start()
-        self._status = psutil.Process(self._process.pid)
-        theirs.close()
-        if self.output:
-            os.close(writing)
-
-    def messages(self) -> Iterator[object]:
-        with contextlib.suppress(EOFError, OSError):
-            while self.pipe.poll():
-                if isinstance(message := self.pipe.recv(), Finished):
-                    self._finished = True
-                else:
-                    yield message
-
-    def look(self) -> None:
-        self.position = self._progress.read()
-        seen: tuple[object, ...] = self.position.order
-        with contextlib.suppress(psutil.Error):
-            self.stopped = self._status.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-            if self.position.phase == LOADING:
-                # On a busy host or a slow file system the import takes minutes, and makes no marks.
-                seen += (self._status.cpu_times(), self._status.num_ctx_switches())
-        if seen != self._seen:
-            self._seen, self.moved_at = seen, self._now()
-
-    @property
-    def alive(self) -> bool:
-        return self._process.is_alive()
-
-    @property
-    def death(self) -> Trouble | None:
-        """How an ended worker died; None if it finished its work."""
-        code = self._process.exitcode or 0
-        if code < 0:
-            cause = " (the kernel's out-of-memory killer sends that too)" if code == -signal.SIGKILL else ""
-            return Trouble(TroubleKind.DIED, f"its worker was killed by {signal.Signals(-code).name}{cause}", -code)
-        if self._finished and code == 0:
-            return None
-        return Trouble(TroubleKind.DIED, f"its worker exited with code {code}")
-
-    def relay_output(self, echo: bool = True) -> None:
-        """Under --log-dir, what the worker and its libraries print goes to the log as well as to stderr."""
-        while self.output and (data := self.output.read(2**16)):
-            if echo:
-                with contextlib.suppress(OSError):
-                    os.write(2, data)
-            log.info("output:\n%s", data.decode(errors="replace").rstrip())
-
-    def kill(self) -> None:
-        """Does not wait long: a process inside a hung driver cannot be killed."""
-        with contextlib.suppress(psutil.Error):
-            if self.output and self.alive and not self._finished:
-                self._status.send_signal(DUMP_STACK)
-                time.sleep(0.1)
-                self.relay_output(echo=False)
-            for process in (*self._status.children(recursive=True), self._status):
-                process.kill()
-        self._process.join(3)

@@ -1,7 +1,8 @@
-"""The measuring process of a rank. It is forked before torch is imported, and tells its supervisor of any failure."""
+"""The measuring process of a rank. It is forked before a device is touched, and tells its supervisor of a failure."""
 
 import faulthandler
 import gc
+import importlib
 import os
 import queue
 import re
@@ -10,19 +11,23 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from ccbench.backends import native, needs_torch
+from ccbench.core.communicator import Communicator
 from ccbench.core.errors import BrokenError, DeviceError, UsageError
+from ccbench.core.masking import printable
 from ccbench.core.text import one_line
 from ccbench.hardware import affinity
-from ccbench.job.control import Control
+from ccbench.job.control import Control, SocketStar
 from ccbench.job.diagnostics import log
 from ccbench.job.launchers import Identity
-from ccbench.job.messages import Go, Trouble, TroubleKind
+from ccbench.job.messages import Share, Trouble, TroubleKind
+from ccbench.job.preload import set_defaults
 from ccbench.job.progress import JOINING, LEAVING, STARTING_MPI, Progress
 from ccbench.job.recorder import StageBegins, StageEnds
 from ccbench.job.stage import Job, Stage
@@ -36,8 +41,6 @@ DUMP_STACK = signal.SIGUSR1  # makes a worker with a log print where each of its
 
 _DEVICE_FAULT = re.compile(r"(CUDA|HIP) error|(?i:unhandled cuda error)|ECC|NVLink")
 _DEVICE_IN_USE = re.compile("out of memory|busy or unavailable")
-# One thread, as under torchrun; and no warning from every rank whose address has no name.
-_DEFAULT_ENV = {"OMP_NUM_THREADS": "1", "TORCH_CPP_LOG_LEVEL": "ERROR"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Assignment:
     host: str
     progress: Progress
     hub_port: int | None  # set while the ranks have yet to learn it through torchrun or MPI; 0 on all but rank 0
-    store_socket: socket.socket | None  # on rank 0
+    server: socket.socket | None  # on rank 0, where the other workers call
 
 
 @dataclass(frozen=True)
@@ -61,66 +64,93 @@ class Finished:
     """The work has ended, as an exit code of 0 alone would not prove."""
 
 
-def work(assignment: Assignment, supervisor: Connection) -> NoReturn:
+class Inquiry:
+    """The supervisor has seen no progress for a while. Has a library failed in the background?"""
+
+
+class _Parent:
+    """The worker's end of the pipe to its supervisor. A thread sleeps in the kernel to hear it."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self.inbox: queue.Queue[Any] = queue.Queue()
+        self.watched: Iterable[Communicator] = ()
+        self._pipe, self._lock = pipe, threading.Lock()
+        self.listener = threading.Thread(target=self._listen, daemon=True)
+        self.listener.start()
+
+    def send(self, message: object) -> None:
+        with self._lock:
+            self._pipe.send(message)
+
+    def share(self, share: Share) -> str:
+        self.send(share)
+        return share.value or self.inbox.get().value
+
+    def _listen(self) -> None:
+        """Ends the worker if its supervisor is killed."""
+        try:
+            while True:
+                if not isinstance(message := self._pipe.recv(), Inquiry):
+                    self.inbox.put(message)
+                elif error := next(filter(None, (comm.error() for comm in list(self.watched))), ""):
+                    self.send(Trouble(TroubleKind.ERROR, one_line(error, 400), of_device=_is_of_device(error)))
+        except (EOFError, OSError):
+            os._exit(3)
+
+
+def work(assignment: Assignment, pipe: Connection) -> NoReturn:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if assignment.settings.log_dir:
         faulthandler.enable(2)
         faulthandler.register(DUMP_STACK, 2)
-    inbox: queue.Queue[Go] = queue.Queue()
-    listener = threading.Thread(target=_listen, args=(supervisor, inbox), daemon=True)
-    listener.start()
+    supervisor = _Parent(pipe)
     try:
-        _run(assignment, supervisor, inbox)
+        _run(assignment, supervisor)
     except Exception as error:
         hosts = (error.hosts or (assignment.host,)) if isinstance(error, DeviceError) else ()
         kind = TroubleKind.REFUSED if isinstance(error, UsageError) else TroubleKind.ERROR
         log.exception("the worker failed")
         supervisor.send(Trouble(kind, _described(error), of_device=_is_of_device(error), without_device=hosts))
-        listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
+        supervisor.listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
     supervisor.send(Finished())
     sys.stderr.flush()
     os._exit(0)  # torch's teardown takes a second, and can hang
 
 
-def _listen(supervisor: Connection, inbox: "queue.Queue[Go]") -> None:
-    """Sleeps in the kernel, and ends the worker if its supervisor is killed."""
-    try:
-        while True:
-            inbox.put(supervisor.recv())
-    except (EOFError, OSError):
-        os._exit(3)
-
-
-def _is_of_device(error: Exception) -> bool:
+def _is_of_device(error: object) -> bool:
     """The libraries raise one type for all, so only their words tell."""
     return bool(_DEVICE_FAULT.search(str(error))) and not _DEVICE_IN_USE.search(str(error))
 
 
 def _described(error: Exception) -> str:
     if isinstance(error, UsageError | BrokenError):
-        return str(error)
+        return printable(str(error))
     ours = [f for f in traceback.extract_tb(error.__traceback__) if "ccbench" in Path(f.filename).parts]
-    return f"{type(error).__name__}: {one_line(error, 400)} (in {Path(ours[-1].filename).name} line {ours[-1].lineno})"
+    where = f"{Path(ours[-1].filename).name} line {ours[-1].lineno}"
+    return f"{type(error).__name__}: {printable(one_line(error, 400))} (in {where})"
 
 
-def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> None:
-    identity, settings, progress = task.identity, task.settings, task.progress
+def _run(task: Assignment, supervisor: _Parent) -> None:
+    identity, settings, progress, inbox = task.identity, task.settings, task.progress, supervisor.inbox
     os.environ.update(task.stages[0].env)
     chosen = tuning(os.environ)  # in the environment, a default would override the user's nccl.conf
-    for name, value in {**_DEFAULT_ENV, **task.stages[0].default_env}.items():
+    for name, value in task.stages[0].default_env.items():
         if name not in chosen:
             os.environ.setdefault(name, value)
+    set_defaults(settings)
+    os.environ.pop("HCCL_COMM_ID", None)  # rank 0's supervisor has that port, and Gaudi's library would bind it too
     # Gaudi's torch picks its device from LOCAL_RANK as it is imported.
     go = inbox.get() if identity.local_rank is None and task.hub_port is None else None
     local_rank = go.local_rank if go else identity.local_rank or 0
     os.environ["LOCAL_RANK"] = str(local_rank)
     in_force = tuning(os.environ)
 
+    _load_libraries(task)
     from ccbench.backends import open_backend
-    from ccbench.backends.device import describe_rank, pci_address
-    from ccbench.job.join import find_hub, join, leave_mpi, open_store, prepare_libraries
+    from ccbench.backends.device import describe_rank
+    from ccbench.job.join import Meeting, find_hub, join, leave_mpi, prepare_libraries
 
     progress.mark(JOINING)
     if task.hub_port is not None:
@@ -132,24 +162,34 @@ def _run(task: Assignment, supervisor: Connection, inbox: "queue.Queue[Go]") -> 
     go = go or inbox.get()
     local_rank = go.local_rank if identity.local_rank is None else identity.local_rank
     device = _own_device(task, local_rank, go.local_size)
-    progress.name_device(str(device.where))
-    numa_node = affinity.bind_near(pci_address(device)) if settings.affinity else None
+    progress.name_device(str(device))
+    numa_node = affinity.bind_near(device.pci) if settings.affinity else None
     prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
-    store = open_store(go.store_host, go.store_port, task.store_socket)
-    control = Control(store, identity.rank, identity.size, progress)
-    backend = open_backend(settings, device, control)
+    control = Control(SocketStar(identity.rank, identity.size, go, task.server), identity.rank, identity.size, progress)
+    backend = open_backend(settings, device, Meeting(control, identity.host, go, supervisor.share))
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
+    supervisor.watched = job.watched
     log.info("joined as %s, with %s", me, in_force)
     for record in _records(job, task.stages):
         if identity.rank == 0:
             supervisor.send(record)
     progress.mark(LEAVING, "")
-    control.gather(None)  # rank 0 holds the store, so it leaves last
+    control.gather(None)  # rank 0 holds torch's store, so it leaves last
     progress.mark(LEAVING)
     backend.close()
     if identity.meet_by == "mpi" and backend.name != "mpi" and task.hub_port is not None:
         leave_mpi()
+
+
+def _load_libraries(task: Assignment) -> None:
+    if needs_torch(task.settings.backend) or any(stage.needs_torch for stage in task.stages):
+        importlib.import_module("ccbench.backends.torch_distributed")
+    if not needs_torch(task.settings.backend):
+        # Meanwhile the main thread mostly waits, for the GPU's driver or for MPI to start.
+        threading.Thread(
+            target=lambda: (native.compiled(), importlib.import_module("numpy.typing")), daemon=True
+        ).start()
 
 
 def _records(job: Job, stages: Sequence[Stage]) -> Iterator[object]:
@@ -159,15 +199,16 @@ def _records(job: Job, stages: Sequence[Stage]) -> Iterator[object]:
         yield StageBegins(stage.name)
         yield from stage.work(job)
         yield StageEnds()
-        if stage is not stages[-1]:  # the next sizes its buffers by what the driver calls free
+        if stage is not stages[-1]:
             gc.collect()
-            getattr(job.device.module, "empty_cache", lambda: None)()
+            job.device.release_cached()
 
 
 def _choose_device_early(task: Assignment, local_rank: int) -> None:
     """A GPU-aware MPI opens device 0 as it starts, unless another was chosen."""
     try:
-        _own_device(task, local_rank, local_rank + 1)
+        if needs_torch(task.settings.backend):
+            _own_device(task, local_rank, local_rank + 1)
     except UsageError:
         return  # it is raised again once rank 0 can be told, and so printed once
 
@@ -177,11 +218,11 @@ def _own_device(task: Assignment, local_rank: int, local_size: int) -> "Device":
     from ccbench.backends.accelerators import too_many_ranks
 
     accelerator, visible = device.find(task.settings.backend, task.settings.device)
-    if visible and (index := task.stages[0].device_index) is not None:
-        if index >= visible:
+    if visible and (chosen := task.stages[0].device_index):
+        if (index := chosen(task.identity.rank)) >= visible:
             raise DeviceError(f"device {index} was asked for, but {task.host} shows only 0 to {visible - 1}")
-        return device.open_device(accelerator, visible, index)
+        return device.open_device(accelerator, visible, index, task.settings.backend)
     # One visible device may be this rank's own, by the scheduler's binding. The roster checks that ranks differ.
     if 1 < visible <= local_rank and not task.settings.share_device:
         raise too_many_ranks(max(local_size, local_rank + 1), visible, task.host)
-    return device.open_device(accelerator, visible, local_rank % max(visible, 1))
+    return device.open_device(accelerator, visible, local_rank % max(visible, 1), task.settings.backend)

@@ -1,22 +1,44 @@
 """Prepares a rank's buffers with a pattern, judges every element of the output, and says why one is wrong."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Protocol
+from functools import cache, cached_property, lru_cache
+from typing import Any, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from ccbench.collectives import patterns
 from ccbench.collectives.definitions import Piece
 from ccbench.collectives.patterns import PERIOD, POISON, ExactReduction, Ramp
+from ccbench.core.buffers import Bounded, Memory, Tile
 from ccbench.core.dtypes import Dtype
-from ccbench.measure import tiles
+from ccbench.measure.encoding import decoded, encoded
 from ccbench.measure.memory import Buffers
-from ccbench.measure.tiles import Tile, encoded
 from ccbench.results.records import Fault, RankInfo
+
+_SHORTEST_TILE_BYTES = 2**16
+_SEARCHED_BYTES = 2**24  # of a wrong output at a time, on the host
+
+
+def tile_of(period: NDArray[Any], memory: Memory) -> Tile:
+    data = period.view(np.uint8)
+    whole_words = 8 // math.gcd(8, len(data))
+    repeats = whole_words * math.ceil(_SHORTEST_TILE_BYTES / (len(data) * whole_words))
+    return Tile(memory.upload(np.tile(data, 2 * repeats)), repeats * len(data))
+
+
+def wrong_elements(memory: Memory, check: Bounded) -> Iterator[NDArray[Any]]:
+    """Their indices, in a region of one set. The bits of positive floats are ordered as their values."""
+    region, width = check.region, check.element_bytes
+    for at in range(0, region.nbytes, _SEARCHED_BYTES):
+        part, low, high = region.part(at, _SEARCHED_BYTES), check.low.after(at), check.high.after(at)
+        if memory.any_outside([Bounded(part, low, high, width)]):
+            found = memory.download(part.pool, part.at, part.nbytes).view(f"i{width}")
+            periods = (memory.download(tile.twice, tile.start, tile.period_bytes) for tile in (low, high))
+            least, most = (np.resize(period.view(found.dtype), len(found)) for period in periods)
+            yield at // width + np.flatnonzero((found < least) | (found > most))
 
 
 class Oracle(Protocol):
@@ -28,14 +50,14 @@ class Oracle(Protocol):
     def bounds(self, source: int | None) -> tuple[Tile, Tile]:
         """The least and the most that may arrive: one and the same where it must be exact."""
 
-    def explain(self, index: int, found: Tensor, members: Sequence[int]) -> str:
+    def explain(self, index: int, found: bytes, members: Sequence[int]) -> str:
         """Why the input's element at this index may have arrived as `found`: its bytes, and a few that follow."""
 
 
 class MovedBits:
-    def __init__(self, dtype: Dtype, where: torch.device) -> None:
+    def __init__(self, dtype: Dtype, memory: Memory) -> None:
         self._dtype = dtype
-        self._tile = _moved_tile(where)
+        self._tile = _moved_tile(memory)
 
     def input(self, rank: int) -> Tile:
         return self._tile.after(patterns.moved_start_bytes(rank))
@@ -44,74 +66,81 @@ class MovedBits:
         tile = self.input(source or 0)
         return tile, tile
 
-    def explain(self, index: int, found: Tensor, members: Sequence[int]) -> str:
+    def explain(self, index: int, found: bytes, members: Sequence[int]) -> str:
         if len(found) < 4:
             return ""  # so few bytes match by chance
-        data, wanted = patterns.moved_bytes().tobytes() * 2, found.numpy().tobytes()
+        data = patterns.moved_bytes().tobytes() * 2
         for rank, member in enumerate(members):
             start = (patterns.moved_start_bytes(rank) + index * self._dtype.size_bytes) % (len(data) // 2)
-            if data.startswith(wanted, start):
+            if data.startswith(found, start):
                 return f"it is rank {member}'s data, misplaced"
-        return "it is data from another offset, misplaced" if len(wanted) >= 8 and wanted in data else ""
+        return "it is data from another offset, misplaced" if len(found) >= 8 and found in data else ""
 
 
 @lru_cache(maxsize=1)
-def _moved_tile(where: torch.device) -> Tile:
-    return Tile.of(torch.from_numpy(patterns.moved_bytes()), where)
+def _moved_tile(memory: Memory) -> Tile:
+    return tile_of(patterns.moved_bytes(), memory)
 
 
 class ReducedValues:
-    def __init__(self, pattern: ExactReduction, where: torch.device) -> None:
+    def __init__(self, pattern: ExactReduction, memory: Memory) -> None:
         self._pattern = pattern
-        self.input = cache(lambda rank: Tile.of(encoded(pattern.input(rank, np.arange(PERIOD)), pattern.dtype), where))
+        self.input = cache(lambda rank: tile_of(encoded(pattern.input(rank, np.arange(PERIOD)), pattern.dtype), memory))
         bits = encoded(pattern.expected(np.arange(PERIOD)), pattern.dtype)
-        self._low = self._high = Tile.of(bits, where)
+        self._low = self._high = tile_of(bits, memory)
         if pattern.op == "avg" and pattern.dtype.floating:
-            self._low = Tile.of((bits - patterns.AVG_ULPS).clamp(min=1), where)
-            self._high = Tile.of(bits + patterns.AVG_ULPS, where)
+            self._low = tile_of((bits - patterns.AVG_ULPS).clip(min=1), memory)
+            self._high = tile_of(bits + patterns.AVG_ULPS, memory)
 
     def bounds(self, source: int | None) -> tuple[Tile, Tile]:
         return self._low, self._high
 
-    def explain(self, index: int, found: Tensor, members: Sequence[int]) -> str:
+    def explain(self, index: int, found: bytes, members: Sequence[int]) -> str:
         dtype = self._pattern.dtype
         for value, rank, fate in self._pattern.mistakes(index % PERIOD):
-            if torch.equal(encoded([value], dtype).view(torch.uint8), found[: dtype.size_bytes]):
+            if found.startswith(encoded([value], dtype).tobytes()):
                 return f"rank {members[rank]}'s contribution {fate}"
         return ""
 
 
 class RampValues:
-    def __init__(self, ramp: Ramp, where: torch.device) -> None:
-        self._ramp, self._where = ramp, where
-        self.input = cache(lambda rank: Tile.of(encoded(ramp.input(rank), ramp.dtype), where))
+    def __init__(self, ramp: Ramp, memory: Memory) -> None:
+        self._ramp, self._memory = ramp, memory
+        self.input = cache(lambda rank: tile_of(encoded(ramp.input(rank), ramp.dtype), memory))
 
     def bounds(self, source: int | None) -> tuple[Tile, Tile]:
-        if source is not None:
-            return self.input(source), self.input(source)
+        return self._reduced if source is None else (self.input(source), self.input(source))
+
+    @cached_property
+    def _reduced(self) -> tuple[Tile, Tile]:
         ramp, expected = self._ramp, self._ramp.expected()
         if not ramp.tolerance:
-            tile = Tile.of(encoded(expected, ramp.dtype), self._where)
+            tile = tile_of(encoded(expected, ramp.dtype), self._memory)
             return tile, tile
         # Each bound is the outermost bfloat16 that is still within the tolerance.
-        least, most = (torch.tensor(expected, dtype=torch.float64) / (1 + sign * ramp.tolerance) for sign in (1, -1))
+        least, most = (np.array(expected) / (1 + sign * ramp.tolerance) for sign in (1, -1))
         low, high = encoded(least, ramp.dtype), encoded(most, ramp.dtype)
-        low += low.view(torch.bfloat16) < least
-        high -= (high.view(torch.bfloat16) > most).short()
-        return Tile.of(low, self._where), Tile.of(high, self._where)
+        low += decoded(low, ramp.dtype) < least
+        high -= decoded(high, ramp.dtype) > most
+        return tile_of(low, self._memory), tile_of(high, self._memory)
 
-    def explain(self, index: int, found: Tensor, members: Sequence[int]) -> str:
+    def explain(self, index: int, found: bytes, members: Sequence[int]) -> str:
         return ""  # too many mistakes give the same number
 
 
 @lru_cache(maxsize=2)
-def exact_oracle(dtype: Dtype, op: str | None, nranks: int, where: torch.device) -> Oracle:
-    return ReducedValues(ExactReduction(dtype, op, nranks), where) if op else MovedBits(dtype, where)
+def exact_oracle(dtype: Dtype, op: str | None, nranks: int, memory: Memory) -> Oracle:
+    return ReducedValues(ExactReduction(dtype, op, nranks), memory) if op else MovedBits(dtype, memory)
 
 
 @lru_cache(maxsize=2)
-def ramp_oracle(dtype: Dtype, op: str | None, nranks: int, where: torch.device) -> Oracle:
-    return RampValues(Ramp(dtype, op, nranks), where)
+def ramp_oracle(dtype: Dtype, op: str | None, nranks: int, memory: Memory) -> Oracle:
+    return RampValues(Ramp(dtype, op, nranks), memory)
+
+
+@lru_cache(maxsize=1)
+def _poison(memory: Memory) -> Tile:
+    return tile_of(np.full(8, POISON, np.uint8), memory)
 
 
 @dataclass(frozen=True)
@@ -126,43 +155,48 @@ class DataCheck:
 
     def prepare(self, sets: slice, inputs_too: bool = True) -> None:
         """Poisons the outputs and fills the inputs, in that order, since in place they overlap."""
-        buffers = self.buffers
-        if not (buffers.in_place and buffers.inputs.shape[1] >= buffers.outputs.shape[1]):
-            buffers.outputs[sets].fill_(POISON)
+        buffers, memory = self.buffers, self.buffers.memory
+        if not (buffers.in_place and buffers.inputs.nbytes >= buffers.outputs.nbytes):
+            memory.fill(buffers.outputs.of_sets(sets), _poison(memory))
         if inputs_too or buffers.in_place:
             own = self.oracle.input(self.members.index(self.me.rank))
-            tiles.fill(buffers.inputs[sets], own.after(self.shift * buffers.dtype.size_bytes))
+            memory.fill(buffers.inputs.of_sets(sets), own.after(self.shift * buffers.dtype.size_bytes))
+
+    def _checks(self, sets: slice) -> list[Bounded]:
+        width, outputs, checks = self.buffers.dtype.size_bytes, self.buffers.outputs.of_sets(sets), []
+        for piece in self.buffers.layout.pieces:
+            low, high = (
+                tile.after((piece.source_at + self.shift) * width) for tile in self.oracle.bounds(piece.source)
+            )
+            checks.append(Bounded(outputs.part(piece.at * width, piece.count * width), low, high, width))
+        return checks
 
     def judge(self, sets: slice, name: str) -> Fault | None:
         """The first wrong element in these sets, with the count of all in its output."""
-        width = self.buffers.dtype.size_bytes
-        parts, flags, tolerant = [], [], False
-        for piece in self.buffers.layout.pieces:
-            region = self.buffers.outputs[sets, piece.at * width : (piece.at + piece.count) * width]
-            low, high = self.oracle.bounds(piece.source)
-            skip = (piece.source_at + self.shift) * width
-            parts.append((piece, region, low.after(skip), high.after(skip)))
-            tolerant = low is not high
-            flags += [] if tolerant else tiles.differences(region, low.after(skip))
-        if not tolerant and not (flags and (flags[0] if len(flags) == 1 else torch.stack(flags).any())):
+        memory = self.buffers.memory
+        if not memory.any_outside(self._checks(sets)):
             return None
-        findings = [
-            (tiles.outside(region, low, high, width), piece, region, low, high) for piece, region, low, high in parts
-        ]
-        wrong = sum(finding[0][0] for finding in findings)
-        for (count, which, index), piece, region, low, high in findings:
-            if count:
-                found = region[which, index * width :][:16].cpu()
-                return self._fault(name, wrong, piece, index, found, (low, high))
-        return None
+        for which in range(self.buffers.sets)[sets]:
+            pieces = zip(self.buffers.layout.pieces, self._checks(slice(which, which + 1)), strict=True)
+            found = [
+                (piece, check, int(indices[0]), len(indices))
+                for piece, check in pieces
+                for indices in wrong_elements(memory, check)
+                if len(indices)
+            ]
+            if found:
+                return self._fault(name, sum(count for *_, count in found), *found[0][:3])
+        raise RuntimeError("an output was wrong and then right: it changed after its operation had ended")
 
-    def _fault(self, name: str, wrong: int, piece: Piece, index: int, found: Tensor, bounds: Sequence[Tile]) -> Fault:
-        width = self.buffers.dtype.size_bytes
-        low, high = (tile.after(index * width).period[:width].cpu() for tile in bounds)
+    def _fault(self, name: str, wrong: int, piece: Piece, check: Bounded, index: int) -> Fault:
+        memory, width = self.buffers.memory, check.element_bytes
+        found = memory.download(*check.region.part(index * width, 16)[:3]).tobytes()
+        tiles = (tile.after(index * width) for tile in (check.low, check.high))
+        low, high = (memory.download(tile.twice, tile.start, width).tobytes() for tile in tiles)
         as_bits = piece.source is not None and name != "ramp"
         least, most, arrived = (self._shown(data, as_bits) for data in (low, high, found[:width]))
-        flipped = int.from_bytes((low ^ found[:width]).numpy().tobytes(), "little").bit_count()
-        if bool((found[:width] == POISON).all()):
+        flipped = (int.from_bytes(low, "little") ^ int.from_bytes(found[:width], "little")).bit_count()
+        if set(found[:width]) == {POISON}:
             cause = "nothing was written there"
         else:
             cause = self.oracle.explain(piece.source_at + self.shift + index, found, self.members)
@@ -181,7 +215,7 @@ class DataCheck:
             cause=cause,
         )
 
-    def _shown(self, data: Tensor, as_bits: bool) -> str:
+    def _shown(self, data: bytes, as_bits: bool) -> str:
         if as_bits:
-            return "0x" + data.flip(0).numpy().tobytes().hex()
-        return f"{tiles.decoded(data.clone(), self.buffers.dtype)[0]:.17g}"
+            return "0x" + data[::-1].hex()
+        return f"{decoded(np.frombuffer(data, np.uint8), self.buffers.dtype)[0].item():.17g}"

@@ -3,10 +3,8 @@
 import math
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
-
 from ccbench.collectives.definitions import Layout
+from ccbench.core.buffers import Buffer, Memory, Region
 from ccbench.core.dtypes import Dtype
 from ccbench.core.errors import UsageError
 from ccbench.core.text import joined
@@ -48,7 +46,7 @@ class Room:
 
 def _device_share_bytes(job: Job) -> int:
     sharers = math.ceil(job.local_size / job.device.visible) if job.settings.share_device else 1
-    return max(0, int(job.device.module.mem_get_info()[0]) // sharers - _ACCELERATOR_RESERVE_BYTES)
+    return max(0, job.device.memory.free_bytes() // sharers - _ACCELERATOR_RESERVE_BYTES)
 
 
 MOST_SETS = 33
@@ -59,36 +57,52 @@ def _aligned(nbytes: int) -> int:
     return max(1, -(-nbytes // _ALIGN_BYTES)) * _ALIGN_BYTES
 
 
-def set_bytes(layout: Layout, dtype: Dtype, in_place: bool) -> int:
-    sides = [_aligned(count * dtype.size_bytes) for count in (layout.send_count, layout.recv_count)]
+def set_bytes(layout: Layout, dtype: Dtype, in_place: bool, unalign: int = 0) -> int:
+    sides = [_aligned((count + unalign) * dtype.size_bytes) for count in (layout.send_count, layout.recv_count)]
     return max(sides) if in_place else sum(sides)
 
 
 @dataclass(frozen=True)
 class Buffers:
-    """`inputs` and `outputs` are regions of bytes, with a row for each set."""
+    """Sets of an input and an output."""
 
+    memory: Memory
     layout: Layout
     dtype: Dtype
     in_place: bool
-    inputs: Tensor
-    outputs: Tensor
+    inputs: Region
+    outputs: Region
 
     @classmethod
-    def cut(cls, pool: Tensor, layout: Layout, dtype: Dtype, in_place: bool, most_sets: int = MOST_SETS) -> "Buffers":
-        stride, width = set_bytes(layout, dtype, in_place), dtype.size_bytes
-        sets = min(most_sets, len(pool) // stride)
-        matrix = pool[: sets * stride].view(sets, stride)
-        send_bytes, recv_bytes = layout.send_count * width, layout.recv_count * width
-        send_at, recv_at = (layout.send_at * width, layout.recv_at * width) if in_place else (0, _aligned(send_bytes))
-        inputs, outputs = matrix[:, send_at : send_at + send_bytes], matrix[:, recv_at : recv_at + recv_bytes]
-        return cls(layout, dtype, in_place, inputs, outputs)
+    def cut(
+        cls,
+        memory: Memory,
+        pool: Buffer,
+        layout: Layout,
+        dtype: Dtype,
+        in_place: bool,
+        most_sets: int = MOST_SETS,
+        unalign: int = 0,
+    ) -> "Buffers":
+        """`unalign` moves each buffer off its alignment by so many elements."""
+        stride, width = set_bytes(layout, dtype, in_place, unalign), dtype.size_bytes
+        sets = min(most_sets, pool.nbytes // stride)
+        send_at, recv_at = 0, _aligned((layout.send_count + unalign) * width)
+        if in_place:
+            send_at, recv_at = layout.send_at * width, layout.recv_at * width
+        inputs = Region(pool, send_at + unalign * width, layout.send_count * width, sets, stride)
+        outputs = Region(pool, recv_at + unalign * width, layout.recv_count * width, sets, stride)
+        return cls(memory, layout, dtype, in_place, inputs, outputs)
 
     @property
     def sets(self) -> int:
-        return len(self.inputs)
+        return self.inputs.sets
 
-    def pairs(self) -> list[tuple[Tensor, Tensor]]:
+    def pairs(self) -> list[tuple[Buffer, Buffer]]:
         """The input and the output of each set, in the dtype."""
-        dtype = getattr(torch, self.dtype.torch_name)
-        return list(zip(self.inputs.view(dtype), self.outputs.view(dtype), strict=True))
+
+        def typed(side: Region, which: int) -> Buffer:
+            count = side.nbytes // self.dtype.size_bytes
+            return self.memory.typed(side.pool, side.at + which * side.stride, count, self.dtype)
+
+        return [(typed(self.inputs, which), typed(self.outputs, which)) for which in range(self.sets)]

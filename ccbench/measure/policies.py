@@ -30,6 +30,7 @@ class Pacing:
     latency: bool = False  # each operation is a sample
     replays: int = 0  # of each block's graph; 0 without graphs
     timeout_s: float = math.inf
+    aggregate: int = 1  # calls in an operation, whose time is given for one of them
     whole: bool = False  # blocks as long as may be, as the reference tools time their iterations in one
     block_s: float = 0.008  # long beside the barrier's skew and the final wait, which a block pays once
     fewest_operations: int = 4  # fewer would not run back to back, and a link's burst allowance would flatter them
@@ -48,7 +49,7 @@ class Pacing:
 
     def _cost_s(self, operation_s: float) -> float:
         """With what goes with an operation: for latency a barrier, in a graph its replays."""
-        return max(operation_s, 1e-8) * (2 if self.latency else max(1, self.replays))
+        return max(operation_s, 1e-8) * self.aggregate * (2 if self.latency else max(1, self.replays))
 
     def block(self, operation_s: float) -> int:
         wanted = max(self.fewest_operations, math.ceil(self.block_s / self._cost_s(operation_s)))

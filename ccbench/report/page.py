@@ -9,7 +9,8 @@ import jinja2
 import matplotlib
 
 from ccbench.core import __version__
-from ccbench.core.text import printable, some
+from ccbench.core.masking import printable
+from ccbench.core.text import some
 from ccbench.report.tables import Report, row_grids, runs_grid, summary_grids, verdict_grids
 from ccbench.results.outcome import coverage
 from ccbench.results.stored import StoredRun

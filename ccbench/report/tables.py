@@ -9,7 +9,8 @@ from typing import Any
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS
 from ccbench.core.errors import Topic
-from ccbench.core.text import joined, printable, some
+from ccbench.core.masking import printable
+from ccbench.core.text import joined, some
 from ccbench.results.outcome import Standing, overall, standing_of
 from ccbench.results.records import FINE, Measurement
 from ccbench.results.stored import Curve, StoredRun, by_point, by_series, distinctions

@@ -14,6 +14,7 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 
 from ccbench.core.errors import UsageError
+from ccbench.core.masking import printable
 from ccbench.results.records import Measurement, Row, Run, Status
 from ccbench.results.stored import StoredRun, Unreadable
 
@@ -35,7 +36,7 @@ def _as_cell(value: object) -> str:
         text = f"{value:.7g}"
         return format(Decimal(text), "f") if "e" in text else text
     if isinstance(value, str):
-        text = " ".join(value.splitlines())  # a row is one line, so that a torn one costs only itself
+        text = printable(value)  # a row is one line, so that a torn one costs only itself
         return "'" + text if text.startswith(FORMULA_STARTS) else text
     return "" if value is None else str(value)
 

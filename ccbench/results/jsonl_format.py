@@ -6,12 +6,13 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Any
 
 import msgspec
 
 from ccbench.core.errors import Finding, UsageError
+from ccbench.core.masking import storable
 from ccbench.results.records import FORMAT_VERSION, Metric, Outcome, Record, Row, Run, StageInfo
 from ccbench.results.stored import StoredRun, Unreadable
 
@@ -20,7 +21,7 @@ _RUN_ID = re.compile(r'"run_id": ?"([^"]*)"')
 
 def jsonl_line(run_id: str, record: Record) -> str:
     # Every line names its run, since two jobs may append to one file.
-    return json.dumps({"kind": record.KIND, "run_id": run_id} | asdict(record), default=str) + "\n"
+    return json.dumps({"kind": record.KIND, "run_id": run_id} | storable(asdict(record)), default=str) + "\n"
 
 
 class _Envelope(msgspec.Struct):
@@ -71,7 +72,11 @@ class _JsonlReader:
         elif isinstance(record := self._decoded(envelope.kind, text), Row):
             mine.rows.append(record)
         elif isinstance(record, Run):
-            mine.run, mine.outcome = record, None
+            # Version 0.1.0 stored the secrets of a suite, which must not be shown now.
+            mine.run, mine.outcome = (
+                replace(record, settings=storable(record.settings), tuning=storable(record.tuning)),
+                None,
+            )
         elif isinstance(record, Outcome):
             mine.outcome = record
         else:

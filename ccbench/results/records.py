@@ -27,6 +27,7 @@ REFERENCE_TOOLS = {
     "nccl-tests": ("nccl", "nccl-direct"),
     "rccl-tests": ("rccl", "nccl"),
     "hccl_demo": ("hccl",),
+    "hccl_test": ("hccl",),
     "osu": ("mpi",),
     "osu-nccl": ("nccl", "nccl-direct", "rccl"),
 }
@@ -286,7 +287,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     def caveats(self, other: Any) -> Iterator[str]:
         """Why its figure and that of another row of its kind may differ though the cluster does not."""
-        for name in ("backend", "measure", "placement", "graph", "device", "dtype"):
+        for name in ("backend", "measure", "placement", "graph", "device", "dtype", "registered"):
             if (mine := self.variant.get(name)) != (theirs := other.variant.get(name)):
                 yield f"not alike: {name} {str(mine) or 'unknown'} against {str(theirs) or 'unknown'}"
 

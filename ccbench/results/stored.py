@@ -12,6 +12,7 @@ from ccbench.core.text import joined
 from ccbench.core.topology import short_name
 from ccbench.results.records import CheckRow, M, Measurement, Metric, Outcome, Row, Run, StageInfo
 from ccbench.settings.job import OUTPUT_KEYS
+from ccbench.settings.tuning import affects_figures
 
 MOST_WARNINGS = 20
 INCIDENTAL = (*OUTPUT_KEYS, "timeout", "deadline")
@@ -112,10 +113,17 @@ def in_order(runs: Sequence[StoredRun]) -> list[StoredRun]:
 
 def conditions(stored: StoredRun) -> str:
     """Equal for runs that may be pooled. A CSV records none of this, so there the label must agree."""
+
+    def weighty(tuning: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in tuning.items() if affects_figures(name)}
+
     run = stored.run
     settings = {key: value for key, value in run.settings.items() if key not in INCIDENTAL}
-    hosts = sorted(stored.hosts), [(host.versions, host.tuning) for host in sorted(run.hosts, key=lambda h: h.name)]
-    return json.dumps([run.tool, settings or run.label, run.versions, run.tuning, hosts], sort_keys=True)
+    hosts = [(host.versions, weighty(host.tuning)) for host in sorted(run.hosts, key=lambda host: host.name)]
+    tunings = [weighty(run.tuning), *(weighty(stage.tuning) for stage in stored.stages[1:])]
+    return json.dumps(
+        [run.tool, settings or run.label, run.versions, tunings, sorted(stored.hosts), hosts], sort_keys=True
+    )
 
 
 SeriesKey = tuple[type[Measurement], tuple[Hashable, ...], tuple[Hashable, ...]]

@@ -1,8 +1,11 @@
 """Writes the files that users ask for. Records are appended, each line in one write, as soon as they are known."""
 
 import contextlib
+import errno
 import fcntl
 import os
+import secrets
+import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +13,7 @@ from pathlib import Path
 
 from ccbench.results.csv_format import csv_line, csv_row, layout_under
 from ccbench.results.jsonl_format import jsonl_line
+from ccbench.results.patience import patience
 from ccbench.results.records import Record, Row, Run
 from ccbench.settings.resolve import Settings
 
@@ -39,9 +43,13 @@ def _head(name: str) -> str:
         return file.read(2**16)
 
 
+def first_line(name: str) -> str:
+    return "".join(_head(name).splitlines()[:1])
+
+
 def csv_layout(name: str, kind: type[Row]) -> tuple[list[str], str]:
     """The columns and the delimiter to append in. Raises ValueError where the file holds something else."""
-    return layout_under("".join(_head(name).splitlines()[:1]), kind)
+    return layout_under(first_line(name), kind)
 
 
 Holds = Callable[[str], object]
@@ -51,14 +59,18 @@ Holds = Callable[[str], object]
 def starts_with(start: str, kind: str = "holds something else") -> Holds:
     def check(name: str) -> None:
         # Only the start is looked at, since a killed run may have torn the line.
-        if not (head := "".join(_head(name).split())).startswith(start[: len(head)]):
+        if not (head := "".join(_head(name).split()).lower()).startswith(start[: len(head)]):
             raise ValueError(f"exists and {kind}; name a new file")
 
     return check
 
 
+IS_PAGE = starts_with("<!doctypehtml", "is not a page")
+IS_JUNIT = starts_with('<?xmlversion="1.0"encoding="utf-8"?><testsuite', "is not JUnit XML")
+
+
 def lists_hosts(name: str) -> None:
-    if any(set(line.strip()) & set(" \t,:;{\0") for line in _head(name).splitlines()):
+    if any(set(line.strip()) & set(" \t,:;{[<\0") for line in _head(name).splitlines()):
         raise ValueError("exists and is not a list of hosts; name a new file")
 
 
@@ -111,9 +123,13 @@ class LineFile:
 
     def _lock(self, how: int) -> None:
         # O_APPEND alone is not atomic on NFS. Some cluster file systems have no locks.
-        with contextlib.suppress(OSError):
+        try:
             if self._seekable:
                 fcntl.lockf(self._fd, how)
+        except TimeoutError:
+            raise
+        except OSError:
+            return
 
 
 class ResultFiles:
@@ -132,7 +148,8 @@ class ResultFiles:
         for form, name in self._names.items():
             try:
                 if name:
-                    self._write(form, name, run, record)
+                    with patience.limited():
+                        self._write(form, name, run, record)
             except (OSError, ValueError) as error:
                 self._names[form] = None
                 shown = "standard output" if name == STDOUT else name
@@ -153,21 +170,58 @@ class ResultFiles:
 
 
 def write_whole(name: str, text: str) -> None:
-    if name == STDOUT:
-        sys.stdout.write(text)
-    else:
-        Path(name).write_text(text, encoding="utf-8", errors="backslashreplace")
+    """A reader sees the old file or the new, never a part. If this fails the old one goes, lest it be believed."""
+    data, path = text.encode(errors="backslashreplace"), Path(name).resolve()
+    with patience.limited():
+        if name == STDOUT:
+            sys.stdout.write(text)
+        elif Path(name).exists() and not path.is_file():  # a pipe or a device
+            Path(name).write_bytes(data)
+        else:
+            _replace(path, data)
+
+
+def _replace(path: Path, data: bytes) -> None:
+    beside = path.with_name(f".{path.name[:200]}.{secrets.token_hex(4)}")
+    try:
+        try:
+            beside.write_bytes(data)
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, beside)
+            beside.replace(path)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EROFS, errno.EBUSY):
+                raise
+            path.write_bytes(data)  # only the file itself is ours, as when it is mounted into a container
+    except OSError as error:
+        withdraw(str(path))
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            beside.unlink()
+
+
+def withdraw(name: str) -> None:
+    with contextlib.suppress(OSError):
+        if Path(name).is_file():
+            Path(name).unlink()
 
 
 def withdraw_all_clear(name: str) -> None:
     """An empty exclude file says that all is well. Before a run, which may be killed, an earlier one's must go."""
-    if (path := Path(name)).is_file() and not path.read_bytes().strip():
-        path.unlink()
+    if Path(name).is_file() and not _head(name).strip():
+        withdraw(name)
+
+
+def withdraw_stale(name: str, holds: Holds) -> None:
+    """An earlier run's verdict, unless the file is something else that was named by a slip."""
+    with contextlib.suppress(OSError, ValueError):
+        holds(name)
+        withdraw(name)
 
 
 def write_hosts(name: str, hosts: Sequence[str], finished: bool) -> None:
-    path = Path(name)
     if hosts or finished:
-        path.write_text("".join(f"{host}\n" for host in hosts), encoding="utf-8")
-    elif path.is_file():
-        path.unlink()
+        write_whole(name, "".join(f"{host}\n" for host in hosts))
+    else:
+        withdraw(name)

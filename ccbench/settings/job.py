@@ -1,8 +1,10 @@
 """Settings that every measuring command has."""
 
+import socket
 from dataclasses import dataclass
 
 from ccbench.core import units
+from ccbench.core.masking import printable
 from ccbench.settings.resolve import setting
 
 BACKENDS = ("auto", "gloo", "nccl", "rccl", "hccl", "xccl", "nccl-direct", "mpi")
@@ -83,12 +85,16 @@ class JobSettings:
         metavar="DIR",
         per_rank=True,
     )
-    label: str = setting("", str, "Your name for this run, stored with every row.", metavar="TEXT", per_rank=True)
+    label: str = setting("", printable, "Your name for this run, stored with every row.", metavar="TEXT", per_rank=True)
     host_name: str | None = setting(
         None,
-        str,
+        printable,
         "This host's name, such as the node behind a pod.",
         metavar="NAME",
         shown_default="the system's",
         per_rank=True,
     )
+
+
+def host_name(settings: JobSettings) -> str:
+    return settings.host_name or printable(socket.gethostname())

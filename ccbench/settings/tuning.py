@@ -5,14 +5,16 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from ccbench.core.masking import storable
+
 _TUNING = re.compile(
     r"(NCCL|RCCL|TORCH_NCCL|GLOO|HCCL|HCL|CCL|FI|UCX|MPIR_CVAR|I_MPI|OMPI_MCA_(btl|pml|mtl|coll))(_|$)"
 )
-# Secrets, and what a launcher sets to say who a rank is rather than to tune it.
-_NOT_TUNING = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|PASSPH|_PASS$|CREDENTIAL"
-    r"|^NCCL_HOSTID$|^HCCL_(RANK|NRANKS|COMM_ID)$|^I_MPI_INFO|ASYNC_ERROR_HANDLING"
-)
+TUNING_OF_DEVICES = re.compile(r"CUDA_DEVICE_MAX_CONNECTIONS$|OMP_NUM_THREADS$|(HSA|PT_HPU|TORCH_XCCL)_")
+"""Version 0.1.0 did not record these."""
+# What a launcher sets to say who a rank is rather than to tune it.
+_NOT_TUNING = re.compile(r"^NCCL_HOSTID$|^HCCL_(RANK|NRANKS|COMM_ID)$|^I_MPI_INFO|ASYNC_ERROR_HANDLING")
+_INCIDENTAL = re.compile(r"[NR]CCL_(HOME$|ROOT|DEBUG)")
 HCCL_DEMO_VARIABLE = re.compile(
     r"HCCL_(DEMO_(TEST|CHECK|MEASURE|SAME|CUSTOM|DATA|RESULT)\w*|TEST|DATA_TYPE|REDUCTION_OP|SIZE_RANGE_(MIN|MAX|INC)"
     r"|RANKS_LIST|NRANKS|RANKS_PER_NODE|SCALEUP_GROUP_SIZE|EXPECTED_SCALEOUT_BW)$"
@@ -21,7 +23,13 @@ HCCL_DEMO_VARIABLE = re.compile(
 
 
 def is_tuning(name: str) -> bool:
-    return bool(_TUNING.match(name)) and not _NOT_TUNING.search(name) and not HCCL_DEMO_VARIABLE.match(name)
+    known = _TUNING.match(name) or TUNING_OF_DEVICES.match(name)
+    return bool(known) and not _NOT_TUNING.search(name) and not HCCL_DEMO_VARIABLE.match(name)
+
+
+def affects_figures(name: str) -> bool:
+    """False for a variable in which two runs may differ and still be alike."""
+    return not _INCIDENTAL.match(name)
 
 
 def tuning(environ: Mapping[str, str]) -> dict[str, str]:
@@ -31,7 +39,7 @@ def tuning(environ: Mapping[str, str]) -> dict[str, str]:
         with contextlib.suppress(OSError):
             found |= re.findall(r"^(\w+)=(.*?)\s*$", Path(file).read_text(errors="replace"), re.MULTILINE)
     found |= environ
-    return {k: found[k] for k in sorted(found) if is_tuning(k)}
+    return {name: storable(found[name], name) for name in sorted(found) if is_tuning(name)}
 
 
 def nccl_allows(name: str, wanted: str) -> bool:

@@ -11,6 +11,7 @@ checks:
     test: all_reduce
     dtype: [bfloat16, int32]
     op: [sum, max]
+    allow_unsupported: true # MPI reduces no bfloat16, and Gaudi no int32
     size: 64K
     iters: 3
     warmup: 1

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from tabulate import tabulate
 
-from ccbench.core.text import figure, joined, printable
+from ccbench.core.masking import printable
+from ccbench.core.text import figure, joined
 
 MOST_LISTED = 600  # hosts, devices, findings or curves
 _NUMERIC = re.compile(r"[-+]?[\d.]+[KMGT%]?|-|")

@@ -8,7 +8,8 @@ from typing import Generic
 from tabulate import tabulate
 
 from ccbench.core.errors import Finding
-from ccbench.core.text import figure, joined, printable, some
+from ccbench.core.masking import printable
+from ccbench.core.text import figure, joined, some
 from ccbench.results.outcome import coverage
 from ccbench.results.records import HostInfo, M, Outcome, RankInfo, Record, Run
 from ccbench.settings.resolve import Settings, show
@@ -79,7 +80,7 @@ class Bar:
 
             tqdm.monitor_interval = 0  # its thread would not survive the fork of a worker
             shape = "{percentage:3.0f}% |{bar}| {n:.0f}/{total:.0f} {unit}, {elapsed}"
-            self._bar = tqdm(total=total, unit=unit, leave=False, bar_format=shape, ncols=80)
+            self._bar = tqdm(total=total, unit=unit, leave=False, bar_format=shape, dynamic_ncols=True)
 
     def print(self, text: str) -> None:
         """Prints to stdout, above the bar."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ccbench.core.text import counted, joined, printable
+from ccbench.core.masking import printable
+from ccbench.core.text import counted, joined
 from ccbench.results.records import CheckRow
 from ccbench.views.grid import Grid, number
 

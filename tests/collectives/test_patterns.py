@@ -6,14 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ccbench.backends.host_memory import HostMemory
 from ccbench.collectives.definitions import COLLECTIVES, Shape, uneven_counts
 from ccbench.collectives.patterns import POISON, ExactReduction, Ramp, moved_bytes
+from ccbench.core.buffers import Bounded, Region
 from ccbench.core.dtypes import DTYPES, OPS
-from ccbench.measure import tiles
-from ccbench.measure.check import exact_oracle, ramp_oracle
-from ccbench.measure.tiles import Tile
+from ccbench.measure.check import exact_oracle, ramp_oracle, wrong_elements
+from ccbench.measure.encoding import decoded, encoded
 
-CPU = torch.device("cpu")
+CPU = HostMemory()
 COMBINE = {"sum": torch.add, "avg": torch.add, "prod": torch.mul, "min": torch.minimum, "max": torch.maximum}
 
 
@@ -37,10 +38,23 @@ def simulate(inputs, dtype, op, order, nranks):
     return total // nranks if op == "avg" and not dtype.floating else total
 
 
-def wrong_count(values, oracle, dtype, first_slot=0):
-    region = tiles.encoded(values, dtype).view(torch.uint8)[None]
+def count_outside(data, oracle, dtype, first_slot=0):
     bounds = (tile.after(first_slot * dtype.size_bytes) for tile in oracle.bounds(None))
-    return tiles.outside(region, *bounds, dtype.size_bytes)[0]
+    check = Bounded(Region(CPU.upload(data), 0, data.nbytes), *bounds, dtype.size_bytes)
+    return sum(map(len, wrong_elements(CPU, check)))
+
+
+def wrong_count(values, oracle, dtype, first_slot=0):
+    return count_outside(encoded(np.asarray(values), dtype), oracle, dtype, first_slot)
+
+
+@pytest.mark.parametrize("name", [name for name, dtype in DTYPES.items() if dtype.floating])
+def test_numbers_are_rounded_and_read_as_torch_does(name):
+    dtype, kind = DTYPES[name], getattr(torch, DTYPES[name].torch_name)
+    values = np.concatenate([np.arange(0, 440, 1 / 64), 2.0 ** np.arange(-20, 8)])
+    assert encoded(values, dtype).tobytes() == torch.tensor(values).to(kind).view(torch.uint8).numpy().tobytes()
+    data = np.random.default_rng(0).integers(0, 256, 2**16, np.uint8)
+    np.testing.assert_array_equal(decoded(data, dtype), torch.from_numpy(data).view(kind).double())
 
 
 def exact_inputs(pattern, slots):
@@ -78,8 +92,7 @@ def test_every_dtype_and_op_hears_every_rank(name, op, nranks):
     assert dtype.floating or pattern.expected(np.arange(5000)).max() * (nranks if op == "avg" else 1) <= dtype.exact_to
     assert wrong_count(simulate(inputs, dtype, op, "ring", nranks), exact, dtype) == 0
     assert wrong_count(simulate(inputs, dtype, op, "tree", nranks), exact, dtype) == 0
-    poison = torch.full((1, 8000), POISON, dtype=torch.uint8)
-    assert tiles.outside(poison, *exact.bounds(None), dtype.size_bytes)[0] == 8000 // dtype.size_bytes
+    assert count_outside(np.full(8000, POISON, np.uint8), exact, dtype) == 8000 // dtype.size_bytes
     for lost in {0, nranks // 2, nranks - 1} if nranks > 1 else ():
         assert wrong_count(simulate(np.delete(inputs, lost, 0), dtype, op, "tree", nranks), exact, dtype) > 0
     if (ramp := Ramp(dtype, op, nranks)).can_judge:
@@ -97,20 +110,6 @@ def test_where_the_ramp_judges():
 
 def test_moved_data_is_never_poison_and_uses_every_bit():
     assert set(moved_bytes()) == set(range(256)) - {POISON}
-
-
-@given(st.integers(1, 30_000), st.integers(0, 9), st.integers(0, 10_000), st.integers(1, 3), st.data())
-def test_tiles_fill_exactly_their_region_and_see_any_byte(length, offset, start, sets, data):
-    period = torch.arange(1, 252, dtype=torch.uint8)
-    tile, matrix = Tile.of(period, CPU).after(start), torch.zeros(sets, 30_016, dtype=torch.uint8)
-    region = matrix[:, offset : offset + length]
-    tiles.fill(region, tile)
-    assert (region == period[(start + torch.arange(length)) % 251]).all()
-    assert matrix.count_nonzero() == sets * length and not any(tiles.differences(region, tile))
-    which, index = data.draw(st.integers(0, sets - 1)), data.draw(st.integers(0, length - 1))
-    region[which, index] ^= 16
-    assert any(tiles.differences(region, tile))
-    assert tiles.outside(region, tile, tile, 1) == (1, which, index)
 
 
 @given(st.integers(1, 9), st.integers(1, 500))

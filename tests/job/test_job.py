@@ -2,25 +2,29 @@
 
 import json
 import multiprocessing
+import socket
 import sys
-import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 import torch
-import torch.distributed as dist
 
 from ccbench.backends import accelerators, device
+from ccbench.backends.torch_device import TorchMemory
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import Layout
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import DeviceError, UsageError
 from ccbench.hardware.host import cgroup_headrooms, nics
+from ccbench.job import control as control_module
 from ccbench.job import worker
-from ccbench.job.control import Control
+from ccbench.job.control import Control, SocketStar
+from ccbench.job.door import listen
 from ccbench.job.join import take_roster
 from ccbench.job.launchers import detect, first_host
+from ccbench.job.messages import Go
 from ccbench.job.progress import Progress
 from ccbench.job.stage import Stage
 from ccbench.measure.memory import Buffers
@@ -101,7 +105,7 @@ def test_hccl_is_chosen_by_device(monkeypatch):
 def test_a_rank_opens_its_own_gpu_and_no_other(monkeypatch, visible, local_rank, opened):
     chosen = []
     monkeypatch.setattr(device, "find", lambda *_: (accelerators.ACCELERATORS[0], visible))
-    monkeypatch.setattr(device, "open_device", lambda accelerator, visible, index: chosen.append(index))
+    monkeypatch.setattr(device, "open_device", lambda accelerator, visible, index, backend: chosen.append(index))
     task = SimpleNamespace(settings=JobSettings(), host="gpu7", stages=[Stage(print)])
     try:
         worker._own_device(task, local_rank, 4)
@@ -123,8 +127,8 @@ def test_ranks_are_told_apart_by_uuid():
 
 
 def test_an_infiniband_nics_rate(tmp_path):
-    files(tmp_path / "infiniband/mlx5_0/ports/1", {"state": "4: ACTIVE\n", "rate": "400 Gb/sec (4X NDR)\n"})
-    files(tmp_path / "infiniband/mlx5_1/ports/1", {"state": "1: DOWN\n", "rate": "10 Gb/sec (4X SDR)\n"})
+    files(tmp_path / "class/infiniband/mlx5_0/ports/1", {"state": "4: ACTIVE\n", "rate": "400 Gb/sec (4X NDR)\n"})
+    files(tmp_path / "class/infiniband/mlx5_1/ports/1", {"state": "1: DOWN\n", "rate": "10 Gb/sec (4X SDR)\n"})
     cards = nics(tmp_path)[:2]
     assert [(card.name, card.rate_Gbps) for card in cards] == [("mlx5_0:1", 400), ("mlx5_1:1", None)]
 
@@ -138,9 +142,9 @@ def test_the_limit_of_a_cgroup_above_counts(tmp_path):
 
 
 def test_buffers_rotate_through_up_to_33_sets_that_do_not_overlap():
-    pool = torch.zeros(2**20, dtype=torch.uint8)
-    assert Buffers.cut(pool, Layout(2**15, 2**15, ()), DTYPES["float"], in_place=False).sets == 4
-    pairs = Buffers.cut(pool, Layout(100, 300, ()), DTYPES["uint8"], in_place=False).pairs()
+    pool, memory = torch.zeros(2**20, dtype=torch.uint8), TorchMemory(accelerators.CPU, torch.device("cpu"))
+    assert Buffers.cut(memory, pool, Layout(2**15, 2**15, ()), DTYPES["float"], in_place=False).sets == 4
+    pairs = Buffers.cut(memory, pool, Layout(100, 300, ()), DTYPES["uint8"], in_place=False).pairs()
     for side in (side for pair in pairs for side in pair):
         side += 1
     assert len(pairs) == 33 and pool.max() == 1 and pool.sum() == 33 * 400
@@ -169,32 +173,19 @@ def test_rows_are_appended_in_the_files_own_columns_after_a_torn_line(tmp_path):
     assert (tmp_path / "r.csv").read_bytes().decode() == before + "\nok;all_reduce;new;;;;;0.00001234568\n"
 
 
-@pytest.mark.slow
-def test_control_traffic_is_linear_and_leaves_no_keys():
-    def requests(nranks):
-        server, calls = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False), []
+def test_an_agreement_costs_each_rank_one_message_each_way(monkeypatch):
+    sent, real = [], control_module._Peer.write
+    monkeypatch.setattr(control_module._Peer, "write", lambda peer, line: (sent.append(line), real(peer, line)))
+    server, totals = listen("127.0.0.1", 0, 24), []
+    go = Go("127.0.0.1", server.getsockname()[1], "token", 0, 24)
 
-        class Counting:
-            def __init__(self):
-                self.store = dist.TCPStore("127.0.0.1", server.port)
+    def be(rank):
+        control = Control(SocketStar(rank, 24, go, None if rank else server), rank, 24, Progress())
+        totals.extend(control.decide(rank, sum) for _ in range(10))
 
-            def __getattr__(self, name):
-                calls.append(name)
-                return getattr(self.store, name)
-
-        def be(rank):
-            control = Control(Counting(), rank, nranks, Progress())
-            for _ in range(10):
-                assert control.decide(rank, sum) == sum(range(nranks))
-
-        threads = [threading.Thread(target=be, args=(rank,)) for rank in range(nranks)]
-        for action in ("start", "join"):
-            for thread in threads:
-                getattr(thread, action)()
-        assert server.num_keys() <= 1
-        return len(calls)
-
-    assert requests(24) - requests(16) == requests(16) - requests(8) == 8 * 10 * 3
+    with socket.create_connection((go.host, go.port)), ThreadPoolExecutor(24) as pool:  # a stranger waits there too
+        list(pool.map(be, range(24)))
+    assert totals == [sum(range(24))] * 240 and len(sent) == 23 * (1 + 2 * 10)
 
 
 def test_only_the_workers_import_torch(command):

@@ -57,9 +57,7 @@ def flip_after_checks(count):
 
 def devices_in(sysfs):
     """Rank r's device is card r of this tree."""
-    from ccbench.backends import device
     from ccbench.hardware import affinity
 
     real = affinity.bind_near
-    device.pci_address = lambda device: f"0000:0{faults.own_rank()}:00.0"
-    affinity.bind_near = lambda pci: real(pci, Path(sysfs))
+    affinity.bind_near = lambda pci: real(f"0000:0{faults.own_rank()}:00.0", Path(sysfs))

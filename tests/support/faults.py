@@ -3,14 +3,17 @@
 import importlib
 import itertools
 import math
+import multiprocessing.util
 import os
 import signal
 import subprocess
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 from ccbench import backends
+from ccbench.core.buffers import Span
 from ccbench.job import launchers
 
 OPERATIONS = ["all_reduce", "reduce", "reduce_scatter", "all_gather", "broadcast", "gather", "scatter"]
@@ -19,12 +22,14 @@ _progress = None  # this worker's, once it has opened its backend
 
 
 def arm():
-    """A supervisor forks only its workers."""
+    """The fault goes in as a worker starts."""
     module, function, *arguments = os.environ["INJECT"].split(":")
-    if function == "never_start" and is_rank(arguments[0]):
-        time.sleep(600)
+    if function == "never_start":
+        hang = lambda: is_rank(arguments[0]) and time.sleep(600)  # noqa: E731
+        hang()
+        os.register_at_fork(after_in_child=hang)  # for the ranks that ccbench forks itself
     fault = getattr(importlib.import_module(f"tests.support.{module}"), function)
-    os.register_at_fork(after_in_child=lambda: fault(*arguments))
+    multiprocessing.util.register_after_fork(arm, lambda _: fault(*arguments))
 
 
 def own_rank():
@@ -94,6 +99,20 @@ def before_each_block(call):
     wrap_launches(wrap)
 
 
+def tensor(buffer):
+    """The buffer's own memory, whichever kind of memory it is."""
+    import torch
+
+    from ccbench.backends.torch_distributed import as_tensor
+
+    if not isinstance(buffer, Span) or type(buffer.memory).__name__ == "HostMemory":
+        return as_tensor(buffer)
+    torch.cuda.set_stream(torch.cuda.ExternalStream(buffer.memory.own_stream))
+    interface = {"shape": (buffer.nbytes,), "typestr": "|u1", "data": (buffer.address, False), "version": 2}
+    data = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+    return data.view(getattr(torch, buffer.dtype.torch_name))
+
+
 def around(rank, before=None, after=None, size=None):
     """Calls these with (input, output) around each of the rank's operations that carry data, or those of one size."""
     from ccbench.core.communicator import complete
@@ -107,6 +126,8 @@ def around(rank, before=None, after=None, size=None):
         if size and max(side.nbytes for side in (send, recv) if side is not None) != int(size):
             return launch
 
+        send, recv = tensor(send), tensor(recv)
+
         def faulty():
             if before:
                 before(send, recv)
@@ -119,10 +140,10 @@ def around(rank, before=None, after=None, size=None):
     wrap_launches(wrap)
 
 
-def _flip(tensor, index):
+def _flip(data, index):
     import torch
 
-    tensor.view(torch.uint8)[index * tensor.element_size()] ^= 1
+    data.view(torch.uint8)[index * data.element_size()] ^= 1
 
 
 def flip(rank, size=None):

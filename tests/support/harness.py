@@ -127,7 +127,19 @@ def job(folder, arguments, nranks=2, env=None, inject=None, each=None, absent=()
     """
     os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch.distributed", "numpy", "typer", "yaml", "tabulate", "psutil", "msgspec"])
+    context.set_forkserver_preload(
+        [
+            "torch.distributed",
+            "numpy",
+            "typer",
+            "yaml",
+            "tabulate",
+            "psutil",
+            "msgspec",
+            "pydantic.types",
+            "typer._adapters",
+        ]
+    )
     here = Path.cwd()
     os.chdir(ROOT)  # started in a test's folder, the server would be ended as that test's leftover
     multiprocessing.forkserver.ensure_running()

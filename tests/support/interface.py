@@ -9,7 +9,8 @@ import ccbench
 from ccbench.accept import suite
 from ccbench.accept.outputs import AcceptSettings
 from ccbench.benchmarks.registry import BENCHMARKS, row_kinds
-from ccbench.cli import main
+from ccbench.cli import commands
+from ccbench.compat import DROP_INS
 from ccbench.compat.hccl_demo import flags as hccl_flags
 from ccbench.compat.nccl_tests import flags as nccl_flags
 from ccbench.core.errors import Exit, Finding
@@ -25,10 +26,10 @@ def settings_groups():
 
 
 def names():
-    for name, command in typer.main.get_command(main.build(list(main.commands()))).commands.items():
+    for name, command in typer.main.get_command(commands.build(list(commands.commands()))).commands.items():
         flags = (flag for option in command.params for flag in (*option.opts, *option.secondary_opts))
         yield f"flags of {name}", [flag for flag in flags if flag.startswith("-")]
-    yield "drop-ins", main.DROP_INS
+    yield "drop-ins", DROP_INS
     for tool, parser in (("nccl-tests", nccl_flags._parser("all_reduce_perf")), ("hccl_demo", hccl_flags._parser())):
         yield f"flags of {tool}", parser._option_string_actions
     for command, groups in settings_groups().items():

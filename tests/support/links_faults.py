@@ -48,7 +48,7 @@ def corrupt(rank):
     def change(launch, src, dst, buffer):
         def flipped():
             complete(launch)
-            buffer[77] ^= 4
+            faults.tensor(buffer)[77] ^= 4
 
         return flipped if faults.is_rank(rank) and faults.is_rank(dst) else launch
 

@@ -2,8 +2,8 @@
 
 import importlib
 from dataclasses import dataclass, replace
-
-import torch.distributed as dist
+from operator import itemgetter
+from types import SimpleNamespace
 
 from ccbench.backends.accelerators import ACCELERATORS
 from ccbench.benchmarks.probes import modulo, warp_reduce, worker
@@ -88,7 +88,10 @@ def inject(monkeypatch, fault):
 
 def measure_case(context, case):
     """The case's row, by the engine on one rank."""
-    engine, samples = Engine(Control(dist.HashStore(), 0, 1, Progress()), "here"), Samples([0])
+    engine, samples = (
+        Engine(Control(SimpleNamespace(collect=lambda line: [], deliver=itemgetter(0)), 0, 1, Progress()), "here"),
+        Samples([0]),
+    )
     tally = engine.measure(ProbeWorkload(context, case), ProbeFigure, fixed(1, context.settings.trials), [samples])
     return row_of(case, tally, samples)
 

@@ -46,7 +46,7 @@ class Barriers(Workload):
 def work(job, plan):
     yield Planned(1)
     meetings, samples = plan.settings.values["meetings"], Samples(range(job.size))
-    comm = job.backend.connect(range(job.size))
+    comm = job.connect(range(job.size))
     tally = Engine(job.control, job.me.host).measure(Barriers(job, comm), bool, fixed(1, 9, meetings), [samples])
     if job.rank == 0:
         row = ToyRow(toy="meeting", meetings=meetings, nranks=job.size, meeting_us=1e6 * samples.median_s)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ccbench.benchmarks.links.row import LinkRow
-from ccbench.core.text import printable
+from ccbench.core.masking import printable
 from ccbench.results.stored import Curve, StoredRun
 from ccbench.views.chart import MOST_CHARTS, MOST_LABELS, Chart, svg_of
 

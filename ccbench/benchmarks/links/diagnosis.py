@@ -10,7 +10,7 @@ from typing import Literal
 from ccbench.benchmarks.links.blame import RECEIVING, SENDING, Cause, ends, explain, pair, places
 from ccbench.benchmarks.links.intermittent import intermittent_causes
 from ccbench.benchmarks.links.row import LinkRow
-from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, SCALEUP, LinkSettings
+from ccbench.benchmarks.links.settings import CROSS, MARGIN_PCT, PATHS, RAIL, SCALEUP, LinkSettings
 from ccbench.core.topology import Pair
 
 _SLOW_BLOCK = 0.5  # of the median. A single block is short, so only so deep a drop in one counts
@@ -118,6 +118,13 @@ def _by_design(rows: Sequence[LinkRow], typical: float, tolerance: float) -> dic
     return shares
 
 
+def _unrouted(rows: Sequence[LinkRow]) -> list[LinkRow]:
+    """The pairs across rails, if they all failed while most along the rails did not."""
+    across, along = ([row for row in rows if row.path == path] for path in (CROSS, RAIL))
+    is_layout = all(row.status in ("failed", "inconclusive") and not row.bw_GBps for row in across)
+    return across if is_layout and 2 * sum(map(has_speed, along)) > len(along) else []
+
+
 Confidence = Literal["confirmed", "under load", "open"]
 
 PAIRS_ALONE = 2  # of a cause, each with another partner
@@ -135,6 +142,8 @@ class Proof:
 
 class Diagnosis:
     def __init__(self, rows: Sequence[LinkRow], settings: LinkSettings) -> None:
+        self.unrouted = _unrouted(rows)
+        rows = [row for row in rows if row.path != CROSS] if self.unrouted else rows
         self.thresholds: dict[str, Thresholds] = thresholds(rows, settings)
         # Ranks that share a device wait for each other, so their speed says nothing of a link.
         timed = [row for row in rows if has_speed(row) and row.path in self.thresholds and not row.shared_device]

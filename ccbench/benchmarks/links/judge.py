@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 from typing import Any
 
 from ccbench.benchmarks.benchmark import Demand, Evidence, Part, Reading, on_each_host_set, rounded_limit, without_empty
@@ -141,7 +141,7 @@ class Wording:
 
 
 def judge(rows: Sequence[LinkRow], settings: LinkSettings) -> ScanVerdict:
-    rows = [_unjudged(row) if row.status in ("slow", "inconclusive") else row for row in rows]
+    rows = [_unjudged(row) if row.status in ("slow", "inconclusive") and row.bw_GBps else row for row in rows]
     diagnosis = Diagnosis(rows, settings)
     wording, thresholds = Wording(rows, diagnosis.thresholds), diagnosis.thresholds
     # What was slow only while its ends waited for a CPU says nothing of the link.
@@ -155,6 +155,7 @@ def judge(rows: Sequence[LinkRow], settings: LinkSettings) -> ScanVerdict:
         *_of_causes(steady, diagnosis, wording),
         *(_finding(cause, "confirmed", diagnosis, wording) for cause in diagnosis.intermittent),
         *_of_limits(rows, diagnosis, settings, wording),
+        *_of_wiring(rows, diagnosis),
     ]
     slow = {ends(row): row for row in diagnosis.slow}
     if _times_slow(undecided) > 1 or any(ends(row) in slow for row in undecided):
@@ -170,6 +171,7 @@ def judge(rows: Sequence[LinkRow], settings: LinkSettings) -> ScanVerdict:
         judged[ends(row)] = replace(row, status="inconclusive", reason="slow at times")
     for row in (row for cause in diagnosis.intermittent for row in cause.rows if row.times_slow):
         judged[ends(row)] = replace(row, status="slow", reason=f"for {row.slow_share_pct or 0:.0f}% of the time")
+    judged |= {ends(row): replace(row, status="inconclusive") for row in diagnosis.unrouted}
     rows = [row if row.status == "wrong" else judged.get(ends(row), row) for row in rows]
     return ScanVerdict(rows, [*findings, *_notes(rows, diagnosis, settings)], list(thresholds.values()))
 
@@ -271,6 +273,23 @@ def _of_limits(
             listed = f"{len(even)} of {threshold.pairs} pairs {PATHS[path]} just miss the limit ({wording.pairs(even)})"
             topic, text = "slow_near_limit", f"{listed}, and are little slower than the rest: {figures}"
         yield Finding(topic=topic, text=f"{text}; no host is blamed for that", exit_code=int(Exit.VERDICT))
+
+
+def _of_wiring(rows: Sequence[LinkRow], diagnosis: Diagnosis) -> Iterator[Finding]:
+    if diagnosis.unrouted:
+        text = (
+            f"the rails are not routed to each other: all {len(diagnosis.unrouted)} pairs across them fail, and those "
+            "along them work. If the network is built so, scan with --scope scaleup,rail; else look at the spines"
+        )
+        yield Finding(topic="unrouted_rails", text=text, exit_code=int(Exit.INCONCLUSIVE))
+    down: dict[str, dict[int, str]] = {row.src_host: {} for row in rows if row.src_nic}
+    for row in (row for row in rows if row.src_nic_down):
+        down[row.src_host][row.src_rank] = row.src_nic
+    usual = median_low([len(own) for own in down.values()] or [0])  # ports that no host has cabled are no fault
+    for host, own in down.items():
+        if len(own) > usual:
+            text = f"host {host} has a port down: {some(own.values())}, so {ranks_named(own)} used another rank's NIC"
+            yield Finding(topic="port_down", text=text, hosts=(host,), ranks=tuple(own), exit_code=int(Exit.VERDICT))
 
 
 def _all_is_well(rows: Sequence[LinkRow]) -> Finding:

@@ -32,9 +32,8 @@ class LinksPlan(Plan):
 
     def default_env(self, job: JobSettings) -> dict[str, str]:
         """Empty where NCCL cannot be what runs, so that the record holds no tuning that tuned nothing."""
-        on_nccl = any(found.torch_backend == "nccl" for found in accelerators.candidates(job.backend, job.device))
-        chosen = (job.backend, job.device) != ("auto", "auto")
-        return dict(NCCL_DEFAULTS) if on_nccl and (chosen or accelerators.any_sign()) else {}
+        on_nccl = any(found.torch_backend == "nccl" for found in accelerators.likely(job.backend, job.device))
+        return dict(NCCL_DEFAULTS) if on_nccl else {}
 
     def vet(self, nranks: int) -> None:
         if nranks < 2:

@@ -67,6 +67,8 @@ class LinkRow(Measurement):
     times_singled_out: int = field(default=0, metadata=ADDED)  # slow in its round, while the other pairs were not
     times_starved: int = field(default=0, metadata=ADDED)  # slow, while an end waited for a CPU
     slow_at: str = field(default="", metadata=ADDED)  # the first and the last of those times, in UTC
+    src_nic: str = field(default="", metadata=ADDED)  # the ports that its sender was held to, joined by +
+    src_nic_down: bool = field(default=False, metadata=ADDED)  # so it used others
     limit_GBps: float | None = field(default=None, metadata=ADDED)  # what it was judged by, like the next
     tolerance_pct: float | None = field(default=None, metadata=ADDED)
     elapsed_s: float | None = field(default=None, metadata=ADDED)  # for how long the scan measured

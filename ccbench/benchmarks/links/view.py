@@ -12,7 +12,8 @@ from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.settings import PATHS, LinkSettings
 from ccbench.core.errors import Finding, Topic
-from ccbench.core.text import figure, joined, printable
+from ccbench.core.masking import printable
+from ccbench.core.text import figure, joined
 from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.records import Outcome, Record, Run
 from ccbench.views.grid import plain_table

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
+from pathlib import PurePath
 
 from ccbench.benchmarks.links.settings import SCALEUP
 from ccbench.hardware import host, nvml
 from ccbench.hardware.nvml import SWITCH
+from ccbench.hardware.rdma import Port, pci_path, ports
 from ccbench.job.stage import Job
 from ccbench.results.records import Nic
 from ccbench.settings.tuning import nccl_allows, tuning
@@ -19,6 +22,8 @@ class Wiring:
     pci: str = ""
     pcie_GBps: float | None = None
     nvlink_GBps: dict[str, float] = field(default_factory=dict)  # to a switch, or to the GPU at a PCI address
+    pci_path: str = ""  # of its GPU
+    ports: tuple[Port, ...] = ()  # that NCCL may use on its host
 
     def _towards(self, other: "Wiring", path: str) -> float | None:
         if path != SCALEUP:
@@ -41,9 +46,10 @@ def wiring_of(job: Job) -> Wiring:
     network = nics[0].rate_Gbps / 8 if nics and nics[0].rate_Gbps else None
     if job.settings.share_device:
         return Wiring(own_nic)
-    if job.device.has_nvml:
-        return Wiring(own_nic, network, job.me.pci, *nvml.link_rates_GBps(job.device.uuid))
-    return Wiring(own_nic, network)
+    rates = nvml.link_rates_GBps(job.device.uuid) if job.device.has_nvml else (None, {})
+    on_nccl = rdma and job.device.accelerator.torch_backend == "nccl"
+    usable = tuple(port for port in ports() if on_nccl and nccl_allows(port.name, chosen.get("NCCL_IB_HCA", "")))
+    return Wiring(own_nic, network, job.me.pci, *rates, pci_path(job.me.pci), usable)
 
 
 def nics_in_use(nics: Sequence[Nic], rdma: bool, rdma_names: str, interfaces: str) -> list[Nic]:
@@ -54,3 +60,28 @@ def nics_in_use(nics: Sequence[Nic], rdma: bool, rdma_names: str, interfaces: st
     usable = usable or [nic for nic in nics if nic.kind == "ethernet" and nccl_allows(nic.name, interfaces)]
     fastest = max((nic.rate_Gbps or 0 for nic in usable), default=0)
     return [nic for nic in usable if (nic.rate_Gbps or 0) == fastest]
+
+
+def own_ports(host: Sequence[Wiring]) -> list[list[Port]]:
+    """For each rank of a host, the ports nearest to its GPU; none where there are too few to go round.
+
+    Left to itself, NCCL stripes a GPU's transfers over all NICs of its PCIe switch, and a bad one would slow the
+    neighbour just as much. A port that is down keeps its place, so that its rank does not silently take another's.
+    """
+    fastest = max(host[0].ports, key=lambda port: port.rate_Gbps or 0, default=None)
+    free = [port for port in host[0].ports if fastest and fastest.rate_Gbps and port.model == fastest.model]
+    owned: list[list[Port]] = [[] for _ in host]
+
+    def merit(rank: int, port: Port) -> tuple[int, float]:
+        paths = (PurePath(path).parts for path in (host[rank].pci_path, port.pci_path))
+        return sum(one == other for one, other in zip(*paths, strict=False)), port.rate_Gbps or 0
+
+    for turn in range(len(free) // len(host)):
+        waiting = list(range(len(host)))
+        while waiting:
+            rank, port = max(product(waiting, free), key=lambda choice: merit(*choice))
+            waiting.remove(rank)
+            if not turn or merit(rank, port) == merit(rank, owned[rank][0]):
+                owned[rank].append(port)
+                free.remove(port)
+    return owned

@@ -1,29 +1,31 @@
 """A link scan, on every rank. Rank 0 chooses each step, and all its pairs go through the engine together."""
 
+import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median
 
-import torch
-
+from ccbench.backends.native import Native, one_after_another
 from ccbench.benchmarks.links.judge import judge
 from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.retest_planner import RetestPlanner, ScanStep
 from ccbench.benchmarks.links.row import LinkSample
 from ccbench.benchmarks.links.schedule import Cluster, pair_of
-from ccbench.benchmarks.links.settings import LinkSettings
-from ccbench.benchmarks.links.wiring import Wiring, wiring_of
+from ccbench.benchmarks.links.settings import SCALEUP, LinkSettings
+from ccbench.benchmarks.links.wiring import Wiring, own_ports, wiring_of
 from ccbench.collectives.definitions import Layout, Piece
 from ccbench.collectives.patterns import SHIFT
+from ccbench.core.buffers import Buffer
 from ccbench.core.communicator import NEVER, Communicator, Launch
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import one_line
-from ccbench.core.topology import Pair
+from ccbench.core.topology import Pair, ranks_by
+from ccbench.hardware.rdma import Port
 from ccbench.job.progress import CONNECTING, NOBODY
 from ccbench.job.stage import Job, Planned, Results
 from ccbench.measure.check import DataCheck, exact_oracle
@@ -38,6 +40,7 @@ from ccbench.results.records import Fault, Metric
 BYTES = DTYPES["uint8"]
 MOST_LINK_SETS = 4
 _PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, and must give up before the watchdog
+_ASKING_S = 0.2
 PINGING = "pinging"
 
 
@@ -50,8 +53,7 @@ class Endpoint:
 
     def __init__(self, job: Job, size_bytes: int, sets: int, checking: bool) -> None:
         self.job, self.size_bytes, self.checking = job, size_bytes, checking
-        self.pool = torch.zeros(sets * one_set_bytes(size_bytes), dtype=torch.uint8, device=job.device.where)
-        self.token = torch.zeros(8, dtype=torch.uint8, device=job.device.where)
+        self.pool, self.token = (job.device.memory.allocate(n) for n in (sets * one_set_bytes(size_bytes), 8))
         self._patience_s = job.settings.timeout * _PATIENCE
         self._comm: Communicator | None = None
 
@@ -70,24 +72,27 @@ class Endpoint:
             close()
 
     def _drain(self) -> None:
-        """NCCL waits for ever for a dead peer, so its stream is polled."""
-        device = self.job.device
-        if device.where.type != "cuda":
-            device.drain()
-            return
-        done, until = device.module.current_stream().query, time.monotonic() + self._patience_s
-        while not done():
-            if time.monotonic() > until:
-                raise RuntimeError(f"nothing arrived for {self._patience_s:g} s")
+        """NCCL waits for ever for a dead peer, so its stream is polled, and now and then the communicator."""
+        memory, began_s = self.job.device.memory, time.monotonic()
+        ask_at_s = began_s + _ASKING_S
+        while not memory.is_idle():
+            if (now_s := time.monotonic()) > ask_at_s:
+                ask_at_s = now_s + _ASKING_S
+                if self._comm and (error := self._comm.error()):
+                    raise RuntimeError(error)
+                if now_s - began_s > self._patience_s:
+                    raise RuntimeError(f"nothing arrived for {self._patience_s:g} s")
 
-    def bound(self, buffer: torch.Tensor, sending: bool) -> Launch:
+    def bound(self, buffer: Buffer, sending: bool) -> Launch:
         assert self._comm
         post = [(1 - self._comm.rank, buffer)]
         return self._comm.exchange(post, []) if sending else self._comm.exchange([], post)
 
     def timed(self, launches: Sequence[Launch]) -> float:
         assert self._comm
-        return HostClock(self._comm.begin_barrier(), self._drain).time(launches)
+        drain = self.job.device.drain if self.job.device.is_cpu else self._drain
+        block = one_after_another(launches)
+        return HostClock(self._comm.begin_barrier(), drain).time([block] if isinstance(block, Native) else launches)
 
 
 class OneWay(Workload[Fault]):
@@ -97,9 +102,13 @@ class OneWay(Workload[Fault]):
         job, size = end.job, end.size_bytes
         self._end, self._peer, self._sending = end, peer, sending
         layout = Layout(size, 0, ()) if sending else Layout(0, size, (Piece(0, size, peer),))
-        oracle = exact_oracle(BYTES, None, job.size, job.device.where)
+        oracle = exact_oracle(BYTES, None, job.size, job.device.memory)
         self._check = DataCheck(
-            Buffers.cut(end.pool, layout, BYTES, in_place=False), oracle, range(job.size), job.me, shift
+            Buffers.cut(job.device.memory, end.pool, layout, BYTES, in_place=False),
+            oracle,
+            range(job.size),
+            job.me,
+            shift,
         )
         self._fault: Fault | None = None
 
@@ -126,9 +135,8 @@ class OneWay(Workload[Fault]):
         return self._fault
 
     def row_error(self, error: Exception) -> RowError | None:
-        # The libraries raise RuntimeError, but for nccl4py. Any other error is ours, and no fault of a link.
-        of_library = isinstance(error, RuntimeError) or type(error).__name__ == "NCCLError"
-        if not of_library or isinstance(error, torch.OutOfMemoryError):
+        # The libraries raise RuntimeError. Any other error is ours, and no fault of a link.
+        if not isinstance(error, RuntimeError) or "out of memory" in str(error):
             return None
         self._end.close(broken=True)
         return RowError("failed", re.sub(r"\[[^]]*\.(cc|cpp|h):\d+\] ?", "", one_line(error, 1000))[:160])
@@ -159,8 +167,14 @@ def scan(job: Job, plan: LinksPlan) -> Results:
     job.progress.mark("allocating", "")
     scanner = _Scanner(plan.options, Endpoint(job, size_bytes, _sets(job, plan, size_bytes), plan.options.check))
     wirings = job.control.gather(wiring_of(job), Wiring)
+    owned: dict[int, list[Port]] = {}
+    for ranks in ranks_by(job.topology.hosts).values() if wirings else ():
+        owned |= zip(ranks, own_ports([wirings[rank] for rank in ranks]), strict=True)
+    # NCCL reads this as it makes its first communicator.
+    if names := job.control.scatter([",".join(p.name for p in owned[rank] if p.rate_Gbps) for rank in sorted(owned)]):
+        os.environ["NCCL_IB_HCA"] = f"={names}"
     if job.rank == 0:
-        yield from _lead(job, plan, wirings, scanner)
+        yield from _lead(job, plan, wirings, owned, scanner)
     while scanner.measure(None) is not None:  # on rank 0 this ends the scan, and on the others it is all of it
         pass
 
@@ -174,7 +188,9 @@ def _sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
     return max(1, min(MOST_LINK_SETS, min(room.free_bytes // 2, _LARGEST_POOL_BYTES + 2**20) // needed))
 
 
-def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "_Scanner") -> Results:
+def _lead(
+    job: Job, plan: LinksPlan, wirings: Sequence[Wiring], owned: Mapping[int, list[Port]], scanner: "_Scanner"
+) -> Results:
     options = plan.options
     sharing = frozenset(rank for rank, wiring in enumerate(wirings) if not wiring.own_nic)
     cluster = Cluster(job.topology, options, sharing)
@@ -196,6 +212,8 @@ def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "_Scann
             r,
             nominal_GBps=wirings[r.src_rank].nominal_GBps(wirings[r.dst_rank], r.path),
             elapsed_s=scanner.clock.elapsed_s,
+            src_nic="" if r.path == SCALEUP else "+".join(port.name for port in owned[r.src_rank]),
+            src_nic_down=r.path != SCALEUP and any(not port.rate_Gbps for port in owned[r.src_rank]),
         )
         for r in ledger.rows()
     ]
@@ -285,7 +303,7 @@ class _Scanner:
             size_bytes=size_bytes,
             statistic="median",
             ranks_time="sender",
-            buffers="rotating" if len(self._end.pool) > one_set_bytes(size_bytes) else "same",
+            buffers="rotating" if self._end.pool.nbytes > one_set_bytes(size_bytes) else "same",
         )
         sample, fault = tally.stamped(sample, way), tally.verified.get(dst)
         if (error := self._errors.get(pair_of(src, dst))) and not fault:

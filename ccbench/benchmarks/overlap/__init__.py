@@ -21,6 +21,7 @@ BENCHMARK = Benchmark(
         "min_overlap": Limit("overlap_pct", lambda row: row.overlap_pct, "%", units.share_pct, signed=True),
     },
     plan=OverlapPlan,
+    needs_torch=True,
     work=deferred(f"{__name__}.worker:measure"),
     view=lambda plan: OverlapTable(OverlapRow),
     evidence=evidence_of,

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ccbench.backends import accelerators
 from ccbench.benchmarks.benchmark import Plan
 from ccbench.core import units
 from ccbench.core.dtypes import DTYPE_ALIASES, DTYPES
 from ccbench.job.launch import foresee
+from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import setting, show
 
 ALL_GATHER_GEMM, GEMM_REDUCE_SCATTER = PATTERNS = ("all_gather_gemm", "gemm_reduce_scatter")
@@ -150,6 +152,10 @@ class OverlapPlan(Plan):
         for key in ("pattern", "dtype", "shape"):
             if len(settings.values[key] or ()) > 1:
                 raise settings.refuse(key, f"is a list, but the files of --data-dir are for one {key}; give one")
+
+    def default_env(self, job: JobSettings) -> dict[str, str]:
+        """torch sends and receives on a stream of its own, so the priority of ours would do nothing."""
+        return {a.priority_variable: "1" for a in accelerators.likely(job.backend, job.device) if a.priority_variable}
 
     def preview(self) -> Iterator[str]:
         nranks, on_cpu = foresee(self.settings)

@@ -41,13 +41,13 @@ CHOOSING = "choosing chunks"
 def measure(job: Job, plan: OverlapPlan) -> Results:
     """Every rank must run it to its end; only rank 0's rows are whole."""
     settings, options = plan.settings, plan.options
-    cases = planned_cases(options, job.device.is_cpu)
+    cases = planned_cases(options, job.device.where.type == "cpu")
     lacking = {case: _lacks(job, case) for case in cases}
     _refuse_too_large(job, settings, [case for case in cases if not lacking[case]])
     loaded = [_load(job, settings, case) for case in cases if options.data_dir and not lacking[case]]
     yield Planned(len(cases), tuple(_notes(job, options, cases)))
     job.progress.mark(CONNECTING, "")
-    comm = job.backend.connect(range(job.size))
+    comm = job.connect(range(job.size))
     lanes = Threads(comm) if job.device.is_cpu else Streams(job.device, comm)
     engine = Engine(job.control, job.me.host)
     for case in cases:

@@ -20,6 +20,7 @@ BENCHMARK = Benchmark(
     row=ProbeRow,
     limits={"min": _LIMIT, "max": _LIMIT},
     plan=ProbePlan.of,
+    needs_torch=True,
     work=deferred(f"{__name__}.worker:measure"),
     judge=lambda plan: OddOneOut(),
     view=lambda plan: ProbeTable(plan.cases),

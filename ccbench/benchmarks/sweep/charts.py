@@ -11,7 +11,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from ccbench.benchmarks.sweep.fit import fit_of
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.text import joined, printable
+from ccbench.core.masking import printable
+from ccbench.core.text import joined
 from ccbench.core.units import format_memory
 from ccbench.results.stored import Curve
 from ccbench.views.chart import COLOURS, MOST_CHARTS, MOST_LABELS, Chart, svg_of

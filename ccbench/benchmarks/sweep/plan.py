@@ -35,6 +35,15 @@ class Convention:
     cycles: int = 1  # passes through the plan, where no duration is given
     exact_checks: int = 1  # of each row, after it was timed
     rank_times: bool = False  # rows carry each rank's own time
+    aggregate: int = 1  # calls that an iteration makes as one group
+    waits: str = ""  # after each iteration, within the timed region: for its own "device", or for "all ranks" too
+    unalign: int = 0  # elements by which every buffer is moved off its alignment
+    issue_time: bool = False  # rows carry the time that the host took to make a call
+    iteration_times: bool = False  # and each iteration's own, by the device's clock
+    default_stream: bool = False
+    memory_report: bool = False
+    lowers_sizes: bool = False  # to what fits, where `ccbench run` refuses
+    from_zero: bool = False  # the sizes start with 0 bytes
     data_file: str = ""  # the name, with {side} and {rank}, of --data-csv files that all sizes append to
 
 
@@ -105,6 +114,9 @@ class SweepPlan(Plan):
         return self.options.split == "node"
 
     def sizes(self, on_cpu: bool) -> Sequence[int]:
+        return [0, *self._sizes(on_cpu)] if self.convention.from_zero else self._sizes(on_cpu)
+
+    def _sizes(self, on_cpu: bool) -> Sequence[int]:
         options = self.options
         if options.size:
             return options.size

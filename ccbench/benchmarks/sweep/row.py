@@ -53,6 +53,11 @@ class SweepRow(Measurement):
     slow_samples: int | None = field(default=None, metadata=ADDED)  # in the slow group, where there are two groups
     slow_us: float | None = field(default=None, metadata=ADDED)  # that group's median
     stall_s: float | None = field(default=None, metadata=ADDED)  # for which a pass of a soak stood still
+    registered: str = field(default="", metadata=ADDED)  # local or symmetric
+    aggregated: int | None = field(default=None, metadata=ADDED)  # calls that were made as one group
+    waits: str = field(default="", metadata=ADDED)  # for what each timed iteration waited: device, or all ranks
+    issue_us: float | None = field(default=None, metadata=ADDED)  # the host's time to make a call, if asked
+    iteration_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # the slowest rank's, if asked
     rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
@@ -63,7 +68,7 @@ class SweepRow(Measurement):
     @property
     def variant(self) -> dict[str, Hashable]:
         what = {"dtype": self.dtype, "stage": self.stage, "measure": self.measure, "placement": self.placement}
-        how = {"backend": self.backend, "graph": self.graph, "device": self.device}
+        how = {"backend": self.backend, "graph": self.graph, "device": self.device, "registered": self.registered}
         return what | how | {"shared_device": self.shared_device}
 
     @property

@@ -148,6 +148,12 @@ class SweepSettings:
     graph: int = setting(
         0, units.whole(0, 10**6), "Capture each block in a CUDA graph and replay it N times.", metavar="N"
     )
+    register: str | None = setting(
+        None,
+        units.choice(["local", "symmetric"]),
+        "Register the buffers with NCCL, or make them symmetric windows. Needs --backend nccl-direct.",
+        metavar="local|symmetric",
+    )
     same_buffers: bool = setting(
         False, units.boolean, "Use one set of buffers instead of rotating.", hccl={"HCCL_DEMO_SAME_BUFFERS": str}
     )

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from ccbench.benchmarks.sweep.judge import SweepSummary
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.text import figure, printable
+from ccbench.core.masking import printable
+from ccbench.core.text import figure
 from ccbench.core.units import format_size
 from ccbench.results.records import Outcome, Run
 from ccbench.views.grid import plain_table

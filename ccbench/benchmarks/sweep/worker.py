@@ -3,19 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
 
-import torch
-
-from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
+from ccbench.benchmarks.sweep.plan import Groups, SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.workload import Checked, CollectiveWorkload, Participant, need_bytes
 from ccbench.collectives.definitions import busiest_side
 from ccbench.collectives.patterns import SHIFT
+from ccbench.core.errors import Finding, Topic
 from ccbench.core.topology import Group
-from ccbench.core.units import format_size
+from ccbench.core.units import format_memory, format_size
 from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Extended, Job, Planned, Results
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally, Workload
@@ -38,12 +37,19 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
         raise sweep.settings.refuse(
             "graph", f"needs nccl or nccl-direct, and the backend is {backend.name}; leave it out"
         )
-    groups = sweep.groups(job.topology)
-    cases = [_as_supported(job, case) for case in sweep.cases(groups, job.device.is_cpu, backend.placements)]
-    nbytes = _pool_bytes(job, sweep, cases)
+    if options.register and options.register not in backend.registrations:
+        lack = (
+            "needs a newer NCCL" if backend.registrations else f"needs nccl-direct, and the backend is {backend.name}"
+        )
+        raise sweep.settings.refuse("register", f"{lack}; leave it out")
+    groups, room = sweep.groups(job.topology), Room.agreed(job)
+    sweep, lowered = _lowered(job, sweep, groups, room) if sweep.convention.lowers_sizes else (sweep, ())
+    cases = _cases(job, sweep, groups)
+    nbytes = _pool_bytes(sweep, cases, room)
     _make_data_folder(sweep)
     repeated = (sweep.convention.cycles - 1) * sum(not case.unsupported for case in cases)
-    yield Planned((len(cases) + repeated) * len(groups), tuple(_notes(job, sweep, groups)))
+    sizes = {"min_size": sweep.options.min_size, "max_size": sweep.options.max_size} if lowered else {}
+    yield Planned((len(cases) + repeated) * len(groups), (*_notes(job, sweep, groups), *lowered), sizes)
     runner = _RowRunner(job, sweep, groups, nbytes)
     rows = 0
     for cycle, case in ((cycle, case) for cycle in count() for case in cases):
@@ -56,7 +62,32 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
         yield from records
         if finished:
             break
+    if sweep.convention.memory_report:
+        yield from runner.memory_report()
     runner.close()
+
+
+def _cases(job: Job, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
+    return [_as_supported(job, case) for case in sweep.cases(groups, job.device.is_cpu, job.backend.placements)]
+
+
+def _lowered(job: Job, sweep: SweepPlan, groups: Groups, room: Room) -> tuple[SweepPlan, tuple[str, ...]]:
+    """With sizes that fit, and a note if that took a change."""
+    options = sweep.options
+    size = asked = options.max_size or 0
+    while size > 1:
+        only_that = replace(sweep, options=replace(options, size=(size,)))
+        if max(_with_scratch(sweep, case, room) for case in _cases(job, only_that, groups)) <= room.free_bytes:
+            break
+        size = 2 ** ((size - 1).bit_length() - 1)
+    if size == asked:
+        return sweep, ()
+    note = (
+        f"the largest size is lowered to {format_size(size)}, to fit the {format_memory(room.free_bytes)} that are free"
+    )
+    return replace(sweep, options=replace(options, max_size=size, min_size=min(options.min_size or size, size))), (
+        note,
+    )
 
 
 def _time_is_up(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase], elapsed_s: float) -> bool:
@@ -93,23 +124,24 @@ def _make_data_folder(sweep: SweepPlan) -> None:
             raise sweep.settings.refuse("data_csv", problem) from None
 
 
-def _need_bytes(case: SweepCase) -> int:
-    return max(need_bytes(case, case.shape(nranks)) for nranks in case.counts)
+def _need_bytes(sweep: SweepPlan, case: SweepCase) -> int:
+    return max(need_bytes(case, case.shape(nranks), sweep.convention.unalign) for nranks in case.counts)
 
 
-def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
+def _with_scratch(sweep: SweepPlan, case: SweepCase, room: Room) -> int:
+    """gloo and MPI stage up to another copy of the data."""
+    return _need_bytes(sweep, case) + (case.largest_bytes if room.on_cpu else 0)
+
+
+def _pool_bytes(sweep: SweepPlan, cases: Sequence[SweepCase], room: Room) -> int:
     """The same on every rank, so that all rotate through as many sets."""
-    room = Room.agreed(job)
     free, on_cpu = room.free_bytes, room.on_cpu
     largest_first = sorted(
         (case for case in cases if not case.unsupported), key=lambda case: case.largest_bytes, reverse=True
     )
     largest_of_kind = {(case.collective.name, case.placement): case for case in reversed(largest_first)}
 
-    def with_scratch(case: SweepCase) -> int:
-        # gloo and MPI stage up to another copy of the data.
-        return _need_bytes(case) + (case.largest_bytes if on_cpu else 0)
-
+    with_scratch = partial(_with_scratch, sweep, room=room)
     if (needed := max(map(with_scratch, largest_of_kind.values()), default=0)) > free:
         too_big = min(case.largest_bytes for case in largest_first if with_scratch(case) > free)
         fitting = next((case.largest_bytes for case in largest_first if case.largest_bytes < too_big), None)
@@ -117,9 +149,9 @@ def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
         options = sweep.options
         key = "size" if options.size else "max_size" if options.max_size or not options.min_size else "min_size"
         raise room.refusal(sweep.settings, key, needed, fits)
-    one_set = max(map(_need_bytes, largest_of_kind.values()), default=0)
+    one_set = max((_need_bytes(sweep, case) for case in largest_of_kind.values()), default=0)
     rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, ROTATION_BYTES[on_cpu], free // 4)
-    return max(one_set, rotation, _LEAST_POOL_BYTES)
+    return -(-max(one_set, rotation, 1) // _LEAST_POOL_BYTES) * _LEAST_POOL_BYTES  # a window is whole pages
 
 
 def _policy(pacing: Pacing, warmup: int | None, tally: Tally[Checked]) -> Iterator[Round]:
@@ -152,15 +184,33 @@ class _RowRunner:
         self._job, self._sweep, self._groups = job, sweep, groups
         self._engine = Engine(job.control, job.me.host)
         latency, whole = options.measure == "latency", sweep.convention.mean_time
-        self._pacing = Pacing(options.iters, latency, options.graph, job.settings.timeout, whole)
+        self._pacing = Pacing(
+            options.iters, latency, options.graph, job.settings.timeout, sweep.convention.aggregate, whole
+        )
         self._me: Participant | None = None
+        memory = job.device.memory
+        if sweep.convention.default_stream:
+            memory.use_default_stream()
+        self._free_bytes = [memory.free_bytes()]  # then after connecting, and after allocating
         job.progress.mark(CONNECTING, "")
         if members := next((members for members in groups.values() if job.rank in members), ()):
-            comm = job.backend.connect(members)
+            comm = job.connect(members)
+            self._free_bytes.append(memory.free_bytes())
             job.progress.mark("allocating")
-            pool = torch.empty(nbytes, dtype=torch.uint8, device=job.device.where)
+            pool = memory.allocate(nbytes)
+            if options.register:
+                comm.register(pool, options.register)
+            self._free_bytes.append(memory.free_bytes())
             self._me = Participant(job, sweep, self._pacing, comm, members, pool)
         self.clock = RunningClock()
+
+    def memory_report(self) -> Iterator[Finding]:
+        free = [*self._free_bytes, self._job.device.memory.free_bytes()]
+        taken = [max(0, before - after) for before, after in pairwise(free)]
+        if ranks := [own for own in self._job.control.gather(taken) if len(own) == 3]:
+            parts = zip(("initialization", "buffers", "collectives"), map(max, zip(*ranks, strict=True)), strict=True)
+            text = ", ".join(f"{name} {format_memory(nbytes)}" for name, nbytes in parts)
+            yield Finding(topic=Topic.NOTE, text=f"memory taken, the most on any rank: {text}")
 
     def close(self) -> None:
         self._job.leave_together()
@@ -210,6 +260,9 @@ class _RowRunner:
             statistic="mean" if self._sweep.convention.mean_time else "median",
             ranks_time=options.ranks_time,
             buffers="same" if options.same_buffers else "rotating",
+            registered=options.register or "",
+            aggregated=self._pacing.aggregate if self._pacing.aggregate > 1 else None,
+            waits=self._sweep.convention.waits,
         )
 
     def _with_times(self, row: SweepRow, case: SweepCase, samples: Samples, tally: Tally[Checked]) -> SweepRow:
@@ -221,12 +274,15 @@ class _RowRunner:
             algbw *= collective.alg_factor(nranks) or 1.0
             to_others = not case.pairs or any(src != dst for src, dst in case.pairs)
             busbw = algbw * collective.bus_factor(nranks) if nranks > 1 and to_others else None
-        slow = SlowGroup.among(samples.times_s)
+        slow, convention = SlowGroup.among(samples.times_s), self._sweep.convention
+        ranks = [tally.verified[member] for member in samples.members]
         late = late_rank({member: tally.latest[member].entry_s for member in samples.members}, time_s)
         return replace(
             row,
-            iters=sum(samples.operations) * (1 if self._pacing.latency else max(1, row.graph)),
+            iters=sum(samples.operations) * convention.aggregate * (1 if self._pacing.latency else max(1, row.graph)),
             rank_times_us=samples.rank_means_us if self._sweep.convention.rank_times else (),
+            issue_us=1e6 * ranks[0].issue_s if convention.issue_time else None,
+            iteration_times_us=tuple(1e6 * max(each) for each in zip(*(r.iterations_s for r in ranks), strict=True)),
             blocks=len(samples.times_s),
             time_us=time_s * 1e6,
             p99_us=percentile(samples.times_s, 0.99) * 1e6,

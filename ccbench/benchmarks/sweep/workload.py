@@ -3,27 +3,29 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, cycle, islice
 from pathlib import Path
 from statistics import median_low
 
-from torch import Tensor
-
+from ccbench.backends.native import one_after_another
 from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
-from ccbench.collectives.definitions import Shape
+from ccbench.collectives.definitions import Layout, Shape
 from ccbench.collectives.patterns import PERIOD, ExactReduction, Ramp
+from ccbench.core.buffers import Buffer, Region
 from ccbench.core.communicator import Communicator, Launch, complete
 from ccbench.job.stage import Job
-from ccbench.measure import tiles
 from ccbench.measure.check import DataCheck, exact_oracle, ramp_oracle
-from ccbench.measure.clock import HostClock, captured, in_turn
+from ccbench.measure.clock import HostClock, in_turn
+from ccbench.measure.encoding import decoded
 from ccbench.measure.engine import TIMING, Round, Workload
 from ccbench.measure.memory import MOST_SETS, Buffers, set_bytes
 from ccbench.measure.policies import Pacing
 from ccbench.results.records import Fault
 
 MOST_REPEATS = 16  # of the exact check, for a row with fewer elements than ranks
+_HELD_BACK_S = 0.05
 _FIRST_SET = slice(0, 1)
 _PART_BYTES = 2**20  # of --data-csv at a time
 
@@ -35,6 +37,8 @@ class Checked:
     fault: Fault | None
     checks: list[str]
     coverage: float | None  # the share of ranks whose loss the exact pattern would show
+    issue_s: float = 0.0  # that making a timed call took, on average
+    iterations_s: list[float] = field(default_factory=list)  # each timed one's, by the device's clock, if asked
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,14 @@ class Participant:
     pacing: Pacing
     comm: Communicator
     members: Sequence[int]
-    pool: Tensor
+    pool: Buffer
 
 
-def need_bytes(case: SweepCase, shape: Shape) -> int:
+def need_bytes(case: SweepCase, shape: Shape, unalign: int = 0) -> int:
     """For one set of buffers, on the rank that needs most."""
     ranks = [Counter(dst for _, dst in case.pairs).most_common(1)[0][0]] if case.pairs else [0, case.root]
     layouts = (case.collective.layout(replace(shape, rank=rank)) for rank in ranks)
-    return max(set_bytes(layout, case.dtype, case.placement == "in") for layout in layouts)
+    return max(set_bytes(layout, case.dtype, case.placement == "in", unalign) for layout in layouts)
 
 
 class CollectiveWorkload(Workload[Checked]):
@@ -64,21 +68,29 @@ class CollectiveWorkload(Workload[Checked]):
         self._shape = case.shape(comm.size, comm.rank)
         layout = case.collective.layout(self._shape)
         most_sets = 1 if options.same_buffers or not case.placement else MOST_SETS
-        self._buffers = Buffers.cut(me.pool, layout, case.dtype, case.placement == "in", most_sets)
-        oracle = exact_oracle(case.dtype, case.op, comm.size, job.device.where)
+        self._memory, self._convention = job.device.memory, me.plan.convention
+        self._buffers = self._cut(layout, most_sets)
+        oracle = exact_oracle(case.dtype, case.op, comm.size, self._memory)
         self._exact = DataCheck(self._buffers, oracle, me.members, job.me, shift)
         self._fault: Fault | None = None
         self._checks: set[str] = set()
-        self._graphs: dict[tuple[int, int], Launch] = {}
+        self._graphs: dict[tuple[int, int, int], Launch] = {}
         self._next_set = 0
         self._burst_checked = False
+        self._issue_s, self._timed_calls = 0.0, 0
+        self._iterations_s: list[float] = []
         # Only libraries on the host return from a send once it is queued; with --pairs a rank may have nothing to do.
         receives = any(piece.source != comm.rank for piece in layout.pieces)
         self.only_sends = bool(job.device.is_cpu or options.pairs) and not receives
 
+    def _cut(self, layout: Layout, most_sets: int) -> Buffers:
+        dtype, in_place = self._case.dtype, self._case.placement == "in"
+        return Buffers.cut(self._memory, self._me.pool, layout, dtype, in_place, most_sets, self._convention.unalign)
+
     def prepare(self) -> None:
         comm, bind = self._me.comm, self._case.collective.bind
-        self._clock = HostClock(comm.begin_barrier(), self._job.device.drain)
+        begin_barrier, self._barrier = comm.begin_barrier(), comm.barrier()
+        self._clock = HostClock(begin_barrier, self._memory.drain, self._barrier if self._job.device.is_cpu else None)
         self._launches = [bind(comm, send, recv, self._shape) for send, recv in self._buffers.pairs()]
         self._exact.prepare(slice(None))
 
@@ -89,41 +101,72 @@ class CollectiveWorkload(Workload[Checked]):
         self._next_set = start + operations
         return slice(start, min(sets, start + operations))
 
-    def _graph(self, window: slice, operations: int) -> Launch:
-        key = window.start, operations
+    def _iterations(self, window: slice) -> list[Launch]:
+        """The calls of these sets, as the convention groups them and waits for them."""
+        launches, each, comm = self._launches[window], self._convention.aggregate, self._me.comm
+        if each > 1:
+            calls = cycle(launches)
+            launches = [comm.together(list(islice(calls, each))) for _ in range(math.lcm(len(launches), each) // each)]
+        if waits := self._convention.waits:
+            after = [self._memory.drain, *([self._barrier, self._memory.drain] if waits == "all ranks" else [])]
+            launches = [one_after_another([launch, *after]) for launch in launches]
+        return launches
+
+    def _graph(self, window: slice, iterations: int) -> Launch:
+        key = window.start, window.stop, iterations
         if key not in self._graphs:
-            self._graphs[key] = captured(in_turn(self._launches[window], operations))
+            self._graphs[key] = self._memory.captured(in_turn(self._iterations(window), iterations))
             complete(self._graphs[key])  # the first replay also uploads the graph
             self._exact.prepare(window)
         return self._graphs[key]
 
     def _single(self, index: int) -> Launch:
-        return self._graph(slice(index, index + 1), 1) if self._pacing.replays else self._launches[index]
+        replayed = self._pacing.replays and self._convention.aggregate == 1
+        return self._graph(slice(index, index + 1), 1) if replayed else self._launches[index]
 
     def run(self, block: int, of: Round) -> list[float]:
         times_s = self._time(block, of) if block else [self._clock.time(())]
         self.entry_s = median_low(self._clock.entries_s)
         return times_s
 
-    def _time(self, operations: int, of: Round) -> list[float]:
-        window, timed, replays = self._window(operations), self._clock.time, self._pacing.replays
-        uses = operations
+    def _time(self, iterations: int, of: Round) -> list[float]:
+        each, replays = self._convention.aggregate, self._pacing.replays
+        window, calls = self._window(iterations * each), iterations * each
         if self._pacing.latency and not of.plain:
-            singles = [self._single(index) for index in range(window.start, window.stop)]
-            times = [timed((launch,)) for launch in in_turn(singles, operations)]
+            singles = (
+                [self._single(index) for index in range(window.start, window.stop)]
+                if each == 1
+                else self._iterations(window)
+            )
+            times = [self._timed([launch], each, of) for launch in islice(cycle(singles), iterations)]
+            self._iterations_s += times if self._convention.iteration_times and of.phase == TIMING else ()
         elif replays and not of.plain:
-            uses *= replays
-            times = [timed([self._graph(window, operations)] * replays) / uses]
+            calls *= replays
+            times = [self._timed(in_turn([self._graph(window, iterations)], replays), calls, of)]
+        elif self._convention.iteration_times and of.phase == TIMING:
+            stamps = self._memory.stamps(iterations + 1)
+            stamped = chain.from_iterable(zip(cycle(self._iterations(window)), stamps.launches[1:]))
+            times = [self._timed([stamps.launches[0], *stamped], calls, of)]
+            self._iterations_s += [stamps.between_s(place, place + 1) / each for place in range(iterations)]
         else:
-            times = [timed(in_turn(self._launches[window], operations)) / operations]
+            times = [self._timed(in_turn(self._iterations(window), iterations), calls, of)]
         if self._checking:
             # A reduction in place takes its last output for its next input, so a set that was used twice is not right.
             feeds_itself = self._case.collective.reduces and self._buffers.in_place
-            if not feeds_itself or uses == window.stop - window.start:
+            if not feeds_itself or calls == window.stop - window.start:
                 self._judge(self._exact, window, "timed" if of.phase == TIMING else "exact")
-                self._burst_checked |= of.phase == TIMING and operations > 1 and not self._pacing.latency
+                back_to_back = calls > 1 and not self._pacing.latency and not self._convention.waits
+                self._burst_checked |= of.phase == TIMING and back_to_back
             self._exact.prepare(window, inputs_too=False)
         return times
+
+    def _timed(self, launches: Iterable[Launch], calls: int, of: Round) -> float:
+        """Seconds for each of so many calls."""
+        time_s = self._clock.time(launches)
+        if of.phase == TIMING:
+            self._issue_s += self._clock.issue_s
+            self._timed_calls += calls
+        return time_s / calls
 
     def verify(self) -> Checked:
         coverage = None
@@ -135,7 +178,9 @@ class CollectiveWorkload(Workload[Checked]):
             self._check_ramp()
         elif self._checking:
             self._check_barrier()
-        return Checked(self._fault, sorted(self._checks), coverage)
+        return Checked(
+            self._fault, sorted(self._checks), coverage, self._issue_s / max(1, self._timed_calls), self._iterations_s
+        )
 
     def _judge(self, check: DataCheck, sets: slice, name: str) -> None:
         self._checks.add(name)
@@ -150,14 +195,14 @@ class CollectiveWorkload(Workload[Checked]):
         launch = self._single(0)
         check.prepare(_FIRST_SET)
         if written:
-            self._write_data("input", self._buffers.inputs[0])
+            self._write_data("input", self._buffers.inputs)
         self._job.device.drain()
         complete(launch)
         self._job.device.drain()
         if name:
             self._judge(check, _FIRST_SET, name)
         if written and self._buffers.layout.pieces:
-            self._write_data("output", self._buffers.outputs[0])
+            self._write_data("output", self._buffers.outputs)
 
     def _check_exactly(self) -> float:
         """Returns the share of ranks whose loss would have shown.
@@ -183,13 +228,12 @@ class CollectiveWorkload(Workload[Checked]):
         Where only one set of buffers fits, they are two operations of half the size.
         """
         self._job.progress.mark("checking")
-        case, pool, in_place = self._case, self._me.pool, self._buffers.in_place
-        shape = self._shape
+        case, shape, unalign, pool_bytes = self._case, self._shape, self._convention.unalign, self._me.pool.nbytes
         # All ranks must decide alike, and their own buffers may differ in length.
-        while shape.count > 1 and 2 * need_bytes(case, shape) > len(pool):
+        while shape.count > 1 and 2 * need_bytes(case, shape, unalign) > pool_bytes:
             shape = replace(shape, count=shape.count // 2)
-        sets = max(1, min(MOST_SETS, len(pool) // need_bytes(case, shape)))
-        buffers = Buffers.cut(pool, case.collective.layout(shape), case.dtype, in_place, sets)
+        sets = max(1, min(MOST_SETS, pool_bytes // need_bytes(case, shape, unalign)))
+        buffers = self._cut(case.collective.layout(shape), sets)
         check = replace(self._exact, buffers=buffers, shift=self._exact.shift + 2)
         launches = [case.collective.bind(self._me.comm, send, recv, shape) for send, recv in buffers.pairs()]
         check.prepare(slice(None))
@@ -201,43 +245,41 @@ class CollectiveWorkload(Workload[Checked]):
         about = self._case.dtype, self._case.op, self._shape.nranks
         judging, written = self._checking and Ramp(*about).can_judge, bool(self._me.plan.options.data_csv)
         if judging or written:
-            check = replace(self._exact, oracle=ramp_oracle(*about, self._job.device.where), shift=0)
+            check = replace(self._exact, oracle=ramp_oracle(*about, self._memory), shift=0)
             self._run_once(check, "ramp" if judging else None, written)
 
-    def _write_data(self, side: str, data: Tensor) -> None:
+    def _write_data(self, side: str, data: Region) -> None:
         """For --data-csv, a value a line."""
         plan, case = self._me.plan, self._case
         shared_name = plan.convention.data_file
         name = shared_name or "_".join([*str(case).split(), case.placement, "{side}_{rank}.csv"])
         path = Path(plan.options.data_csv or "", name.format(side=side, rank=self._job.rank))
         with path.open("a" if shared_name else "w") as file:
-            for start in range(0, len(data), _PART_BYTES):
+            for start in range(0, data.nbytes, _PART_BYTES):
                 self._job.progress.mark("writing --data-csv")
-                values = tiles.decoded(data[start : start + _PART_BYTES], case.dtype)
+                values = decoded(self._memory.download(*data.part(start, _PART_BYTES)[:3]), case.dtype).tolist()
                 lines = {value: f"{value:.20g}\n" for value in set(values)}  # the ramp has few
                 file.write("".join(lines[value] for value in values))
 
     def _check_barrier(self) -> None:
-        """No rank may leave before the last has entered; each counts itself in first, and one comes late on purpose."""
+        """One rank is held back between two barriers. It starts its wait after all have started their clocks."""
         job, launch, members = self._job, self._single(0), self._me.members
-        name = f"barrier/{members[0]}/{len(members)}"
         for turn, last in enumerate(dict.fromkeys((members[-1], members[0]))):
             job.progress.mark("checking")
+            began_s = time.monotonic()
             self._clock.time(())
             if job.rank == last:
-                time.sleep(0.02)
-            mine = job.control.tally(name, 1)
+                time.sleep(_HELD_BACK_S)
             complete(launch)
             job.device.drain()
-            due = math.ceil(mine / len(members)) * len(members)
-            if (absent := due - job.control.tally(name, 0)) > 0 and not self._fault:
+            if (passed_s := time.monotonic() - began_s) < 0.95 * _HELD_BACK_S and not self._fault:
                 self._fault = Fault(
                     rank=job.rank,
                     host=job.me.host,
                     check="order",
                     offset=turn,
-                    expected=f"{len(members)} ranks inside",
-                    found=str(len(members) - absent),
+                    expected=f"a wait of {1e3 * _HELD_BACK_S:g} ms for rank {last}",
+                    found=f"{1e3 * passed_s:.1f} ms",
                     wrong=1,
                     cause="it left the barrier before all had entered",
                 )

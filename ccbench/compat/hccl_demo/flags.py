@@ -33,11 +33,12 @@ _PLAIN = {
     "--ranks_per_node": ("ranks_per_node", "Ranks on each host. Default: its devices, or 8 on the CPU."),
     "--scaleup_group_size": ("scaleup_group_size", "Ranks in a box. Default: those of a host."),
 }
+_OLDER_NAMES = {"--test_root": ["--broadcast_root"]}
 _OTHERS = {
     "--size_range_inc": "Multiply the size by 2 to this power from row to row. Default: 1.",
     "--node_id": "Start this host's ranks of --nranks; HCCL_COMM_ID=HOST:PORT is where node 0 listens.",
     "--scaleout_bw": "For scale_validation: bytes a second, or with a decimal K, M or G.",
-    "--result_csv": "Append hccl_demo's result lines to this file.",
+    "--result_csv --csv_path": "Append hccl_demo's result lines to this file.",
     "--data_csv -data_csv": "Write each rank's input and output into this folder.",
     "--timeout": "Minutes from the start at which the run is stopped. Default: none.",
 }
@@ -67,7 +68,7 @@ class HcclCommand:
 def _parser() -> DropInParser:
     parser = DropInParser("hccl_demo", "Runs like run_hccl_demo.py, and prints its layout.", abbreviations=False)
     for flag, text in ({flag: text for flag, (_, text) in _PLAIN.items()} | _OTHERS).items():
-        parser.add_argument(*flag.split(), metavar="X", help=text)
+        parser.add_argument(*flag.split(), *_OLDER_NAMES.get(flag, ()), metavar="X", help=text)
     parser.add_argument("--size_range", nargs=2, metavar=("MIN", "MAX"), help="Sizes to sweep instead of --size.")
     for flag, text in _SWITCHES.items():
         parser.add_argument(*flag.split(), action="store_true", help=text)

@@ -17,11 +17,11 @@ from ccbench.compat.hccl_demo.flags import HcclCommand
 from ccbench.compat.hccl_demo.view import DEMO_TESTS, HcclReport, entries, result_line
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import Exit, Finding, FlagError, UsageError
-from ccbench.job.launch import become_mpirun, count_devices, own_command
+from ccbench.job.launch import become_mpirun, count_devices, own_command, share_torch
 from ccbench.job.launchers import host_and_port
 from ccbench.job.stage import Job, Judge
 from ccbench.results.records import Record, Run
-from ccbench.results.writers import LineFile
+from ccbench.results.writers import LineFile, first_line
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
 
@@ -32,7 +32,7 @@ _FORWARDED = re.compile(r"(CCBENCH_|HCCL_|MASTER_).*|DISABLE_PROC_AFFINITY|LD_LI
 
 def main(name: str, arguments: list[str]) -> int:
     request = flags.read(arguments, os.environ)
-    settings, files = request.settings, {"--result_csv": request.result_csv}
+    settings, files = request.settings, {"--result_csv": (request.result_csv, _holds_results)}
     if request.flags.list_tests:
         print(*flags.TESTS, sep="\n")
         return Exit.OK
@@ -40,20 +40,28 @@ def main(name: str, arguments: list[str]) -> int:
         print("There is nothing to clean.")
         return Exit.OK
     if settings.values["test"] == ("scale_validation",):
-        measure = partial(scale_validation.validate, name, scale_validation.of_drop_in(settings))
+        measure = partial(scale_validation.validate, name, scale_validation.of_drop_in(settings), request.flags.dry_run)
     else:
         sweep = _sweep(settings)
         adapt, judge = partial(_adapt, sweep), _ResultCsv(request.result_csv)
-        measure = partial(drop_in.launch_drop_in, name, sweep, adapt, HcclReport(), judge, files)
+        measure = partial(drop_in.launch_drop_in, name, sweep, adapt, HcclReport(), judge, files, request.flags.dry_run)
+    if request.flags.dry_run:
+        return measure()
     master = _take_comm_id()
     if request.flags.mpi:
         _become_mpirun(request)
     if request.node_id is not None and drop_in.STARTED_BY_DROP_IN not in os.environ:
         drop_in.vet_here(name, settings, files if request.node_id == 0 else {})
-        return _start_node(request, request.node_id, master)
+        code = _start_node(request, request.node_id, master)
+        return main(name, arguments) if code is None else code
     if "MASTER_ADDR" not in os.environ:
         os.environ.update(master)
     return measure()
+
+
+def _holds_results(name: str) -> None:
+    if (first := first_line(name)) and first.partition(",")[0] not in flags.TESTS:
+        raise ValueError("exists and does not hold hccl_demo's results; name a new file")
 
 
 def _sweep(settings: Settings) -> SweepPlan:
@@ -139,7 +147,7 @@ def _take_comm_id() -> dict[str, str]:
     return {"MASTER_ADDR": found[0], "MASTER_PORT": str(found[1])}
 
 
-def _start_node(request: HcclCommand, node_id: int, master: dict[str, str]) -> int:
+def _start_node(request: HcclCommand, node_id: int, master: dict[str, str]) -> int | None:
     settings = request.settings
     job = settings.of(JobSettings)
     if not job.nranks:
@@ -147,6 +155,7 @@ def _start_node(request: HcclCommand, node_id: int, master: dict[str, str]) -> i
     if job.backend == "mpi":
         raise settings.refuse("backend", "cannot go with --node_id; use -mpi")
     if not (each := job.ranks_per_node):
+        share_torch(job, [drop_in.PLAIN_STAGE])
         devices = count_devices(job)
         drop_in.refuse_unasked_cpu("hccl_demo", job, on_cpu=not devices)
         each = devices or BOX_RANKS
@@ -159,7 +168,7 @@ def _start_node(request: HcclCommand, node_id: int, master: dict[str, str]) -> i
         raise UsageError(f"--nranks {job.nranks} spans several hosts; set HCCL_COMM_ID to node 0's HOST:PORT on each")
     # The ranks count their nodes as we did, even where several share a host's name.
     shared = (master or drop_in.loopback_master()) | {"HCCL_RANKS_PER_NODE": str(each)}
-    return drop_in.start_part_of_job(ranks, job.nranks, shared)
+    return drop_in.start_part_of_job(job, ranks, job.nranks, shared)
 
 
 def _become_mpirun(request: HcclCommand) -> NoReturn:

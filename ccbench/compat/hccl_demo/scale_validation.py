@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ccbench.backends import accelerators
 from ccbench.benchmarks.links import BENCHMARK as LINKS
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import SCALEUP, LinkLimits, LinkSettings
 from ccbench.compat.drop_in import defaults_layer, refuse_unasked_cpu
-from ccbench.core.text import printable
+from ccbench.core.errors import Exit
+from ccbench.core.masking import printable
 from ccbench.job.launch import count_devices, launch
 from ccbench.results.records import FINE, Outcome, Run
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, Settings, resolve, settings_of
-from ccbench.views.terminal import Terminal
+from ccbench.views.terminal import Terminal, settings_table
 
 _SCALEUP_GBPS = {"GAUDI": "12.5", "GAUDI2": "37.5", "GAUDI3": "75"}  # what hccl_demo expects of a pair in a box
 
@@ -55,9 +57,12 @@ def of_drop_in(settings: Settings, root: Path = Path("/")) -> Settings:
     return resolve(groups, [shared, defaults_layer("hccl_demo", **defaults)])
 
 
-def validate(name: str, settings: Settings) -> int:
+def validate(name: str, settings: Settings, dry_run: bool) -> int:
     job, plan = settings.of(JobSettings), LinksPlan(settings)
-    if job.backend == job.device == "auto":
+    if dry_run:
+        print(settings_table(settings), "", *plan.preview(), sep="\n")
+        return Exit.OK
+    if job.backend == job.device == "auto" and not accelerators.installed():  # with one, a dead driver is refused later
         refuse_unasked_cpu(name, job, on_cpu=not count_devices(job))
     return launch(replace(LINKS.launch_of(plan), view=ScaleReport(plan.options)))
 

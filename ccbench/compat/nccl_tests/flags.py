@@ -4,10 +4,10 @@ import argparse
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 
 from ccbench.backends import accelerators
+from ccbench.backends.nccl_library import find_nccl
 from ccbench.benchmarks.registry import known_variables
 from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
 from ccbench.benchmarks.sweep.plan import Convention, SweepPlan
@@ -34,7 +34,19 @@ _HONOURED = (
     ("d", "datatype", "float", "A type, or all."),
     ("r", "root", "0", "A rank, or all."),
     ("a", "average", "1", "Whose time counts: 0 rank 0, 1 the mean, 2 the least, 3 the most."),
-    ("z", "blocking", "0", "3 puts an untimed barrier before each operation."),
+    ("z", "blocking", "0", "After each operation: 1 waits for all ranks, 2 for the device; 3 times each by itself."),
+    ("m", "agg_iters", "1", "Calls that an iteration makes as one group."),
+    ("y", "stream_null", "0", "1 uses the default stream."),
+    ("C", "report_cputime", "0", "1 prints the host's time to make a call instead of the time."),
+    ("R", "local_register", "0", "1 registers the buffers; 2 makes them symmetric windows."),
+    ("x", "cta_policy", "-1", "NCCL's CTA policy: 0, 1 or 2. A file's name is -X, as in older rccl-tests."),
+    ("M", "memory", "0", "1 reports the memory that was taken."),
+    ("u", "unalign", "0", "Move every buffer off its alignment by so many elements."),
+    ("I", "per_iter_timing", "0", "1 adds the least, the most, the p99 and the variation of single iterations."),
+    ("K", "per_iter_skip", "0", "Leave the first so many iterations out of those."),
+    ("O", "out_of_place", "1", "0 measures only in place, as in rccl-tests."),
+    ("Z", "rccl_output_format", "", "csv or json, for -X."),
+    ("X", "rccl_output_file", "", "Also write rccl-tests' results to this file."),
     ("G", "cudagraph", "0", "Capture the operations in a CUDA graph, and replay it so many times."),
     ("T", "timeout", "0", "Seconds without progress that count as a hang; 0 leaves ccbench's 120."),
     ("p", "parallel_init", "0", "0 or 1: ranks always connect in parallel."),
@@ -43,17 +55,9 @@ _HONOURED = (
 )
 # The same, with what the flag asks for. Each may be given its default, which asks for nothing.
 _REFUSED = (
-    ("m", "agg_iters", "1", "operations aggregated in one group"),
-    ("y", "stream_null", "0", "the default stream"),
-    ("C", "report_cputime", "0", "the time to queue an operation"),
-    ("R", "local_register", "0", "registered buffers"),
-    ("x", "cta_policy", "-1", "a CTA policy"),
     ("D", "device_implementation", "0", "nccl-tests' own kernels"),
     ("V", "device_cta_count", "16", "nccl-tests' own kernels"),
-    ("M", "memory", "0", "a memory report"),
-    ("u", "unalign", "0", "misaligned buffers"),
-    ("I", "per_iter_timing", "0", "CUDA events round each operation"),
-    ("K", "per_iter_skip", "0", "CUDA events round each operation"),
+    ("H", "host_rma_implementation", "0", "nccl-tests' own one-sided implementation"),
 )
 _ALLTOALLV_DEFAULTS = {"MATRIX_FILE": "", "MATRIX_SCALE": r"1(\.0*)?", "SPREAD": r"1(\.0*)?", "PRINT_SUMMARY": "0"}
 _ALL_DTYPES = "int8,uint8,int32,uint32,int64,uint64,half,float,double,bfloat16,f8e4m3,f8e5m2"
@@ -76,6 +80,11 @@ class NcclCommand:
     lacks_mulsum: bool  # it was asked for, as one of all
     min_busbw_GBps: float | None
     first_device: int | None
+    skipped_iterations: int
+    rccl_file: str | None
+    rccl_format: str
+    env: Mapping[str, str]
+    dry_run: bool
 
 
 def _parser(name: str) -> DropInParser:
@@ -113,6 +122,8 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
     flags, collective = _Flags(given), COLLECTIVES[ALIASES[name.removesuffix("_perf").replace("_", "")]]
     _refuse_what_cannot_be_honoured(flags, collective, environ)
     every_root = collective.rooted and flags.text("r").lower() in ("all", "-1")
+    if not re.fullmatch(r"-?\d+", flags.text("x")):
+        given.X, given.x = given.x, None
     refuse_misspelt_variables(known_variables(), environ)
     # What is measured comes from the reference tool's command line alone; our variables may say where and how.
     ours = {key: text for key, text in variable_layers([JobSettings], environ)[0].items() if key != "rank"}
@@ -127,6 +138,15 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
         every_root=every_root,
         cycles=flags.whole("N", 0) or 1,
         exact_checks=flags.whole("c", 0),
+        aggregate=flags.whole("m", 1, 1024),
+        waits=("", "all ranks", "device", "")[flags.whole("z", 0, 3)],
+        unalign=flags.whole("u", 0, 4096),
+        issue_time=bool(flags.whole("C", 0, 1)),
+        iteration_times=bool(flags.whole("I", 0, 1)),
+        default_stream=bool(flags.whole("y", 0, 1)),
+        memory_report=bool(flags.whole("M", 0, 1)),
+        lowers_sizes=True,
+        from_zero=_is_zero(flags.text("b")),
     )
     flags.whole("p", 0, 1)
     limit, device = (environ.get(f"NCCL_TESTS_{word}", "").strip() for word in ("MIN_BW", "DEVICE"))
@@ -141,6 +161,11 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
         lacks_mulsum=collective.reduces and flags.text("o").lower() == "all",
         min_busbw_GBps=parsed("NCCL_TESTS_MIN_BW", limit, units.number(above=-1)) if limit not in ("", "-1") else None,
         first_device=parsed("NCCL_TESTS_DEVICE", device, units.rank) if device not in ("", "-1") else None,
+        skipped_iterations=flags.whole("K", 0, settings.values["iters"] - 1),
+        rccl_file=flags.text("X") or None,
+        rccl_format=parsed("-Z", flags.text("Z") or "json", units.choice(["csv", "json"])),
+        env={"NCCL_CTA_POLICY": flags.text("x")} if flags.whole("x", -1, 3) >= 0 else {},
+        dry_run=given.dry_run,
     )
 
 
@@ -148,15 +173,16 @@ def has_nccl_direct(root: Path = Path("/")) -> bool:
     """Without torch, since every rank must name its backend before its worker starts."""
     nvidia = accelerators.candidates("nccl-direct", "auto")[0]
     present = any(any(root.glob(f"dev/{pattern}")) for pattern in nvidia.device_files)
-    return present and any(True for _ in metadata.distributions(name="nccl4py"))
+    return present and bool(find_nccl())
 
 
 def _refuse_what_cannot_be_honoured(flags: _Flags, collective: Collective, environ: Mapping[str, str]) -> None:
     for letter, word, default, wish in _REFUSED:
         if (text := flags.text(letter)) != default:
             raise FlagError(f"-{letter} {text[:60]} (--{word}) asks for {wish}, which ccbench lacks; leave it out")
-    if (mode := flags.whole("z", 0, 3)) in (1, 2):
-        raise FlagError(f"-z {mode} (--blocking) is a mode that ccbench lacks; -z 3 also waits for each operation")
+    for letter, values in (("z", (1, 2)), ("y", (1,)), ("I", (1,))):
+        if flags.whole(letter, 0, 3) in values and flags.text("G") != "0":
+            raise FlagError(f"-{letter} {flags.text(letter)} cannot be captured in the graph of -G; keep one")
     if collective.reduces and flags.text("o").lower() == "mulsum":
         raise FlagError(f"-o mulsum is an op that ccbench lacks; choose from {_ALL_OPS}")
     if flags.text("J") and not flags.text("J").lower().endswith(".json"):
@@ -167,11 +193,15 @@ def _refuse_what_cannot_be_honoured(flags: _Flags, collective: Collective, envir
             raise UsageError(f"{name}={environ[name][:60]} cannot be honoured: ccbench has only the default; unset it")
 
 
+def _is_zero(size: str) -> bool:
+    return bool(re.fullmatch(r"0+\.?0*[KMG]?B?", size.upper()))
+
+
 def _sweep_layer(flags: _Flags, collective: Collective, every_root: bool) -> Layer:
     multiplies = parsed("-f", flags.text("f"), units.number(above=-1)) > 1
     layer = {
         "test": Given(collective.name, "flag"),
-        "min_size": flags.given("b"),
+        "min_size": flags.given("b", ("1" if multiplies else flags.text("i")) if _is_zero(flags.text("b")) else None),
         "max_size": flags.given("e"),
         "factor" if multiplies else "step": flags.given("f" if multiplies else "i"),
         "iters": flags.given("n"),
@@ -181,9 +211,11 @@ def _sweep_layer(flags: _Flags, collective: Collective, every_root: bool) -> Lay
         "op": flags.given("o", _ALL_OPS if flags.text("o").lower() in ("all", "mulsum") else None),
         "check": flags.given("c", "on" if flags.whole("c", 0) else "off"),
         "ranks_time": flags.given("a", ("rank0", "mean", "min", "max")[flags.whole("a", 0, 3)]),
-        "measure": flags.given("z", "latency" if flags.whole("z", 0, 3) else "bw"),
-        "placement": Given("both", "flag"),
+        "measure": flags.given("z", "latency" if flags.whole("z", 0, 3) == 3 else "bw"),
+        "placement": Given("both" if flags.whole("O", 0, 1) else "in", "flag"),
     }
+    if register := (None, "local", "symmetric")[flags.whole("R", 0, 2)]:
+        layer["register"] = flags.given("R", register)
     if collective.rooted and not every_root:
         layer["root"] = flags.given("r")
     if flags.text("T") != "0":

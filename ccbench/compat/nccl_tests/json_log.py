@@ -9,6 +9,7 @@ from ccbench.compat.imported import ImportedRun, Supplied, dtype_name
 from ccbench.compat.nccl_tests.rows import Figures, Printed, finish, test_of_program
 from ccbench.compat.nccl_tests.text_log import note_devices
 from ccbench.core.errors import UsageError
+from ccbench.core.masking import storable
 from ccbench.core.text import nccl_version
 from ccbench.results.records import RankInfo
 from ccbench.settings.tuning import is_tuning
@@ -16,7 +17,6 @@ from ccbench.settings.tuning import is_tuning
 MARK = re.compile(r'\s*\{\s*"')
 
 _SETTINGS = {"iters": "iterations", "warmup": "warmup_iters", "graph": "graph", "agg": "aggregated_iterations"}
-_KEPT = re.compile("[NR]CCL_(?!.*PASS)")
 _WRONG_SHAPE = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
@@ -53,11 +53,15 @@ def _printed(document: Any, line: int) -> Printed:
     config, results = document["config"], document["results"]
     table = ImportedRun("nccl-tests", line, device="cuda")
     table.settings = {key: int(config[name]) for key, name in _SETTINGS.items() if name in config}
-    if "nccl_version" in document:
+    if own := document.get("ccbench"):  # our drop-in says what really ran
+        table.tool, table.device = str(own["backend"]), str(own["device"])
+    if document.get("nccl_version"):
         table.versions["nccl"] = nccl_version(int(document["nccl_version"]))
     # The file holds the whole environment, secrets included.
     variables = (entry.partition("=") for entry in document.get("env", ()))
-    table.tuning = {n: value for n, _, value in variables if _KEPT.match(n) and is_tuning(n)}
+    table.tuning = {
+        n: storable(value, n) for n, _, value in variables if n.startswith(("NCCL_", "RCCL_")) and is_tuning(n)
+    }
     program = str((document.get("args") or [""])[0]).rsplit("/", 1)[-1]
     printed = Printed(table, named=program if test_of_program(program) else "")
     for device in config.get("devices", ()):
@@ -67,7 +71,7 @@ def _printed(document: Any, line: int) -> Printed:
             RankInfo(
                 rank=rank,
                 host=str(device["hostname"]),
-                device=f"cuda:{device.get('device', 0)}",
+                device="cpu" if table.device == "cpu" else f"{table.device}:{device.get('device', 0)}",
                 device_name=str(device.get("device_info", "")),
                 pci=str(device.get("device_hex", "")),
             )

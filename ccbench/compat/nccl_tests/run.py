@@ -11,13 +11,15 @@ from ccbench.benchmarks.sweep.plan import SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.compat import drop_in
-from ccbench.compat.nccl_tests import flags
+from ccbench.compat.nccl_tests import flags, rccl_results
 from ccbench.compat.nccl_tests.flags import NcclCommand
 from ccbench.compat.nccl_tests.view import NcclLines, NcclTable, bandwidth_verdict, json_document
 from ccbench.core.errors import Exit, Failure, Finding, FlagError, Topic
 from ccbench.job import launchers
-from ccbench.job.stage import Job, Judge
+from ccbench.job.stage import Job, Judge, Judges
 from ccbench.results.records import Record, Run
+from ccbench.results.writers import write_whole
+from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given
 
 
@@ -28,15 +30,21 @@ def main(name: str, arguments: list[str]) -> int:
         raise sweep.settings.refuse("nranks", f"counts all ranks, so it must be a multiple of {_cite(request)}")
     if launchers.own_rank(os.environ) is None:
         sweep = _with_nranks(sweep, each)
-    elif each > 1 and drop_in.STARTED_BY_DROP_IN not in os.environ:
-        return _multiply(request, each)
-    device_index = request.first_device
-    if device_index is not None and (first_rank := os.environ.get(drop_in.STARTED_BY_DROP_IN)):
-        # As in nccl-tests, it is the first device of each process that a launcher started.
-        device_index += (launchers.own_rank(os.environ) or 0) - int(first_rank)
-    view, judge = NcclTable(request), _LimitAndJson(request)
-    files = {"-J": request.json_file}
-    return drop_in.launch_drop_in(name, sweep, partial(_adapt, request), view, judge, files, device_index)
+    elif each > 1 and drop_in.STARTED_BY_DROP_IN not in os.environ and not request.dry_run:
+        code = _multiply(request, each)
+        return main(name, arguments) if code is None else code
+
+    def device_index(rank: int) -> int:
+        """As in nccl-tests, NCCL_TESTS_DEVICE is the first device of each process that a launcher started."""
+        return (request.first_device or 0) + rank - int(os.environ.get(drop_in.STARTED_BY_DROP_IN, rank))
+
+    stage = replace(
+        drop_in.PLAIN_STAGE, env=request.env, device_index=None if request.first_device is None else device_index
+    )
+    judge = Judges(_LimitAndJson(request), rccl_results.Writer(request.rccl_file, request.rccl_format, each))
+    files = {"-J": (request.json_file, None), "-X": (request.rccl_file, rccl_results.holds_results)}
+    adapt = partial(_adapt, request)
+    return drop_in.launch_drop_in(name, sweep, adapt, NcclTable(request), judge, files, request.dry_run, stage)
 
 
 def _cite(request: NcclCommand) -> str:
@@ -51,7 +59,7 @@ def _with_nranks(sweep: SweepPlan, nranks: int) -> SweepPlan:
     return replace(sweep, settings=replace(settings, values={**settings.values, "nranks": nranks}, given=given))
 
 
-def _multiply(request: NcclCommand, each: int) -> int:
+def _multiply(request: NcclCommand, each: int) -> int | None:
     """Each of the launcher's processes stands for several ranks, which it starts."""
     settings = request.sweep.settings
     identity = launchers.detect(os.environ)
@@ -73,13 +81,21 @@ def _multiply(request: NcclCommand, each: int) -> int:
         master = {"MASTER_ADDR": host, "MASTER_PORT": str(port)}
     ranks = range(identity.rank * each, (identity.rank + 1) * each)
     first_local = None if identity.local_rank is None else identity.local_rank * each
-    return drop_in.start_part_of_job(ranks, identity.size * each, master, first_local)
+    return drop_in.start_part_of_job(settings.of(JobSettings), ranks, identity.size * each, master, first_local)
 
 
 def _adapt(request: NcclCommand, job: Job) -> tuple[SweepPlan, list[str]]:
     sweep, notes = request.sweep, []
     collective = COLLECTIVES[sweep.options.test[0]]
     forms = [form for form in job.backend.placements(collective.name) if form == "out" or collective.has_in_place]
+    if (wanted := sweep.options.register) and wanted not in job.backend.registrations:
+        instead = next(iter(job.backend.registrations), None)  # nccl-tests too goes on without
+        sweep = replace(sweep, options=replace(sweep.options, register=instead))
+        notes.append(
+            f"-R: this {job.backend.name} has no {wanted} registration" + (f", so it is {instead}" if instead else "")
+        )
+    if sweep.convention.aggregate > 1 and job.backend.name != "nccl-direct":
+        notes.append(f"-m: {job.backend.name} has no groups, so the calls follow each other")
     if len(forms) == 1:
         sweep = replace(sweep, options=replace(sweep.options, placement=forms[0]))
         only = "in-place" if forms[0] == "in" else "out-of-place"
@@ -126,8 +142,8 @@ def _write_new(wanted: str, text: str) -> str:
     name, numbers = wanted, count()
     while True:
         try:
-            with Path(name).open("x") as file:
-                file.write(text)
+            Path(name).touch(exist_ok=False)
+            write_whole(name, text)
             return name
         except FileExistsError:
             name = f"{wanted}.{next(numbers)}"

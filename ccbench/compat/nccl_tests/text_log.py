@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ccbench.compat.imported import ImportedRun, LogLine, Supplied, dtype_name
 from ccbench.compat.nccl_tests.rows import Figures, Printed, finish, test_of_program
+from ccbench.core.masking import storable
 from ccbench.core.text import nccl_version
 from ccbench.results.records import RankInfo
 
@@ -159,9 +160,11 @@ class _LogReader:
         if library := _LIBRARY.search(text):
             table.versions[library[1].lower()] = library[2]
         if variable := _VARIABLE.search(text):
-            table.tuning[variable[1]] = variable[2]
+            table.tuning[variable[1]] = storable(variable[2], variable[1])
         if banner := re.search(r"rccl-tests:? Version (\S+)", text):
             table.tool, table.versions["rccl-tests"] = "rccl-tests", banner[1]
+        if "Errors with asterisks" in text and table.tool == "nccl-tests":  # only rccl-tests says so
+            table.tool = "rccl-tests"
         if "Blocking Enabled" in text:
             table.settings["blocking"] = True
         if _FAILURE.search(text) and "footer" not in self._seen:

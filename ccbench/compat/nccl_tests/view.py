@@ -7,15 +7,17 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import NamedTuple
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.compat.nccl_tests.flags import NcclCommand
 from ccbench.core.errors import Exit, Failure, Finding
-from ccbench.core.text import figure, printable
+from ccbench.core.masking import printable, storable
+from ccbench.core.text import figure
 from ccbench.core.topology import Topology
+from ccbench.measure.stats import percentile
 from ccbench.results.records import Outcome, Run
 from ccbench.views.terminal import Terminal
 
@@ -29,6 +31,7 @@ class Cells(NamedTuple):
     algbw_GBps: float
     busbw_GBps: float
     wrong: int | None
+    iterations_us: tuple[float, ...] = ()  # under -I
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,17 @@ def _pooled(rows: Sequence[SweepRow], ranks_time: str, counts_wrong: bool) -> Ce
     scale = times_us[0] / time_us
     checked = counts_wrong and all(row.wrong is not None for row in rows)
     wrong = sum(row.wrong or 0 for row in rows) if checked else None
-    return Cells(time_us, (rows[0].algbw_GBps or 0.0) * scale, (rows[0].busbw_GBps or 0.0) * scale, wrong)
+    speeds = (rows[0].algbw_GBps or 0.0) * scale, (rows[0].busbw_GBps or 0.0) * scale
+    iterations_us = tuple(map(max, zip(*(row.iteration_times_us for row in rows), strict=True)))
+    return Cells(rows[0].issue_us or time_us, *speeds, wrong, iterations_us)
+
+
+def _per_iteration(times_us: Sequence[float]) -> dict[str, float]:
+    """Under the names that the JSON has."""
+    shares = {f"p{share}_us": percentile(times_us, share / 100) for share in (50, 95, 99)}
+    mean, deviation = fmean(times_us), pstdev(times_us)
+    figures = {"min_us": min(times_us), "max_us": max(times_us), "avg_us": mean, **shares, "stdev_us": deviation}
+    return figures | {"cv_pct": 100 * deviation / mean if mean else 0.0}
 
 
 def bandwidth_verdict(lines: NcclLines, min_busbw_GBps: float | None) -> Finding | None:
@@ -119,11 +132,13 @@ def bandwidth_verdict(lines: NcclLines, min_busbw_GBps: float | None) -> Finding
 
 
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
-_WIDTHS = (12, 12, 8, 6, 6, 7, 6, 6, 6, 7, 6, 6, 6)
-_NAMES = ("size", "count", "type", "redop", "root", *("time", "algbw", "busbw", "#wrong") * 2)
-_UNITS = ("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2)
+_LEAD_WIDTHS, _GROUP_WIDTHS = (12, 12, 8, 6, 6), (7, 6, 6, 6, 7, 7, 7, 7)
+# Each column's name and unit.
+_LEAD = [("size", "(B)"), ("count", "(elements)"), ("type", ""), ("redop", ""), ("root", "")]
+_GROUP = [("algbw", "(GB/s)"), ("busbw", "(GB/s)"), ("#wrong", "")]  # after the time
+_PER_ITERATION = [("i_min", "(us)"), ("i_max", "(us)"), ("i_p99", "(us)"), ("i_cv%", "(%)")]
 _JSON_VERSION = 3
-_JSON_CELLS = ("time", "alg_bw", "bus_bw", "nwrong")
+_JSON_CELLS = ("alg_bw", "bus_bw", "nwrong")
 
 
 class DeviceLine(NamedTuple):
@@ -161,22 +176,47 @@ class NcclTable(Terminal[SweepRow]):
         print(*footer, *self.remarks(), f"# {printable(outcome.text)}", sep="\n")
 
     def _opening(self, run: Run) -> Iterator[str]:
-        command, settings, checks = self._command, run.settings, self._command.sweep.convention.exact_checks
+        command, settings, convention = self._command, run.settings, self._command.sweep.convention
         step = f"{settings['factor']:.12g}(factor)" if settings["factor"] else f"{settings['step']}(bytes)"
         yield f"# Collective test starting: {command.program}"
         yield (
-            f"# nThread {command.threads} nGpus {command.gpus} minBytes {settings['min_size']} "
+            f"# nThread {command.threads} nGpus {command.gpus} minBytes {0 if convention.from_zero else settings['min_size']} "
             f"maxBytes {settings['max_size']} step: {step} warmup iters: {settings['warmup']} "
-            f"iters: {settings['iters']} agg iters: 1 validation: {checks} graph: {settings['graph']} unalign: 0"
+            f"iters: {settings['iters']} agg iters: {convention.aggregate} validation: {convention.exact_checks} "
+            f"graph: {settings['graph']} unalign: {convention.unalign}"
         )
         if settings["measure"] == "latency":
             yield "# Blocking Enabled: an untimed barrier stands before each operation"
+        elif convention.waits:
+            yield f"# Blocking Enabled: each operation waits for: {convention.waits}"
         yield from ("#", "# Using devices")
         for device in devices(run):
             yield "#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [{}] {}".format(*device)
-        yield from ("#", f"#{'out-of-place':>74}{'in-place':>31}{'':10}")
-        for titles, stamp in ((_NAMES, "timestamp"), (_UNITS, TIME_FORMAT)):
-            yield f"#{_columns(titles)[1:]} " + (f"{stamp:>19}" if command.timestamps else "")
+        titles = f"#{'out-of-place':>74}{'in-place':>{31 + 36 * convention.iteration_times}}{'':10}"
+        yield from ("#", f"#{'in-place':>72}" if self._only_in_place else titles)
+        group = [
+            ("cputime" if convention.issue_time else "time", "(us)"),
+            *_GROUP,
+            *_PER_ITERATION * convention.iteration_times,
+        ]
+        for line, stamp in enumerate(("timestamp", TIME_FORMAT)):
+            cells = [column[line] for column in group]
+            titles = self._columns([column[line] for column in _LEAD], cells, cells)
+            yield f"#{titles[1:]} " + (f"{stamp:>19}" if command.timestamps else "")
+
+    @property
+    def _only_in_place(self) -> bool:
+        return self._command.sweep.options.placement == "in"
+
+    def _columns(self, lead: Sequence[object], out_of_place: Sequence[object], in_place: Sequence[object]) -> str:
+        parts = [
+            (lead, _LEAD_WIDTHS),
+            *([] if self._only_in_place else [(out_of_place, _GROUP_WIDTHS)]),
+            (in_place, _GROUP_WIDTHS),
+        ]
+        return "  ".join(
+            str(cell).rjust(width) for cells, widths in parts for cell, width in zip(cells, widths, strict=False)
+        )
 
     def show(self, row: SweepRow) -> None:
         what = " ".join(filter(None, [row.dtype, row.op]))
@@ -193,7 +233,8 @@ class NcclTable(Terminal[SweepRow]):
         row = line.row
         start = (row.size_bytes, row.count, row.dtype, line.redop, line.root)
         stamp = f"  {datetime.now():{TIME_FORMAT}}" if self._command.timestamps else ""
-        return _columns((*start, *_cells(line.out_of_place), *_cells(line.in_place))) + stamp
+        groups = (_cells(cells, self._command.skipped_iterations) for cells in (line.out_of_place, line.in_place))
+        return self._columns(start, *groups) + stamp
 
     def _footer(self, lines: NcclLines) -> list[str]:
         limit = self._command.min_busbw_GBps
@@ -207,13 +248,11 @@ class NcclTable(Terminal[SweepRow]):
         ]
 
 
-def _columns(cells: tuple[object, ...]) -> str:
-    return "  ".join(str(cell).rjust(width) for cell, width in zip(cells, _WIDTHS, strict=True))
-
-
-def _cells(cells: Cells) -> tuple[object, ...]:
+def _cells(cells: Cells, skipped: int) -> tuple[object, ...]:
     wrong = "N/A" if cells.wrong is None else cells.wrong
-    return _fitted(cells.time_us, 7), _fitted(cells.algbw_GBps, 6), _fitted(cells.busbw_GBps, 6), wrong
+    single = _per_iteration(cells.iterations_us[skipped:]) if cells.iterations_us else {}
+    more = [_fitted(single[name], 7) for name in ("min_us", "max_us", "p99_us", "cv_pct") if single]
+    return _fitted(cells.time_us, 7), _fitted(cells.algbw_GBps, 6), _fitted(cells.busbw_GBps, 6), wrong, *more
 
 
 def _fitted(value: float, width: int) -> str:
@@ -236,13 +275,13 @@ def json_document(command: NcclCommand, lines: NcclLines, failure: Failure | Non
         "env": [f"{name}={value}" for name, value in run.tuning.items()],
         "nccl_version": _nccl_version(run),
         "config": _config(command, run),
-        "results": [_result(line) for line in lines.kept],
+        "results": [_result(command, line) for line in lines.kept],
         **(verdicts if lines.count and not failure else {}),
         "errors": [failure.text if failure else ""],
         "end_time": f"{datetime.now():{TIME_FORMAT}}",
         "ccbench": {"run_id": run.run_id, "backend": run.backend, "device": run.device, "notes": run.notes},
     }
-    return json.dumps(whole) + "\n"
+    return json.dumps(storable(whole)) + "\n"
 
 
 def _text(truth: bool) -> str:
@@ -268,26 +307,40 @@ def _config(command: NcclCommand, run: Run) -> dict[str, object]:
         **({"step_factor": factor if factor % 1 else int(factor)} if factor else {"step_bytes": settings["step"]}),
         "warmup_iters": settings["warmup"],
         "iterations": settings["iters"],
-        "aggregated_iterations": 1,
+        "aggregated_iterations": command.sweep.convention.aggregate,
         "validation": command.sweep.convention.exact_checks,
         "graph": settings["graph"],
-        "blocking_collectives": _text(settings["measure"] == "latency"),
-        "per_iter_timing": "false",
-        "per_iter_skip": 0,
+        "blocking_collectives": _text(settings["measure"] == "latency" or bool(command.sweep.convention.waits)),
+        "per_iter_timing": _text(command.sweep.convention.iteration_times),
+        "per_iter_skip": command.skipped_iterations,
         "parallel_init": "true",
         "devices": [device._asdict() for device in devices(run)],
     }
 
 
-def _result(line: NcclLine) -> dict[str, object]:
+def _result(command: NcclCommand, line: NcclLine) -> dict[str, object]:
+    names, skipped = (
+        ("cpu_time" if command.sweep.convention.issue_time else "time", *_JSON_CELLS),
+        command.skipped_iterations,
+    )
+    groups: dict[str, object] = {}
+    for key, cells in (("out_of_place", line.out_of_place), ("in_place", line.in_place)):
+        groups[key] = dict(zip(names, cells, strict=False))
+        if times_us := cells.iterations_us:
+            groups[f"{key}_per_iter"] = {
+                "skipped_iterations": skipped,
+                **_per_iteration(times_us[skipped:]),
+                "times_us": times_us,
+            }
+    if command.sweep.options.placement == "in":
+        groups["out_of_place"] = None
     return {
         "size": line.row.size_bytes,
         "count": line.row.count,
         "type": line.row.dtype,
         "redop": line.redop,
         "root": f"{line.root:6}",
-        "out_of_place": dict(zip(_JSON_CELLS, line.out_of_place, strict=True)),
-        "in_place": dict(zip(_JSON_CELLS, line.in_place, strict=True)),
+        **groups,
         "actual_iterations": line.row.iters,
         "experiment_name": "",
     }

@@ -9,13 +9,13 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from ccbench.backends.accelerators import ACCELERATORS
 from ccbench.backends.device import Device
+from ccbench.backends.host_memory import HostMemory
 from ccbench.benchmarks.probes import (
     atomics,
     copy,
@@ -102,7 +102,8 @@ def emulated(monkeypatch, folder):
     monkeypatch.setattr(gemm, "BURST_S", 0)
     monkeypatch.setattr(copy, "CHAIN_S", 1e-9)
     monkeypatch.setattr(gemm, "_read_sensors", lambda device: [])
-    device = Device(ACCELERATORS[0], torch.device("cpu"), 1, lambda: None)
+    device = Device(ACCELERATORS[0], HostMemory(), visible=1)
+    vars(device)["where"] = torch.device("cpu")
     return ProbeContext(device, ProbeSettings(trials=1, duration=1e-9), lambda: None)
 
 
@@ -208,7 +209,7 @@ def test_gemm_reports_every_throttle_seen_after_the_warm_up(emulated, monkeypatc
 
 
 def test_kernels_are_unsupported_on_other_accelerators():
-    gaudi = Device(ACCELERATORS[2], SimpleNamespace(type="hpu"), 1, lambda: None)
+    gaudi = Device(ACCELERATORS[2], HostMemory(), visible=1)
     row = measure_case(ProbeContext(gaudi, ProbeSettings(), lambda: None), ProbeCase("signal", {"pollers": 1}))
     assert (row.status, row.reason) == ("unsupported", "its kernels need CUDA or ROCm, and the device is hpu")
 

@@ -1,0 +1,51 @@
+"""Finds and loads libnccl, and reads its version and its errors."""
+
+import ctypes
+import ctypes.util
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+from ccbench.backends.native import Library
+from ccbench.core.text import joined
+
+_SONAME = "libnccl.so.2"
+_IN_PROGRESS = 7
+
+
+@cache
+def find_nccl() -> str | None:
+    """The user's library path goes first. Then comes the one that torch would load: its wheel's, or the system's."""
+    preloaded = (Path(name) for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split())
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))]
+    folders += [f"{site}/{package}/lib" for site in sys.path for package in ("nvidia/nccl", "torch")]
+    paths = [*(path for path in preloaded if path.name.startswith("libnccl.so")), *(Path(f, _SONAME) for f in folders)]
+    return next((str(path) for path in paths if path.is_file()), None) or ctypes.util.find_library("nccl")
+
+
+def mapped_nccl() -> str | None:
+    """The path of the NCCL or RCCL that this process has loaded."""
+    mapped = (Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines())
+    return next((str(path) for path in mapped if path.name.startswith(("libnccl.so", "librccl.so"))), None)
+
+
+@cache
+def load_nccl(path: str) -> Library:
+    def explained(function: str, code: int) -> str:
+        text, detail = library.raw.ncclGetErrorString(code), library.raw.ncclGetLastError(None)
+        return joined(f"NCCL error in {function}: {text.decode()}", detail.decode(errors="replace").strip(), by="; ")
+
+    library = Library(path, explained)
+    library.raw.ncclGetErrorString.restype = library.raw.ncclGetLastError.restype = ctypes.c_char_p
+    return library
+
+
+def version_code(nccl: Library) -> int:
+    return nccl.result("ncclGetVersion", ...)
+
+
+def background_error(nccl: Library, comm: int) -> str:
+    """What NCCL's proxy thread has met, such as a dead link. The kernel that waits for it would wait for ever."""
+    code = nccl.result("ncclCommGetAsyncError", comm, ...)
+    return "" if code in (0, _IN_PROGRESS) else nccl.explain("the background", code)

@@ -1,0 +1,97 @@
+"""Every call that we make into torch's private parts, each with the public way for a release that lacks it.
+
+The private ones spare a call some microseconds, and let a pair of ranks make a group without the rest of the job.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+
+from ccbench.backends import nccl_library
+from ccbench.backends.device import Device
+from ccbench.backends.nccl_library import load_nccl, mapped_nccl
+from ccbench.backends.torch_device import TORCH_VERSION
+from ccbench.core.communicator import Launch, Rendezvous, Work
+
+_CORE: Any = torch._C._distributed_c10d
+
+
+def new_group(device: Device, store: Any, name: str, ranks: Sequence[int], job: Rendezvous, timeout: timedelta) -> Any:
+    """Only its members call this."""
+    backend, rank = dist.Backend(device.accelerator.torch_backend), ranks.index(job.rank)
+    common: dict[str, Any] = {"timeout": timeout}
+    if device.kind == "cuda" and TORCH_VERSION >= (2, 15):
+        common["device_id"] = (
+            device.where
+        )  # else LOCAL_RANK picks the GPU. In older releases it changes how NCCL starts
+    helper = getattr(distributed_c10d, "_new_process_group_helper", None)
+    mapping = getattr(getattr(distributed_c10d, "_world", None), "pg_group_ranks", None)
+    whole_job: dict[str, Any] = {"store": dist.PrefixStore("job", store), "rank": job.rank, "world_size": job.size}
+    if device.accelerator.needs_rank_lists and not dist.is_initialized():
+        dist.init_process_group(backend, **whole_job, **common)
+    if helper is None or mapping is None:
+        if dist.is_initialized():
+            return dist.new_group(list(ranks), use_local_synchronization=True, **common)
+        dist.init_process_group(
+            backend, store=dist.PrefixStore(name, store), rank=rank, world_size=len(ranks), **common
+        )
+        return dist.group.WORLD
+    listed = list(ranks) if device.accelerator.needs_rank_lists else []  # a list needs a default group
+    group, _ = helper(len(ranks), rank, listed, backend, dist.PrefixStore(name, store), name, **common)
+    mapping[group] = {member: index for index, member in enumerate(ranks)}
+    return group
+
+
+def store_of(group: Any) -> Any:
+    return (
+        group.get_group_store()
+        if hasattr(group, "get_group_store")
+        else distributed_c10d._get_process_group_store(group)
+    )
+
+
+def bound(
+    group: Any, methods: Sequence[str], arguments: Sequence[Any], kind: str, public: Launch, **options: Any
+) -> Launch:
+    """The first of the group's methods that exists, with its options built once."""
+    method = next((getattr(group, name) for name in methods if hasattr(group, name)), None)
+    if method is None or not hasattr(_CORE, f"{kind}Options"):
+        return public
+    built = getattr(_CORE, f"{kind}Options")()
+    if hasattr(built, "asyncOp"):
+        built.asyncOp = False  # as a blocking call in torch.distributed: it runs on the current stream
+    for option, value in options.items():
+        setattr(built, option, value)
+    return partial(method, *arguments, built)
+
+
+def coalesced(group: Any, where: torch.device, posts: Sequence[Launch], public: Launch) -> Launch:
+    if not hasattr(group, "_start_coalescing"):
+        return public
+
+    def launch() -> Work | None:
+        group._start_coalescing(where)
+        for post in posts:
+            post()
+        return group._end_coalescing(where)  # type: ignore[no-any-return]
+
+    return launch
+
+
+def background_error(group: Any, where: torch.device) -> str:
+    """NCCL's own words where torch hands out its communicator, else that torch's watchdog has seen an error."""
+    with contextlib.suppress(AttributeError, RuntimeError):
+        backend = group._get_backend(where)
+        if hasattr(backend, "_comm_ptr") and (path := mapped_nccl()):
+            torch.cuda.set_device(where)  # this is another thread, and torch looks the communicator up by its device
+            if comm := backend._comm_ptr():
+                return nccl_library.background_error(load_nccl(path), comm)
+        if backend.get_error().name == "COMM_ERROR":
+            return "NCCL error in the background; NCCL_DEBUG=WARN shows it"
+    return ""

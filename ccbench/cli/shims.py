@@ -1,0 +1,37 @@
+"""`ccbench shims`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ccbench.compat import DROP_INS
+from ccbench.core.errors import Exit, FlagError, parsed
+from ccbench.core.masking import printable
+from ccbench.job.launch import own_command
+from ccbench.results.writers import check_output, starts_with, write_whole
+
+_START = "#!/bin/sh\n# Made by ccbench shims.\n"
+
+
+def command(folder: Annotated[str, typer.Argument(metavar="DIR", help="It is made if need be.")]) -> int:
+    """Makes a program for each of nccl-tests' names, and hccl_demo, that runs ccbench. It replaces no other file."""
+    names = [*DROP_INS, *(f"{name}_mpi" for name in DROP_INS if name.endswith("_perf"))]
+    paths = [Path(folder, name) for name in names]
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FlagError(f"{folder} cannot be made a folder: {error.strerror}; name another") from None
+    is_shim = starts_with("".join(_START.split()).lower(), "is another program")
+    for path in paths:
+        parsed("the program", str(path), lambda name: check_output(name, is_shim, ()))
+    for path in paths:
+        write_whole(str(path), f'{_START}exec {shlex.join(own_command([path.name]))} "$@"\n')
+        path.chmod(0o755)
+    print(
+        printable(
+            f"made {len(paths)} programs in {folder}; put it on PATH, or give it to the tool that wants nccl-tests"
+        )
+    )
+    return Exit.OK

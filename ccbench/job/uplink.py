@@ -1,0 +1,136 @@
+"""A supervisor's connection to rank 0's, and the signpost that leads there when the launcher does not."""
+
+import selectors
+import socket
+from collections.abc import Callable
+from functools import partial
+
+from ccbench.job.door import Door, knock, plain_address
+from ccbench.job.launchers import Identity
+from ccbench.job.messages import (
+    ANOTHER_JOB,
+    MPI_NEVER_STARTED,
+    SUPERVISOR_GONE,
+    Alive,
+    Beat,
+    Channel,
+    Hello,
+    Message,
+    Moved,
+)
+
+
+class Uplink:
+    def __init__(
+        self,
+        hello: Hello,
+        job_id: str,
+        selector: selectors.BaseSelector,
+        now: Callable[[], float],
+        obey: Callable[[Message], None],
+    ) -> None:
+        self.address: tuple[str, int] | None = None
+        self.lost = False
+        self.heard_at = 0.0
+        self._job_id, self._selector, self._now, self._obey = job_id, selector, now, obey
+        self._channel: Channel | None = None
+        self._error: OSError | None = None
+        self._leader = ""  # rank 0's host, once it has answered
+        self._unanswered: list[Message] = [hello]  # sent again on each connection, until then
+
+    @property
+    def connected(self) -> bool:
+        return self._channel is not None
+
+    def connect(self) -> None:
+        """Tries once, if there is a need and an address."""
+        if self._channel or not self.address:
+            return
+        try:
+            connection = socket.create_connection(self.address, timeout=2)
+            connection.sendall(knock(self._job_id))
+        except (OSError, UnicodeError) as error:  # the latter for what cannot be a host's name
+            self._error = error if isinstance(error, OSError) else socket.gaierror()
+            return
+        self._channel, self._error, self.heard_at = (
+            Channel(connection),
+            ConnectionResetError(),
+            self.heard_at or self._now(),
+        )
+        self._selector.register(connection, selectors.EVENT_READ, self._read)
+        for message in self._unanswered:
+            self._channel.send(message)
+
+    def send(self, message: Message) -> None:
+        if self._channel:
+            self._channel.send(message)
+        if not self._leader and isinstance(message, Beat) and message.trouble:
+            self._unanswered.append(message)
+
+    def _read(self) -> None:
+        assert self._channel
+        messages = self._channel.receive()
+        moved = next((message for message in messages or () if isinstance(message, Moved)), None)
+        if messages is None or moved:
+            self._selector.unregister(self._channel.socket)
+            self._channel.socket.close()
+            self.lost = bool(self._leader)
+            self._channel = self._channel if self.lost else None
+        if moved and self.address:
+            self.address = moved.host, self.address[1]
+        for message in messages or ():
+            self.heard_at = self._now()
+            if isinstance(message, Alive):
+                self._leader = message.host
+            self._obey(message)
+
+    def explain_absence(self, identity: Identity) -> str:
+        host, port = self.address or (identity.host, identity.port)
+        if self._leader and self.lost:
+            return f"rank 0 on {self._leader} died: {SUPERVISOR_GONE}"
+        if self._leader:
+            quiet = f"{self._now() - self.heard_at:.0f} s"
+            return (
+                f"rank 0 on {self._leader} fell silent {quiet} ago: it is stopped or frozen, or either host is cut off"
+            )
+        if self._channel or isinstance(self._error, ConnectionResetError):
+            return f"rank 0 never joined: what listens at {host}:{port} does not answer as ccbench; check MASTER_PORT"
+        if isinstance(self._error, socket.gaierror):
+            return f"rank 0 cannot be found: the master's name {host} does not resolve; check MASTER_ADDR"
+        if self._error and not isinstance(self._error, ConnectionRefusedError):
+            reason = self._error.strerror or "no answer"
+            return f"rank 0 is unreachable at {host}:{port} ({reason}); check MASTER_ADDR, the route and the firewall"
+        if identity.meet_by == "mpi" and not self.address:
+            return MPI_NEVER_STARTED
+        where = f"nothing listens at {host}:{port}" if self.address else "it has not posted in torchrun's store"
+        return f"rank 0 never joined: {where}; check that all {identity.size} ranks were started"
+
+
+class Signpost:
+    """Slurm lists a step's hosts but does not say which has rank 0, and mostly it is the first.
+
+    Where it is not, a rank on the first host listens in its stead. Rank 0 calls there too, and the others are sent on
+    to the address that it called from.
+    """
+
+    def __init__(self, server: socket.socket, job_id: str, selector: selectors.BaseSelector) -> None:
+        self._selector = selector
+        self._leader = ""
+        self._waiting: list[Channel] = []
+        Door(server, job_id, selector, self._admit, ANOTHER_JOB)
+
+    def _admit(self, connection: socket.socket) -> None:
+        self._selector.register(connection, selectors.EVENT_READ, partial(self._read, Channel(connection)))
+
+    def _read(self, channel: Channel) -> None:
+        if (messages := channel.receive()) is None:
+            self._selector.unregister(channel.socket)
+            channel.socket.close()
+        for hello in (message for message in messages or () if isinstance(message, Hello)):
+            if hello.rank == 0:
+                self._leader = plain_address(channel.socket.getpeername()[0])
+                channel.send(Alive(self._leader))
+            else:
+                self._waiting.append(channel)
+        while self._leader and self._waiting:
+            self._waiting.pop().send(Moved(self._leader))

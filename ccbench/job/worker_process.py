@@ -1,0 +1,137 @@
+"""A supervisor's hold on its worker: starting it, seeing where it is, hearing it, and ending it."""
+
+import contextlib
+import io
+import multiprocessing
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+import psutil
+
+from ccbench.job.diagnostics import log
+from ccbench.job.messages import Trouble, TroubleKind
+from ccbench.job.preload import Preload
+from ccbench.job.progress import LOADING, Position
+from ccbench.job.worker import DUMP_STACK, Assignment, Finished, work
+from ccbench.results.patience import patience
+
+
+class WorkerProcess:
+    def __init__(
+        self,
+        assignment: Assignment,
+        private: Callable[[], Iterable[socket.socket]],
+        now: Callable[[], float],
+        preload: Preload | None = None,
+    ) -> None:
+        """The worker closes what is `private`, so that the peers see the supervisor's connections end with it.
+
+        With a `preload`, it is forked once that is done.
+        """
+        self.pipe, theirs = multiprocessing.Pipe()
+        self._progress = assignment.progress
+        self._now = now
+        self._seen: tuple[object, ...] = ()
+        self._finished = False
+        self.moved_at = now()
+        self.position = Position()
+        self.stopped = False
+        self.output, writing = None, 2
+        if assignment.settings.log_dir:
+            reading, writing = os.pipe()
+            os.set_blocking(reading, False)
+            self.output = io.FileIO(reading)
+
+        def start() -> None:
+            self.pipe.close()
+            for connection in private():
+                connection.close()
+            os.dup2(writing, 2)
+            os.dup2(writing, 1)  # the libraries log to stdout, which is the table's
+            work(assignment, theirs)
+
+        self._process = multiprocessing.get_context("fork").Process(target=start)
+        self._preload, self._status = preload, psutil.Process()
+        self._only_the_workers = contextlib.ExitStack()
+        self._only_the_workers.callback(theirs.close)
+        if self.output:
+            self._only_the_workers.callback(os.close, writing)
+        if assignment.server:
+            self._only_the_workers.callback(assignment.server.close)
+        if not preload:
+            self._start()
+
+    def _start(self) -> None:
+        self._process.start()
+        self._preload, self._status = None, psutil.Process(self._process.pid)
+        self._only_the_workers.close()
+
+    @property
+    def is_loading(self) -> bool:
+        return self._preload is not None
+
+    def tell(self, message: object) -> None:
+        with contextlib.suppress(OSError):  # a worker that has died is reported as such
+            self.pipe.send(message)
+
+    def messages(self) -> Iterator[object]:
+        with contextlib.suppress(EOFError, OSError):
+            while self.pipe.poll():
+                if isinstance(message := self.pipe.recv(), Finished):
+                    self._finished = True
+                else:
+                    yield message
+
+    def look(self) -> None:
+        if self._preload and self._preload.is_done():
+            self._start()
+        self.position = self._progress.read()
+        seen: tuple[object, ...] = self.position.order
+        with contextlib.suppress(psutil.Error):
+            self.stopped = self._status.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+            if self._preload:
+                seen += (self._preload.activity(),)
+            elif self.position.phase == LOADING:
+                # On a busy host or a slow file system the import takes minutes, and makes no marks.
+                seen += (self._status.cpu_times(), self._status.num_ctx_switches())
+        if seen != self._seen:
+            self._seen, self.moved_at = seen, self._now()
+
+    @property
+    def alive(self) -> bool:
+        return self.is_loading or self._process.is_alive()
+
+    @property
+    def death(self) -> Trouble | None:
+        """How an ended worker died; None if it finished its work."""
+        code = self._process.exitcode or 0
+        if code < 0:
+            cause = " (the kernel's out-of-memory killer sends that too)" if code == -signal.SIGKILL else ""
+            return Trouble(TroubleKind.DIED, f"its worker was killed by {signal.Signals(-code).name}{cause}", -code)
+        if self._finished and code == 0:
+            return None
+        return Trouble(TroubleKind.DIED, f"its worker exited with code {code}")
+
+    def relay_output(self, echo: bool = True) -> None:
+        """Under --log-dir, what the worker and its libraries print goes to the log as well as to stderr."""
+        while self.output and (data := self.output.read(2**16)):
+            if echo:
+                with contextlib.suppress(OSError), patience.limited():
+                    os.write(2, data)
+            log.info("output:\n%s", data.decode(errors="replace").rstrip())
+
+    def kill(self) -> None:
+        """Does not wait long: a process inside a hung driver cannot be killed."""
+        if self.is_loading:
+            return
+        with contextlib.suppress(psutil.Error):
+            if self.output and self.alive and not self._finished:
+                self._status.send_signal(DUMP_STACK)
+                time.sleep(0.1)
+                self.relay_output(echo=False)
+            for process in (*self._status.children(recursive=True), self._status):
+                process.kill()
+        self._process.join(3)
