@@ -178,9 +178,10 @@ class NcclTable(Terminal[SweepRow]):
     def _opening(self, run: Run) -> Iterator[str]:
         command, settings, convention = self._command, run.settings, self._command.sweep.convention
         step = f"{settings['factor']:.12g}(factor)" if settings["factor"] else f"{settings['step']}(bytes)"
+        smallest = 0 if convention.from_zero else settings["min_size"]
         yield f"# Collective test starting: {command.program}"
         yield (
-            f"# nThread {command.threads} nGpus {command.gpus} minBytes {0 if convention.from_zero else settings['min_size']} "
+            f"# nThread {command.threads} nGpus {command.gpus} minBytes {smallest} "
             f"maxBytes {settings['max_size']} step: {step} warmup iters: {settings['warmup']} "
             f"iters: {settings['iters']} agg iters: {convention.aggregate} validation: {convention.exact_checks} "
             f"graph: {settings['graph']} unalign: {convention.unalign}"
