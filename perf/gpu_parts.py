@@ -10,10 +10,11 @@ import torch.distributed as dist
 from interleave import Rival, show
 
 import ccbench
+from ccbench.backends.device import find, open_device
+from ccbench.core.buffers import Bounded, Region
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.units import size_bytes
-from ccbench.measure import tiles
-from ccbench.measure.check import exact_oracle, ramp_oracle
+from ccbench.measure.check import exact_oracle
 
 
 def seconds(action):
@@ -54,13 +55,14 @@ def beside_a_bare_loop(largest, runs):
 
 
 def fill_and_check(largest):
-    region = torch.empty(1, largest, dtype=torch.uint8, device="cuda")
-    for name, op in (("float", None), ("float", "sum"), ("bfloat16", "sum"), ("int8", "max")):
-        for pattern in (exact_oracle, ramp_oracle):
-            tile = pattern(DTYPES[name], op, 1, region.device).input(0)
-            actions = partial(tiles.fill, region, tile), partial(tiles.differences, region, tile)
-            fill, check = (largest / statistics.median(seconds(action) for _ in range(5)) / 1e12 for action in actions)
-            print(f"{pattern.__name__} {name} {op or 'moved'}: fill {fill:.2f} TB/s, check {check:.2f} TB/s")
+    for backend in ("nccl", "nccl-direct"):
+        memory = open_device(*find(backend, "cuda"), 0, backend).memory
+        region = Region(memory.allocate(largest), 0, largest)
+        tile = exact_oracle(DTYPES["float"], "sum", 1, memory).input(0)
+        actions = partial(memory.fill, region, tile), partial(memory.any_outside, [Bounded(region, tile, tile, 4)])
+        times_s = ([seconds(lambda: (action(), memory.drain())) for _ in range(5)] for action in actions)  # noqa: B023
+        fill, check = (largest / statistics.median(each) / 1e12 for each in times_s)
+        print(f"{backend}: fill {fill:.2f} TB/s, check {check:.2f} TB/s")
 
 
 def peak_memory(largest):

@@ -11,32 +11,29 @@ import sys
 from pathlib import Path
 
 import pynvml
-from interleave import CCBENCH, Rival, interleave, read_columns, read_csv, show
+from interleave import CCBENCH, Rival, interleave, read_columns, show
 
-ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "LOCAL_RANK": "0"}
 PARTS = Path(__file__).with_name("gpu_parts.py")
 
 
 def rivals_of(args):
-    sizes, counts = ["-b", "8", "-e", args.max_size, "-f", "2"], ["-n", args.iters, "-w", 10, "-N", args.cycles]
-    table = read_columns(0, 5)
-    direct = [*CCBENCH, "run", "all_reduce", "--backend", "nccl-direct", *sizes, "--csv", "-"]
+    def both(*flags):
+        table = read_columns(0, 5)
+        return [
+            Rival("nccl-tests", [args.nccl_tests, *flags], table),
+            Rival("ccbench", [*CCBENCH, "all_reduce_perf", *flags], table),
+        ]
+
     return {
-        "call": [
-            Rival("nccl-tests", [args.nccl_tests, *sizes, *counts], table),
-            Rival("nccl-direct", [*CCBENCH, "all_reduce_perf", *sizes, *counts], table, ONE_RANK),
-        ],
-        "defaults": [
-            Rival("nccl-tests", [args.nccl_tests, *sizes], table),
-            Rival("ccbench run", direct, read_csv, ONE_RANK),
-        ],
+        "call": both("-b", 8, "-e", "8M", "-f", 2, "-n", args.iters, "-w", 10, "-N", args.cycles),
+        "sweep": both("-b", 8, "-e", args.max_size, "-f", 2),
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nccl-tests", required=True, help="the path of your all_reduce_perf")
-    parser.add_argument("--only", default="call,defaults,torch,check", help="which comparisons to make")
+    parser.add_argument("--only", default="call,sweep,torch,check", help="which comparisons to make")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--iters", type=int, default=200)
     parser.add_argument("--cycles", type=int, default=3, help="of the sweep in each run, whose median counts")
@@ -47,13 +44,14 @@ def main():
     interleave([rival for pair in pairs.values() for rival in pair], args.runs if pairs else 0, args.save)
     pynvml.nvmlInit()
     gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
-    for rival in pairs.get("defaults", ()):
+    for rival in pairs.get("sweep", ()):
         rival.run(lambda _: pynvml.nvmlDeviceGetMemoryInfo(gpu).used)
     print(pynvml.nvmlDeviceGetName(gpu))
     for reference, ours in pairs.values():
         show(reference, ours)
     sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, PARTS, args.only, args.max_size, str(args.runs)])
+    if {"torch", "check"} & set(args.only.split(",")):
+        os.execv(sys.executable, [sys.executable, PARTS, args.only, args.max_size, str(args.runs)])
 
 
 if __name__ == "__main__":

@@ -90,9 +90,12 @@ def show(reference, *ours):
     print(tabulate(columns, "keys", disable_numparse=True, stralign="right"))
     for rival in (reference, *ours):
         small = statistics.median(rival.spread(size) for size in sizes if size <= 2**20)
-        wall = f", {statistics.median(rival.walls_s):.1f} s a sweep" if rival.walls_s else ""
+        wall = f", {statistics.median(rival.walls_s):.2f} s a sweep" if rival.walls_s else ""
         peak = "".join(f", peak memory {peak / 2**20:.0f} MiB" for peak in rival.peaks_bytes)
         print(f"{rival.name}: range between runs up to 1M {small:.1%}{wall}{peak}", flush=True)
+    for rival in ours:
+        ratios = [rival.median(size) / reference.median(size) for size in sizes if size <= 2**23]
+        print(f"{rival.name} / reference up to 8M: median {statistics.median(ratios):.3f}, most {max(ratios):.3f}")
 
 
 def host_memory(process):

@@ -21,6 +21,7 @@ def dispatch(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    had_torch = "torch" in sys.modules
     if name := drop_in_named(Path(sys.argv[0]).name):  # a link to this program
         sys.argv.insert(1, name)
     try:
@@ -31,7 +32,7 @@ def main() -> NoReturn:
     for stream in filter(None, [sys.stdout, sys.stderr]):
         with contextlib.suppress(OSError):
             stream.flush()
-    if "torch" in sys.modules:
+    if "torch" in sys.modules and not had_torch:
         os._exit(code)  # its teardown takes half a second in each rank
     sys.exit(code)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 MASK = "***"
 _SECRET_NAME = re.compile(
-    r"(?<!_P)KEY|TOKEN(?!IZER)|SECRET|PASSW|PASSPH|CREDENTIAL|_PWD$|(^|_)(PASS|PSK|AUTH)(_|$)", re.IGNORECASE
+    r"(?<!_P)KEY|TOKEN(?!IZER)|SECRET|PASSW|PASSPH|PASSCODE|CREDENTIAL|_PWD$|(^|_)(PASS|PSK|AUTH)(_|$)", re.IGNORECASE
 )  # an InfiniBand PKEY is a partition's number
 _IN_URL = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)|([?&][\w-]*(?:token|key|sig|secret|password)[\w-]*=)[^\s&]+", re.I)
 _TOKEN = re.compile(r"\b(?:hf_|gh[pousr]_|glpat-|nvapi-|xox[abp]-|sk-)[\w-]{20,}|\bAKIA[0-9A-Z]{16}\b")

@@ -147,7 +147,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     os.environ["LOCAL_RANK"] = str(local_rank)
     in_force = tuning(os.environ)
 
-    _load_libraries(task)
+    loading = _load_libraries(task)
     from ccbench.backends import open_backend
     from ccbench.backends.device import describe_rank
     from ccbench.job.join import Meeting, find_hub, join, leave_mpi, prepare_libraries
@@ -170,6 +170,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
     supervisor.watched = job.watched
+    loading.join()
     log.info("joined as %s, with %s", me, in_force)
     for record in _records(job, task.stages):
         if identity.rank == 0:
@@ -182,14 +183,20 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
         leave_mpi()
 
 
-def _load_libraries(task: Assignment) -> None:
-    if needs_torch(task.settings.backend) or any(stage.needs_torch for stage in task.stages):
+def _load_libraries(task: Assignment) -> threading.Thread:
+    """The thread loads what it can while the main one waits for the GPU's driver, or for MPI to start."""
+    backend = task.settings.backend
+    if needs_torch(backend) or any(stage.needs_torch for stage in task.stages):
         importlib.import_module("ccbench.backends.torch_distributed")
-    if not needs_torch(task.settings.backend):
-        # Meanwhile the main thread mostly waits, for the GPU's driver or for MPI to start.
-        threading.Thread(
-            target=lambda: (native.compiled(), importlib.import_module("numpy.typing")), daemon=True
-        ).start()
+
+    def load() -> None:
+        if backend == "nccl-direct":
+            importlib.import_module("ccbench.measure.check")
+        if not needs_torch(backend):
+            native.compiled()
+
+    (thread := threading.Thread(target=load, daemon=True)).start()
+    return thread
 
 
 def _records(job: Job, stages: Sequence[Stage]) -> Iterator[object]:
@@ -207,8 +214,7 @@ def _records(job: Job, stages: Sequence[Stage]) -> Iterator[object]:
 def _choose_device_early(task: Assignment, local_rank: int) -> None:
     """A GPU-aware MPI opens device 0 as it starts, unless another was chosen."""
     try:
-        if needs_torch(task.settings.backend):
-            _own_device(task, local_rank, local_rank + 1)
+        _own_device(task, local_rank, local_rank + 1)
     except UsageError:
         return  # it is raised again once rank 0 can be told, and so printed once
 

@@ -56,17 +56,20 @@ Holds = Callable[[str], object]
 """Is given an output's name. Raises ValueError where a file of another kind is there, which a slip would destroy."""
 
 
-def starts_with(start: str, kind: str = "holds something else") -> Holds:
+def starts_with(start: str | tuple[str, ...], otherwise: str = "holds something else") -> Holds:
+    """One start or several, in lower case and without spaces."""
+
     def check(name: str) -> None:
         # Only the start is looked at, since a killed run may have torn the line.
-        if not (head := "".join(_head(name).split()).lower()).startswith(start[: len(head)]):
-            raise ValueError(f"exists and {kind}; name a new file")
+        head = "".join(_head(name).split()).lower()
+        if not any(head.startswith(each[: len(head)]) for each in ([start] if isinstance(start, str) else start)):
+            raise ValueError(f"exists and {otherwise}; name a new file")
 
     return check
 
 
 IS_PAGE = starts_with("<!doctypehtml", "is not a page")
-IS_JUNIT = starts_with('<?xmlversion="1.0"encoding="utf-8"?><testsuite', "is not JUnit XML")
+IS_JUNIT = starts_with(('<?xmlversion="1.0"encoding="utf-8"?><testsuite', "<testsuite"), "is not JUnit XML")
 
 
 def lists_hosts(name: str) -> None:

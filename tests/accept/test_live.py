@@ -95,7 +95,7 @@ def test_no_earlier_pass_outlives_a_rank_0_that_is_killed(job, suite, tmp_path):
     (tmp_path / "bad").write_text("")
     (tmp_path / "junit.xml").write_text('<testsuites failures="0"/>')
     result = job(suite(f"size: 64, {QUICK}"), hosts="ab", inject="faults:signal_at:0:SIGKILL:supervisor:64", stuck=[0])
-    assert result.code == 3 and excluded(result) == ["a"], result
+    assert result.code == 3 and excluded(result) == ["unknown"], result
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "1"
 
 

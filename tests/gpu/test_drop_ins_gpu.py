@@ -1,4 +1,4 @@
-"""The drop-ins on one NVIDIA GPU, with nccl4py installed."""
+"""The drop-ins on one NVIDIA GPU."""
 
 import re
 

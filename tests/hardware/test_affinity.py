@@ -3,6 +3,7 @@
 import ctypes.util
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -74,7 +75,7 @@ def test_each_rank_binds_near_its_own_device_and_the_header_shows_it(job, tmp_pa
     result = job(arguments, inject="drop_in_faults:devices_in:pci")
     assert result.code == 0, result
     ranks = result.records("run")[0]["ranks"]
-    shown = [line.split()[-2:] for line in result.out.splitlines() if "0000:0" in line]
+    shown = [line.split()[-2:] for line in result.out.splitlines() if re.match(r"# +\d ", line)]
     if bound:
         assert shown == [[str(CPUS[1]), "0"], [str(CPUS[0]), "0"]] == [[r["cpus"], str(r["numa_node"])] for r in ranks]
     else:

@@ -102,7 +102,7 @@ ALWAYS = {("local", 0, "SIGSTOP"), ("torchrun", 2, "SIGKILL"), ("mpirun", 0, "SI
 )
 def test_a_whole_rank_lost_under_each_launcher(command, launch, rank, name):
     fault = f"never_start:{rank}" if name == "never" else f"signal_at:{rank}:{name}:whole:2048"
-    result = command([*LAUNCHES[launch], *TWO_ROWS, "--timeout", 8], inject=f"faults:{fault}")
+    result = command([*LAUNCHES[launch], "--size", "1K,2K", "--timeout", 8, *QUICK], inject=f"faults:{fault}")
     assert result.code not in (0, None) and not result.left, result
     # mpirun wakes a stopped rank 0 to end it, and it then speaks too.
     assert len(reports(result)) == 1 or (launch.startswith("mpi") and (rank, name) == (0, "SIGSTOP"))

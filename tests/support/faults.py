@@ -6,11 +6,14 @@ import math
 import multiprocessing.util
 import os
 import signal
+import socket
 import subprocess
 import time
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
+
+import psutil
 
 from ccbench import backends
 from ccbench.core.buffers import Span
@@ -391,3 +394,23 @@ def note_scheduling():
         Path("policies" if is_rank(0) else os.devnull).write_text(str(policies))
 
     wrap_communicators(note)
+
+
+def sever_nccl(rank, size):
+    """Shuts the sockets that NCCL has opened in this worker, as a link that fails would."""
+    ours = set()
+
+    def established():
+        return {each.fd for each in psutil.Process().net_connections() if each.status == "ESTABLISHED"}
+
+    def before(send, recv):
+        for descriptor in established() - ours:
+            with socket.socket(fileno=os.dup(descriptor)) as connection:
+                connection.shutdown(socket.SHUT_RDWR)
+        time.sleep(600)
+
+    def spare_ours(ranks):
+        ours.update(established())
+
+    wrap_communicators(before=spare_ours)
+    around(rank, before=before, size=size)

@@ -43,6 +43,7 @@ class Convention:
     default_stream: bool = False
     memory_report: bool = False
     lowers_sizes: bool = False  # to what fits, where `ccbench run` refuses
+    rotates_in_largest: bool = False  # as nccl-tests: buffers take turns within the largest size, so that has one set
     from_zero: bool = False  # the sizes start with 0 bytes
     data_file: str = ""  # the name, with {side} and {rank}, of --data-csv files that all sizes append to
 

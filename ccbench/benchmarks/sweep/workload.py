@@ -69,6 +69,8 @@ class CollectiveWorkload(Workload[Checked]):
         layout = case.collective.layout(self._shape)
         most_sets = 1 if options.same_buffers or not case.placement else MOST_SETS
         self._memory, self._convention = job.device.memory, me.plan.convention
+        if self._convention.rotates_in_largest and case.largest_bytes:
+            most_sets = max(1, min(most_sets, (options.max_size or 0) // case.largest_bytes))
         self._buffers = self._cut(layout, most_sets)
         oracle = exact_oracle(case.dtype, case.op, comm.size, self._memory)
         self._exact = DataCheck(self._buffers, oracle, me.members, job.me, shift)

@@ -60,7 +60,8 @@ def main(name: str, arguments: list[str]) -> int:
 
 
 def _holds_results(name: str) -> None:
-    if (first := first_line(name)) and first.partition(",")[0] not in flags.TESTS:
+    """Scripts put lines of their own there, so only what is plainly another kind of file is refused."""
+    if first_line(name).startswith(("{", "[", "<", "test,backend,")):
         raise ValueError("exists and does not hold hccl_demo's results; name a new file")
 
 

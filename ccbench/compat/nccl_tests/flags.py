@@ -146,6 +146,7 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
         default_stream=bool(flags.whole("y", 0, 1)),
         memory_report=bool(flags.whole("M", 0, 1)),
         lowers_sizes=True,
+        rotates_in_largest=True,
         from_zero=_is_zero(flags.text("b")),
     )
     flags.whole("p", 0, 1)

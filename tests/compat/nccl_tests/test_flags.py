@@ -1,7 +1,10 @@
 """nccl-tests' command line as a plan, with no ranks started."""
 
+import sys
+
 import pytest
 
+from ccbench.backends.nccl_library import find_nccl
 from ccbench.compat.hccl_demo import flags as hccl_flags
 from ccbench.compat.nccl_tests import flags as nccl_flags
 from ccbench.core.errors import UsageError
@@ -101,7 +104,7 @@ def test_a_flag_becomes_its_setting(flags, key, value):
 @pytest.mark.parametrize(
     "flag",
     [
-        *("-m 4", "-y 1", "-C 1", "-R 2", "-x 1", "-D 1", "-V 8", "-M 1", "-u 1", "-I 1", "-K 1", "-z 1", "-z 2"),
+        *("-D 1", "-V 8", "-H 1", "-m 0", "-R 3", "-K 20", "-Z xml", "-z 1 -G 2"),
         *("-o mulsum", "-J out.txt", "-Q", "-g 0", "-a 4", "-c x", "-b 1X", "-b 64M", "-e 1M", "-i 0", "-n 0", "-f x"),
     ],
 )
@@ -143,10 +146,8 @@ def test_a_bad_variable_is_refused_by_name(setting):
         read("alltoallv_perf", **{name: text})
 
 
-def test_nccl_direct_is_taken_where_there_is_a_gpu_and_nccl4py(tmp_path, monkeypatch):
-    (tmp_path / "nccl4py-0.6.0.dist-info").mkdir()
-    (tmp_path / "nccl4py-0.6.0.dist-info/METADATA").write_text("Name: nccl4py\nVersion: 0.6.0\n")
-    monkeypatch.syspath_prepend(tmp_path)
+def test_nccl_direct_is_taken_where_there_is_a_gpu_and_nccl(tmp_path, monkeypatch):
+    monkeypatch.setattr(nccl_flags, "find_nccl", lambda: "libnccl.so.2")
     assert not nccl_flags.has_nccl_direct(tmp_path)
     (tmp_path / "dev").mkdir()
     (tmp_path / "dev/nvidia0").touch()
@@ -176,3 +177,14 @@ def test_the_docs_name_every_flag_of_both_peers():
 )
 def test_sizes_and_counts_are_rounded_as_in_nccl_tests(program, expected):
     assert [(case.size_bytes(3), case.counts[3]) for case in cases(f"{program} -b 8 -e 512 -f 8", 3)] == expected
+
+
+def test_the_library_is_torch_s_unless_the_library_path_has_one(tmp_path, monkeypatch):
+    for folder in ("nvidia/nccl/lib", "mine"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "libnccl.so.2").touch()
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    assert find_nccl.__wrapped__() == f"{tmp_path}/nvidia/nccl/lib/libnccl.so.2"
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}:{tmp_path}/mine")
+    assert find_nccl.__wrapped__() == f"{tmp_path}/mine/libnccl.so.2"
