@@ -1,5 +1,6 @@
 """Faults to inject into a worker. INJECT=module:function:arg:... calls that function in each, before it starts work."""
 
+import contextlib
 import importlib
 import itertools
 import math
@@ -405,7 +406,7 @@ def sever_nccl(rank, size):
 
     def before(send, recv):
         for descriptor in established() - ours:
-            with socket.socket(fileno=os.dup(descriptor)) as connection:
+            with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
                 connection.shutdown(socket.SHUT_RDWR)
         time.sleep(600)
 
