@@ -24,7 +24,7 @@ from ccbench.results.stored import StoredRun
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings, settings_of
 
-_FROM_VARIABLES = ("timeout", "deadline", "csv", "jsonl", "label", "host_name", "log_dir")
+_FROM_VARIABLES = ("timeout", "deadline", "csv", "jsonl", "prometheus", "html", "label", "host_name", "log_dir")
 """The settings that cannot change what a check measures."""
 
 

@@ -11,6 +11,7 @@ from ccbench.core.errors import BrokenError
 from ccbench.core.masking import printable
 from ccbench.core.text import some
 from ccbench.job.diagnostics import say
+from ccbench.job.exports import Exports, begin_exports
 from ccbench.job.recorder import new_run
 from ccbench.results.outcome import coverage, sum_up
 from ccbench.results.records import CheckRow, Record, Run
@@ -23,6 +24,8 @@ from ccbench.settings.resolve import Settings
 def judge_stored(suite: Suite, runs: Sequence[StoredRun], settings: Settings) -> int:
     job = settings.of(JobSettings)
     check_result_files(CheckRow, settings)
+    begin_exports(settings)
+    exports = Exports(job.prometheus, job.html)
     result_files = ResultFiles(CheckRow, job.csv, job.jsonl)
     judgement = judge(suite, runs)
     notes = [f"judged: run {s.run.run_id} of {s.source}, {s.run.backend}, {coverage(s.run)}" for s in judgement.used]
@@ -36,7 +39,7 @@ def judge_stored(suite: Suite, runs: Sequence[StoredRun], settings: Settings) ->
     hosts = suspects(broken, runs) or ([UNKNOWN_HOST] if unfinished else [])
     write_outputs(settings.of(AcceptSettings), suite, judgement.rows, hosts)
     for record in records:
-        if problem := result_files.write(run, record):
+        if problem := result_files.write(run, record) or exports.write(run, record):
             raise BrokenError(problem)
     if result_files.take_stdout:
         say(outcome.text)

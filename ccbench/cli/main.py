@@ -75,6 +75,7 @@ def _run(arguments: list[str]) -> int:
 
 def _withdraw_verdicts(arguments: list[str]) -> None:
     """A command that gave no verdict must not leave an earlier one's PASS, even if its flags could not be parsed."""
+    from ccbench.job.exports import withdraw_exports
     from ccbench.job.launchers import own_rank
     from ccbench.results import writers
 
@@ -90,3 +91,5 @@ def _withdraw_verdicts(arguments: list[str]) -> None:
     with contextlib.suppress(OSError):
         writers.withdraw_stale(named("junit"), writers.IS_JUNIT)
         writers.withdraw_all_clear(named("exclude_file"))
+        if arguments[:1] not in (["report"], ["compare"], ["info"], ["shims"]):  # these read no such variable
+            withdraw_exports(named("prometheus"), named("html"))

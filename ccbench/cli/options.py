@@ -14,6 +14,8 @@ from ccbench.core import units
 from ccbench.core.errors import FlagError, parsed, suggestion
 from ccbench.core.masking import printable
 from ccbench.job.diagnostics import say
+from ccbench.job.exports import withdraw_exports
+from ccbench.job.launchers import own_rank
 from ccbench.results.stored import StoredRun
 from ccbench.settings import resolve, yamlfile
 from ccbench.settings.resolve import Layer, Setting, Settings, settings_of
@@ -40,7 +42,14 @@ def with_settings(
     def decorate(function: Callable[..., int]) -> Callable[..., int]:
         def command(config: str | None, **values: Any) -> int:
             flags = resolve.flag_layer({key: values.pop(key) for key in table})
-            return function(read(groups, flags, config), **values)
+            settings = read(groups, flags, config)
+            try:
+                return function(settings, **values)
+            except Exception:
+                # Only here are the names known that a --config file gave.
+                if not values.get("dry_run") and not own_rank(os.environ):
+                    withdraw_exports(settings.values.get("prometheus"), settings.values.get("html"))
+                raise
 
         own = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
         parameters = [*(_declared(setting) for setting in table.values()), _CONFIG]
@@ -91,6 +100,22 @@ NranksOption = Annotated[
 ]
 
 RunIds = Annotated[list[str] | None, typer.Option("--run-id", metavar="ID", help="Take only this run. Repeatable.")]
+
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="TEXT", help="Take only the runs with this label. Repeatable.")
+]
+
+
+def labelled(runs: Sequence[StoredRun], labels: Sequence[str] | None, flag: str = "--label") -> list[StoredRun]:
+    """All of them where no label is given. Labels are compared as they are stored, without control characters."""
+    wanted = [printable(label.strip()) for label in labels or ()]
+    known = {stored.run.label: None for stored in runs}
+    for label in wanted:
+        if label not in known:
+            listed = [printable(other) for other in known if other][-20:]
+            hint = suggestion(label, listed) if listed else "none has a label; give a run one with its --label"
+            raise FlagError(f"{flag} {label[:60]!r} is the label of no run; {hint}")
+    return [stored for stored in runs if not wanted or stored.run.label in wanted]
 
 
 def read_runs(

@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from ccbench.benchmarks.registry import row_kinds
-from ccbench.cli.options import NranksOption, RunIds, TestOption, read_runs
+from ccbench.cli.options import Labels, NranksOption, RunIds, TestOption, labelled, read_runs
 from ccbench.core.errors import FlagError, parsed
+from ccbench.job.exports import withdraw_exports
 from ccbench.report.convert import kind_to_convert, write_csv
 from ccbench.report.tables import report_markdown, report_of, report_text
-from ccbench.results.writers import IS_PAGE, STDOUT, check_output, write_whole
+from ccbench.results.stored import StoredRun
+from ccbench.results.writers import IS_METRICS, IS_PAGE, STDOUT, check_output, write_whole
 
 
 def command(
@@ -23,12 +25,36 @@ def command(
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a ticket.")] = False,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Write one page that needs no network.")] = None,
+    prometheus: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the latest run's metrics for node-exporter, as NAME.prom.")
+    ] = None,
     run_id: RunIds = None,
+    label: Labels = None,
     test: TestOption = None,
     nranks: NranksOption = None,
 ) -> int:
     """Shows results as a table, or converts them. Logs of nccl-tests, rccl-tests, hccl_demo and OSU are read too."""
 
+    if prometheus:
+        parsed("--prometheus", prometheus, partial(check_output, holds=IS_METRICS, others=[*names, csv, html]))
+    try:
+        _check_outputs(names, csv, rows, markdown, html)
+        runs = labelled(read_runs(names, test, nranks, run_id), label)
+    except BaseException:
+        withdraw_exports(prometheus, None)
+        raise
+    if prometheus:
+        from ccbench.report.prometheus import latest_runs, metrics
+
+        write_whole(prometheus, metrics(prometheus, report_of(latest_runs(runs))))
+    if csv:
+        write_csv(csv, runs, kind_to_convert(runs, rows))
+    if html or markdown or not (csv or prometheus):
+        _show(runs, markdown, html, csv == STDOUT)
+    return 0
+
+
+def _check_outputs(names: list[str], csv: str | None, rows: str | None, markdown: bool, html: str | None) -> None:
     if [csv, html].count(STDOUT) + markdown > 1:
         raise FlagError("only one of --markdown, --csv - and --html - can have standard output; name a file")
     if rows and not csv:
@@ -36,11 +62,9 @@ def command(
     for flag, name, holds, other in (("--html", html, IS_PAGE, csv), ("--csv", csv, None, html)):
         if name:
             parsed(flag, name, partial(check_output, holds=holds, others=[*names, other], may_be_stdout=True))
-    runs = read_runs(names, test, nranks, run_id)
-    if csv:
-        write_csv(csv, runs, kind_to_convert(runs, rows))
-    if csv and not html and not markdown:
-        return 0
+
+
+def _show(runs: list[StoredRun], markdown: bool, html: str | None, stdout_is_taken: bool) -> None:
     report = report_of(runs)
     if html:
         from ccbench.report.page import page
@@ -48,6 +72,5 @@ def command(
         write_whole(html, page(report))
     if markdown or not html:
         print(report_markdown(report) if markdown else report_text(report))
-    elif STDOUT not in (csv, html):
+    elif html != STDOUT and not stdout_is_taken:
         print(f"{report.verdict.word}: see {html}")
-    return 0

@@ -22,7 +22,8 @@ from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, Layer, Settings, flag_layer, settings_of
 from ccbench.views.terminal import settings_table
 
-OWN_FLAGS = ("backend", "device", "nranks", "csv", "jsonl", "label", "host_name", "share_device", "affinity", "log_dir")
+_OWN_FILES = ("csv", "jsonl", "prometheus", "html")
+OWN_FLAGS = ("backend", "device", "nranks", *_OWN_FILES, "label", "host_name", "share_device", "affinity", "log_dir")
 STARTED_BY_DROP_IN = "_CCBENCH_DROP_IN"
 """The first of the ranks that a drop-in started. They read the command line anew, and must not start ranks again."""
 PLAIN_STAGE = Stage(lambda job: iter(()))
@@ -79,7 +80,7 @@ def vet_here(name: str, settings: Settings, files: ToolFiles) -> None:
 def vet_files(settings: Settings, files: ToolFiles) -> None:
     for flag, (name, holds) in files.items():
         if name:
-            parsed(flag, name, partial(check_output, holds=holds, others=map(settings.values.get, ("csv", "jsonl"))))
+            parsed(flag, name, partial(check_output, holds=holds, others=map(settings.values.get, _OWN_FILES)))
 
 
 def start_part_of_job(

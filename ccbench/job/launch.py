@@ -22,6 +22,7 @@ import psutil
 from ccbench.backends import accelerators
 from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, FailureKind, UsageError, gravest
 from ccbench.job import launchers
+from ccbench.job.exports import begin_exports
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
 from ccbench.job.preload import Preload, can_share_torch
 from ccbench.job.recorder import Recorder
@@ -206,6 +207,7 @@ def _be_rank(request: JobRequest, identity: launchers.Identity, deadline_at: flo
 def check_request_outputs(request: JobRequest) -> None:
     request.check_outputs()
     check_result_files(request.row, request.settings)
+    begin_exports(request.settings)
 
 
 def _vet(request: JobRequest, nranks: int) -> None:

@@ -14,6 +14,7 @@ from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic, grav
 from ccbench.core.masking import printable
 from ccbench.core.text import utc_now
 from ccbench.job.diagnostics import log, say, where_to_read_more
+from ccbench.job.exports import Exports
 from ccbench.job.stage import Extended, JobRequest, Planned, Roster, View
 from ccbench.results.outcome import sum_up
 from ccbench.results.patience import patience
@@ -51,6 +52,7 @@ class Recorder:
         described = {**request.settings.values, **request.described}
         self._run = new_run(request.command, self._settings, described, launcher, nranks)
         self._files = ResultFiles(request.row, self._settings.csv, self._settings.jsonl)
+        self._exports = Exports(self._settings.prometheus, self._settings.html)
         self._view: View | None = None if self._files.take_stdout else request.view
         self._roster: Roster | None = None
         self._stage = ""
@@ -143,6 +145,7 @@ class Recorder:
         except OSError as error:
             problem, self._view = f"cannot write to standard output: {error.strerror}", None
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        problem = self._exports.write(self._run, record) or problem
         if problem and not self._lost_output:
             self._lost_output = Failure(FailureKind.OUTPUT, problem)
             self._exit_code = gravest(self._exit_code, Exit.BROKE)
@@ -157,6 +160,7 @@ class Recorder:
         failure = self.refusal or failure
         is_verdict = failure and failure.kind is FailureKind.NO_DEVICE and self._request.needs_devices
         if failure and failure.is_refusal and not self._begun and not is_verdict:
+            self._exports.withdraw()
             say(failure.text)
             return Exit.USAGE
         if not self._begun:
@@ -171,6 +175,8 @@ class Recorder:
         self._emit(replace(outcome, rows=self._rows, elapsed_s=time.monotonic() - self._began_at))
         log.info("%s", outcome.text)
         if self._lost_output and not failure:
+            if outcome.complete:  # the last line itself was lost
+                self._exports.withdraw()
             say(self._lost_output.text)
             return gravest(outcome.exit_code, Exit.BROKE)
         if self._files.take_stdout and not self._lost_output:

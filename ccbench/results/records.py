@@ -281,6 +281,11 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     def description(self) -> str:
         return joined(self.title, self.point_name(self.point or 0))
 
+    @property
+    def monitored_as(self) -> tuple[str, str, str]:
+        """Its labels `series`, `point` and `host` in Prometheus. Rows that share them give one median and one worst."""
+        return self.title, self.point_name(self.point or 0), ""
+
     def cells(self) -> dict[str, object]:
         """Its line in a report's table, by heading."""
         return {"": self.description, self.figure_unit: self.figure}

@@ -69,6 +69,7 @@ def starts_with(start: str | tuple[str, ...], otherwise: str = "holds something 
 
 
 IS_PAGE = starts_with("<!doctypehtml", "is not a page")
+IS_METRICS = starts_with("#helpccbench_", "does not hold ccbench's metrics")
 IS_JUNIT = starts_with(('<?xmlversion="1.0"encoding="utf-8"?><testsuite', "<testsuite"), "is not JUnit XML")
 
 

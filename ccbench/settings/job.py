@@ -11,7 +11,10 @@ BACKENDS = ("auto", "gloo", "nccl", "rccl", "hccl", "xccl", "nccl-direct", "mpi"
 DEVICES = ("auto", "cpu", "cuda", "hpu", "npu", "xpu")
 
 
-OUTPUT_KEYS = ("csv", "jsonl", "label", "host_name", "rank", "data_csv", "exclude_file", "junit", "log_dir")
+OUTPUT_KEYS = (
+    *("csv", "jsonl", "prometheus", "html", "data_csv", "exclude_file", "junit", "log_dir"),
+    *("label", "host_name", "rank"),
+)
 """The settings of any command that say where its files go and what names they carry. A suite has none of them."""
 
 
@@ -78,6 +81,10 @@ class JobSettings:
     jsonl: str | None = setting(
         None, str, "Append the whole record to this file; - replaces the table.", metavar="FILE", per_rank=True
     )
+    prometheus: str | None = setting(
+        None, str, "Write the verdict and the figures for node-exporter, as NAME.prom.", metavar="FILE", per_rank=True
+    )
+    html: str | None = setting(None, str, "Write one page that needs no network.", metavar="FILE", per_rank=True)
     log_dir: str | None = setting(
         None,
         str,

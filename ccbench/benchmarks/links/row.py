@@ -102,6 +102,11 @@ class LinkRow(Measurement):
     def host_names(self) -> list[str]:
         return [host for host in dict.fromkeys((self.src_host, self.dst_host)) if host]
 
+    @property
+    def monitored_as(self) -> tuple[str, str, str]:
+        """By the sending host, since the pairs grow with the square of the cluster."""
+        return joined(self.path, "links", by=" "), format_size(self.size_bytes or 0), self.src_host
+
     def cells(self) -> dict[str, object]:
         ends = {"from": f"{self.src_rank} {self.src_host}", "to": f"{self.dst_rank} {self.dst_host}"}
         size = format_size(self.size_bytes) if self.size_bytes else None

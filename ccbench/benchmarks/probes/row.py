@@ -60,5 +60,9 @@ class ProbeRow(Measurement):
     def host_names(self) -> list[str]:
         return [self.host] if self.host else []
 
+    @property
+    def monitored_as(self) -> tuple[str, str, str]:
+        return self.title, "", self.host
+
     def cells(self) -> dict[str, object]:
         return {"probe": self.title, "rank": self.rank, "host": self.host, "value": self.value, "unit": self.unit}

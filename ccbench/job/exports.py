@@ -1,0 +1,142 @@
+"""--prometheus and --html of a measuring command: files that say how the latest run ended, and never an earlier one."""
+
+import contextlib
+import pkgutil
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ccbench.core.errors import Finding
+from ccbench.results import jsonl_format
+from ccbench.results.records import CheckRow, Measurement, Metric, Outcome, Record, Row, Run, StageInfo
+from ccbench.results.stored import StoredRun, series_key
+from ccbench.results.writers import IS_METRICS, IS_PAGE, check_outputs, withdraw_stale, write_whole
+from ccbench.settings.resolve import Settings
+
+MOST_REPEATS = 20_000  # of each kind of record; a row with its samples takes up to 4 kB
+
+
+def _of_report(function: str) -> Any:
+    """By name, since report/ stands above this layer and only a run with these flags should load its libraries."""
+    return pkgutil.resolve_name(f"ccbench.report.{function}")
+
+
+def begin_exports(settings: Settings) -> None:
+    """Refuses files that cannot be written. Then it takes back the last run's, since this one may be killed."""
+    values = settings.values
+    others = [values[key] for key in ("junit", "exclude_file") if values.get(key)]
+    check_outputs(settings, {"prometheus": IS_METRICS, "html": IS_PAGE}, others)
+    withdraw_stale(values["html"] or "", IS_PAGE)
+    if name := values["prometheus"]:
+        write_whole(name, _of_report("prometheus:without_results")(name, "running"))
+
+
+def withdraw_exports(prometheus: str | None, html: str | None) -> None:
+    """For a command that ends without a verdict. The metrics then say so, since a missing file fires no alert."""
+    withdraw_stale(html or "", IS_PAGE)
+    with contextlib.suppress(OSError, ValueError):
+        if prometheus and Path(prometheus).is_file() and Path(prometheus).stat().st_size:
+            IS_METRICS(prometheus)
+            write_whole(prometheus, _of_report("prometheus:without_results")(prometheus, "incomplete"))
+
+
+class Exports:
+    """Is given every record of a run, and writes the files at its outcome."""
+
+    def __init__(self, prometheus: str | None, html: str | None) -> None:
+        self._prometheus, self._html = prometheus, html
+        self._kept = BoundedRun()
+
+    def withdraw(self) -> None:
+        withdraw_exports(self._prometheus, self._html)
+
+    def write(self, run: Run, record: Record) -> str | None:
+        """Returns the problem where a file fails."""
+        if not (self._prometheus or self._html):
+            return None
+        self._kept.add(record)
+        if not isinstance(record, Outcome):
+            return None
+        stored = self._kept.stored(run, record)
+        report = _of_report("tables:report_of")([stored])
+        try:
+            # The metrics first: a page takes seconds, for which the launcher of a broken run may not wait.
+            if name := self._prometheus:
+                write_whole(name, _of_report("prometheus:metrics")(name, report, self._kept.row_counts))
+            if name := self._html:
+                write_whole(name, _of_report("page:page")(report))
+        except OSError as error:
+            self.withdraw()
+            return f"cannot write to {name}: {error.strerror}"
+        return None
+
+
+Numbered = tuple[int, Any]  # a record and its place in the run
+
+
+class BoundedRun:
+    """A run in memory that does not grow with the length of a soak.
+
+    Each measurement keeps its slowest row and its first of each status, so no fault is lost. Of the other rows it keeps
+    all up to MOST_REPEATS, and from then on a fair sample of that size.
+    """
+
+    def __init__(self) -> None:
+        self.row_counts: Counter[tuple[str, str]] = Counter()  # of all rows, by kind and status
+        self._whole: list[Numbered] = []
+        self._first: dict[Hashable, Numbered] = {}
+        self._slowest: dict[Hashable, Numbered] = {}
+        self._samples: dict[type, list[Numbered]] = defaultdict(list)
+        self._offered: Counter[type] = Counter()
+        self._count = 0
+        self._random = random.Random(0)
+
+    def add(self, record: Record) -> None:
+        self._count += 1
+        numbered = self._count, record
+        if isinstance(record, Row):
+            self.row_counts[record.KIND, record.status] += 1
+        if isinstance(record, StageInfo | Finding | CheckRow):
+            self._whole.append(numbered)
+        elif isinstance(record, Measurement):
+            key = series_key(record), record.point
+            if record.figure and (key not in self._slowest or _is_slower(record, self._slowest[key][1])):
+                self._slowest[key] = numbered
+            if self._first.setdefault((key, record.status), numbered) is not numbered:
+                self._sample(numbered)
+        elif isinstance(record, Row | Metric):
+            self._sample(numbered)
+
+    def _sample(self, numbered: Numbered) -> None:
+        """Reservoir sampling. Taking every nth record could fall into step with a soak's passes."""
+        kind = type(numbered[1])
+        self._offered[kind] += 1
+        if len(sample := self._samples[kind]) < MOST_REPEATS:
+            sample.append(numbered)
+        elif (place := self._random.randrange(self._offered[kind])) < MOST_REPEATS:
+            sample[place] = numbered
+
+    def stored(self, run: Run, outcome: Outcome) -> StoredRun:
+        parts: list[Iterable[Numbered]] = [self._whole, self._first.values(), self._slowest.values()]
+        by_place = {place: record for part in (*parts, *self._samples.values()) for place, record in part}
+        records = [by_place[place] for place in sorted(by_place)]
+        rows = tuple(record for record in records if isinstance(record, Row))
+        if max(self._offered.values(), default=0) > MOST_REPEATS:
+            note = (
+                f"this is a sample of a long run: {len(rows)} of its {self.row_counts.total()} rows, with the slowest "
+                "of each measurement; for all rows and counters, give its --jsonl file to ccbench report"
+            )
+            run = replace(run, notes=(*run.notes, note))
+        # What may hold a secret goes through the file's format, which masks it.
+        described = [run, *(record for record in records if isinstance(record, StageInfo | Finding)), outcome]
+        (stored,) = jsonl_format.read((jsonl_format.jsonl_line(run.run_id, record) for record in described), ())
+        metrics = tuple(record for record in records if isinstance(record, Metric))
+        return replace(stored, rows=rows, metrics=metrics, lacks="" if outcome.complete else stored.lacks)
+
+
+def _is_slower(row: Measurement, other: Measurement) -> bool:
+    mine, theirs = row.figure or 0.0, other.figure or 0.0
+    return mine < theirs if row.higher_is_better else mine > theirs
