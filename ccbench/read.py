@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
-from ccbench.benchmarks.registry import row_kinds
+from ccbench.benchmarks.registry import row_kinds, sample_kinds
 from ccbench.compat import logs
 from ccbench.compat.imported import Supplied
 from ccbench.core.errors import UsageError
@@ -76,7 +76,7 @@ def _read(lines: Iterator[str], name: str, test: str | None, nranks: int | None)
     head = list(islice(lines, HEAD_LINES))
     lines, kinds = chain(head, lines), row_kinds()
     if any('"kind"' in line and '"run_id"' in line for line in head):
-        return jsonl_format.read(lines, kinds.values())
+        return jsonl_format.read(lines, kinds.values(), sample_kinds())
     if any(csv_format.header_of(line, kinds) for line in head):
         return csv_format.read(lines, kinds)
     return logs.read(lines, name, Supplied(test, nranks))

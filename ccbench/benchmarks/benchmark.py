@@ -15,7 +15,7 @@ from ccbench.job.launch import check_request_outputs
 from ccbench.job.recorder import Recorder
 from ccbench.job.stage import Job, JobRequest, Judge, Judges, Results, Stage, View
 from ccbench.measure.observers import CpuFindings
-from ccbench.results.records import M, Measurement, Run, Status
+from ccbench.results.records import M, Measurement, Run, Status, TimedRow
 from ccbench.results.stored import Curve, StoredRun, by_point, by_series
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
@@ -270,6 +270,8 @@ class Benchmark(Generic[P, M]):
     stored: Callable[[P, Sequence[StoredRun]], StoredRun] | None = None  # for --results: one run from those of files
     summary: Callable[[Sequence[Curve[M]]], Grid] | None = None  # a table for a report
     charts: Callable[[Sequence[Curve[M]]], Iterable["Chart"]] = lambda curves: ()
+    sample: type[TimedRow] | None = None  # the lines that its rows sum up, which its charts find in `StoredRun.samples`
+    pooled_as: str = ""  # where all its rows are alike, their name as one figure of a history
     listing: Callable[[P], str] | None = None  # what --list prints
 
     @property

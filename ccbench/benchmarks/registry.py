@@ -4,7 +4,7 @@ from typing import Any
 
 from ccbench.benchmarks import links, overlap, probes, sweep
 from ccbench.benchmarks.benchmark import Benchmark
-from ccbench.results.records import CheckRow, Row
+from ccbench.results.records import CheckRow, Row, TimedRow
 from ccbench.settings.resolve import Setting, settings_of
 
 BENCHMARKS: dict[str, Benchmark[Any, Any]] = {
@@ -18,6 +18,10 @@ DEFAULT = sweep.BENCHMARK.command
 def row_kinds() -> dict[str, type[Row]]:
     """The kind of row in each command's CSV. Its JSONL may hold other kinds too."""
     return {command: benchmark.row for command, benchmark in BENCHMARKS.items()} | {"accept": CheckRow}
+
+
+def sample_kinds() -> list[type[TimedRow]]:
+    return [benchmark.sample for benchmark in BENCHMARKS.values() if benchmark.sample]
 
 
 def all_settings() -> list[Setting]:

@@ -13,8 +13,8 @@ import msgspec
 
 from ccbench.core.errors import Finding, UsageError
 from ccbench.core.masking import storable
-from ccbench.results.records import FORMAT_VERSION, Metric, Outcome, Record, Row, Run, StageInfo
-from ccbench.results.stored import StoredRun, Unreadable
+from ccbench.results.records import FORMAT_VERSION, Metric, Outcome, Record, Row, Run, StageInfo, TimedRow
+from ccbench.results.stored import MOST_SAMPLES, StoredRun, Unreadable
 
 _RUN_ID = re.compile(r'"run_id": ?"([^"]*)"')
 
@@ -36,18 +36,20 @@ class _JsonlRun:
     rows: list[Row] = field(default_factory=list)
     others: list[Record] = field(default_factory=list)
     outcome: Outcome | None = None
-    unknown: int = 0  # lines of kinds that are not read, such as a later release's
+    samples: list[TimedRow] = field(default_factory=list)
+    unknown: int = 0  # lines that are not read as rows: samples, and a later release's kinds
     damaged: int | None = None
 
 
 class _JsonlReader:
-    def __init__(self, kinds: Iterable[type[Row]]) -> None:
+    def __init__(self, kinds: Iterable[type[Row]], sample_kinds: Iterable[type[TimedRow]]) -> None:
         self.found: dict[str, _JsonlRun] = defaultdict(_JsonlRun)
         self.unreadable = Unreadable()
         every: list[Any] = [Run, StageInfo, Metric, Finding, Outcome, *kinds]
         self._envelope = msgspec.json.Decoder(_Envelope, strict=False)
         self._strict = {kind.KIND: msgspec.json.Decoder(kind) for kind in every}
         self._lenient = {kind.KIND: msgspec.json.Decoder(kind, strict=False) for kind in every}
+        self._samples = {kind.KIND: msgspec.json.Decoder(kind) for kind in sample_kinds}
 
     def take_line(self, number: int, line: str) -> None:
         if (start := line.find("{")) < 0 and "}" not in line:
@@ -69,6 +71,9 @@ class _JsonlReader:
         mine = self.found[envelope.run_id]
         if envelope.kind not in self._strict:
             mine.unknown += 1
+            if envelope.kind in self._samples and len(mine.samples) < MOST_SAMPLES:
+                with contextlib.suppress(msgspec.ValidationError):  # no verdict rests on a sample
+                    mine.samples.append(self._samples[envelope.kind].decode(text))
         elif isinstance(record := self._decoded(envelope.kind, text), Row):
             mine.rows.append(record)
         elif isinstance(record, Run):
@@ -92,8 +97,10 @@ class _JsonlReader:
         return record
 
 
-def read(lines: Iterable[str], kinds: Iterable[type[Row]]) -> list[StoredRun]:
-    reader = _JsonlReader(kinds)
+def read(
+    lines: Iterable[str], kinds: Iterable[type[Row]], sample_kinds: Iterable[type[TimedRow]] = ()
+) -> list[StoredRun]:
+    reader = _JsonlReader(kinds, sample_kinds)
     for number, line in enumerate(lines, 1):
         reader.take_line(number, line)
     found, warnings = reader.found, reader.unreadable.warnings
@@ -110,6 +117,7 @@ def _stored(run_id: str, found: _JsonlRun, warnings: tuple[str, ...]) -> StoredR
         findings=tuple(record for record in found.others if isinstance(record, Finding)),
         stages=tuple(record for record in found.others if isinstance(record, StageInfo)),
         metrics=tuple(record for record in found.others if isinstance(record, Metric)),
+        samples=tuple(found.samples),
         outcome=found.outcome,
         lacks=_lacks(found),
         warnings=warnings,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ccbench.core.errors import Exit, Failure, Topic, gravest
 from ccbench.core.text import counted, joined, ranks_named, some
 from ccbench.results.records import CheckRow, Outcome, Run
-from ccbench.results.stored import StoredRun
+from ccbench.results.stored import WITHOUT_BLAMED, StoredRun
 
 EXIT_WORDS = {
     Exit.OK: "OK",
@@ -100,7 +100,8 @@ def standing_of(stored: StoredRun) -> Standing:
 
 
 def tally_of_checks(checks: Sequence[CheckRow]) -> str:
-    """Of a suite that did not pass."""
+    """Of a suite that did not pass. A check that was run again without the blamed hosts counts once."""
+    checks = [row for row in checks if not row.check.endswith(WITHOUT_BLAMED)]
     undecided = sum(row.status == "inconclusive" for row in checks)
     failed = sum(row.status != "ok" for row in checks) - undecided
     counts = {"failed": failed, "could not be decided": undecided}
@@ -108,7 +109,7 @@ def tally_of_checks(checks: Sequence[CheckRow]) -> str:
 
 
 def overall(standings: Sequence[Standing]) -> Standing:
-    """A run that failed is not outweighed by any that passed."""
+    """Of runs that no later one replaces. One that failed is not outweighed by any that passed."""
     worst = max(reversed(standings), key=lambda standing: STANDING_WORDS.index(standing.word))
     if len(standings) == 1:
         return worst

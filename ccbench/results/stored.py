@@ -10,13 +10,16 @@ from typing import Any, Generic
 from ccbench.core.errors import Finding
 from ccbench.core.text import joined
 from ccbench.core.topology import short_name
-from ccbench.results.records import CheckRow, M, Measurement, Metric, Outcome, Row, Run, StageInfo
+from ccbench.results.records import CheckRow, M, Measurement, Metric, Outcome, Row, Run, StageInfo, TimedRow
 from ccbench.settings.job import OUTPUT_KEYS
 from ccbench.settings.tuning import affects_figures
 
 MOST_WARNINGS = 20
+MOST_SAMPLES = 200_000  # of a run; a long scan takes millions
 INCIDENTAL = (*OUTPUT_KEYS, "timeout", "deadline")
 """Settings that do not change what is measured."""
+WITHOUT_BLAMED = " (without the blamed hosts)"
+"""Ends the name of a check that `accept --without-blamed` ran again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,7 @@ class StoredRun:
     warnings: tuple[str, ...] = ()  # lines that could not be read, tables that were left out
     stages: tuple[StageInfo, ...] = ()
     metrics: tuple[Metric, ...] = ()
+    samples: tuple[TimedRow, ...] = ()  # the first of the measurements that its rows sum up; only in JSONL
 
     @property
     def complete(self) -> bool:
@@ -49,6 +53,12 @@ class StoredRun:
     def written_checks(self) -> list[dict[str, Any]]:
         listed = self.suite.get("checks")
         return [check for check in listed if isinstance(check, dict)] if isinstance(listed, list) else []
+
+    def written_check(self, name: str) -> dict[str, Any]:
+        """Its keys with those of its benchmark beside them. A check that was run again has those of the first."""
+        names = name, name.removesuffix(WITHOUT_BLAMED)
+        check = next((check for check in self.written_checks if str(check.get("name")) in names), {})
+        return check | {key: value for own in check.values() if isinstance(own, dict) for key, value in own.items()}
 
     @cached_property
     def measurements(self) -> list[Measurement]:

@@ -1,11 +1,64 @@
-"""A suite's verdicts: a line each as they come, and a table."""
+"""A suite's verdicts: a line each as they come, and a table with the limits as the suite wrote them."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from ccbench.core import units
 from ccbench.core.masking import printable
 from ccbench.core.text import counted, joined
 from ccbench.results.records import CheckRow
 from ccbench.views.grid import Grid, number
+
+_AMOUNT = re.compile(r"([\d.]+)\s*(\S*)")
+_MOST_ALLOWANCE_PCT = 10
+
+
+@dataclass(frozen=True)
+class StatedLimit:
+    """A limit in the suite's own unit. `400Gb/s` has the unit Gb/s, of which one is 0.125 of the rows' GB/s."""
+
+    key: str
+    required: float  # in the rows' unit, like `expected`
+    text: str  # such as "at least 400 Gb/s"
+    unit: str
+    scale: float = 1.0
+    expected: float | None = None  # where the limit is a share of the expected rate
+
+    def in_unit(self, value: float) -> str:
+        return f"{number(value / self.scale)} {self.unit}".rstrip()
+
+
+def stated_limit(key: str, required: float, unit: str, written: Mapping[str, Any]) -> StatedLimit:
+    """`written` is the check. Where it does not give this limit, the unit stays that of the rows."""
+    bound = "at least" if key.startswith("min") else "at most"
+    plain = StatedLimit(key, required, f"{bound} {required:.6g} {unit}".rstrip(), unit)
+    if unit != "GB/s" or required <= 0:
+        return plain
+    # A scan holds each pair to a key such as scaleout_bw, less an allowance.
+    for name in [key] if key in written else [name for name in written if name.endswith("_bw")]:
+        if not (amount := _AMOUNT.fullmatch(str(written[name]).strip())):
+            continue
+        try:
+            if amount[2] == "%":
+                text = f"{bound} {amount[1]}% of the expected rate ({number(required)} {unit})"
+                return StatedLimit(name, required, text, unit, expected=100 * required / float(amount[1]))
+            allowance_pct = 100 * (1 - required / units.rate_GBps(amount[0]))
+        except (ValueError, ZeroDivisionError):
+            continue
+        whole_pct = round(allowance_pct)
+        if 0 <= whole_pct <= _MOST_ALLOWANCE_PCT and math.isclose(allowance_pct, whole_pct, abs_tol=1e-3):
+            own_unit = amount[2] or unit
+            text = joined(f"{bound} {amount[1]} {own_unit}", f"less {whole_pct}%" if whole_pct else "")
+            return StatedLimit(name, required, text, own_unit, units.rate_GBps(f"1{own_unit}"))
+    return plain
+
+
+def limit_of(row: CheckRow, written: Mapping[str, Any]) -> StatedLimit | None:
+    """The limit that the check came closest to, or missed by most."""
+    return None if row.required is None else stated_limit(row.limit, row.required, row.unit, written)
 
 
 def verdict_word(row: CheckRow) -> str:
@@ -41,10 +94,17 @@ def check_lines(row: CheckRow, width: int) -> str:
     return "\n".join([printable(first).rstrip(), *(f"      {printable(detail)}" for detail in details if detail)])
 
 
-def checks_grid(title: str, rows: Sequence[CheckRow]) -> Grid:
-    cells = [
-        [verdict_word(r), r.check, r.limit, _measured(r), _required(r), _margin(r), joined(r.where, r.reason, by="; ")]
-        for r in rows
-    ]
+def checks_grid(
+    title: str, rows: Sequence[CheckRow], written: Callable[[str], Mapping[str, Any]] = lambda name: {}
+) -> Grid:
+    """`written` gives the check of a name, as the suite has it."""
+    cells = []
+    for row in rows:
+        figures = [row.limit, _measured(row), ""]
+        if limit := limit_of(row, written(row.check)):
+            figures = [limit.key, "" if row.measured is None else limit.in_unit(row.measured), limit.text]
+        judged = counted(row.rows, "row") if row.rows else ""
+        where = f"tightest of {judged}: {row.where}" if row.where and row.rows > 1 else row.where or judged
+        cells.append([verdict_word(row), row.check, *figures, _margin(row), joined(where, row.reason, by="; ")])
     flagged = frozenset(place for place, row in enumerate(rows) if row.status != "ok")
     return Grid(title, ["", "check", "limit", "measured", "required", "margin", ""], cells, flagged=flagged).trimmed()

@@ -8,7 +8,7 @@ explains those that always are, `intermittent` those that are at times, and `ret
 from ccbench.benchmarks.benchmark import Baseline, Benchmark, deferred
 from ccbench.benchmarks.links.judge import ScanJudge, baseline_check, evidence_of, review
 from ccbench.benchmarks.links.plan import LinksPlan
-from ccbench.benchmarks.links.row import LinkRow
+from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.settings import LinkSettings
 from ccbench.benchmarks.links.view import LinksView
 
@@ -27,4 +27,6 @@ BENCHMARK = Benchmark(
     stored=deferred(f"{__name__}.stored:from_stored"),
     baseline=Baseline(lambda row: row.size_bytes, baseline_check),
     charts=deferred(f"{__name__}.charts:charts"),
+    sample=LinkSample,
+    pooled_as="every link",
 )
