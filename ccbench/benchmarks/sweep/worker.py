@@ -243,7 +243,7 @@ class _RowRunner:
         return SweepRow(
             test=case.collective.name,
             backend=job.backend.name,
-            device=job.device.where.type,
+            device=job.device.kind,
             nranks=nranks,
             group=str(replace(group, pairs=tuple((named[src], named[dst]) for src, dst in case.pairs or ()))),
             hosts=",".join(job.topology.hosts_of(members)),
