@@ -1,0 +1,144 @@
+"""Reads the log of NCCL or RCCL: the path that a rank's data takes, and what was chosen for each call.
+
+The lines are those of NCCL 2.18 to 2.30. The path needs the subsystem INIT, and the choices need TUNING.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+# A launcher or a logger may put anything in front, and a warning has its source file before the level.
+_LEVEL = re.compile(r"NCCL (INFO|WARN|TRACE|CALL) ?")
+_ORIGIN = re.compile(r"([\w.-]{1,255}):(\d{1,9}):\d{1,9} \[-?\d+\] (?:\S+ ){0,3}$")
+_EDGE = re.compile(
+    r"Channel [\d/]+ : .{1,80}? (?:\[(?P<side>send|receive)\] )?via (?P<transport>NET|P2P|SHM|direct shared memory)"
+    r"(?:/(?P<name>[^/]+?)/(?P<nic>\d{1,4})\b(?P<proxy>\(\d+\))?(?P<gdr>/GDRDMA)?)?"
+)
+_NICS = re.compile(r"NET/(IB|Socket) ?: Using")
+_NIC = re.compile(r"\[(\d{1,4})\]([^\s:/]+)")
+_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w+)")
+_NVLS_CHANNELS = re.compile(r"\d+ coll channels, .*?(\d{1,4}) nvls channels")
+_CALL = re.compile(r"(?:(?P<collective>\w+)(?: \[(?P<kind>[\w ]+)\])?: )?(?P<size>\d{1,20}) Bytes -> (?P<how>.*)")
+_ALGORITHM = re.compile(r"Algo (\w{1,30}) proto (\w{1,30})(?: channel\{Lo\.\.Hi\}=\{(\d{1,4})\.\.(\d{1,4})\})?")
+_KERNEL = re.compile(r"Kernel (\S+) nchannels (\d{1,4})")
+# Before 2.24 the log has their numbers.
+_ALGORITHMS = dict(enumerate(("TREE", "RING", "COLLNET_DIRECT", "COLLNET_CHAIN", "NVLS", "NVLS_TREE", "PAT")))
+_PROTOCOLS = dict(enumerate(("LL", "LL128", "SIMPLE")))
+
+
+@dataclass(frozen=True)
+class LogLine:
+    level: str  # INFO, WARN, TRACE or CALL
+    message: str
+    host: str = ""  # up to its first dot; empty where the line was cut
+    pid: int | None = None
+
+
+def log_line(text: str) -> LogLine | None:
+    """None for a line that is not NCCL's, or is the second of a warning."""
+    if not (level := _LEVEL.search(text)):
+        return None
+    message = text[level.end() :].strip()
+    if origin := _ORIGIN.search(text, max(0, level.start() - 600), level.start()):
+        return LogLine(level[1], message, origin[1], int(origin[2]))
+    return LogLine(level[1], message)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How NCCL ran one call. Only rank 0 of a communicator logs it, and nobody does for sends and receives."""
+
+    collective: str  # as NCCL spells it, such as AllReduce; empty before 2.23
+    size_bytes: int  # from 2.24, one rank's share for AllGather and ReduceScatter
+    algorithm: str  # such as RING, NVLS_TREE or SYMMETRIC
+    protocol: str  # LL, LL128 or SIMPLE; for SYMMETRIC, the kernel's name
+    channels: int | None
+
+
+def _named(word: str, names: dict[int, str]) -> str:
+    return names.get(int(word), word) if word.isdecimal() else word
+
+
+def choices(lines: Iterable[str]) -> Iterator[Choice]:
+    """One for each call, in their order."""
+    for line in filter(None, map(log_line, lines)):
+        if not (call := _CALL.match(line.message)):
+            continue
+        algorithm, protocol, channels = (call["kind"] or "").upper().replace(" ", "_"), "", None
+        if found := _ALGORITHM.match(call["how"]):
+            algorithm, protocol = _named(found[1], _ALGORITHMS), _named(found[2], _PROTOCOLS)
+            channels = int(found[4]) - int(found[3]) + 1 if found[3] else None
+        elif found := _KERNEL.match(call["how"]):
+            protocol, channels = found[1].removeprefix(f"{call['collective']}_"), int(found[2])
+        if algorithm:
+            yield Choice(call["collective"] or "", int(call["size"]), algorithm, protocol, channels)
+
+
+@dataclass(frozen=True)
+class RankPath:
+    """What one process has connected so far. NCCL connects at first use, so this is what its operations took."""
+
+    network: str = ""  # that its connections use, such as IB, Socket or Libfabric/efa; empty if none crosses one
+    nics: tuple[str, ...] = ()
+    gpudirect: bool | None = None  # None where no connection tells
+    pxn: bool = False  # it sends through the NIC of another GPU
+    p2p: bool = False
+    shm: bool = False
+    nvls: str = ""  # no; ready, if it is set up and no operation has chosen it; or yes. Empty if the log is silent
+
+    @property
+    def over_tcp(self) -> bool:
+        return self.network.lower().endswith(("socket", "/tcp", "/sockets"))
+
+
+class PathReader:
+    """Takes the messages of one process, as they come."""
+
+    def __init__(self) -> None:
+        self.path = RankPath()
+        self._nic_names: dict[tuple[bool, str], str] = {}  # by whether it is a socket's, and its index
+        self._provider = ""
+        self._nvls_broke = False
+
+    def see(self, message: str) -> None:
+        if edge := _EDGE.match(message):
+            self._see_edge(edge)
+        elif listed := _NICS.match(message):
+            self._nic_names |= {(listed[1] == "Socket", index): name for index, name in _NIC.findall(message)}
+        elif provider := _PROVIDER.match(message):
+            self._provider = provider[1]
+        elif "Proceeding without NVLS" in message:
+            self._nvls_broke, self.path = True, replace(self.path, nvls="no")
+        elif self._nvls_broke:
+            return
+        elif message.startswith("NVLS comm "):
+            self.path = replace(self.path, nvls="yes")
+        elif (counts := _NVLS_CHANNELS.match(message)) and self.path.nvls in ("", "no"):
+            self.path = replace(self.path, nvls="ready" if int(counts[1]) else "no")
+
+    def _see_edge(self, edge: re.Match[str]) -> None:
+        path = self.path
+        if edge["transport"] != "NET":
+            is_p2p = edge["transport"] == "P2P"
+            self.path = replace(path, p2p=path.p2p or is_p2p, shm=path.shm or not is_p2p)
+        elif name := edge["name"]:
+            gpudirect = path.gpudirect
+            # A healthy GPU may send from host memory, as older ones do by default. So only receiving can deny it.
+            if edge["side"] == "receive" or edge["gdr"]:
+                gpudirect = bool(edge["gdr"]) and gpudirect is not False
+            nic = self._nic_names.get((name == "Socket", edge["nic"]), f"#{edge['nic']}")
+            self.path = replace(
+                path,
+                network=f"Libfabric/{self._provider}" if self._provider and "Libfabric" in name else name,
+                nics=path.nics if nic in path.nics else (*path.nics, nic),
+                gpudirect=gpudirect,
+                pxn=path.pxn or bool(edge["proxy"]),
+            )
+
+
+def path_of(lines: Iterable[str]) -> RankPath:
+    """From the log of one process."""
+    reader = PathReader()
+    for line in filter(None, map(log_line, lines)):
+        reader.see(line.message)
+    return reader.path
