@@ -7,6 +7,8 @@ x-node: &node
   pull_policy: never
   user: "${LAB_UID:-1000}"
   init: true
+  ulimits:
+    memlock: -1 # RDMA pins its buffers
   command: [run-suite, "${SUITE:-smoke}"]
   volumes:
     - type: bind

@@ -34,7 +34,9 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
+        # RDMA pins more than a container's 8 MiB. A pod cannot raise that limit, and IPC_LOCK lifts it only for root.
+        # Where the nodes' container runtime has LimitMEMLOCK=infinity, leave out this line and IPC_LOCK.
+        runAsUser: 0
         fsGroup: 1000
         seccompProfile:
           type: RuntimeDefault
@@ -71,6 +73,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
+              add: [IPC_LOCK]
           volumeMounts:
             - name: results
               mountPath: /results

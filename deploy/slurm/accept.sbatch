@@ -16,7 +16,8 @@ ranks=()
 
 trap : TERM # at the time limit or scancel, stay to write the page
 # ccbench ends its own ranks, after it has named the one at fault, and binds each near its device.
-srun "${ranks[@]}" --kill-on-bad-exit=0 --cpu-bind=none ccbench accept "${1:-smoke}" "${@:2}" \
+# NCCL must see the other GPUs of the node, which --gpus-per-task would hide.
+srun "${ranks[@]}" --kill-on-bad-exit=0 --cpu-bind=none --gpu-bind=none ccbench accept "${1:-smoke}" "${@:2}" \
     --jsonl "$results/run.jsonl" --csv "$results/checks.csv" \
     --junit "$results/junit.xml" --exclude-file "$results/bad-hosts"
 code=$?

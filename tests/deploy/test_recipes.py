@@ -48,6 +48,30 @@ def test_the_manifest_agrees_with_itself():
     assert list(pod["spec"]["containers"][0]["resources"]["limits"].values()) == [int(env["PET_NPROC_PER_NODE"])]
 
 
+PIN = "import ctypes; raise SystemExit(ctypes.CDLL(None).mlock(ctypes.create_string_buffer(2**26), 2**26))"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to take a pod's user and capabilities")
+def test_the_pods_user_and_capabilities_can_pin_memory_beyond_the_runtimes_limit(command):
+    def pins(uid, capabilities):
+        # A runtime sets no ambient capabilities, so only root keeps any through an exec.
+        bounds = ",".join(["-all", *(f"+{name.lower()}" for name in capabilities)])
+        limits = ["prlimit", "--memlock=65536", "setpriv", f"--reuid={uid}", f"--bounding-set={bounds}"]
+        return command([*limits, "--no-new-privs", "/usr/bin/python3", "-c", PIN]).code == 0
+
+    if not pins(0, ["IPC_LOCK"]):
+        pytest.skip("needs CAP_IPC_LOCK and /usr/bin/python3")
+    pod = manifest()[1]["spec"]["template"]["spec"]
+    added = pod["containers"][0]["securityContext"]["capabilities"].get("add", [])
+    assert pins(pod["securityContext"].get("runAsUser", 1000), added)
+    assert not pins(1000, ["IPC_LOCK"]) and not pins(0, [])
+
+
+def test_docker_lifts_the_limit_on_pinned_memory():
+    services = yaml.safe_load(COMPOSE.read_text())["services"].values()
+    assert [service.get("ulimits") for service in services] == [{"memlock": -1}] * 2
+
+
 def test_the_compose_file_fits_the_schema(command, tmp_path):
     check = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
     (tmp_path / "typo.yaml").write_text(COMPOSE.read_text().replace("hostname:", "host_name:"))

@@ -3,14 +3,13 @@
 import json
 import re
 import shutil
-import subprocess
 import time
+from functools import partial
 
 import pytest
 
 from tests.support import slurm_lab
-from tests.support.harness import FILES, ROOT, Result, environment
-from tests.support.slurm_lab import wait_until
+from tests.support.harness import FILES, ROOT, wait_until
 from tests.support.sweeps import QUICK, assert_checked
 
 pytestmark = pytest.mark.lab
@@ -22,7 +21,7 @@ TOO_SLOW = "checks:\n  - {name: speed, test: all_reduce, size: 1K, iters: 2, min
 
 @pytest.fixture(scope="module")
 def cluster():
-    with slurm_lab.one_node() as slurm:
+    with slurm_lab.cluster() as slurm:
         yield slurm
 
 
@@ -39,16 +38,7 @@ def on_slurm(slurm, command):
 
 @pytest.fixture
 def sbatch(slurm, tmp_path):
-    """Submits, waits and returns the result with the job's log. `sbatch --wait` would sleep for half a minute."""
-
-    def submit(*argv, inject=None):
-        start = slurm.inside("sbatch", "--parsable", *argv)
-        job = subprocess.check_output(start, cwd=tmp_path, env=environment(inject=inject), text=True).strip()
-        wait_until(lambda: not slurm.ask("squeue", "--noheader"), "the job did not end", 180)
-        code = re.search(r"ExitCode=(\d+):0", slurm.ask("scontrol", "show", "job", job))[1]
-        return Result([int(code)], next(tmp_path.glob(f"*-{job}.*")).read_text(), "", tmp_path, [])
-
-    return submit
+    return partial(slurm.submit, tmp_path)
 
 
 def launched(result):
@@ -123,6 +113,15 @@ def test_the_sbatch_script_keeps_a_failure_and_its_code(sbatch, inject, code):
     files = kept(result.folder)
     assert result.code == json.loads(files["run.jsonl"].splitlines()[-1])["exit_code"] == code
     assert files["bad-hosts"] == "node0\n" and "report.html" in files
+
+
+def test_the_sbatch_script_shows_each_rank_its_neighbours_gpus(sbatch, tmp_path):
+    """Slurm binds each task to its own under --gpus-per-task, and NCCL then cannot open the others."""
+    (tmp_path / "ccbench").write_text('#!/bin/sh\necho "sees $CUDA_VISIBLE_DEVICES"\n')
+    (tmp_path / "ccbench").chmod(0o755)
+    script = f"PATH={tmp_path}:$PATH {RECIPES / 'accept.sbatch'}"
+    result = sbatch(*TWO_RANKS, "--nodes", 1, "--gpus-per-task", 1, "--wrap", script)
+    assert result.out.splitlines() == ["sees 0,1"] * 2, result
 
 
 def test_a_cancelled_job_leaves_its_page(slurm, tmp_path):

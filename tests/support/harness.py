@@ -65,6 +65,13 @@ def free_port():
         return server.getsockname()[1]
 
 
+def wait_until(holds, otherwise, limit_s=90, every_s=0.2):
+    deadline = time.monotonic() + limit_s
+    while not holds():
+        assert time.monotonic() < deadline, otherwise
+        time.sleep(every_s)
+
+
 def rank_variables(rank, nranks, port):
     return {"RANK": rank, "WORLD_SIZE": nranks, "LOCAL_RANK": rank, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
 
@@ -119,11 +126,23 @@ def _be_rank(folder, arguments, env):
     main()
 
 
-def job(folder, arguments, nranks=2, env=None, inject=None, each=None, absent=(), stuck=(), hosts=None, timeout=120):
+def job(
+    folder,
+    arguments,
+    nranks=2,
+    env=None,
+    inject=None,
+    each=None,
+    absent=(),
+    stuck=(),
+    hosts=None,
+    timeout=120,
+    meanwhile=None,
+):
     """Runs the ranks under plain RANK and WORLD_SIZE, forked from a process that has torch loaded: ten times quicker.
 
     `each` gives single ranks further variables, `hosts` names each rank's host, `absent` ranks are not started and
-    `stuck` ones not waited for.
+    `stuck` ones not waited for. `meanwhile` is called with each rank's process, once all are started.
     """
     os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("forkserver")
@@ -152,6 +171,8 @@ def job(folder, arguments, nranks=2, env=None, inject=None, each=None, absent=()
         own = environment(own | (env or {}) | (each or {}).get(rank, {}), inject)
         ranks[rank] = context.Process(target=_be_rank, args=(folder, [str(word) for word in arguments], own))
         ranks[rank].start()
+    if meanwhile:
+        meanwhile(ranks)
     deadline = time.monotonic() + timeout
     for rank in set(ranks) - set(stuck):
         ranks[rank].join(max(0, deadline - time.monotonic()))
