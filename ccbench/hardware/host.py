@@ -1,11 +1,12 @@
 """What Linux says of this host: its NICs, the memory that is free, and how long a process waited for a CPU."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from ccbench.hardware.rdma import SYSFS, ports
+from ccbench.hardware.rdma import SYSFS, ports, read_file
 from ccbench.results.records import Nic
 
 
@@ -29,22 +30,25 @@ def free_memory_bytes() -> int:
     return min([psutil.virtual_memory().available, *cgroup_headrooms()])
 
 
+def cgroup_folders(controller: str, root: Path = Path("/")) -> Iterator[tuple[Path, bool]]:
+    """Of this process's cgroup and of those above it, each with whether it is of version 1."""
+    for line in read_file(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            for group in (Path(path), *Path(path).parents):
+                yield root / "sys/fs/cgroup" / controllers / group.relative_to("/"), bool(controllers)
+
+
 def cgroup_headrooms(root: Path = Path("/")) -> list[int]:
     """What each limit on this process's cgroup, or on one above it, has left. Idle file pages count as free."""
     headrooms = []
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers not in ("", "memory"):
-                continue
-            names = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "current")
-            for group in (Path(path), *Path(path).parents):
-                folder = root / "sys/fs/cgroup" / controllers / group.relative_to("/")
-                with contextlib.suppress(OSError, ValueError):
-                    limit, used = (int((folder / f"memory.{name}").read_text()) for name in names)
-                    stat = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
-                    droppable = int(stat.get("total_inactive_file", stat.get("inactive_file", 0)))
-                    headrooms.append(max(0, limit - used + droppable))
+    for folder, is_version_1 in cgroup_folders("memory", root):
+        names = ("limit_in_bytes", "usage_in_bytes") if is_version_1 else ("max", "current")
+        with contextlib.suppress(OSError, ValueError):
+            limit, used = (int((folder / f"memory.{name}").read_text()) for name in names)
+            stat = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
+            droppable = int(stat.get("total_inactive_file", stat.get("inactive_file", 0)))
+            headrooms.append(max(0, limit - used + droppable))
     return headrooms
 
 

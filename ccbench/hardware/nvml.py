@@ -30,7 +30,7 @@ class SensorReading:
     temperature_C: float
 
 
-def _handle(uuid: str) -> object:
+def handle_of(uuid: str) -> object:
     pynvml.nvmlInit()
     return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
 
@@ -44,19 +44,19 @@ def driver_version() -> str:
 
 def pci_address(uuid: str) -> str:
     with contextlib.suppress(pynvml.NVMLError):
-        return str(pynvml.nvmlDeviceGetPciInfo(_handle(uuid)).busId).lower()[-12:]
+        return str(pynvml.nvmlDeviceGetPciInfo(handle_of(uuid)).busId).lower()[-12:]
     return ""
 
 
 def serial_number(uuid: str) -> str:
     with contextlib.suppress(pynvml.NVMLError):
-        return str(pynvml.nvmlDeviceGetSerial(_handle(uuid)))
+        return str(pynvml.nvmlDeviceGetSerial(handle_of(uuid)))
     return ""
 
 
 def read_sensors(uuid: str) -> SensorReading | None:
     with contextlib.suppress(pynvml.NVMLError):
-        handle = _handle(uuid)
+        handle = handle_of(uuid)
         return SensorReading(
             pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
             pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
@@ -69,7 +69,7 @@ def read_sensors(uuid: str) -> SensorReading | None:
 def link_rates_GBps(uuid: str) -> tuple[float | None, dict[str, float]]:
     """The nominal rate of its PCIe link, and of its NVLinks to a switch or to the GPU at each PCI address."""
     with contextlib.suppress(pynvml.NVMLError):
-        return _pcie_GBps(_handle(uuid)), _nvlinks_GBps(_handle(uuid))
+        return _pcie_GBps(handle_of(uuid)), _nvlinks_GBps(handle_of(uuid))
     return None, {}
 
 
@@ -81,14 +81,21 @@ def _pcie_GBps(handle: object) -> float | None:
     return None
 
 
+def active_nvlinks(handle: object) -> list[int]:
+    active = []
+    for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
+        with contextlib.suppress(pynvml.NVMLError):
+            active += [link] if pynvml.nvmlDeviceGetNvLinkState(handle, link) else []
+    return active
+
+
 def _nvlinks_GBps(handle: object) -> dict[str, float]:
     links: Counter[tuple[str, float]] = Counter()
-    for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
+    for link in active_nvlinks(handle):
         with contextlib.suppress(pynvml.NVMLError, KeyError):
-            if pynvml.nvmlDeviceGetNvLinkState(handle, link):
-                rate = _NVLINK_GBPS[pynvml.nvmlDeviceGetNvLinkVersion(handle, link)]
-                if pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(handle, link) == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
-                    links[SWITCH, rate] += 1
-                else:
-                    links[str(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link).busId).lower()[-12:], rate] += 1
+            rate = _NVLINK_GBPS[pynvml.nvmlDeviceGetNvLinkVersion(handle, link)]
+            if pynvml.nvmlDeviceGetNvLinkRemoteDeviceType(handle, link) == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+                links[SWITCH, rate] += 1
+            else:
+                links[str(pynvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link).busId).lower()[-12:], rate] += 1
     return {end: rate * count for (end, rate), count in links.items()}

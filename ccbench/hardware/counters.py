@@ -1,0 +1,212 @@
+"""The counters that say why a link is slow, what each means, and how those of Linux are read.
+
+A counter that is missing or unreadable has no value, and one that falls was reset. Only a rise is ever reported.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+from ccbench.hardware.host import cgroup_folders, nics
+from ccbench.hardware.rdma import read_file
+
+ROOT = Path("/")
+RDMA, ETHERNET, TCP, PCIE, GPU, CGROUP = "rdma", "ethernet", "tcp", "pcie", "gpu", "cgroup"
+XID = "xid_"  # and its number
+# Those that NVIDIA's Kubernetes device plugin takes for an application's error. With any other, the GPU is unfit.
+_APPLICATION_XIDS = ("13", "31", "32", "43", "45", "68", "69", "109")
+_NUMBER = re.compile(r"^(?:TOTAL_ERR_\w+ )?([0-9]{1,20})\Z", re.MULTILINE)
+_NOT_KEPT = (2**32 - 1, 2**64 - 1)  # what drivers give for a counter that the device lacks
+
+
+class Severity(Enum):
+    FATAL = "any rise is a fault"
+    RATED = "a fault above a rate"
+    ERROR = "evidence, and no fault by itself"
+    LOSS = "packets that were sent again; hosts are compared"
+    TOTAL = "it rises on a healthy host, so it is read only as a run begins and ends"
+
+
+class Meaning(NamedTuple):
+    severity: Severity
+    noun: str  # of one event; empty for a time
+    unit: str = ""
+    scale: float = 1  # units for each step of the counter
+
+
+class Key(NamedTuple):
+    source: str
+    device: str  # a port, an interface or a PCI address; empty for the whole host
+    name: str
+
+
+_FATAL, _RATED, _ERROR, _LOSS, _TOTAL = Severity
+BYTES_SENT = ("port_xmit_data", "tx_bytes")
+PACKETS_SENT = ("port_xmit_packets", "tx_pkts", "segments_sent")
+MEANINGS: dict[str, dict[str, Meaning]] = {
+    RDMA: {
+        "link_downed": Meaning(_FATAL, "link failure"),
+        "carrier_down_count": Meaning(_FATAL, "link failure"),  # of its interface, for RoCE and EFA
+        "excessive_buffer_overrun_errors": Meaning(_FATAL, "buffer overrun"),
+        "local_link_integrity_errors": Meaning(_FATAL, "link integrity error"),
+        "rnr_nak_retry_err": Meaning(_FATAL, "RNR retry error"),
+        "no_completion_cmds": Meaning(_FATAL, "unanswered firmware command"),
+        "symbol_error": Meaning(_RATED, "symbol error"),
+        "link_error_recovery": Meaning(_ERROR, "link retraining"),
+        "port_rcv_errors": Meaning(_ERROR, "receive error"),
+        "port_xmit_discards": Meaning(_ERROR, "discarded packet"),
+        "rx_drops": Meaning(_ERROR, "dropped packet"),
+        "retrans_timeout_events": Meaning(_ERROR, "retransmit timeout"),
+        "packet_seq_err": Meaning(_LOSS, "sequence error"),
+        "local_ack_timeout_err": Meaning(_LOSS, "ACK timeout"),
+        "retrans_pkts": Meaning(_LOSS, "retransmit"),
+        "port_xmit_data": Meaning(_TOTAL, "", "B", 4),
+        "port_rcv_data": Meaning(_TOTAL, "", "B", 4),
+        "tx_bytes": Meaning(_TOTAL, "", "B"),
+        "rx_bytes": Meaning(_TOTAL, "", "B"),
+        **dict.fromkeys(
+            ("port_xmit_packets", "tx_pkts", "port_xmit_wait", "np_cnp_sent", "rp_cnp_handled"), Meaning(_TOTAL, "")
+        ),
+    },
+    ETHERNET: {
+        "carrier_down_count": Meaning(_ERROR, "link failure"),
+        "rx_errors": Meaning(_ERROR, "receive error"),
+        "rx_missed_errors": Meaning(_ERROR, "missed packet"),
+        "tx_errors": Meaning(_ERROR, "send error"),
+        "tx_bytes": Meaning(_TOTAL, "", "B"),
+        "rx_bytes": Meaning(_TOTAL, "", "B"),
+    },
+    TCP: {"retransmits": Meaning(_LOSS, "TCP retransmit"), "segments_sent": Meaning(_TOTAL, "")},
+    PCIE: {
+        "aer_dev_fatal": Meaning(_FATAL, "fatal PCIe error"),
+        "aer_dev_nonfatal": Meaning(_ERROR, "uncorrected PCIe error"),
+        "aer_dev_correctable": Meaning(_ERROR, "corrected PCIe error"),
+    },
+    GPU: {
+        "ecc_uncorrected": Meaning(_FATAL, "uncorrected ECC error"),
+        "ecc_corrected": Meaning(_ERROR, "corrected ECC error"),
+        "nvlink_recovery_errors": Meaning(_ERROR, "NVLink recovery error"),
+        "nvlink_replay_errors": Meaning(_ERROR, "NVLink replay"),
+        "nvlink_crc_errors": Meaning(_ERROR, "NVLink CRC error"),
+        "pcie_replays": Meaning(_ERROR, "PCIe replay"),
+        "thermal_throttling": Meaning(_ERROR, "", "ms", 1e-6),
+        "power_brake": Meaning(_ERROR, "", "ms", 1e-6),
+        "power_capping": Meaning(_TOTAL, "", "ms", 1e-6),
+    },
+    CGROUP: {"cpu_throttling": Meaning(_ERROR, "", "ms", 1e-3)},
+}
+
+
+def meaning_of(key: Key) -> Meaning | None:
+    if key.source == GPU and key.name.startswith(XID):
+        number = key.name.removeprefix(XID)
+        return Meaning(_ERROR if number in _APPLICATION_XIDS else _FATAL, f"Xid {number} event")
+    return MEANINGS.get(key.source, {}).get(key.name)
+
+
+def is_total(key: Key) -> bool:
+    return (meaning := meaning_of(key)) is not None and meaning.severity is _TOTAL
+
+
+Values = Iterator[tuple[Key, int]]
+Reader = Callable[[bool], Values]
+"""Gives the counters that it can read now. It is told whether the totals are wanted too."""
+
+
+class Meter:
+    """Says by how much each counter rose since it was last read, in its unit."""
+
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        self._readers = readers
+        self.known: dict[Key, int] = {}  # each counter's latest value
+        self.rises(totals=True)
+
+    def rises(self, totals: bool) -> dict[Key, float]:
+        rises = {}
+        for key, value in (found for reader in self._readers for found in reader(totals)):
+            if value in _NOT_KEPT or not (meaning := meaning_of(key)) or (is_total(key) and not totals):
+                continue
+            # Xids are counted from the start of the run. Any other counter may hold an old total when first seen.
+            before = self.known.get(key, 0 if key.name.startswith(XID) else value)
+            if value > before:
+                rises[key] = (value - before) * meaning.scale
+            self.known[key] = value
+        return rises
+
+
+@dataclass(frozen=True)
+class Files:
+    """Counters that have a file each. Those of PCIe list the kinds of error, and end with their sum."""
+
+    paths: dict[Key, Path]
+
+    def __call__(self, totals: bool) -> Values:
+        for key, path in self.paths.items():
+            if (totals or not is_total(key)) and (number := _NUMBER.search(read_file(path))):
+                yield key, int(number[1])
+
+
+def _present(source: str, device: str, folders: Sequence[Path]) -> dict[Key, Path]:
+    found = {path.name: path for folder in folders for path in folder.glob("*")}
+    return {Key(source, device, name): found[name] for name in MEANINGS[source] if name in found}
+
+
+def pcie_reader(address: str) -> Files:
+    return Files(_present(PCIE, address, [ROOT / "sys/bus/pci/devices" / address] if address else []))
+
+
+def host_readers() -> list[Reader]:
+    sysfs, paths = ROOT / "sys", {}
+    for port in sorted(sysfs.glob("class/infiniband/*/ports/*")):
+        device = port.parents[1]
+        name = f"{device.name}:{port.name}"
+        is_infiniband = read_file(port / "link_layer") == "InfiniBand"
+        interfaces = [] if is_infiniband else sorted(device.glob("device/net/*"))[:1]
+        paths |= _present(RDMA, name, [*interfaces, device / "hw_counters", port / "hw_counters", port / "counters"])
+        paths |= _present(PCIE, device.name, [device / "device"])
+    for nic in nics(sysfs):
+        if nic.kind == "ethernet":
+            interface = sysfs / "class/net" / nic.name
+            paths |= _present(ETHERNET, nic.name, [interface, interface / "statistics"])
+            if not (interface / "device/infiniband").exists():
+                paths |= _present(PCIE, nic.name, [interface / "device"])
+    return [Files(paths), _Tcp(), _Throttling()]
+
+
+def _table(file: str, label: str) -> dict[str, str]:
+    """A line of names, and one of their values."""
+    lines = [line.split() for line in read_file(ROOT / "proc/net" / file).splitlines() if line.startswith(label)]
+    return dict(zip(lines[0], lines[-1], strict=False)) if lines else {}
+
+
+class _Tcp:
+    """Retransmits that were needed. A busy CPU makes others, which the receiver then reports as duplicates."""
+
+    def __init__(self) -> None:
+        self._needed = 0
+
+    def __call__(self, totals: bool) -> Values:
+        # The duplicates are read last, so that none is missed of the retransmits that were counted.
+        tcp = _table("snmp", "Tcp:") | _table("netstat", "TcpExt:")
+        with contextlib.suppress(KeyError, ValueError):
+            duplicates = int(tcp.get("TCPDSACKRecvSegs") or tcp["TCPDSACKRecv"])  # the first, from Linux 5.9
+            # A report of a duplicate comes after its retransmit, so the difference may fall without a reset.
+            self._needed = max(self._needed, int(tcp["RetransSegs"]) - duplicates - int(tcp.get("TCPSynRetrans", 0)))
+            yield Key(TCP, "", "retransmits"), self._needed
+            yield Key(TCP, "", "segments_sent"), int(tcp["OutSegs"])
+
+
+class _Throttling:
+    """The time for which a quota held back this process's cgroup, or one above it, in microseconds."""
+
+    def __init__(self) -> None:
+        self._files = [folder / "cpu.stat" for folder, _ in cgroup_folders("cpu", ROOT)]
+
+    def __call__(self, totals: bool) -> Values:
+        found = [re.search(r"^throttled_(usec|time) ([0-9]+)", read_file(file), re.MULTILINE) for file in self._files]
+        if times_us := [int(one[2]) // (1 if one[1] == "usec" else 1000) for one in found if one]:
+            yield Key(CGROUP, "", "cpu_throttling"), sum(times_us)

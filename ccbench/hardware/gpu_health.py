@@ -1,0 +1,89 @@
+"""The state of each NVIDIA GPU that NVML shows. Asking opens no CUDA context. None is what NVML would not tell."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import pynvml
+
+from ccbench.hardware import nvml
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class GpuHealth:
+    index: int
+    lost: str = ""  # NVML's error, where the GPU does not answer at all
+    uuid: str | None = None
+    pci: str | None = None
+    model: str | None = None
+    vbios: str | None = None
+    pcie_width: int | None = None
+    pcie_most_width: int | None = None
+    pcie_generation: int | None = None  # the highest that it can have here: an idle GPU drops to the first
+    has_ecc: bool | None = None
+    ecc_uncorrected: int | None = None  # since the driver was loaded
+    remapping: str | None = None  # of memory rows: none, done, pending or failed
+    nvlinks: int = 0  # that are up
+    fabric: str | None = None  # ready, not started, in progress or failed; None before Hopper, or with no NVSwitch
+    pids: tuple[int, ...] | None = None
+
+
+def driver_error() -> str:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return str(error)
+    return ""
+
+
+def gpus() -> list[GpuHealth]:
+    found = []
+    for index in range(_answer(pynvml.nvmlDeviceGetCount) or 0):
+        try:
+            found.append(_health(index, pynvml.nvmlDeviceGetHandleByIndex(index)))
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # the scheduler gave that one to another job
+                found.append(GpuHealth(index, lost=str(error)))
+    return found
+
+
+def _answer(ask: Callable[[], T]) -> T | None:
+    try:
+        return ask()
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise
+        return None
+
+
+def _health(index: int, handle: object) -> GpuHealth:
+    uncorrected = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+    return GpuHealth(
+        index,
+        uuid=_answer(lambda: str(pynvml.nvmlDeviceGetUUID(handle))),
+        pci=_answer(lambda: str(pynvml.nvmlDeviceGetPciInfo(handle).busId).lower()[-12:]),
+        model=_answer(lambda: str(pynvml.nvmlDeviceGetName(handle))),
+        vbios=_answer(lambda: str(pynvml.nvmlDeviceGetVbiosVersion(handle))),
+        pcie_width=_answer(lambda: pynvml.nvmlDeviceGetCurrPcieLinkWidth(handle)),
+        pcie_most_width=_answer(lambda: pynvml.nvmlDeviceGetMaxPcieLinkWidth(handle)),
+        pcie_generation=_answer(lambda: pynvml.nvmlDeviceGetMaxPcieLinkGeneration(handle)),
+        has_ecc=_answer(lambda: bool(pynvml.nvmlDeviceGetEccMode(handle)[0])),
+        ecc_uncorrected=_answer(lambda: pynvml.nvmlDeviceGetTotalEccErrors(handle, *uncorrected)),
+        remapping=_answer(lambda: _remapping(handle)),
+        nvlinks=len(nvml.active_nvlinks(handle)),
+        fabric=_answer(lambda: _fabric(handle)),
+        pids=_answer(lambda: tuple(one.pid for one in pynvml.nvmlDeviceGetComputeRunningProcesses(handle))),
+    )
+
+
+def _remapping(handle: object) -> str:
+    corrected, uncorrected, pending, failed = pynvml.nvmlDeviceGetRemappedRows(handle)
+    return "failed" if failed else "pending" if pending else "done" if corrected or uncorrected else "none"
+
+
+def _fabric(handle: object) -> str | None:
+    pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info := pynvml.c_nvmlGpuFabricInfo_t()))
+    return {1: "not started", 2: "in progress", 3: "failed" if info.status else "ready"}.get(info.state)
