@@ -105,12 +105,12 @@ def _merged(points: list[Point]) -> Point:
 def paired(
     base: Mapping[SeriesKey, PooledSeries], new: Mapping[SeriesKey, PooledSeries], warnings: list[str]
 ) -> Iterator[tuple[PooledSeries, PooledSeries | None]]:
-    """Each series of BASE with NEW's. A part of the variant may differ only where NEW never has BASE's value."""
+    """Each series of BASE with NEW's. A condition may differ only where NEW never has BASE's value."""
     candidates: dict[tuple[Any, ...], list[PooledSeries]] = defaultdict(list)
     offered: set[tuple[str, Any]] = set()
     for key, series in new.items():
         candidates[key[:2]].append(series)
-        offered |= series.example.variant.items()
+        offered |= series.example.conditions.items()
     claims: dict[int, tuple[list[bool], SeriesKey]] = {}
     chosen: dict[SeriesKey, PooledSeries] = {}
     for key, series in base.items():
@@ -135,19 +135,19 @@ def paired(
 
 
 def _mismatch(mine: Measurement, theirs: Measurement) -> list[bool]:
-    return [value != theirs.variant[name] for name, value in mine.variant.items()]
+    return [value != theirs.conditions[name] for name, value in mine.conditions.items()]
 
 
 def _may_pair(mine: Measurement, theirs: Measurement, offered: set[tuple[str, Any]]) -> bool:
-    for name, ours in mine.variant.items():
-        other = theirs.variant[name]
+    for name, ours in mine.conditions.items():
+        other = theirs.conditions[name]
         if ours != other and "" not in (ours, other) and (name == "dtype" or (name, ours) in offered):
             return False
     return True
 
 
 def _apart(row: Measurement, other: Measurement) -> str:
-    return " and ".join(f"{name} {value}" for name, value in row.variant.items() if value != other.variant[name])
+    return " and ".join(f"{name} {value}" for name, value in row.conditions.items() if value != other.conditions[name])
 
 
 def differences(base: StoredRun, new: StoredRun) -> list[tuple[str, str, str]]:

@@ -78,6 +78,7 @@ class Topic:
     FAILURE = "failure"  # why the run broke
     DEVICE = "device"  # a device that the run needs is not there
     FINISHED = "finished"  # closes a named stage, so that a later hang costs none of its evidence
+    ABANDONED = "abandoned"  # why a stage failed, after which the launch went on
     VERDICT = "verdict"  # sums up a suite that did not pass
 
 

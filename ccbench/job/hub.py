@@ -1,5 +1,6 @@
 """Rank 0's supervisor hears every other: it starts each stage when all are ready, and judges when the run broke."""
 
+import math
 import secrets
 import selectors
 import signal
@@ -16,6 +17,7 @@ from ccbench.job.door import Door, plain_address
 from ccbench.job.messages import (
     ANOTHER_JOB,
     SUPERVISOR_GONE,
+    Abandon,
     Alive,
     Beat,
     Channel,
@@ -54,6 +56,8 @@ class Hub:
     _now: Callable[[], float]
 
     def __post_init__(self) -> None:
+        self.stage_timeout_s = math.inf  # of the stage that runs, where it has a shorter one than the job
+        self._abandoning: set[int] = set()  # the ranks that have yet to kill their workers
         self._channels: dict[int, Channel] = {}
         self._members: dict[int, RankState] = {}
         self._ranks: dict[Channel, int] = {}
@@ -76,6 +80,10 @@ class Hub:
         """Every rank has joined, or has finished the stage."""
         return self._ready == self._size and self._trouble_at is None
 
+    @property
+    def _is_starting(self) -> bool:
+        return any(member.position.is_starting for member in self._members.values())
+
     def _accept(self, connection: socket.socket) -> None:
         channel = Channel(connection)
         self._selector.register(channel.socket, selectors.EVENT_READ, partial(self._read, channel))
@@ -87,6 +95,10 @@ class Hub:
                 self._hear(channel, self._members[self._ranks[channel]], message)
             elif channel in self._ranks and isinstance(message, Share):
                 self._share(channel, message)
+            elif channel in self._ranks and isinstance(message, Abandon):
+                self._abandoning.discard(self._ranks[channel])
+                self._members[self._ranks[channel]].done = True
+                self._ready += 1
             elif channel not in self._ranks and isinstance(message, Hello):
                 self._admit(channel, message)
         if messages is None:
@@ -126,6 +138,8 @@ class Hub:
 
     def _hear(self, channel: Channel, member: RankState, beat: Beat) -> None:
         member.heard_at = self._now()
+        if member.rank in self._abandoning:
+            return  # it speaks of the stage that has failed
         if not member.trouble:
             member.position, member.stopped = beat.position, beat.stopped
         self._moved_at = max(self._moved_at, self._now() - beat.idle_s)
@@ -145,7 +159,28 @@ class Hub:
         if self._trouble_at is None:
             self._trouble_at = self._now()
 
-    def start_stage(self, port: int) -> None:
+    @property
+    def can_go_on(self) -> bool:
+        """After a failure: only workers are lost, and nobody has asked for the end."""
+        return (
+            self._started
+            and not self._abandoning
+            and all(channel.socket.fileno() >= 0 for channel in self._channels.values())
+            and all(self._now() - member.heard_at <= self._heartbeat.silence_s for member in self.members)
+            and not any(member.trouble and member.trouble.kind is TroubleKind.INTERRUPTED for member in self.members)
+        )
+
+    def abandon_stage(self) -> None:
+        """All ranks are ready again once each has killed its worker."""
+        self._ready, self._moved_at, self._trouble_at = 0, self._now(), None
+        self._abandoning, self.stage_timeout_s = set(self._members), math.inf
+        self._offers.clear()
+        self._askers.clear()
+        for member in self.members:
+            member.trouble, member.stopped, member.done = None, False, False
+            self._channels[member.rank].send(Abandon())
+
+    def start_stage(self, port: int, chosen: str) -> None:
         self._started, self._ready, self._moved_at = True, 0, self._now()
         token = secrets.token_hex(16)
         on_host, placed = Counter(member.host for member in self.members), Counter[str]()
@@ -153,7 +188,7 @@ class Hub:
             channel, member.done = self._channels[member.rank], False
             # The address by which this rank reached us is one that it can reach.
             host = plain_address(channel.socket.getsockname()[0])
-            channel.send(Go(host, port, token, local_rank=placed[member.host], local_size=on_host[member.host]))
+            channel.send(Go(host, port, token, placed[member.host], on_host[member.host], chosen))
             placed[member.host] += 1
 
     def woke(self, frozen_s: float) -> None:
@@ -173,8 +208,11 @@ class Hub:
             return self._refusal
         if self.all_ready:
             return None if self._started else culprit.disagreement(self.members)
-        if now - self._moved_at > heartbeat.timeout_s + heartbeat.beat_s:
-            return self.stall(f"no progress for {heartbeat.timeout_s:g} s")
+        timeout_s = heartbeat.timeout_s
+        if self.stage_timeout_s < min(timeout_s, now - self._moved_at) and not self._is_starting:
+            timeout_s = self.stage_timeout_s
+        if now - self._moved_at > timeout_s + heartbeat.beat_s:
+            return self.stall(f"no progress for {timeout_s:g} s")
         return None
 
     def stall(self, why: str) -> Failure:

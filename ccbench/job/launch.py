@@ -5,7 +5,6 @@ import math
 import multiprocessing
 import os
 import secrets
-import shutil
 import signal
 import socket
 import sys
@@ -24,6 +23,7 @@ from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, Failure
 from ccbench.job import launchers
 from ccbench.job.exports import begin_exports
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY
+from ccbench.job.mpirun import ALLOWANCES, find_mpirun, has_placeholders
 from ccbench.job.preload import Preload, can_share_torch
 from ccbench.job.recorder import Recorder
 from ccbench.job.restarts import unless_failed_before
@@ -53,24 +53,16 @@ def own_command(arguments: Sequence[str] | None = None) -> list[str]:
 
 
 def become_mpirun(options: Sequence[str], command: Sequence[str]) -> NoReturn:
-    if not (mpirun := shutil.which("mpirun")):
-        raise UsageError(
-            "MPI was asked for but there is no mpirun on PATH; install Open MPI, or start the ranks with srun"
-        )
-    # As variables, which other MPIs ignore: Open MPI refuses root, and more ranks than cores.
-    allowances = {
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-        "OMPI_MCA_orte_execute_quiet": "1",
-    }
-    os.execve(mpirun, [mpirun, *options, *command], allowances | own_environment())
+    mpirun = find_mpirun()
+    os.execve(mpirun, [mpirun, *options, *command], ALLOWANCES | own_environment())
 
 
-def start_mpi_ranks(nranks: int) -> NoReturn:
+def start_mpi_ranks(nranks: int, restartable: bool = False) -> int | None:
+    """Returns only where it has forked the ranks, as `fork_ranks` does."""
     if not find_spec("mpi4py"):
         raise UsageError("--backend mpi needs mpi4py, which is not installed; install it, or the extra [mpi]")
+    if restartable and has_placeholders():
+        return fork_ranks(whole_job(nranks))
     become_mpirun(["-np", str(nranks)], own_command())
 
 
@@ -230,7 +222,9 @@ def _start_ranks(request: JobRequest, job: JobSettings) -> int | None:
         failure = Failure(FailureKind.NO_DEVICE, str(error), error.hosts or (host_name(job),))
         return Recorder(request, "", job.nranks or 0).finish(failure)
     _vet(request, nranks)
-    return start_mpi_ranks(nranks) if job.backend == "mpi" else fork_ranks(whole_job(nranks))
+    if job.backend == "mpi":
+        return start_mpi_ranks(nranks, restartable=bool(request.chosen_stage))
+    return fork_ranks(whole_job(nranks))
 
 
 def _set_deadline(deadline_s: float) -> float:

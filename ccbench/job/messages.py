@@ -63,6 +63,11 @@ class Go(_Message, frozen=True):
     token: str
     local_rank: int
     local_size: int
+    chosen: str = ""  # the stage that the judge chose; empty for the next of those listed
+
+
+class Abandon(_Message, frozen=True):
+    """The stage has failed and the launch goes on. A supervisor kills its worker, and answers with the same."""
 
 
 class End(_Message, frozen=True):
@@ -84,7 +89,7 @@ class Share(_Message, frozen=True):
     readers: int = 0
 
 
-Message = Hello | Beat | Alive | Go | End | Moved | Share
+Message = Hello | Beat | Alive | Go | Abandon | End | Moved | Share
 _DECODER = msgspec.json.Decoder(Message)
 
 

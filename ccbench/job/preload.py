@@ -40,7 +40,8 @@ def can_share_torch(settings: JobSettings, stages: Sequence[Stage]) -> bool:
     )
     # Such a plugin may load with torch whatever the settings say.
     eager = any(a.counted_by and find_spec(a.plugin.partition(".")[0]) for a in accelerators.ACCELERATORS)
-    return needed and not eager and all(_READ_LATER.match(name) for stage in stages for name in stage.env)
+    variables = (name for stage in stages for name in (*stage.env, *stage.varied))
+    return needed and not eager and all(_READ_LATER.match(name) for stage in stages for name in variables)
 
 
 class Preload:

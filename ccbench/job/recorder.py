@@ -15,7 +15,7 @@ from ccbench.core.masking import printable
 from ccbench.core.text import utc_now
 from ccbench.job.diagnostics import log, say, where_to_read_more
 from ccbench.job.exports import Exports
-from ccbench.job.stage import Extended, JobRequest, Planned, Roster, View
+from ccbench.job.stage import Extended, Interim, JobRequest, Planned, Roster, View
 from ccbench.results.outcome import sum_up
 from ccbench.results.patience import patience
 from ccbench.results.records import CheckRow, Metric, Record, Row, Run, StageInfo, TimedRow
@@ -74,6 +74,9 @@ class Recorder:
             self._planned(message, self._roster)
         elif isinstance(message, Extended):
             self._run = replace(self._run, rows_planned=message.rows)
+        elif isinstance(message, Interim):
+            for derived in self._request.judge.see(replace(message.row, stage=self._stage)):
+                self._emit(derived)
         elif isinstance(message, TimedRow) and self._settings.sched_batch and self._run.backend == "gloo":
             self._pass_on(replace(message, stage=self._stage, scheduling="batch"))
         elif isinstance(message, Row | Metric | Finding):
@@ -81,6 +84,13 @@ class Recorder:
         elif isinstance(message, StageEnds) and self._stage:
             self.take(Finding(topic=Topic.FINISHED, text=f"{self._stage} was measured to its end"))
         return self._lost_output
+
+    def survives(self, failure: Failure) -> bool:
+        """Whether the judge goes on after this failure of the stage that runs. It is then stored, and fails nothing."""
+        if not self._begun or not self._request.judge.survives(self._stage, failure):
+            return False
+        self.take(replace(failure.finding(Exit.OK), topic=Topic.ABANDONED))
+        return True
 
     def replay(self, found: StoredRun) -> int:
         """Rows and findings that were made from files, as a run of their own."""

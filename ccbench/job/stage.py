@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -87,7 +88,14 @@ class Extended:
     rows: int
 
 
-Results = Iterator[Planned | Extended | Row | Metric | Finding]
+@dataclass(frozen=True)
+class Interim:
+    """A row for the judge alone, which makes the rows that are stored from many of these."""
+
+    row: Row
+
+
+Results = Iterator[Planned | Extended | Interim | Row | Metric | Finding]
 
 
 @dataclass(frozen=True)
@@ -99,11 +107,18 @@ class Stage:
 
     work: Callable[[Job], Results]
     name: str = ""
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets a variable
     default_env: Mapping[str, str] = field(default_factory=dict)  # set only where the user has not
     device_index: Callable[[int], int] | None = None  # of a rank, where that is not the one of its local rank
     needs_torch: bool = False  # whatever the backend
     needs_backend: bool = True  # else no library is loaded, and no device is opened
+    fresh_workers: bool = False  # for a chosen stage: even where those of the one before would do
+    timeout_s: float = math.inf  # instead of a longer --timeout, once its ranks have connected
+    varied: Collection[str] = ()  # the variables that the stages chosen after it may set
+
+    def can_follow(self, earlier: Stage) -> bool:
+        """In the same workers."""
+        return not self.fresh_workers and (self.env, self.default_env) == (earlier.env, earlier.default_env)
 
 
 class Judge:
@@ -114,6 +129,20 @@ class Judge:
 
     def conclude(self, failure: Failure | None) -> Iterable[Row | Finding]:
         return ()
+
+    def next_stage(self) -> str:
+        """What `JobRequest.chosen_stage` makes the next stage from, once the listed ones have run; empty to conclude.
+
+        It may be asked again before that stage begins, and only its last answer counts.
+        """
+        return ""
+
+    def survives(self, stage: str, failure: Failure) -> bool:
+        """Whether the launch goes on, with `next_stage`, after the workers of this stage have failed or hung.
+
+        It is not asked where the launch cannot go on: after a signal, without a supervisor, or with a launcher's MPI.
+        """
+        return False
 
 
 class Judges(Judge):
@@ -127,6 +156,12 @@ class Judges(Judge):
 
     def conclude(self, failure: Failure | None) -> Iterable[Row | Finding]:
         return (derived for judge in self._judges for derived in judge.conclude(failure))
+
+    def next_stage(self) -> str:
+        return next(filter(None, (judge.next_stage() for judge in self._judges)), "")
+
+    def survives(self, stage: str, failure: Failure) -> bool:
+        return any(judge.survives(stage, failure) for judge in self._judges)
 
 
 @dataclass(frozen=True)
@@ -143,6 +178,7 @@ class JobRequest:
     check_outputs: Callable[[], object] = lambda: None  # likewise for its own files, where rank 0 is
     described: Mapping[str, Any] = field(default_factory=dict)  # joins the settings; all ranks must agree on it
     needs_devices: bool = False  # a missing device is then a verdict on the cluster, and no slip of the user's
+    chosen_stage: Callable[[str], Stage] | None = None  # on every rank, from what the judge's `next_stage` gave
 
 
 def stages_by_worker(stages: Sequence[Stage]) -> list[tuple[Stage, ...]]:

@@ -7,24 +7,25 @@ import signal
 import socket
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from ccbench.core import __version__
-from ccbench.core.errors import Exit, Failure, UsageError
+from ccbench.core.errors import Exit, Failure, FailureKind, UsageError
 from ccbench.core.masking import storable
 from ccbench.core.text import joined
 from ccbench.job.diagnostics import log, open_log, say_once
 from ccbench.job.door import listen, loopback_of
 from ccbench.job.hub import Heartbeat, Hub
 from ccbench.job.launchers import LOOPBACK, Identity, has_ended, launcher_process
-from ccbench.job.messages import Beat, End, Go, Hello, Message, Share, Trouble, TroubleKind
+from ccbench.job.messages import Abandon, Beat, End, Go, Hello, Message, Share, Trouble, TroubleKind
 from ccbench.job.preload import Preload, can_share_torch
 from ccbench.job.progress import LEAVING, LOADING, Progress
-from ccbench.job.recorder import Recorder
+from ccbench.job.recorder import Recorder, StageBegins
 from ccbench.job.stage import JobRequest, Stage, stages_by_worker
 from ccbench.job.uplink import Signpost, Uplink
-from ccbench.job.worker import Assignment, HubAddress, Inquiry
+from ccbench.job.worker import Assignment, HubAddress, Inquiry, WhatNext
 from ccbench.job.worker_process import WorkerProcess
 from ccbench.results.patience import patience
 from ccbench.settings.job import JobSettings, host_name
@@ -59,8 +60,11 @@ class Supervisor:
         settings = request.settings.of(JobSettings)
         self._identity, self._settings, self._recorder, self._deadline_at = identity, settings, recorder, deadline_at
         self._given = request.settings
-        workers = stages_by_worker(request.stages)
-        self._stages, self._preloads = iter(workers), len(workers) > 1 and can_share_torch(settings, request.stages)
+        self._judge, self._chosen_stage = request.judge, request.chosen_stage
+        self._listed = deque(stages_by_worker(request.stages))  # and not yet begun
+        self._stage = request.stages[0]  # the first of the present workers'
+        forks_again = len(self._listed) > 1 or bool(request.chosen_stage)
+        self._preloads = forks_again and can_share_torch(settings, request.stages)
         self._host = host_name(settings)
         self._heartbeat = Heartbeat(settings.timeout)
         self._clock_s = self._beat_at = 0.0
@@ -72,6 +76,8 @@ class Supervisor:
         self._worker: WorkerProcess | None = None
         self._waiting_for_go = self._running = False
         self._interruption: Trouble | None = None
+        self._interrupted: Trouble | None = None  # the same, once it has been reported
+        self._holds_launchers_mpi = False  # the worker does, so that no other can take its place
         self._trouble: tuple[float, str] | None = None
         agreed = {"ccbench": __version__, "command": request.command} | request.settings.shared()
         agreed |= dict(_by_key(request.described)) | {"world size": str(identity.size)}
@@ -135,9 +141,8 @@ class Supervisor:
         except UsageError as error:
             refusal = Trouble(TroubleKind.REFUSED, str(error))
         log.info("ccbench %s on %s, %s: %s", __version__, self._host, identity, shlex.join(sys.argv[1:]))
-        self._fork(
-            next(self._stages), None if direct else self._hub_port, Preload(self._settings) if self._preloads else None
-        )
+        preload = Preload(self._settings) if self._preloads else None
+        self._fork(self._listed.popleft(), None if direct else self._hub_port, preload)
         if refusal:
             self._report(refusal)
 
@@ -154,20 +159,41 @@ class Supervisor:
     def _fork(self, stages: Sequence[Stage], hub_port: int | None = None, preload: Preload | None = None) -> None:
         if server := self._listen(0) if self._hub else None:
             self._worker_port = server.getsockname()[1]
-        assignment = Assignment(stages, self._settings, self._identity, self._host, Progress(), hub_port, server)
+        identity, self._stage = self._identity, stages[0]
+        meets_by_mpi = identity.meet_by == "mpi" and hub_port is not None
+        self._holds_launchers_mpi = meets_by_mpi or (self._settings.backend == "mpi" and identity.launcher != "local")
+        assignment = Assignment(
+            stages, self._settings, identity, self._host, Progress(), hub_port, server, self._chosen_stage
+        )
         self._worker = WorkerProcess(assignment, self._sockets, self._now, preload)
         self._selector.register(self._worker.pipe, selectors.EVENT_READ, self._hear_worker)
         if self._worker.output:
             self._selector.register(self._worker.output, selectors.EVENT_READ, self._worker.relay_output)
         self._waiting_for_go = self._running = True
 
+    def _stages_of(self, chosen: str) -> Sequence[Stage]:
+        return [self._chosen_stage(chosen)] if chosen and self._chosen_stage else self._listed.popleft()
+
+    def _what_next(self) -> str:
+        """For the present workers."""
+        assert self._hub
+        if self._listed or not (chosen := self._judge.next_stage()):
+            return ""
+        (stage,) = self._stages_of(chosen)
+        if not stage.can_follow(self._stage):
+            return ""
+        self._hub.stage_timeout_s = stage.timeout_s
+        return chosen
+
     def _hear_worker(self) -> None:
         assert self._worker
-        for message in self._worker.messages():
+        for message in self._worker.messages() if self._running else ():
             if isinstance(message, Trouble):
                 self._report(message)
             elif isinstance(message, Share):
                 self._uplink.send(message)
+            elif isinstance(message, WhatNext):
+                self._worker.tell(self._what_next())
             elif isinstance(message, HubAddress):
                 self._uplink.address = self._uplink.address or (message.host, message.port)
             elif self._recorder and (failure := self._recorder.take(message)):
@@ -176,16 +202,36 @@ class Supervisor:
     def _obey(self, message: Message) -> None:
         if isinstance(message, Go):
             if not self._waiting_for_go:
-                self._fork(next(self._stages))
+                self._fork(self._stages_of(message.chosen))
             assert self._worker
             self._waiting_for_go = False
             self._worker.tell(message)
         elif isinstance(message, Share) and self._worker:
             self._worker.tell(message)
+        elif isinstance(message, Abandon):
+            self._abandon()
         elif isinstance(message, End):
             if message.text:
                 say_once(message.text)
             raise _Ended(message.code)
+
+    def _abandon(self) -> None:
+        self._kill_worker()
+        self._listed.clear()
+        self._trouble, self._interruption = None, self._interruption or self._interrupted
+        self._uplink.send(Abandon())
+
+    def _kill_worker(self) -> None:
+        if self._worker and self._running:
+            self._worker.kill()
+            self._release_worker()
+
+    def _release_worker(self) -> None:
+        assert self._worker
+        self._running = False
+        self._worker.relay_output()
+        for source in filter(None, [self._worker.pipe, self._worker.output]):
+            self._selector.unregister(source)
 
     def _beat(self, done: bool = False, trouble: Trouble | None = None) -> None:
         assert self._worker
@@ -209,16 +255,13 @@ class Supervisor:
             self._interruption = Trouble(TroubleKind.INTERRUPTED, "the death of its launcher")
         if self._interruption:
             self._report(self._interruption)
-            self._interruption = None
+            self._interrupted, self._interruption = self._interruption, None
         for uplink in filter(None, [self._uplink, self._to_signpost]):
             uplink.connect()
         self._worker.look()
         if self._running and not self._worker.alive:
             self._hear_worker()
-            self._worker.relay_output()
-            for source in filter(None, [self._worker.pipe, self._worker.output]):
-                self._selector.unregister(source)
-            self._running = False
+            self._release_worker()
             if death := self._worker.death:
                 self._report(death)
             else:
@@ -239,15 +282,24 @@ class Supervisor:
     def _lead(self, hub: Hub, overdue: bool) -> None:
         assert self._recorder
         if failure := hub.verdict():
-            self._conclude(failure)
+            if overdue or self._holds_launchers_mpi or not hub.can_go_on or not self._recorder.survives(failure):
+                self._conclude(failure)
+            hub.abandon_stage()
+            self._kill_worker()  # at once, so that the judge hears no more of it
         if hub.all_ready:
             if self._recorder.refusal:
                 self._conclude(self._recorder.refusal)
+            chosen = ""
             if not self._waiting_for_go:
-                if (stages := next(self._stages, None)) is None:
+                if not self._listed and not (chosen := self._judge.next_stage()):
                     self._conclude(None)
-                self._fork(stages)
-            hub.start_stage(self._worker_port)
+                if self._holds_launchers_mpi and self._settings.backend == "mpi":
+                    text = "the next stage needs fresh workers, and a launcher's process can start MPI only once"
+                    self._conclude(Failure(FailureKind.REFUSED, text))
+                self._fork(self._stages_of(chosen))
+                self._recorder.take(StageBegins(self._stage.name))  # its workers may fail before they can say so
+            hub.stage_timeout_s = self._stage.timeout_s
+            hub.start_stage(self._worker_port, chosen)
         elif overdue and hub.members:
             self._conclude(hub.overdue(f"the deadline of {self._settings.deadline:g} s passed"))
 

@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -27,6 +27,7 @@ from ccbench.job.control import Control, SocketStar
 from ccbench.job.diagnostics import log
 from ccbench.job.launchers import Identity
 from ccbench.job.messages import Share, Trouble, TroubleKind
+from ccbench.job.mpirun import replace_placeholder
 from ccbench.job.preload import set_defaults
 from ccbench.job.progress import JOINING, LEAVING, STARTING_MPI, Progress
 from ccbench.job.recorder import StageBegins, StageEnds
@@ -52,6 +53,7 @@ class Assignment:
     progress: Progress
     hub_port: int | None  # set while the ranks have yet to learn it through torchrun or MPI; 0 on all but rank 0
     server: socket.socket | None  # on rank 0, where the other workers call
+    chosen_stage: Callable[[str], Stage] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class HubAddress:
 
 class Finished:
     """The work has ended, as an exit code of 0 alone would not prove."""
+
+
+class WhatNext:
+    """Rank 0's worker has run its stages. The answer describes one that can follow in the same workers, or is empty."""
 
 
 class Inquiry:
@@ -85,6 +91,10 @@ class _Parent:
     def share(self, share: Share) -> str:
         self.send(share)
         return share.value or self.inbox.get().value
+
+    def what_next(self) -> str:
+        self.send(WhatNext())
+        return str(self.inbox.get())
 
     def _listen(self) -> None:
         """Ends the worker if its supervisor is killed."""
@@ -134,7 +144,11 @@ def _described(error: Exception) -> str:
 
 def _run(task: Assignment, supervisor: _Parent) -> None:
     identity, settings, progress, inbox = task.identity, task.settings, task.progress, supervisor.inbox
-    os.environ.update(task.stages[0].env)
+    for name, given in task.stages[0].env.items():
+        if given is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = given
     chosen = tuning(os.environ)  # in the environment, a default would override the user's nccl.conf
     for name, value in task.stages[0].default_env.items():
         if name not in chosen:
@@ -166,13 +180,15 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     numa_node = affinity.bind_near(device.pci) if settings.affinity else None
     prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
     control = Control(SocketStar(identity.rank, identity.size, go, task.server), identity.rank, identity.size, progress)
+    if settings.backend == "mpi" and identity.launcher == "local":
+        replace_placeholder(control)
     backend = open_backend(settings, device, Meeting(control, identity.host, go, supervisor.share))
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
     supervisor.watched = job.watched
     loading.join()
     log.info("joined as %s, with %s", me, in_force)
-    for record in _records(job, task.stages):
+    for record in _records(job, _stages(task, control, supervisor)):
         if identity.rank == 0:
             supervisor.send(record)
     progress.mark(LEAVING, "")
@@ -199,16 +215,22 @@ def _load_libraries(task: Assignment) -> threading.Thread:
     return thread
 
 
-def _records(job: Job, stages: Sequence[Stage]) -> Iterator[object]:
+def _stages(task: Assignment, control: Control, supervisor: _Parent) -> Iterator[Stage]:
+    yield from task.stages
+    while task.chosen_stage and (chosen := control.broadcast(None if control.rank else supervisor.what_next())):
+        yield task.chosen_stage(chosen)
+
+
+def _records(job: Job, stages: Iterable[Stage]) -> Iterator[object]:
     yield job.roster
-    for stage in stages:
+    for place, stage in enumerate(stages):
+        if place:
+            gc.collect()
+            job.device.release_cached()
         log.info("stage %r begins", stage.name)
         yield StageBegins(stage.name)
         yield from stage.work(job)
         yield StageEnds()
-        if stage is not stages[-1]:
-            gc.collect()
-            job.device.release_cached()
 
 
 def _choose_device_early(task: Assignment, local_rank: int) -> None:

@@ -187,4 +187,4 @@ def _set_statistics(
 
 
 def variant_in_words(row: Measurement) -> str:
-    return joined(*(_in_words(name, value) for name, value in row.variant.items() if name != "stage"))
+    return joined(*(_in_words(name, value) for name, value in row.conditions.items() if name != "stage"))

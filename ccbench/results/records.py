@@ -195,7 +195,7 @@ class _CommonColumns:
 class Measurement(TimedRow, _CommonColumns, ABC):
     """A benchmark's row, as accept, compare and report see it.
 
-    Rows that agree in `identity` and `variant` are a series, such as all_reduce of float on 16 ranks. The rows of a
+    Rows that agree in `identity` and `conditions` are a series, such as all_reduce of float on 16 ranks. The rows of a
     series differ in their `point`, such as the size.
     """
 
@@ -208,7 +208,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
         """What two rows must share to be compared at all."""
 
     @property
-    def variant(self) -> dict[str, Hashable]:
+    def conditions(self) -> dict[str, Hashable]:
         """What they should share. Where the other file has no such row, one that differs in these may stand in."""
         where = {"backend": self.backend, "device": self.device, "shared_device": self.shared_device}
         return {"stage": self.stage, **where}
@@ -293,7 +293,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     def caveats(self, other: Any) -> Iterator[str]:
         """Why its figure and that of another row of its kind may differ though the cluster does not."""
         for name in ("backend", "measure", "placement", "graph", "device", "dtype", "registered"):
-            if (mine := self.variant.get(name)) != (theirs := other.variant.get(name)):
+            if (mine := self.conditions.get(name)) != (theirs := other.conditions.get(name)):
                 yield f"not alike: {name} {str(mine) or 'unknown'} against {str(theirs) or 'unknown'}"
 
 

@@ -141,7 +141,7 @@ PLACEMENTS = {"in": "in place", "out": "out of place"}
 
 
 def series_key(row: Measurement) -> SeriesKey:
-    return type(row), row.identity, tuple(row.variant.values())
+    return type(row), row.identity, tuple(row.conditions.values())
 
 
 def by_series(rows: Iterable[M]) -> dict[SeriesKey, list[M]]:
@@ -166,13 +166,13 @@ def median_row(rows: list[M]) -> M:
 
 
 def distinctions(rows: Sequence[Measurement]) -> list[str]:
-    """For each of these rows, what in its variant sets it apart from the others of its kind among them."""
+    """For each of these rows, which of its conditions set it apart from the others of its kind among them."""
     seen = defaultdict(set)
     for row in rows:
-        for name, value in row.variant.items():
+        for name, value in row.conditions.items():
             seen[type(row), name].add(value)
     return [
-        joined(*(_in_words(name, value) for name, value in row.variant.items() if len(seen[type(row), name]) > 1))
+        joined(*(_in_words(name, value) for name, value in row.conditions.items() if len(seen[type(row), name]) > 1))
         for row in rows
     ]
 

@@ -66,7 +66,7 @@ class SweepRow(Measurement):
         return self.test, self.nranks, self.group, self.op, self.root
 
     @property
-    def variant(self) -> dict[str, Hashable]:
+    def conditions(self) -> dict[str, Hashable]:
         what = {"dtype": self.dtype, "stage": self.stage, "measure": self.measure, "placement": self.placement}
         how = {"backend": self.backend, "graph": self.graph, "device": self.device, "registered": self.registered}
         return what | how | {"shared_device": self.shared_device}
