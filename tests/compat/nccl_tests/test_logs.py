@@ -216,7 +216,9 @@ def as_json(**changes):
 
 def test_json_keeps_tuning_and_no_secret(read):
     [run] = read([as_json()])
-    assert (run.complete, run.run.tuning, run.run.versions) == (True, {"NCCL_ALGO": "Ring"}, {"nccl": "2.28.9"})
+    masked = dict.fromkeys(["NCCL_API_TOKEN", "NCCL_PASSCODE", "RCCL_PASS_FILE"], "***")
+    assert (run.complete, run.run.versions) == (True, {"nccl": "2.28.9"})
+    assert run.run.tuning == {"NCCL_ALGO": "Ring"} | masked
     assert [(row.nranks, row.status) for row in run.rows[:2]] == [(4, "ok"), (4, "unchecked")]
 
 
