@@ -1,7 +1,12 @@
 """Prints docs/settings.md from the declarations of the settings."""
 
+import argparse
+
 from ccbench.accept.outputs import AcceptSettings
 from ccbench.benchmarks.registry import BENCHMARKS
+from ccbench.compat import DROP_INS
+from ccbench.compat.hccl_demo import flags as hccl_flags
+from ccbench.compat.nccl_tests import flags as nccl_flags
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import settings_of
 
@@ -39,12 +44,23 @@ def section(title, settings):
     return "\n".join(lines)
 
 
+def drop_in_section(title, parser):
+    lines = [f"\n### {title}\n", "| flag | meaning |", "|---|---|"]
+    for action in parser._actions:
+        if action.help != argparse.SUPPRESS:
+            lines.append(f"| `{' '.join(action.option_strings)}` | {action.help} |")
+    return "\n".join([*lines, *(["", parser.epilog] if parser.epilog else [])])
+
+
 def page():
     parts = [INTRODUCTION, section("Every measuring command", settings_of(JobSettings))]
     commands = {command: benchmark.groups for command, benchmark in BENCHMARKS.items()} | {"accept": [AcceptSettings]}
     for command, groups in commands.items():
         if own := settings_of(*(group for group in groups if group is not JobSettings)):
             parts.append(section(f"`ccbench {command}`", own))
+    parts.append(f"\n## The drop-ins\n\n{', '.join(f'`{name}`' for name in DROP_INS)}. See [moving](moving.md).")
+    parts.append(drop_in_section("nccl-tests", nccl_flags._parser("all_reduce_perf")))
+    parts.append(drop_in_section("hccl_demo", hccl_flags._parser()))
     return "\n".join(parts)
 
 

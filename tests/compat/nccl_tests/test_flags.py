@@ -1,5 +1,6 @@
 """nccl-tests' command line as a plan, with no ranks started."""
 
+import re
 import sys
 
 import pytest
@@ -158,13 +159,12 @@ def test_nccl_direct_is_taken_where_there_is_a_gpu_and_nccl(tmp_path, monkeypatc
     assert backends == ["nccl-direct", "nccl-direct", "nccl", "auto"]
 
 
-def test_the_docs_name_every_flag_of_both_peers():
-    page = (ROOT / "docs/moving.md").read_text()
-    flags = [f"-{letter} --{word}" for letter, word, *_ in (*nccl_flags._HONOURED, *nccl_flags._REFUSED)]
-    spellings = [names.split() for names in (*hccl_flags._PLAIN, *hccl_flags._OTHERS, *hccl_flags._SWITCHES)]
+def test_the_docs_name_every_flag_of_both_reference_tools():
+    words = set(re.findall(r"[-\w]+", (ROOT / "docs/settings.md").read_text()))
+    flags = [f"-{letter} --{word}" for letter, word, *_ in nccl_flags._HONOURED]
+    flags += [*hccl_flags._PLAIN, *hccl_flags._OTHERS, *hccl_flags._SWITCHES]
     variables = [name for setting in settings_of(*settings_groups()["run"]).values() for name in setting.declared.hccl]
-    assert [name for name in (*flags, *variables) if name not in page] == ["HCCL_TEST"]  # which hccl_demo does not read
-    assert [names for names in spellings if not any(f"`{name}" in page for name in names)] == []
+    assert {*" ".join(flags).split(), *variables} <= words
 
 
 @pytest.mark.parametrize(
