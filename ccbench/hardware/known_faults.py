@@ -28,22 +28,16 @@ KNOWN_FAULTS = (
     ),
     KnownFault(  # 928
         "acs",
-        r"(?:error|status=?)\s?(?:\w+\()?4\b.*vendor err(?:or)? 81\b",
+        r"(?:error|status=?)\s?(?:\w+\()?4\b.*vendor[ _]err(?:or)?[ =]81\b",
         "the NIC cannot reach the GPU's memory, as when PCIe ACS or an IOMMU is in the way",
         "turn ACS off, or in a virtual machine turn ATS on",
     ),
     KnownFault(  # 426, 1664
         "no_path",
-        r"(?:error|status=?)\s?(?:\w+\()?12\b.*vendor err(?:or)? 129\b",
+        r"(?:error|status=?)\s?(?:\w+\()?12\b.*vendor[ _]err(?:or)?[ =]129\b",
         "a peer did not answer over RDMA: there is no path to it, or the GID is wrong",
         "check the link, NCCL_IB_GID_INDEX and NCCL_IB_HCA; on rails that are not routed, set NCCL_CROSS_NIC=0",
         of_host=False,
-    ),
-    KnownFault(  # 976
-        "fabric_manager",
-        r"system not yet initialized",
-        "the fabric manager has not set the NVSwitches up",
-        "restart nvidia-fabricmanager, of the same version as the driver",
     ),
     KnownFault(  # 1488
         "no_nvls",
@@ -51,6 +45,12 @@ KNOWN_FAULTS = (
         "NVLS could not be set up, so all_reduce is slower",
         "restart nvidia-fabricmanager",
         fatal=False,
+    ),
+    KnownFault(  # 976
+        "fabric_manager",
+        r"system not yet initialized|Failed to bind NVLink SHARP",
+        "the fabric manager has not set the NVSwitches up",
+        "restart nvidia-fabricmanager, of the same version as the driver",
     ),
     KnownFault(
         "memlock",
@@ -71,6 +71,36 @@ KNOWN_FAULTS = (
         "install one version everywhere, and check LD_LIBRARY_PATH",
         of_host=False,
     ),
+    KnownFault(
+        "shared_gpu",
+        r"Duplicate GPU detected",
+        "two ranks chose the same GPU",
+        "give each rank the GPU of its local rank, and start no more ranks on a host than it has GPUs",
+        of_host=False,
+    ),
+    KnownFault(
+        "no_interface",
+        r"[Nn]o socket interface found",
+        "NCCL found no network interface to meet on",
+        "set NCCL_SOCKET_IFNAME to one that is up on every host",
+        of_host=False,
+    ),
+)
+# These two leave no warning, so only the path that was taken proves them. Their signs find the line to quote.
+SOCKETS = KnownFault(  # 952
+    "sockets",
+    r"NCCL_IB_DISABLE set by environment to 1|NCCL_NET set by environment to Socket|Failed to open libibverbs"
+    r"|NET/IB : No device found|Selected [Pp]rovider is (?:tcp|sockets)|via NET/Socket",
+    "NCCL crosses the network over TCP, at a fraction of RDMA's rate",
+    "give the job libibverbs and /dev/infiniband, and check NCCL_IB_HCA, NCCL_IB_DISABLE and NCCL_NET",
+    fatal=False,
+)
+NO_GPUDIRECT = KnownFault(  # 1676
+    "no_gpudirect",
+    r"\[receive\] via NET/(?!Socket|.*GDRDMA)",
+    "GPUDirect RDMA is off, so data between hosts is copied through host memory",
+    "load nvidia-peermem or use a driver with DMA-BUF, and check NCCL_NET_GDR_LEVEL",
+    fatal=False,
 )
 
 

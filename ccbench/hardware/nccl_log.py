@@ -87,6 +87,10 @@ class RankPath:
     nvls: str = ""  # no; ready, if it is set up and no operation has chosen it; or yes. Empty if the log is silent
 
     @property
+    def is_known(self) -> bool:
+        return bool(self.network or self.p2p or self.shm)
+
+    @property
     def over_tcp(self) -> bool:
         return self.network.lower().endswith(("socket", "/tcp", "/sockets"))
 
@@ -99,6 +103,10 @@ class PathReader:
         self._nic_names: dict[tuple[bool, str], str] = {}  # by whether it is a socket's, and its index
         self._provider = ""
         self._nvls_broke = False
+
+    def forget_connections(self) -> None:
+        """For a new communicator. NCCL lists its NICs only once a process, so their names stay."""
+        self.path, self._nvls_broke = RankPath(), False
 
     def see(self, message: str) -> None:
         if edge := _EDGE.match(message):

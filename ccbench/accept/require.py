@@ -1,0 +1,74 @@
+"""A suite's `require:`, which holds the path that a check's rows took to what it names."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ccbench.benchmarks.benchmark import Benchmark, Objection
+from ccbench.core import units
+from ccbench.core.errors import UsageError, suggestion
+from ccbench.hardware.path import NO_NETWORK
+from ccbench.settings.yamlfile import YamlTable
+
+Requirement = Mapping[str, str]
+"""By the column of the row: a network's name, or yes or no."""
+BETWEEN_HOSTS = ("network", "gpudirect")
+_KEYS = (*BETWEEN_HOSTS, "nvls")
+_GROUND = "path"
+_OTHER_NAMES = {"infiniband": "IB", "roce": "IB", "tcp": "Socket", "sockets": "Socket"}  # as NCCL calls them
+
+
+def shows_path(benchmark: Benchmark[Any, Any]) -> bool:
+    return hasattr(benchmark.row, "network")
+
+
+def read_requirement(table: YamlTable) -> dict[str, str]:
+    if "require" not in table:
+        return {}
+    if not isinstance(given := table["require"], YamlTable) or not given:
+        example = "{network: IB, gpudirect: true, nvls: true}"
+        raise UsageError(f"{table.where('require')}: require needs keys with values, such as {example}")
+    required = {}
+    for written, text in given.items():
+        where = f"{given.where(written)}: require"
+        if (key := written.lower()) not in _KEYS:
+            raise UsageError(f"{where} has no key {written[:60]!r}; {suggestion(key, _KEYS)}")
+        if not isinstance(text, str) or not re.fullmatch(r"\w[\w /-]{0,40}", text := text.strip()):
+            raise UsageError(f"{where} {key} needs one value, such as {'IB' if key == 'network' else 'true'}")
+        try:
+            named = _OTHER_NAMES.get(text.lower(), text)
+            required[key] = named if key == "network" else "yes" if units.boolean(text) else "no"
+        except ValueError as error:
+            raise UsageError(f"{where} {key} {text!r} {error}") from None
+    return required
+
+
+def _meets(key: str, wanted: str, value: str) -> bool:
+    if key == "network":  # IB is met by IBext_v8, and efa by Libfabric/efa
+        return any(name.startswith(wanted.lower()) for name in (value.lower(), *value.lower().split("/")))
+    return value in (wanted, "ready")  # whether NVLS suits an operation is NCCL's choice
+
+
+def path_objections(required: Requirement, rows: Sequence[Any]) -> Iterator[Objection]:
+    measured = [row for row in rows if row.figure]
+    for key, wanted in required.items():
+        asked = f"`{key}: {({'yes': 'true', 'no': 'false'}).get(wanted, wanted)}` is required"
+        unknown = False
+        for row in {(row.network, getattr(row, key), row.degraded_hosts): row for row in measured}.values():
+            values = getattr(row, key).split("+")
+            met = [_meets(key, wanted, value) for value in values]
+            if key in BETWEEN_HOSTS and row.network == NO_NETWORK:
+                yield Objection("failed", f"{asked}, and nothing crossed a network", ground=_GROUND)
+            elif not any(values):
+                unknown = True
+            elif not all(met):
+                # Where all ranks took the same path, it is the job's setup and no host's fault.
+                lacking = row.degraded_hosts if any(met) and wanted not in ("no", "Socket") else ""
+                found = " and ".join(
+                    value if key == "network" else "off" if value == "no" else "on" for value in values
+                )
+                text = f"{asked}, and NCCL's log shows {found}" + (f"; degraded: {lacking}" if lacking else "")
+                yield Objection("failed", text, tuple(filter(None, lacking.split(","))), _GROUND)
+        if unknown:
+            mend = "only NCCL and RCCL log it, and nccl-tests only with NCCL_DEBUG=INFO"
+            yield Objection("inconclusive", f"{asked}, and the path is unknown: {mend}")

@@ -1,0 +1,66 @@
+"""NCCL's lines in any stored log, such as a training job's or that of nccl-tests under NCCL_DEBUG=INFO."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.core.errors import Exit, Finding, Topic
+from ccbench.core.topology import short_name
+from ccbench.hardware import path
+from ccbench.hardware.known_faults import KNOWN_FAULTS
+from ccbench.hardware.nccl_log import LogLine, log_line
+from ccbench.hardware.path import RankLog, RankLogReader
+from ccbench.results.records import HostInfo, Run
+from ccbench.results.stored import StoredRun
+
+_MOST_CHARS = 2000  # NCCL's own lines have half as many at most
+
+
+def rank_logs(texts: Iterable[str]) -> list[RankLog]:
+    """One for each process. Its rank differs from communicator to communicator, so it has none."""
+    readers: dict[tuple[str, int | None], RankLogReader] = {}
+    quotes_warning = False
+    for text in texts:
+        line = log_line(text[:_MOST_CHARS]) if "NCCL " in text else None
+        if quotes_warning and not line:
+            line = LogLine("WARN", text[:_MOST_CHARS])
+        quotes_warning = text.rstrip().endswith("Last error:")  # torch, whatever NCCL_DEBUG is
+        if line:
+            if (process := (line.host, line.pid)) not in readers:
+                readers[process] = RankLogReader(line.host)
+            readers[process].see(line)
+    return [reader.log for reader in readers.values()]
+
+
+def _findings(logs: Sequence[RankLog]) -> list[Finding]:
+    # Lines that met in one, and so lost their host, would read as a further rank.
+    text = path.statement([log for log in logs if log.host and log.path.is_known])
+    return [*path.findings(logs, None), *([Finding(topic=Topic.NOTE, text=text)] if text else [])]
+
+
+def with_path(stored: StoredRun, texts: Iterable[str]) -> StoredRun:
+    """A reference tool's run, with what NCCL logged meanwhile."""
+    if not (logs := rank_logs(texts)):
+        return stored
+    # Another rank's output may be glued to the front of a host's name.
+    hosts = sorted(stored.hosts, key=len, reverse=True)
+    named = [(next((h for h in hosts if log.host.lower().endswith(short_name(h))), log.host), log) for log in logs]
+    logs = [replace(log, host=host) for host, log in named]
+    columns = path.columns(logs, hosts) if hosts else {}
+    rows = (replace(row, **columns) if isinstance(row, SweepRow) else row for row in stored.rows)  # type: ignore[arg-type]
+    return replace(stored, rows=tuple(rows), findings=(*stored.findings, *_findings(logs)))
+
+
+def run_of(logs: Sequence[RankLog], source: str) -> StoredRun:
+    """For logs that hold no measurement, and so can show a failure but never health."""
+    fatal = {fault.name for fault in KNOWN_FAULTS if fault.fatal}
+    found = [replace(each, exit_code=Exit.VERDICT) if each.cause in fatal else each for each in _findings(logs)]
+    if not any(each.exit_code for each in found):
+        faults = sum(each.topic == path.PATH for each in found)
+        text = f"nothing was measured; NCCL's lines show {'what slows it, below' if faults else 'no known fault'}"
+        found.append(Finding(topic=Topic.VERDICT, text=text, exit_code=Exit.INCONCLUSIVE))
+    hosts = tuple(HostInfo(name=host) for host in dict.fromkeys(log.host for log in logs) if host)
+    run_id = f"{zlib.crc32(repr(logs).encode()):08x}"
+    run = Run(run_id=run_id, command="run", tool="NCCL's log", label=source, hosts=hosts)
+    return StoredRun(run=run, findings=tuple(found), source=source)

@@ -1,0 +1,52 @@
+"""Keeps rank 0 informed of the path that each rank takes. A rank sends its own only when that has changed."""
+
+from collections.abc import Iterator, Sequence
+
+from ccbench.core.errors import Finding, Topic
+from ccbench.hardware import path
+from ccbench.hardware.path import RankLog
+from ccbench.job.control import Control
+from ccbench.job.library_log import LibraryLog
+from ccbench.results.records import HostInfo
+
+
+class Paths:
+    def __init__(self, log: LibraryLog | None = None, hosts: Sequence[HostInfo] = ()) -> None:
+        self.log = log or LibraryLog()
+        self._nics = {host.name: host.cards for host in hosts}
+        self._sent: RankLog | None = None
+        self._of_ranks: dict[int, RankLog] = {}  # on rank 0, like the next two
+        self._columns: dict[tuple[int, ...], dict[str, str]] = {}
+        self._said: set[object] = set()
+
+    def update(self, control: Control) -> list[Finding]:
+        """Every rank calls this, outside any timed region. Rank 0 gets the findings that are new."""
+        own = self.log.so_far()
+        news = control.gather(None if own == self._sent else own, RankLog | None)
+        self._sent = own
+        if not any(news):
+            return []
+        self._of_ranks |= {rank: log for rank, log in enumerate(news) if log}
+        self._columns.clear()
+        found = path.findings(list(self._of_ranks.values()), self._nics)
+        return [finding for finding in found if self._is_new((finding.cause, finding.hosts))]
+
+    def _is_new(self, key: object) -> bool:
+        new = key not in self._said
+        self._said.add(key)
+        return new
+
+    def columns(self, members: Sequence[int]) -> dict[str, str]:
+        if (key := tuple(members)) not in self._columns:
+            logs = [self._of_ranks[member] for member in members]
+            known = all(log.path.is_known for log in logs)
+            self._columns[key] = path.columns(logs, {log.host for log in logs}) if known else {}
+        return self._columns[key]
+
+    def close_stage(self, control: Control) -> Iterator[Finding]:
+        """States the path that the stage took. The next one makes its own communicators."""
+        yield from self.update(control)
+        connected = [log for log in self._of_ranks.values() if log.path.is_known or log.path.nvls]
+        if (text := path.statement(connected)) and self._is_new(text):
+            yield Finding(topic=Topic.NOTE, text=text)
+        self.log.forget_connections()
