@@ -4,7 +4,7 @@ import math
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -198,6 +198,11 @@ class Plan:
         """Nothing crosses the network. A suite runs such checks first, so that a hung link costs none of them."""
         return False
 
+    @property
+    def rehearses(self) -> bool:
+        """Its benchmark's `rehearsal` runs before it."""
+        return False
+
     def vet(self, nranks: int) -> None:
         """Refuses what cannot run on so many ranks, whatever the hosts and the device turn out to be."""
 
@@ -229,6 +234,8 @@ class Limit:
     slowed: Callable[[float, float], float] | None = None  # the figure, for samples that took so many times as long
     needs: Mapping[str, str] = field(default_factory=dict)  # settings without which no row has the figure
     problem: Callable[[Any], str] = lambda plan: ""  # why it does not suit a plan
+    as_share: str = ""  # the limit that a value with a % sign is for
+    unknown: str = ""  # why a sound row may lack the figure, with the mend. The check is then inconclusive
 
     def value_of(self, row: Measurement) -> float | None:
         """None for a figure that was never measured."""
@@ -260,6 +267,7 @@ class Benchmark(Generic[P, M]):
     limits: Mapping[str, Limit] = field(default_factory=dict)
     plan: Callable[[Settings], P]
     work: Callable[[Job, P], Results]  # on every rank. It alone may load a device library
+    rehearsal: Callable[[Job, P], Results] | None = None  # untimed, in workers whose library logs every call
     needs_torch: bool = False  # whatever the backend
     judge: Callable[[P], Judge] = lambda plan: Judge()
     view: Callable[[P], View] | None = None  # else a line for each row
@@ -297,8 +305,10 @@ class Benchmark(Generic[P, M]):
         return Recorder(request, "", found.run.nranks or 0).replay(found)
 
     def launch_of(self, plan: P) -> JobRequest:
-        stage = self.stage(plan, plan.settings.of(JobSettings))
+        stages = [self.stage(plan, plan.settings.of(JobSettings))]
+        if plan.rehearses and (rehearsal := self.rehearsal):
+            stages.insert(0, replace(stages[0], work=lambda job: rehearsal(job, plan), logs_calls=True))
         view = self.view(plan) if self.view else Terminal(self.row)
         return JobRequest(
-            self.command, self.row, plan.settings, [stage], view, self.judges(plan), plan.vet, plan.check_outputs
+            self.command, self.row, plan.settings, stages, view, self.judges(plan), plan.vet, plan.check_outputs
         )

@@ -11,6 +11,7 @@ import socket
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from ccbench.core.text import one_line
 from ccbench.hardware.nccl_log import Choice, choices, log_line
@@ -45,7 +46,7 @@ class AskedLogging:
         return self.level in ("INFO", "ABORT", "TRACE")
 
     def variables(self, logs_calls: bool) -> dict[str, str]:
-        """With what we need added. Subsystems beside a lower level were silent, and must stay so: some log each call."""
+        """With what we need added. Subsystems beside a lower level must stay silent: some log each call."""
         needed = ["INIT", "TUNING"] if logs_calls else ["INIT"]
         asked = self.subsystems if self.is_verbose else _DEFAULT_SUBSYSTEMS
         names = [name for name in asked.removeprefix("^").split(",") if name and name not in needed]
@@ -101,7 +102,7 @@ class LogRelay:
             fields = {"%h": socket.gethostname().partition(".")[0], "%p": str(worker_pid), "%%": "%"}
             name = re.sub("%[hp%]", lambda found: fields[found[0]], self.asked.file)
             try:
-                with patience.limited(), open(name, "ab" if name in self._files_begun else "wb") as file:
+                with patience.limited(), Path(name).open("ab" if name in self._files_begun else "wb") as file:
                     self._files_begun.add(name)
                     file.write(data)
                 return

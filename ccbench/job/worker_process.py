@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 import psutil
 
 from ccbench.job.diagnostics import log
+from ccbench.job.library_log import LogRelay
 from ccbench.job.messages import Trouble, TroubleKind
 from ccbench.job.preload import Preload
 from ccbench.job.progress import LOADING, Position
@@ -39,6 +40,8 @@ class WorkerProcess:
         self.moved_at = now()
         self.position = Position()
         self.stopped = False
+        variables = {**os.environ, **assignment.stages[0].env}
+        self._library_log = LogRelay({name: value for name, value in variables.items() if value is not None})
         self.output, writing = None, 2
         if assignment.settings.log_dir:
             reading, writing = os.pipe()
@@ -51,7 +54,7 @@ class WorkerProcess:
                 connection.close()
             os.dup2(writing, 2)
             os.dup2(writing, 1)  # the libraries log to stdout, which is the table's
-            work(assignment, theirs)
+            work(assignment, theirs, self._library_log)
 
         self._process = multiprocessing.get_context("fork").Process(target=start)
         self._preload, self._status = preload, psutil.Process()
@@ -88,6 +91,7 @@ class WorkerProcess:
     def look(self) -> None:
         if self._preload and self._preload.is_done():
             self._start()
+        self._library_log.pass_on(self._status.pid)
         self.position = self._progress.read()
         seen: tuple[object, ...] = self.position.order
         with contextlib.suppress(psutil.Error):
@@ -117,6 +121,7 @@ class WorkerProcess:
 
     def relay_output(self, echo: bool = True) -> None:
         """Under --log-dir, what the worker and its libraries print goes to the log as well as to stderr."""
+        self._library_log.pass_on(self._status.pid)
         while self.output and (data := self.output.read(2**16)):
             if echo:
                 with contextlib.suppress(OSError), patience.limited():
@@ -135,3 +140,4 @@ class WorkerProcess:
             for process in (*self._status.children(recursive=True), self._status):
                 process.kill()
         self._process.join(3)
+        self._library_log.pass_on(self._status.pid)

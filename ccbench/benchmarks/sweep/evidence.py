@@ -21,6 +21,7 @@ from ccbench.benchmarks.benchmark import (
 )
 from ccbench.benchmarks.sweep.plan import Convention, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.settings import ALL_HOSTS
 from ccbench.collectives.definitions import COLLECTIVES, Shape
 from ccbench.core.dtypes import DTYPES, OPS
 from ccbench.core.errors import UsageError
@@ -72,6 +73,9 @@ def _evidence(sweep: SweepPlan, demand: Demand, parts: Sequence[Part]) -> Eviden
                 evidence.parts |= dict.fromkeys(part for part, _ in fresh)
         if absent or len(evidence.measurements) == before:
             evidence.gaps.append(f"no {wanted} at {some(absent or map(format_size, sizes))}")
+        for groups in evidence.measurements[before:] if sweep.options.scale else ():
+            if missing := _missing_steps(sweep, [rows[0] for rows in groups]):
+                evidence.gaps.append(f"no {wanted} on {some(missing)} hosts")
     if duration := sweep.options.duration:
         for part in evidence.parts:
             lasted_s = max(row.elapsed_s or 0 for row in part.rows if isinstance(row, SweepRow))
@@ -80,7 +84,18 @@ def _evidence(sweep: SweepPlan, demand: Demand, parts: Sequence[Part]) -> Eviden
     if evidence.measurements:
         _count_ranks(sweep, demand, evidence)
         _hold_against_the_others(demand, evidence)
+        if "min_efficiency" in demand.limits and len({row.nhosts for row in evidence.examples}) < 2:
+            evidence.objections.append(Objection("inconclusive", "min_efficiency needs two steps; add hosts"))
     return evidence
+
+
+def _missing_steps(sweep: SweepPlan, rows: Sequence[SweepRow]) -> list[str]:
+    """Beside `all`, a step above the hosts of the job is not asked for."""
+    scale, measured = sweep.options.scale or (), {row.nhosts for row in rows}
+    every = next((row.nhosts for row in rows if Group.parse(row.group).kind == "all"), None)
+    if ALL_HOSTS not in scale:
+        return [str(step) for step in scale if step not in measured]
+    return [str(step) for step in scale[:-1] if step not in measured and int(step) < every] if every else [ALL_HOSTS]
 
 
 def _of(sweep: SweepPlan, row: SweepRow) -> str:
@@ -140,6 +155,10 @@ def _is_group(sweep: SweepPlan, row: SweepRow) -> bool:
     options, group = sweep.options, Group.parse(row.group)
     if group.pairs != ((options.pairs or ()) if row.test == "send_recv" else ()):
         return False
+    if options.scale:
+        return bool(row.nhosts) and (
+            row.nhosts in options.scale or (group.kind == "all" and ALL_HOSTS in options.scale)
+        )
     if options.split:
         one_node = options.split == "node" and group.kind == "all" and len(row.host_names) == 1
         return one_node or group.kind == options.split.partition(":")[0]
@@ -198,6 +217,9 @@ def _count_ranks(sweep: SweepPlan, demand: Demand, evidence: Evidence) -> None:
     if any(row.nranks is None for row in rows):
         return
     evidence.ranks = min(sum(own[0].nranks for own in groups) for groups in evidence.measurements)
+    if sweep.options.scale:
+        evidence.ranks = evidence.group_ranks = max(row.nranks or 0 for row in rows)
+        return
     if sweep.options.group:  # the check itself leaves ranks out
         evidence.ranks = min(part.stored.run.nranks or evidence.ranks for part in evidence.parts)
     if not sweep.options.split:
@@ -237,7 +259,9 @@ def baseline_key(row: SweepRow) -> Hashable:
     if row.test not in COLLECTIVES or row.dtype not in ("", *DTYPES) or row.op not in ("", *OPS):
         return None
     # Reference tools have groups of their own, and nccl-tests times an in-place all_to_all, which has no such form.
-    if group.kind in ("split", "receiver") or (row.placement == "in" and not COLLECTIVES[row.test].has_in_place):
+    if group.kind in ("split", "receiver", "hosts") or (
+        row.placement == "in" and not COLLECTIVES[row.test].has_in_place
+    ):
         return None
     any_of_split = group if group.kind == "ranks" else replace(group, numbers=())
     return row.test, row.dtype, row.op, row.root, row.size_bytes, row.placement, row.measure, any_of_split

@@ -9,6 +9,7 @@ from datetime import timedelta
 from itertools import chain
 
 from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.scale import falls
 from ccbench.core.errors import Failure, Finding, Topic
 from ccbench.core.text import clock_time
 from ccbench.core.units import format_size
@@ -71,9 +72,11 @@ class SweepSummary(Judge):
         self._late: dict[int, tuple[int, float]] = {}
         self._stalls: list[SweepRow] = []  # the longest
         self._rows = self._stalled = 0
+        self._explains = False
 
     def see(self, record: Record) -> list[Finding]:
         if isinstance(record, Run):
+            self._explains = bool(record.settings.get("explain"))
             self._hosts = {rank.rank: rank.host for rank in record.ranks}
             self._rates_GBps = {h.name: sum(nic.rate_Gbps or 0 for nic in h.cards) / 8 for h in record.hosts}
         elif isinstance(record, SweepRow) and record.time_us:
@@ -89,7 +92,15 @@ class SweepSummary(Judge):
         return []
 
     def conclude(self, failure: Failure | None) -> Iterator[Finding]:
-        return chain(self.of_rows(), self._soak_dips())
+        return chain(self.of_rows(), self._soak_dips(), self._unexplained())
+
+    def _unexplained(self) -> Iterator[Finding]:
+        if self._explains and (count := sum(not history.first.algorithm for history in self.histories.values())):
+            text = (
+                f"{count} of {len(self.histories)} rows are not explained: only NCCL and RCCL, from 2.20, log their "
+                "choice, and not for one rank or for what is made of sends and receives"
+            )
+            yield Finding(topic=Topic.NOTE, text=text)
 
     def of_rows(self) -> Iterator[Finding]:
         """What a suite weighs. It holds each pass of a soak to its limits, and not to the other passes."""
@@ -100,6 +111,7 @@ class SweepSummary(Judge):
         for name, rows in series.items():
             yield from _size_dips(name, sorted(rows, key=lambda row: row.size_bytes or 0))
         yield from self._above_nominal([row for rows in series.values() for row in rows])
+        yield from falls(history.first for history in self.histories.values())
         for rank, (count, most_us) in sorted(self._late.items()):
             text = (
                 f"{self._named(rank)} is late: it enters operations up to {most_us / 1000:.3g} ms after the others, "

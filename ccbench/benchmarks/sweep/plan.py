@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import groupby, product
 
 from ccbench.benchmarks.benchmark import Plan
-from ccbench.benchmarks.sweep.settings import SweepSettings
+from ccbench.benchmarks.sweep.settings import ALL_HOSTS, SweepSettings
 from ccbench.collectives.definitions import ALIGN_BYTES, COLLECTIVES, Collective, Layout, Shape
 from ccbench.core.dtypes import DTYPES, Dtype
 from ccbench.core.errors import UsageError
@@ -21,6 +21,7 @@ from ccbench.settings.resolve import Settings
 MOST_ROWS = 100_000
 SMALLEST_BYTES = 8
 LARGEST_BYTES = {True: 16 * 2**20, False: 2**30}  # by default, on a CPU and on an accelerator
+_EXCLUSIVE = (("factor", "step"), ("group", "split"), *(("scale", other) for other in ("group", "split", "duration")))
 Groups = Mapping[Group, Sequence[int]]
 
 
@@ -99,7 +100,7 @@ class SweepPlan(Plan):
             # hccl_demo takes its single size for whichever bound is not given.
             size = options.size[0]
             options = replace(options, size=None, min_size=options.min_size or size, max_size=options.max_size or size)
-        for one, other in (("factor", "step"), ("group", "split")):
+        for one, other in _EXCLUSIVE:
             if settings.values[one] and settings.values[other]:
                 raise settings.refuse(one, f"and {settings.cite(other)} exclude each other; keep one")
         if options.min_size and options.max_size and options.min_size > options.max_size:
@@ -113,6 +114,11 @@ class SweepPlan(Plan):
     @property
     def within_nodes(self) -> bool:
         return self.options.split == "node"
+
+    @property
+    def rehearses(self) -> bool:
+        """MPI logs no choice, and a launcher's process can start it only once."""
+        return bool(self.settings.values.get("explain")) and self.settings.values.get("backend") != "mpi"
 
     def sizes(self, on_cpu: bool) -> Sequence[int]:
         return [0, *self._sizes(on_cpu)] if self.convention.from_zero else self._sizes(on_cpu)
@@ -143,6 +149,8 @@ class SweepPlan(Plan):
         options, nranks = self.options, len(topology.hosts)
         if options.split:
             return topology.split(options.split)
+        if options.scale:
+            return self._growing(options.scale, topology)
         if options.group and options.group[-1] >= nranks:
             raise self.settings.refuse(
                 "group", f"names rank {options.group[-1]}; the job's ranks are 0 to {nranks - 1}"
@@ -150,6 +158,21 @@ class SweepPlan(Plan):
         if options.group and len(options.group) < nranks:
             return {Group("ranks", options.group): options.group}
         return {Group(): tuple(range(nranks))}
+
+    def _growing(self, scale: Sequence[int | str], topology: Topology) -> dict[Group, tuple[int, ...]]:
+        """Beside `all`, a number above the job's is left out, so that one list serves every job."""
+        nhosts = max(topology.nodes) + 1
+        counts = [nhosts if step == ALL_HOSTS else int(step) for step in scale]
+        if counts[-1] > nhosts:
+            mend = "end the list with all, or divide a host with --ranks-per-node"
+            raise self.settings.refuse("scale", f"asks for {counts[-1]} hosts and the job has {nhosts}; {mend}")
+        return {
+            Group("hosts", (count,)) if count < nhosts else Group(): tuple(
+                rank for rank, node in enumerate(topology.nodes) if node < count
+            )
+            for count in counts
+            if count <= nhosts
+        }
 
     def count(self, collective: Collective, dtype: Dtype, size: int, nranks: int) -> int:
         """nccl-tests' count for a size: rounded down to whole elements, and a rank's share to 16 bytes."""
@@ -256,22 +279,25 @@ class SweepPlan(Plan):
                 )
             return members.index(rank)
         if rank >= len(members):
-            whose = "the smallest group's" if self.options.split else "the job's"
+            whose = "the smallest group's" if self.options.split or self.options.scale else "the job's"
             raise self.settings.refuse(key, f"names rank {rank}; {whose} ranks are 0 to {len(members) - 1}")
         return rank
 
     def vet(self, nranks: int) -> None:
-        unsplit = replace(self, options=replace(self.options, split=None))
+        unsplit = replace(self, options=replace(self.options, split=None, scale=None))
         groups = unsplit.groups(Topology.of([""] * nranks))
         unsplit._pairs(groups)
         self._limit(len(unsplit._series(groups)) * len(self.sizes(on_cpu=True)) * self._placements_each)
 
     def preview(self) -> Iterator[str]:
         job, (nranks, on_cpu) = self.settings.of(JobSettings), foresee(self.settings)
-        groups = self.groups(Topology.of([""] * nranks, job.ranks_per_node, job.scaleup_group_size))
+        unscaled = replace(self, options=replace(self.options, scale=None))  # the hosts are not known yet
+        groups = unscaled.groups(Topology.of([""] * nranks, job.ranks_per_node, job.scaleup_group_size))
         cases = self.cases(groups, on_cpu)
         where = "the CPU" if on_cpu else "accelerators"
         yield f"plan: {len(cases) * len(groups)} rows on {nranks} ranks on {where}, as if on one host"
+        if self.options.scale:
+            yield f"all of them on each of these numbers of hosts: {' '.join(map(str, self.options.scale))}"
         if self.convention.size_is_input:
             yield "the sizes given mean a rank's input, as in hccl_demo; those below are the larger of input and output"
         for name, alike in groupby(cases, lambda case: joined(case.collective.name, case.dtype.name, case.op, by=" ")):

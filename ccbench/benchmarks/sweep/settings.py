@@ -1,5 +1,6 @@
 """Settings of `ccbench run`."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -7,6 +8,9 @@ from ccbench.collectives.definitions import ALIASES, COLLECTIVES, STANDARD_TESTS
 from ccbench.core import units
 from ccbench.core.dtypes import DTYPE_ALIASES, DTYPES, OPS
 from ccbench.settings.resolve import setting
+
+ALL_HOSTS = "all"
+MOST_STEPS = 64
 
 
 def _names(known: tuple[str, ...], every: tuple[str, ...], aliases: dict[str, str], text: str) -> tuple[str, ...]:
@@ -33,8 +37,34 @@ def _pairs(text: str) -> tuple[tuple[int, int], ...]:
     return tuple(dict.fromkeys(zip(ranks[::2], ranks[1::2], strict=True)))
 
 
+def _rank_range(text: str) -> range:
+    first, last = found.groups() if (found := re.fullmatch(r"(\d+) *- *(\d+)", text)) else (text, text)
+    if units.rank(first) > units.rank(last):
+        raise ValueError(f"runs backwards; write {last}-{first}")
+    return range(int(first), int(last) + 1)
+
+
 def _group(text: str) -> tuple[int, ...]:
-    return tuple(sorted(units.listed(units.rank)(text)))
+    ranks: list[int] = []
+    for each in sorted(units.listed(_rank_range)(text), key=lambda each: each.start):
+        ranks += range(max(each.start, ranks[-1] + 1) if ranks else each.start, each.stop)
+    return tuple(ranks)
+
+
+def _host_count(text: str) -> int | str:
+    if text.lower() == ALL_HOSTS:
+        return ALL_HOSTS
+    try:
+        return units.rank_count(text)
+    except ValueError:
+        raise ValueError("is neither a number of hosts nor all; write a list such as 2,4,8,all") from None
+
+
+def _scale(text: str) -> tuple[int | str, ...]:
+    steps = units.listed(_host_count)(text)
+    if len(steps) > MOST_STEPS:
+        raise ValueError(f"has {len(steps)} steps and the limit is {MOST_STEPS}; double the hosts from step to step")
+    return tuple(sorted(steps, key=lambda step: step if isinstance(step, int) else math.inf))
 
 
 def _split(text: str) -> str:
@@ -168,7 +198,7 @@ class SweepSettings:
     group: tuple[int, ...] | None = setting(
         None,
         _group,
-        "The ranks that take part.",
+        "The ranks that take part, such as 0-63,128.",
         metavar="LIST",
         shown_default="all",
         hccl={"HCCL_DEMO_CUSTOM_COMM": str},
@@ -178,6 +208,9 @@ class SweepSettings:
         _split,
         "Run groups of ranks at once, with a row for each: node, rail, mod:N, div:N, and:MASK or or:MASK.",
         metavar="RULE",
+    )
+    scale: tuple[int | str, ...] | None = setting(
+        None, _scale, "Measure on the first so many hosts, one number after another: 2,4,8,all.", metavar="LIST"
     )
     duration: float | None = setting(
         None, units.seconds, "Soak: repeat the plan for this long, such as 8h.", metavar="TIME"
@@ -189,4 +222,11 @@ class SweepSettings:
         metavar="DIR",
         hccl={"HCCL_DEMO_DATA_CSV": str},
         per_rank=True,
+    )
+
+
+@dataclass(frozen=True)
+class ExplainSettings:
+    explain: bool = setting(
+        False, units.boolean, "Add each row's algorithm, protocol and channels, from NCCL's log of an untimed pass."
     )

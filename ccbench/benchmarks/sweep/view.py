@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 
 from ccbench.benchmarks.sweep.judge import SweepSummary
 from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.scale import scale_grid
 from ccbench.core.masking import printable
-from ccbench.core.text import figure
+from ccbench.core.text import figure, ranges
+from ccbench.core.topology import Group
 from ccbench.core.units import format_size
 from ccbench.results.records import Outcome, Run
 from ccbench.views.grid import plain_table
@@ -14,7 +16,8 @@ from ccbench.views.terminal import Bar, Terminal
 
 _COLUMNS: tuple[tuple[str, int, Callable[[SweepRow], object]], ...] = (
     ("test", -14, lambda row: row.test),
-    ("group", -8, lambda row: row.group),
+    ("group", -8, lambda row: _short(row.group)),
+    ("hosts", 5, lambda row: row.nhosts),
     ("dtype", -8, lambda row: row.dtype),
     ("op", -4, lambda row: row.op),
     ("root", 4, lambda row: row.root),
@@ -28,6 +31,10 @@ _COLUMNS: tuple[tuple[str, int, Callable[[SweepRow], object]], ...] = (
     ("spread", 6, lambda row: None if row.spread_pct is None else f"{row.spread_pct:.1f}%"),
     ("algBW(GB/s)", 11, lambda row: figure(row.algbw_GBps)),
     ("busBW(GB/s)", 11, lambda row: figure(row.busbw_GBps)),
+    ("efficiency", 10, lambda row: None if row.efficiency_pct is None else f"{row.efficiency_pct:.0f}%"),
+    ("algorithm", -14, lambda row: row.algorithm),
+    ("protocol", -8, lambda row: row.protocol),
+    ("channels", 8, lambda row: row.channels),
     ("wrong", 5, lambda row: row.wrong),
     ("status", -6, lambda row: row.status),
 )
@@ -54,6 +61,10 @@ class SweepTable(Terminal[SweepRow]):
         left_out = {"worst(us)" if run.settings.get("measure") == "latency" else "p99(us)"}
         if not (run.settings.get("split") or run.settings.get("group")):
             left_out.add("group")
+        if not run.settings.get("scale"):
+            left_out |= {"hosts", "efficiency"}
+        if not run.settings.get("explain"):
+            left_out |= {"algorithm", "protocol", "channels"}
         self._columns = tuple(column for column in _COLUMNS if column[0] not in left_out)
         print("#", self._line([name for name, _, _ in self._columns]), sep="\n", flush=True)
         duration_s = run.settings.get("duration")
@@ -81,10 +92,13 @@ class SweepTable(Terminal[SweepRow]):
             ]
             names = ["soak", "size(B)", "passes", "worst(us)", "median(us)", "best(us)"]
             yield from plain_table(table, names).splitlines()
+        if (steps := scale_grid(history.first for history in histories)).rows:
+            yield from plain_table(steps.rows, steps.headers).splitlines()
+            yield from steps.notes
         for test in dict.fromkeys(history.first.test for history in histories):
             rows = [h.first for h in histories if h.first.test == test and h.first.status != "wrong"]
             if peak := max((row for row in rows if row.busbw_GBps), key=lambda row: row.busbw_GBps or 0, default=None):
-                yield f"peak busBW: {figure(peak.busbw_GBps)} GB/s, {_at(peak)}"
+                yield f"peak busBW: {figure(peak.busbw_GBps)} GB/s, {_at(peak)}{_against_expected(peak)}"
             if least := min(rows, key=lambda row: row.time_us or 0, default=None):
                 yield f"smallest latency: {figure(least.time_us)} us, {_at(least)}"
         yield from (finding.text for finding in self.findings)
@@ -93,6 +107,17 @@ class SweepTable(Terminal[SweepRow]):
             yield f"data: WRONG in {wrong} of {wrong + right} rows"
         else:
             yield "data: right in every row" if right else "data: not checked"
+
+
+def _short(column: str) -> str:
+    group = Group.parse(column)
+    return f"ranks:{ranges(group.numbers)}" if group.kind == "ranks" and not group.pairs else column
+
+
+def _against_expected(row: SweepRow) -> str:
+    if row.expected_pct is None:
+        return ""
+    return f"; {row.expected_pct:.0f}% of the {figure(row.expected_GBps)} GB/s that the NICs' nominal rates allow"
 
 
 def _at(row: SweepRow) -> str:

@@ -1,22 +1,28 @@
 """The sweep: every case of the plan, timed and checked, by all groups at once."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
+from ccbench.benchmarks.sweep.expected import expected_GBps, group_rate_GBps
 from ccbench.benchmarks.sweep.plan import Groups, SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.workload import Checked, CollectiveWorkload, Participant, need_bytes
 from ccbench.collectives.definitions import busiest_side
 from ccbench.collectives.patterns import SHIFT
+from ccbench.core.buffers import Buffer
 from ccbench.core.errors import Finding, Topic
+from ccbench.core.text import counted
 from ccbench.core.topology import Group
 from ccbench.core.units import format_memory, format_size
+from ccbench.hardware.nccl_log import Choice
 from ccbench.job.progress import CONNECTING
-from ccbench.job.stage import Extended, Job, Planned, Results
+from ccbench.job.stage import Extended, Job, Planned, Rehearsed, Results
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally, Workload
 from ccbench.measure.memory import MOST_SETS, Room
 from ccbench.measure.policies import Pacing, RunningClock
@@ -30,8 +36,7 @@ _LEAST_POOL_BYTES = 2**16  # so that even the smallest operations can be checked
 ROTATION_BYTES = {True: 2**28, False: 2 * 10**9}
 
 
-def measure(job: Job, sweep: SweepPlan) -> Results:
-    """Every rank must run it to its end; only rank 0 yields rows."""
+def _refuse_what_the_backend_lacks(job: Job, sweep: SweepPlan) -> None:
     options, backend = sweep.options, job.backend
     if options.graph and not backend.has_graphs:
         raise sweep.settings.refuse(
@@ -42,7 +47,12 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
             "needs a newer NCCL" if backend.registrations else f"needs nccl-direct, and the backend is {backend.name}"
         )
         raise sweep.settings.refuse("register", f"{lack}; leave it out")
-    groups, room = sweep.groups(job.topology), Room.agreed(job)
+
+
+def measure(job: Job, sweep: SweepPlan) -> Results:
+    """Every rank must run it to its end; only rank 0 yields rows."""
+    _refuse_what_the_backend_lacks(job, sweep)
+    options, groups, room = sweep.options, sweep.groups(job.topology), Room.agreed(job)
     sweep, lowered = _lowered(job, sweep, groups, room) if sweep.convention.lowers_sizes else (sweep, ())
     cases = _cases(job, sweep, groups)
     nbytes = _pool_bytes(sweep, cases, room)
@@ -50,7 +60,11 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
     repeated = (sweep.convention.cycles - 1) * sum(not case.unsupported for case in cases)
     sizes = {"min_size": sweep.options.min_size, "max_size": sweep.options.max_size} if lowered else {}
     yield Planned((len(cases) + repeated) * len(groups), (*_notes(job, sweep, groups), *lowered), sizes)
-    runner = _RowRunner(job, sweep, groups, nbytes)
+    if options.scale:
+        yield from _scale(_RowRunner(job, sweep, nbytes), _steps(sweep, groups), cases)
+        return
+    runner = _RowRunner(job, sweep, nbytes)
+    runner.connect(groups)
     rows = 0
     for cycle, case in ((cycle, case) for cycle in count() for case in cases):
         records = list(runner.measure(case, cycle)) if cycle == 0 or not case.unsupported else []
@@ -65,6 +79,38 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
     if sweep.convention.memory_report:
         yield from runner.memory_report()
     runner.close()
+
+
+def _steps(sweep: SweepPlan, groups: Groups) -> list[Groups]:
+    """The groups that measure at once. Those of --scale overlap, and so take turns."""
+    return [{group: members} for group, members in groups.items()] if sweep.options.scale else [groups]
+
+
+def _scale(runner: "_RowRunner", steps: Sequence[Groups], cases: Sequence[SweepCase]) -> Results:
+    """Efficiency is busBW over that of the first step that crosses the network."""
+    first_GBps: dict[int, float] = {}
+    for groups in steps:
+        runner.connect(groups)
+        for place, case in enumerate(cases):
+            for record in runner.measure(case, 0):
+                if isinstance(record, SweepRow) and record.busbw_GBps and (record.nhosts or 0) > 1:
+                    share = record.busbw_GBps / first_GBps.setdefault(place, record.busbw_GBps)
+                    record = replace(record, efficiency_pct=100 * share)
+                yield record
+        runner.close()
+
+
+def rehearse(job: Job, sweep: SweepPlan) -> Results:
+    """For --explain: each row's operation once, in workers whose library logs every call."""
+    _refuse_what_the_backend_lacks(job, sweep)
+    groups, room = sweep.groups(job.topology), Room.agreed(job)
+    sweep = _lowered(job, sweep, groups, room)[0] if sweep.convention.lowers_sizes else sweep
+    cases = _cases(job, sweep, groups)
+    runner = _RowRunner(job, sweep, _pool_bytes(sweep, cases, room))
+    for step in _steps(sweep, groups):
+        runner.connect(step)
+        yield from (record for case in cases if not case.unsupported for record in runner.rehearse(case))
+        runner.close()
 
 
 def _cases(job: Job, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
@@ -109,7 +155,10 @@ def _notes(job: Job, sweep: SweepPlan, groups: dict[Group, tuple[int, ...]]) -> 
         yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench --device cpu --nranks 2"
     if sweep.convention.size_is_input:
         yield "the sizes given mean a rank's input, as in hccl_demo; size_bytes is the larger of input and output"
-    if (taking_part := sum(len(members) for members in groups.values())) < job.size:
+    nhosts = max(job.topology.nodes) + 1
+    if beyond := [str(step) for step in sweep.options.scale or () if isinstance(step, int) and step > nhosts]:
+        yield f"the job has {counted(nhosts, 'host')}, so --scale leaves out {', '.join(beyond)}"
+    if (taking_part := len({rank for members in groups.values() for rank in members})) < job.size:
         yield f"only {taking_part} of the {job.size} ranks take part"
 
 
@@ -178,28 +227,46 @@ def _policy(pacing: Pacing, warmup: int | None, tally: Tally[Checked]) -> Iterat
         yield Round("in barriers after", [0] * _CONFIRMING_BARRIERS)
 
 
+def _rates_GBps(job: Job, groups: Groups) -> dict[tuple[int, ...], float | None]:
+    """Of each group's NICs, by its members. Only rank 0 knows the hosts."""
+    if not job.roster:
+        return {}
+    hosts, host_of = {host.name: host for host in job.roster.hosts}, job.topology.hosts
+    active = Counter(host_of[rank] for members in groups.values() for rank in members)
+    return {
+        tuple(members): group_rate_GBps(hosts, job.backend.name, Counter(host_of[rank] for rank in members), active)
+        for members in groups.values()
+    }
+
+
 class _RowRunner:
-    def __init__(self, job: Job, sweep: SweepPlan, groups: dict[Group, tuple[int, ...]], nbytes: int) -> None:
+    def __init__(self, job: Job, sweep: SweepPlan, nbytes: int) -> None:
         options = sweep.options
-        self._job, self._sweep, self._groups = job, sweep, groups
+        self._job, self._sweep, self._pool_bytes = job, sweep, nbytes
         self._engine = Engine(job.control, job.me.host)
         latency, whole = options.measure == "latency", sweep.convention.mean_time
         self._pacing = Pacing(
             options.iters, latency, options.graph, job.settings.timeout, sweep.convention.aggregate, whole
         )
-        self._me: Participant | None = None
-        memory = job.device.memory
+        self._pool: Buffer | None = None
         if sweep.convention.default_stream:
-            memory.use_default_stream()
+            job.device.memory.use_default_stream()
+
+    def connect(self, groups: Groups) -> None:
+        """For the rows until `close`."""
+        job, sweep, memory = self._job, self._sweep, self._job.device.memory
+        self._groups, self._rates_GBps = groups, _rates_GBps(job, groups)
+        self._me: Participant | None = None
+        job.paths.log.forget_connections()
         self._free_bytes = [memory.free_bytes()]  # then after connecting, and after allocating
         job.progress.mark(CONNECTING, "")
         if members := next((members for members in groups.values() if job.rank in members), ()):
             comm = job.connect(members)
             self._free_bytes.append(memory.free_bytes())
             job.progress.mark("allocating")
-            pool = memory.allocate(nbytes)
-            if options.register:
-                comm.register(pool, options.register)
+            pool = self._pool = memory.allocate(self._pool_bytes) if self._pool is None else self._pool
+            if sweep.options.register:
+                comm.register(pool, sweep.options.register)
             self._free_bytes.append(memory.free_bytes())
             self._me = Participant(job, sweep, self._pacing, comm, members, pool)
         self.clock = RunningClock()
@@ -217,7 +284,16 @@ class _RowRunner:
         if self._me:
             self._me.comm.close()
 
-    def measure(self, case: SweepCase, cycle: int) -> Iterator[SweepRow | Metric]:
+    def rehearse(self, case: SweepCase) -> Iterator[Rehearsed]:
+        self._job.progress.mark("explaining", str(case))
+        own = CollectiveWorkload(self._me, case, SHIFT).rehearse() if self._me else None
+        if chosen := self._job.control.gather(own, Choice | None):
+            for group, members in self._groups.items():
+                if choice := chosen[members[0]]:
+                    columns = {name: getattr(choice, name) for name in ("algorithm", "protocol", "channels")}
+                    yield Rehearsed(self._describe(case, group, members, 0), columns)
+
+    def measure(self, case: SweepCase, cycle: int) -> Iterator[SweepRow | Metric | Finding]:
         job, options = self._job, self._sweep.options
         groups = self._groups if job.rank == 0 else {}
         rows = [self._describe(case, group, members, cycle) for group, members in groups.items()]
@@ -231,20 +307,29 @@ class _RowRunner:
         samples = [Samples(members, options.ranks_time) for members in groups.values()]
         tally = self._engine.measure(workload, Checked, partial(_policy, self._pacing, options.warmup), samples)
         stall_s = self.clock.lap(id(case), samples)
+        findings = job.paths.update(job.control)
         for row, own in zip(rows, samples, strict=True):
+            row = self._with_path(row, own.members)
             row = self._with_times(tally.stamped(row, own), case, own, tally)
             row = _with_checks(row, [tally.verified[member] for member in own.members])
             yield replace(row, elapsed_s=self.clock.elapsed_s, stall_s=stall_s if cycle else None)
         yield from tally.metrics
+        yield from findings
+
+    def _with_path(self, row: SweepRow, members: Sequence[int]) -> SweepRow:
+        columns: dict[str, Any] = self._job.paths.columns(members)
+        row = replace(row, **columns)
+        return replace(row, expected_GBps=expected_GBps(row, self._rates_GBps[tuple(members)]))
 
     def _describe(self, case: SweepCase, group: Group, members: Sequence[int], cycle: int) -> SweepRow:
         job, options, nranks = self._job, self._sweep.options, len(members)
-        named = range(nranks) if options.split else members  # as the user names them
+        named = range(nranks) if options.split or options.scale else members  # as the user names them
         return SweepRow(
             test=case.collective.name,
             backend=job.backend.name,
             device=job.device.kind,
             nranks=nranks,
+            nhosts=len({job.topology.nodes[member] for member in members}) if options.scale else None,
             group=str(replace(group, pairs=tuple((named[src], named[dst]) for src, dst in case.pairs or ()))),
             hosts=",".join(job.topology.hosts_of(members)),
             dtype=case.dtype.name if case.placement else "",

@@ -15,6 +15,7 @@ from ccbench.collectives.definitions import Layout, Shape
 from ccbench.collectives.patterns import PERIOD, ExactReduction, Ramp
 from ccbench.core.buffers import Buffer, Region
 from ccbench.core.communicator import Communicator, Launch, complete
+from ccbench.hardware.nccl_log import Choice
 from ccbench.job.stage import Job
 from ccbench.measure.check import DataCheck, exact_oracle, ramp_oracle
 from ccbench.measure.clock import HostClock, in_turn
@@ -169,6 +170,15 @@ class CollectiveWorkload(Workload[Checked]):
             self._issue_s += self._clock.issue_s
             self._timed_calls += calls
         return time_s / calls
+
+    def rehearse(self) -> Choice | None:
+        """Makes one iteration, untimed, as the row would. Only the first rank of a group learns how NCCL ran it."""
+        self.prepare()
+        log, each = self._job.paths.log, self._convention.aggregate
+        log.new_choices()
+        complete(self._single(0) if each == 1 else self._me.comm.together(list(islice(cycle(self._launches), each))))
+        self._job.device.drain()
+        return next(iter(log.new_choices()), None)
 
     def verify(self) -> Checked:
         coverage = None

@@ -1,0 +1,85 @@
+"""What the rows of --scale say together: a table against the number of hosts, and the step at which busBW falls."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from ccbench.benchmarks.sweep.expected import bus_share
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.core.errors import Finding
+from ccbench.core.text import counted, figure, some
+from ccbench.core.units import format_size
+from ccbench.views.grid import Grid, number
+
+SCALING = "scaling"
+FALL_SHARE = 0.75  # of the step before
+FALL_FROM_BYTES = 2**20  # smaller sizes are bound by latency, which grows with the ranks on any network
+
+
+@dataclass(frozen=True)
+class Step:
+    """One series on one number of hosts."""
+
+    smallest: SweepRow
+    largest: SweepRow
+
+
+def scalings(rows: Iterable[SweepRow]) -> list[tuple[str, list[Step]]]:
+    """The name of each series and its steps, the fewest hosts first."""
+    series: dict[tuple[str, Hashable], dict[int, list[SweepRow]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        if row.nhosts and row.figure and not row.is_wrong:
+            series[replace(row, group="all").series_name, row.stage][row.nhosts].append(row)
+
+    def step(own: list[SweepRow]) -> Step:
+        by_size = sorted(own, key=lambda row: row.size_bytes or 0)
+        return Step(by_size[0], by_size[-1])
+
+    return [(name, [step(steps[nhosts]) for nhosts in sorted(steps)]) for (name, _), steps in series.items()]
+
+
+def scale_grid(rows: Iterable[SweepRow]) -> Grid:
+    lines = [
+        [
+            name,
+            str(step.largest.nhosts),
+            str(step.largest.nranks),
+            number(step.largest.busbw_GBps),
+            "" if step.largest.efficiency_pct is None else f"{step.largest.efficiency_pct:.0f}%",
+            number(step.smallest.time_us),
+        ]
+        for name, steps in scalings(rows)
+        for step in steps
+    ]
+    note = "busBW and efficiency are those of the largest size, and latency is the time of the smallest."
+    headers = ["", "hosts", "ranks", "busBW (GB/s)", "efficiency", "latency (us)"]
+    return Grid("Against the number of hosts", headers, lines, [note])
+
+
+def _host_rate(row: SweepRow) -> float:
+    """busBW without what the number of hosts alone does to it, as in all_to_all."""
+    return (row.busbw_GBps or 0) / (bus_share(row.test, row.nranks or 0, row.nhosts or 1) or 1)
+
+
+def falls(rows: Iterable[SweepRow]) -> Iterator[Finding]:
+    """The steepest of each series. It names the hosts that were added and blames none, since a switch may be it."""
+    for name, steps in scalings(rows):
+        # One host has no network to compare with.
+        across = [step.largest for step in steps if (step.largest.nhosts or 0) > 1 and step.largest.busbw_GBps]
+        kept = [(_host_rate(after) / _host_rate(before), before, after) for before, after in pairwise(across)]
+        if not kept:
+            continue
+        share, before, after = min(kept, key=lambda step: step[0])
+        beyond_noise = 100 * (1 - share) > max(before.noise_pct, after.noise_pct)
+        if share < FALL_SHARE and beyond_noise and (before.size_bytes or 0) >= FALL_FROM_BYTES:
+            added = [host for host in after.host_names if host not in before.host_names]
+            text = (
+                f"{name} at {format_size(before.size_bytes or 0)} falls from {figure(before.busbw_GBps)} GB/s on "
+                f"{counted(before.nhosts or 0, 'host')} to {figure(after.busbw_GBps)} on {after.nhosts}"
+                + (f", which adds {some(added)}" if added else "")
+                + "; `ccbench links` tells a slow host from a limit of the fabric"
+            )
+            if before.nhosts == 2 and before.test == "all_reduce" and before.network:
+                text += "; but NCCL's tree lifts two hosts above the network's rate, so try NCCL_ALGO=Ring first"
+            yield Finding(topic=SCALING, text=text)
