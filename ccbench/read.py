@@ -2,17 +2,18 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 from ccbench.benchmarks.registry import row_kinds, sample_kinds
-from ccbench.compat import logs
+from ccbench.compat import library_log, logs
 from ccbench.compat.imported import Supplied
 from ccbench.core.errors import UsageError
-from ccbench.core.text import open_text
+from ccbench.core.text import open_text, some
 from ccbench.measure.engine import collector_paused
 from ccbench.results import csv_format, jsonl_format
 from ccbench.results.records import Run
@@ -20,6 +21,10 @@ from ccbench.results.stored import StoredRun
 
 MOST_LINE_CHARS = 64_000_000
 HEAD_LINES = 2000  # a job script's chatter may stand above our records
+
+
+class NoResultsError(UsageError):
+    """The file can be read, and holds no run."""
 
 
 def read_results(
@@ -40,19 +45,36 @@ def read_results(
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}; check the path") from None
     except UsageError as error:
-        raise UsageError(f"{path} {error}") from None
+        raise type(error)(f"{path} {error}") from None
     if not runs:
-        raise UsageError(
+        raise NoResultsError(
             f"{path} holds no results; give ccbench's CSV or JSONL, "
             "or a log of nccl-tests, rccl-tests, hccl_demo or the OSU benchmarks, as UTF-8 text"
         )
     return [replace(stored, source=str(path)) for stored in runs]
 
 
+def read_library_logs(refused: Mapping[str, NoResultsError]) -> StoredRun:
+    """Files and folders that hold no results, as one job's logs. Raises the error of one without a line of NCCL's."""
+    ranks = []
+    for name, error in refused.items():
+        before = len(ranks)
+        for path in _files_in(Path(name)) if Path(name).is_dir() else [Path(name)]:
+            with suppress(OSError, EOFError, zlib.error), open_text(path) as file:
+                ranks += library_log.rank_logs(_lines(file))
+        if len(ranks) == before:
+            raise error
+    return library_log.run_of(ranks, some(refused, 2))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+
+
 def _read_folder(folder: Path, test: str | None, nranks: int | None) -> list[StoredRun]:
     """A file that holds no results stands as a run that broke, since it may be the log of one."""
     runs = []
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")):
+    for path in _files_in(folder):
         try:
             runs += read_results(path, test=test, nranks=nranks)
         except UsageError as error:
@@ -61,7 +83,7 @@ def _read_folder(folder: Path, test: str | None, nranks: int | None) -> list[Sto
                 StoredRun(run=run, source=str(path), lacks=str(error).removeprefix(f"{path} ").partition(";")[0])
             )
     if not any(stored.rows for stored in runs):
-        raise UsageError("holds no file with results; name the folder of the logs")
+        raise NoResultsError("holds no file with results; name the folder of the logs")
     return runs
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ccbench.accept.require import path_objections
 from ccbench.accept.suite import Check, Suite
 from ccbench.benchmarks.benchmark import (
     Evidence,
@@ -166,6 +167,8 @@ def _readings(check: Check, evidence: Evidence, against: list[Objection]) -> Ite
                     )
                 )
                 against += _of_slow_group(limit, reading)
+            elif limit.unknown:
+                against.append(Objection("inconclusive", f"no {limit.column} for {row.title}: {limit.unknown}"))
             elif limit.needs:
                 needed = ", ".join(f"`{name}: {text}`" for name, text in limit.needs.items())
                 text = f"no {limit.column} for {row.description}; give {key} a check of its own, with {needed}"
@@ -310,6 +313,7 @@ def objections(suite: Suite, check: Check, evidence: Evidence) -> Iterator[Objec
         if finding.exit_code:
             yield Objection(_STATUS_OF_CODE.get(finding.exit_code, "failed"), finding.text, finding.hosts)
     yield from _of_rows(check, evidence)
+    yield from path_objections(check.require, evidence.rows)
     if evidence.measurements:
         yield from (objection._replace(ground=Ground.PLATFORM) for objection in _of_platform(suite, evidence))
         yield from _of_rank_counts(suite, check, evidence)

@@ -1,7 +1,7 @@
 """A suite's `require:`, which holds the path that a check's rows took to what it names."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ccbench.benchmarks.benchmark import Benchmark, Objection
@@ -15,6 +15,7 @@ Requirement = Mapping[str, str]
 BETWEEN_HOSTS = ("network", "gpudirect")
 _KEYS = (*BETWEEN_HOSTS, "nvls")
 _GROUND = "path"
+_AS_WRITTEN = {"yes": "true", "no": "false"}
 _OTHER_NAMES = {"infiniband": "IB", "roce": "IB", "tcp": "Socket", "sockets": "Socket"}  # as NCCL calls them
 
 
@@ -46,13 +47,13 @@ def read_requirement(table: YamlTable) -> dict[str, str]:
 def _meets(key: str, wanted: str, value: str) -> bool:
     if key == "network":  # IB is met by IBext_v8, and efa by Libfabric/efa
         return any(name.startswith(wanted.lower()) for name in (value.lower(), *value.lower().split("/")))
-    return value in (wanted, "ready")  # whether NVLS suits an operation is NCCL's choice
+    return value in (wanted, "ready")  # NVLS that is set up: whether it suits an operation is NCCL's choice
 
 
-def path_objections(required: Requirement, rows: Sequence[Any]) -> Iterator[Objection]:
-    measured = [row for row in rows if row.figure]
+def path_objections(required: Requirement, rows: Iterable[Any]) -> Iterator[Objection]:
+    measured = [row for row in rows if row.figure] if required else []
     for key, wanted in required.items():
-        asked = f"`{key}: {({'yes': 'true', 'no': 'false'}).get(wanted, wanted)}` is required"
+        asked = f"`{key}: {_AS_WRITTEN.get(wanted, wanted)}` is required"
         unknown = False
         for row in {(row.network, getattr(row, key), row.degraded_hosts): row for row in measured}.values():
             values = getattr(row, key).split("+")

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ccbench.accept.require import BETWEEN_HOSTS, Requirement, read_requirement, shows_path
 from ccbench.benchmarks.benchmark import Benchmark, Demand, Plan
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.core import units
@@ -20,7 +21,7 @@ from ccbench.settings.yamlfile import Node, YamlTable
 T = TypeVar("T")
 SHIPPED = Path(__file__).parents[1] / "suites"
 
-_OF_BOTH = ("name", "source", "env", "min_ranks")
+_OF_BOTH = ("name", "source", "env", "min_ranks", "require")
 _OF_CHECK = (*_OF_BOTH, "allow_unsupported")
 _OF_SUITE = (*_OF_BOTH, "device_name", "checks")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -33,6 +34,7 @@ class Check(Demand):
     plan: Plan
     written: Mapping[str, Any]
     allows_unsupported: bool = False  # so long as the backend has some of its rows
+    require: Requirement = field(default_factory=dict)  # the suite's too, where it applies
 
     @property
     def record(self) -> dict[str, Any]:
@@ -88,6 +90,10 @@ def load(path: Path) -> Suite:
         if checks.setdefault(check.name, check) is not check:
             raise UsageError(f"{node.where(next(iter(node)))}: two checks are named {check.name[:60]!r}; rename one")
     _value(top, "source", str)
+    for key in read_requirement(top):
+        if not any(key in check.require for check in checks.values()):
+            mend = "add one with a `test:`" + (" and without `split: node`" if key in BETWEEN_HOSTS else "")
+            raise UsageError(f"{top.where('require')}: no check of this suite can show {key}; {mend}")
     return Suite(
         name=_value(top, "name", str) or path.stem,
         checks=tuple(sorted(checks.values(), key=lambda check: not check.plan.within_nodes)),
@@ -167,7 +173,9 @@ def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
     limits = {}
     for key, limit in known.items():
         home = own if key in own else table
-        if (value := _value(home, key, limit.parse)) is not None:
+        if limit.as_share and str(home.get(key)).strip().endswith("%"):
+            limits[limit.as_share] = _value(home, key, known[limit.as_share].parse) or 0.0
+        elif (value := _value(home, key, limit.parse)) is not None:
             if problem := limit.problem(plan):
                 raise UsageError(f"{home.where(key)}: {problem}")
             limits[key] = value
@@ -182,7 +190,19 @@ def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
         job_ranks=_value(top, "min_ranks", units.rank_count),
         written=_written(table),
         allows_unsupported=bool(_value(table, "allow_unsupported", units.boolean)),
+        require=_requirement(table, top, benchmark, plan),
     )
+
+
+def _requirement(table: YamlTable, top: YamlTable, benchmark: Benchmark[Any, Any], plan: Plan) -> Requirement:
+    """The suite's keys hold for each check that can show them."""
+    own = read_requirement(table)
+    if own and not shows_path(benchmark):
+        raise UsageError(
+            f"{table.where('require')}: {benchmark.command} does not show the path; move require to a test"
+        )
+    inherited = read_requirement(top) if shows_path(benchmark) else {}
+    return {key: value for key, value in inherited.items() if not (plan.within_nodes and key in BETWEEN_HOSTS)} | own
 
 
 def _inner(table: YamlTable, benchmark: Benchmark[Any, Any]) -> YamlTable:

@@ -119,15 +119,30 @@ def labelled(runs: Sequence[StoredRun], labels: Sequence[str] | None, flag: str 
 
 
 def read_runs(
-    names: Sequence[str], test: str | None, nranks: str | int | None, run_ids: Sequence[str] | None = None
+    names: Sequence[str],
+    test: str | None,
+    nranks: str | int | None,
+    run_ids: Sequence[str] | None = None,
+    library_logs: bool = False,
 ) -> list[StoredRun]:
-    """Says on stderr what could not be read, and what was left out."""
+    """Says on stderr what could not be read, and what was left out.
+
+    With `library_logs`, files that hold NCCL's lines and no results make one more run.
+    """
 
     test = test and parsed("--test", test.removesuffix("_perf"), units.choice(COLLECTIVES, ALIASES))
     count = None if nranks is None else parsed("--nranks", str(nranks), units.rank_count)
-    from ccbench.read import read_results  # late, since a measuring command has no use for the importers
+    from ccbench import read  # late, since a measuring command has no use for the importers
 
-    runs = [stored for name in dict.fromkeys(names) for stored in read_results(name, test=test or None, nranks=count)]
+    runs, refused = [], {}
+    for name in dict.fromkeys(names):
+        try:
+            runs += read.read_results(name, test=test or None, nranks=count)
+        except read.NoResultsError as error:
+            if not library_logs:
+                raise
+            refused[name] = error
+    runs += [read.read_library_logs(refused)] if refused else []
     for stored in runs:
         for warning in stored.warnings:
             say(printable(f"{stored.source} {warning}"))

@@ -33,13 +33,16 @@ def command(
     test: TestOption = None,
     nranks: NranksOption = None,
 ) -> int:
-    """Shows results as a table, or converts them. Logs of nccl-tests, rccl-tests, hccl_demo and OSU are read too."""
+    """Shows results as a table, or converts them. Logs of nccl-tests, rccl-tests, hccl_demo and OSU are read too.
+
+    From any log with NCCL's lines in it, such as a training job's, it tells the path and the known faults.
+    """
 
     if prometheus:
         parsed("--prometheus", prometheus, partial(check_output, holds=IS_METRICS, others=[*names, csv, html]))
     try:
         _check_outputs(names, csv, rows, markdown, html)
-        runs = labelled(read_runs(names, test, nranks, run_id), label)
+        runs = labelled(read_runs(names, test, nranks, run_id, library_logs=not (csv or prometheus)), label)
     except BaseException:
         withdraw_exports(prometheus, None)
         raise

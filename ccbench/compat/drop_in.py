@@ -112,6 +112,11 @@ def launch_drop_in(
         print(settings_table(sweep.settings), "", *sweep.preview(), sep="\n")
         return Exit.OK
 
+    def rehearse(job: Job) -> Results:
+        assert SWEEP.rehearsal
+        refuse_unasked_cpu(name, job.settings, job.device.is_cpu)
+        return SWEEP.rehearsal(job, adapt(job)[0])
+
     def work(job: Job) -> Results:
         refuse_unasked_cpu(name, job.settings, job.device.is_cpu)
         adapted, notes = adapt(job)
@@ -131,7 +136,8 @@ def launch_drop_in(
     if own_rank(os.environ) is None:
         vet_here(name, sweep.settings, files)
         os.environ[STARTED_BY_DROP_IN] = "0"
-    request = replace(SWEEP.launch_of(sweep), stages=[replace(stage, work=work)], view=view, judge=judge)
+    stages = [replace(stage, work=rehearse, logs_calls=True)] if sweep.rehearses else []
+    request = replace(SWEEP.launch_of(sweep), stages=[*stages, replace(stage, work=work)], view=view, judge=judge)
     return launch(
         replace(request, check_outputs=partial(vet_files, sweep.settings, files), described={"drop_in": name})
     )

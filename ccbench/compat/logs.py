@@ -6,10 +6,12 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from ccbench.compat import hccl_test, osu
 from ccbench.compat.hccl_demo import importer as hccl_log
 from ccbench.compat.imported import ImportedRun, LogLine, Supplied
+from ccbench.compat.library_log import with_path
 from ccbench.compat.nccl_tests import json_log, rccl_results, text_log
 from ccbench.core.errors import UsageError
 from ccbench.results.records import HostInfo, Run
@@ -49,7 +51,8 @@ _OUTCOME = re.compile(r"[A-Z]+: \d+ .*rows? .*exit (\d)$")
 
 
 def read(texts: Iterable[str], name: str, supplied: Supplied) -> list[StoredRun]:
-    whole = "".join(texts)
+    whole, lines = "".join(texts), []
+    has_library_log = "NCCL INFO" in whole or "NCCL WARN" in whole
     if rccl_results.MARK.match(whole):
         tables = rccl_results.read(whole, supplied)
     elif json_log.MARK.match(whole):
@@ -59,7 +62,13 @@ def read(texts: Iterable[str], name: str, supplied: Supplied) -> list[StoredRun]
         del whole
         tables = [table for importer, stretch in _stretches(lines) for table in importer(stretch, supplied)]
         _correct_drop_ins(tables, lines)
-    runs = [_stored(table, name, place) for place, table in enumerate((t for t in tables if not t.skipped), 1)]
+    kept = [table for table in tables if not table.skipped]
+    runs = [_stored(table, name, place) for place, table in enumerate(kept, 1)]
+    if has_library_log and runs:
+        bounds = pairwise([0, *(table.line - 1 for table in kept[1:]), len(lines)])
+        runs = [
+            with_path(run, (line.text for line in lines[slice(*own)])) for run, own in zip(runs, bounds, strict=True)
+        ]
     skipped = [note for table in tables if table.skipped for note in table.notes]
     if skipped and not runs:
         raise UsageError(f"{skipped[0]}; the file holds nothing else")

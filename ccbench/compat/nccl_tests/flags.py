@@ -51,6 +51,8 @@ _HONOURED = (
     ("T", "timeout", "0", "Seconds without progress that count as a hang; 0 leaves ccbench's 120."),
     ("p", "parallel_init", "0", "0 or 1: ranks always connect in parallel."),
     ("S", "report_timestamps", "0", "1 ends each line with the time of day."),
+    ("U", "tuning", "0", "1 ends each line with the algorithm, protocol and channels, from an untimed pass."),
+    ("A", "output_algo_proto_channels", "0", "The same, as rccl-tests calls it."),
     ("J", "output_file", "", "Also write nccl-tests' JSON to this .json file."),
 )
 # The same, with what the flag asks for. Each may be given its default, which asks for nothing.
@@ -215,6 +217,8 @@ def _sweep_layer(flags: _Flags, collective: Collective, every_root: bool) -> Lay
         "measure": flags.given("z", "latency" if flags.whole("z", 0, 3) == 3 else "bw"),
         "placement": Given("both" if flags.whole("O", 0, 1) else "in", "flag"),
     }
+    if flags.whole("U", 0, 1) + flags.whole("A", 0, 1):
+        layer["explain"] = flags.given("U" if flags.whole("U", 0, 1) else "A")
     if register := (None, "local", "symmetric")[flags.whole("R", 0, 2)]:
         layer["register"] = flags.given("R", register)
     if collective.rooted and not every_root:

@@ -203,7 +203,12 @@ class NcclTable(Terminal[SweepRow]):
         for line, stamp in enumerate(("timestamp", TIME_FORMAT)):
             cells = [column[line] for column in group]
             titles = self._columns([column[line] for column in _LEAD], cells, cells)
+            titles += self._choice(("algo", "proto", "nchannels") if line == 0 else ("", "", ""))
             yield f"#{titles[1:]} " + (f"{stamp:>19}" if command.timestamps else "")
+
+    def _choice(self, cells: Sequence[object]) -> str:
+        """Under -U and -A, after both column groups, as rccl-tests prints them."""
+        return "  {:>8}  {:>8}  {:>10}".format(*cells) if self.run.settings.get("explain") else ""
 
     @property
     def _only_in_place(self) -> bool:
@@ -235,7 +240,8 @@ class NcclTable(Terminal[SweepRow]):
         start = (row.size_bytes, row.count, row.dtype, line.redop, line.root)
         stamp = f"  {datetime.now():{TIME_FORMAT}}" if self._command.timestamps else ""
         groups = (_cells(cells, self._command.skipped_iterations) for cells in (line.out_of_place, line.in_place))
-        return self._columns(start, *groups) + stamp
+        choice = self._choice([cell or "N/A" for cell in (row.algorithm, row.protocol, row.channels)])
+        return self._columns(start, *groups) + choice + stamp
 
     def _footer(self, lines: NcclLines) -> list[str]:
         limit = self._command.min_busbw_GBps
@@ -335,6 +341,7 @@ def _result(command: NcclCommand, line: NcclLine) -> dict[str, object]:
             }
     if command.sweep.options.placement == "in":
         groups["out_of_place"] = None
+    choice = {"algo": line.row.algorithm, "proto": line.row.protocol, "nchannels": line.row.channels}
     return {
         "size": line.row.size_bytes,
         "count": line.row.count,
@@ -342,6 +349,7 @@ def _result(command: NcclCommand, line: NcclLine) -> dict[str, object]:
         "redop": line.redop,
         "root": f"{line.root:6}",
         **groups,
+        **(choice if command.sweep.settings.values["explain"] else {}),
         "actual_iterations": line.row.iters,
         "experiment_name": "",
     }

@@ -1,0 +1,1 @@
+../ccbench/suites/fabric.yaml
