@@ -13,8 +13,9 @@ from ccbench.core.communicator import Backend, Communicator
 from ccbench.core.errors import Failure, Finding
 from ccbench.core.topology import Topology
 from ccbench.job.control import Control
+from ccbench.job.paths import Paths
 from ccbench.job.progress import LEAVING, Progress
-from ccbench.results.records import HostInfo, Metric, RankInfo, Record, Row
+from ccbench.results.records import HostInfo, Measurement, Metric, RankInfo, Record, Row
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
 
@@ -44,6 +45,7 @@ class Job:
     me: RankInfo
     roster: Roster | None  # on rank 0 alone
     watched: WeakSet[Communicator] = field(default_factory=WeakSet)  # asked for their errors when the rank stands still
+    paths: Paths = field(default_factory=Paths)
 
     @property
     def rank(self) -> int:
@@ -82,6 +84,14 @@ class Planned:
 
 
 @dataclass(frozen=True)
+class Rehearsed:
+    """Columns from an untimed pass, for the rows of a later stage that have this one's series and point."""
+
+    row: Measurement
+    columns: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Extended:
     """A soak goes on, so its CSV is not whole with fewer rows than these."""
 
@@ -95,7 +105,7 @@ class Interim:
     row: Row
 
 
-Results = Iterator[Planned | Extended | Interim | Row | Metric | Finding]
+Results = Iterator[Planned | Rehearsed | Extended | Interim | Row | Metric | Finding]
 
 
 @dataclass(frozen=True)
@@ -112,13 +122,15 @@ class Stage:
     device_index: Callable[[int], int] | None = None  # of a rank, where that is not the one of its local rank
     needs_torch: bool = False  # whatever the backend
     needs_backend: bool = True  # else no library is loaded, and no device is opened
+    logs_calls: bool = False  # NCCL logs its choice at each call, for `job.paths.log.new_choices`; that slows calls
     fresh_workers: bool = False  # for a chosen stage: even where those of the one before would do
     timeout_s: float = math.inf  # instead of a longer --timeout, once its ranks have connected
     varied: Collection[str] = ()  # the variables that the stages chosen after it may set
 
     def can_follow(self, earlier: Stage) -> bool:
         """In the same workers."""
-        return not self.fresh_workers and (self.env, self.default_env) == (earlier.env, earlier.default_env)
+        alike = (self.env, self.default_env) == (earlier.env, earlier.default_env)
+        return alike and self.logs_calls == earlier.logs_calls and not self.fresh_workers
 
 
 class Judge:
@@ -182,4 +194,6 @@ class JobRequest:
 
 
 def stages_by_worker(stages: Sequence[Stage]) -> list[tuple[Stage, ...]]:
-    return [tuple(alike) for _, alike in groupby(stages, lambda stage: (stage.env, stage.default_env))]
+    return [
+        tuple(alike) for _, alike in groupby(stages, lambda stage: (stage.env, stage.default_env, stage.logs_calls))
+    ]

@@ -12,7 +12,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -26,8 +26,10 @@ from ccbench.hardware import affinity
 from ccbench.job.control import Control, SocketStar
 from ccbench.job.diagnostics import log
 from ccbench.job.launchers import Identity
+from ccbench.job.library_log import LibraryLog, LogRelay
 from ccbench.job.messages import Share, Trouble, TroubleKind
 from ccbench.job.mpirun import replace_placeholder
+from ccbench.job.paths import Paths
 from ccbench.job.preload import set_defaults
 from ccbench.job.progress import JOINING, LEAVING, STARTING_MPI, Progress
 from ccbench.job.recorder import StageBegins, StageEnds
@@ -77,7 +79,8 @@ class Inquiry:
 class _Parent:
     """The worker's end of the pipe to its supervisor. A thread sleeps in the kernel to hear it."""
 
-    def __init__(self, pipe: Connection) -> None:
+    def __init__(self, pipe: Connection, library_log: LibraryLog) -> None:
+        self.library_log = library_log
         self.inbox: queue.Queue[Any] = queue.Queue()
         self.watched: Iterable[Communicator] = ()
         self._pipe, self._lock = pipe, threading.Lock()
@@ -103,26 +106,28 @@ class _Parent:
                 if not isinstance(message := self._pipe.recv(), Inquiry):
                     self.inbox.put(message)
                 elif error := next(filter(None, (comm.error() for comm in list(self.watched))), ""):
-                    self.send(Trouble(TroubleKind.ERROR, one_line(error, 400), of_device=_is_of_device(error)))
+                    text = self.library_log.with_cause(one_line(error, 400))
+                    self.send(Trouble(TroubleKind.ERROR, text, of_device=_is_of_device(error)))
         except (EOFError, OSError):
             os._exit(3)
 
 
-def work(assignment: Assignment, pipe: Connection) -> NoReturn:
+def work(assignment: Assignment, pipe: Connection, relay: LogRelay) -> NoReturn:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if assignment.settings.log_dir:
         faulthandler.enable(2)
         faulthandler.register(DUMP_STACK, 2)
-    supervisor = _Parent(pipe)
+    supervisor = _Parent(pipe, LibraryLog(relay, assignment.host, assignment.identity.rank))
     try:
         _run(assignment, supervisor)
     except Exception as error:
         hosts = (error.hosts or (assignment.host,)) if isinstance(error, DeviceError) else ()
         kind = TroubleKind.REFUSED if isinstance(error, UsageError) else TroubleKind.ERROR
         log.exception("the worker failed")
-        supervisor.send(Trouble(kind, _described(error), of_device=_is_of_device(error), without_device=hosts))
+        text = supervisor.library_log.with_cause(_described(error))
+        supervisor.send(Trouble(kind, text, of_device=_is_of_device(error), without_device=hosts))
         supervisor.listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
     supervisor.send(Finished())
     sys.stderr.flush()
@@ -160,6 +165,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     local_rank = go.local_rank if go else identity.local_rank or 0
     os.environ["LOCAL_RANK"] = str(local_rank)
     in_force = tuning(os.environ)
+    supervisor.library_log.capture(task.stages[0].logs_calls)
 
     loading = _load_libraries(task)
     from ccbench.backends import open_backend
@@ -185,6 +191,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     backend = open_backend(settings, device, Meeting(control, identity.host, go, supervisor.share))
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
+    job = replace(job, paths=Paths(supervisor.library_log, job.roster.hosts if job.roster else ()))
     supervisor.watched = job.watched
     loading.join()
     log.info("joined as %s, with %s", me, in_force)
@@ -230,6 +237,8 @@ def _records(job: Job, stages: Iterable[Stage]) -> Iterator[object]:
         log.info("stage %r begins", stage.name)
         yield StageBegins(stage.name)
         yield from stage.work(job)
+        if not stage.logs_calls:
+            yield from job.paths.close_stage(job.control)
         yield StageEnds()
 
 

@@ -17,6 +17,8 @@ from ccbench.core import units
 from ccbench.results.stored import Curve
 from ccbench.views.grid import Grid
 
+_CHARTS = deferred(f"{__name__}.scale_chart:scale_charts"), deferred(f"{__name__}.charts:charts")
+
 
 def _needs_steps(plan: SweepPlan) -> str:
     scale = plan.options.scale or ()
@@ -68,5 +70,5 @@ BENCHMARK = Benchmark(
     weights={"late": "slow", "stall": "inconclusive", "dip": "inconclusive", SCALING: "ok"},
     baseline=Baseline(baseline_key, baseline_check),
     summary=_summary,
-    charts=deferred(f"{__name__}.charts:charts"),
+    charts=lambda curves: [chart for draw in _CHARTS for chart in draw(curves)],
 )

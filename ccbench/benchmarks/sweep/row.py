@@ -57,6 +57,17 @@ class SweepRow(Measurement):
     aggregated: int | None = field(default=None, metadata=ADDED)  # calls that were made as one group
     waits: str = field(default="", metadata=ADDED)  # for what each timed iteration waited: device, or all ranks
     issue_us: float | None = field(default=None, metadata=ADDED)  # the host's time to make a call, if asked
+    nhosts: int | None = field(default=None, metadata=ADDED)  # under --scale, like the next
+    efficiency_pct: float | None = field(default=None, metadata=ADDED)  # busBW over that of the first step of 2 or more
+    algorithm: str = field(default="", metadata=ADDED)  # under --explain, like the next two
+    protocol: str = field(default="", metadata=ADDED)
+    channels: int | None = field(default=None, metadata=ADDED)
+    # The path, from NCCL's log: empty where it is unknown, and joined by + where ranks differ.
+    network: str = field(default="", metadata=ADDED)  # such as IB or Socket; none where nothing crossed one
+    gpudirect: str = field(default="", metadata=ADDED)  # yes or no
+    nvls: str = field(default="", metadata=ADDED)  # yes, no, or ready where it was set up and not chosen
+    degraded_hosts: str = field(default="", metadata=ADDED)  # those that lack what others have, comma-separated
+    expected_GBps: float | None = field(default=None, metadata=ADDED)  # the busBW that the NICs' nominal rates allow
     iteration_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # the slowest rank's, if asked
     rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
@@ -123,6 +134,10 @@ class SweepRow(Measurement):
         return None if self.measure == "bw" and self.blocks and self.blocks != self.iters else self.p99_us
 
     @property
+    def expected_pct(self) -> float | None:
+        return 100 * self.busbw_GBps / self.expected_GBps if self.busbw_GBps and self.expected_GBps else None
+
+    @property
     def stalled_s(self) -> float:
         """By the clock of a soak, or else by what its slowest block took beyond the others."""
         operations = (self.iters or 0) / (self.blocks or math.inf)
@@ -150,6 +165,10 @@ class SweepRow(Measurement):
             "spread": None if self.spread_pct is None else f"{self.spread_pct:.1f}%",
             "algBW (GB/s)": self.algbw_GBps,
             "busBW (GB/s)": self.busbw_GBps,
+            "of expected": None if self.expected_pct is None else f"{self.expected_pct:.0f}%",
+            "algorithm": self.algorithm,
+            "protocol": self.protocol,
+            "channels": self.channels,
             "wrong": self.wrong,
         }
 
