@@ -95,7 +95,9 @@ class SuiteView:
             self._verdicts.append(record)
             print(check_lines(record, self._width))
         elif (
-            isinstance(record, Finding) and record.topic in (Topic.NOTE, *CPU_TOPICS) and record.text not in self._said
+            isinstance(record, Finding)
+            and record.topic in (Topic.NOTE, Topic.PROGRESS, Topic.WITHOUT_BLAMED, *CPU_TOPICS)
+            and record.text not in self._said
         ):
             self._said.add(record.text)
             print(printable(f"# {record.text}"))

@@ -25,7 +25,7 @@ def judge_stored(suite: Suite, runs: Sequence[StoredRun], settings: Settings) ->
     job = settings.of(JobSettings)
     check_result_files(CheckRow, settings)
     begin_exports(settings)
-    exports = Exports(job.prometheus, job.html)
+    exports = Exports(job.prometheus, job.html, [stored.source for stored in runs])
     result_files = ResultFiles(CheckRow, job.csv, job.jsonl)
     judgement = judge(suite, runs)
     notes = [f"judged: run {s.run.run_id} of {s.source}, {s.run.backend}, {coverage(s.run)}" for s in judgement.used]

@@ -74,6 +74,8 @@ class Topic:
 
     NOTE = "note"  # what a reader must know, shown as soon as it is known
     REMARK = "remark"  # likewise, shown with the verdict
+    PROGRESS = "progress"  # for whoever watches the run; no report has it
+    WITHOUT_BLAMED = "without_blamed"  # how the failed checks fared without the blamed hosts
     HEALTHY = "healthy"  # nothing was found
     FAILURE = "failure"  # why the run broke
     DEVICE = "device"  # a device that the run needs is not there

@@ -4,16 +4,16 @@ import contextlib
 import pkgutil
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ccbench.core.errors import Finding
 from ccbench.results import jsonl_format
-from ccbench.results.records import CheckRow, Measurement, Metric, Outcome, Record, Row, Run, StageInfo
+from ccbench.results.records import CheckRow, Measurement, Metric, Outcome, Record, Row, Run, StageInfo, TimedRow
 from ccbench.results.stored import StoredRun, series_key
-from ccbench.results.writers import IS_METRICS, IS_PAGE, check_outputs, withdraw_stale, write_whole
+from ccbench.results.writers import IS_METRICS, IS_PAGE, STDOUT, check_outputs, withdraw_stale, write_whole
 from ccbench.settings.resolve import Settings
 
 MOST_REPEATS = 20_000  # of each kind of record; a row with its samples takes up to 4 kB
@@ -46,8 +46,10 @@ def withdraw_exports(prometheus: str | None, html: str | None) -> None:
 class Exports:
     """Is given every record of a run, and writes the files at its outcome."""
 
-    def __init__(self, prometheus: str | None, html: str | None) -> None:
+    def __init__(self, prometheus: str | None, html: str | None, results: Sequence[str | None] = ()) -> None:
+        """The page gives the checksums of the files in `results`."""
         self._prometheus, self._html = prometheus, html
+        self._results = [name for name in results if name and name != STDOUT]
         self._kept = BoundedRun()
 
     def withdraw(self) -> None:
@@ -67,7 +69,7 @@ class Exports:
             if name := self._prometheus:
                 write_whole(name, _of_report("prometheus:metrics")(name, report, self._kept.row_counts))
             if name := self._html:
-                write_whole(name, _of_report("page:page")(report))
+                write_whole(name, _of_report("page:page")(report, self._results))
         except OSError as error:
             self.withdraw()
             return f"cannot write to {name}: {error.strerror}"
@@ -134,7 +136,10 @@ class BoundedRun:
         described = [run, *(record for record in records if isinstance(record, StageInfo | Finding)), outcome]
         (stored,) = jsonl_format.read((jsonl_format.jsonl_line(run.run_id, record) for record in described), ())
         metrics = tuple(record for record in records if isinstance(record, Metric))
-        return replace(stored, rows=rows, metrics=metrics, lacks="" if outcome.complete else stored.lacks)
+        samples = tuple(row for row in rows if isinstance(row, TimedRow) and not isinstance(row, Measurement))
+        rows = tuple(row for row in rows if isinstance(row, Measurement) or not isinstance(row, TimedRow))
+        lacks = "" if outcome.complete else stored.lacks
+        return replace(stored, rows=rows, samples=samples, metrics=metrics, lacks=lacks)
 
 
 def _is_slower(row: Measurement, other: Measurement) -> bool:

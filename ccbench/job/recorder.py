@@ -52,7 +52,9 @@ class Recorder:
         described = {**request.settings.values, **request.described}
         self._run = new_run(request.command, self._settings, described, launcher, nranks)
         self._files = ResultFiles(request.row, self._settings.csv, self._settings.jsonl)
-        self._exports = Exports(self._settings.prometheus, self._settings.html)
+        self._exports = Exports(
+            self._settings.prometheus, self._settings.html, [self._settings.jsonl or self._settings.csv]
+        )
         self._view: View | None = None if self._files.take_stdout else request.view
         self._roster: Roster | None = None
         self._stage = ""

@@ -1,95 +1,125 @@
 """The report as one HTML page that needs no network and runs no script."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator
-from datetime import datetime, timezone
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import jinja2
 import matplotlib
 
 from ccbench.core import __version__
+from ccbench.core.errors import Topic
 from ccbench.core.masking import printable
-from ccbench.core.text import some
-from ccbench.report.tables import Report, row_grids, runs_grid, summary_grids, verdict_grids
+from ccbench.core.text import clock_time, counted, joined, some, utc_now
+from ccbench.report.causes import Explanation, explain
+from ccbench.report.checksum import checksums
+from ccbench.report.history import history_charts
+from ccbench.report.hosts import HostVerdict, alike, host_verdicts
+from ccbench.report.inventory import inventory_grids
+from ccbench.report.limits import lone_figure_charts
+from ccbench.report.tables import MOST_ROWS, Report, row_grids, runs_grid, summary_grids
 from ccbench.results.outcome import coverage
 from ccbench.results.stored import StoredRun
-from ccbench.settings.resolve import show
-from ccbench.views.chart import CHART_STYLE, Chart
-from ccbench.views.grid import MOST_LISTED, Grid
-from ccbench.views.terminal import keys_of, listed_nics
+from ccbench.views.chart import CHART_STYLE, COLOURS, Chart
+from ccbench.views.grid import Grid
+from ccbench.views.verdicts import checks_grid
 
-MOST_INVENTORIES = 8
+MOST_IN_DETAIL = 8  # runs whose checks, causes and inventory are shown
 
 
-def page(report: Report) -> str:
+def page(report: Report, files: Sequence[str] = ()) -> str:
+    """`files` hold the results, where the runs were not read from any."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ccbench.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("ccbench.report"),
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters["printable"] = printable
-    shown = [stored for stored, _ in report.shown]
+    latest_first = report.in_force[::-1]
+    bad_then_latest = sorted(latest_first, key=lambda run: run.standing.is_good)
+    detailed = [run.stored for run in bad_then_latest[:MOST_IN_DETAIL]]
+    hosts, drawn = host_verdicts(report.in_force), _drawn(report)
+    explained = [(stored, explain(stored)) for stored in detailed]
+    singled_out = [host for host in hosts if host.symptoms]
     return environment.get_template("report.html").render(
+        subject=_subject([run.stored for run in report.in_force]),
         verdict=report.verdict,
-        coverage=coverage(shown[0].run) if len(report.runs) == 1 and shown[0].run.nranks else "",
-        summary=[*verdict_grids(report), runs_grid(report)],
-        charts=_charts(report),
-        summaries=summary_grids(report),
-        tables=list(row_grids(report)),
-        inventories=[(stored.name, list(inventory_grids(stored))) for stored in shown[-MOST_INVENTORIES:]],
-        inventories_left_out=max(0, len(report.runs) - MOST_INVENTORIES),
+        facts=dict(_facts(report, hosts)),
+        singled_out=singled_out,
+        unexplained=list(_unexplained([explanation for _, explanation in explained])),
+        reruns=[f.text for stored in detailed for f in stored.findings if f.topic == Topic.WITHOUT_BLAMED],
+        host_groups=alike(hosts),
+        several=len(report.in_force) > 1,
+        left_out=len(report.in_force) - len(detailed),
+        explained=explained,
+        checks=[(stored, _checks_grid(stored)) for stored in detailed if stored.verdicts],
+        runs=runs_grid(report) if len(report.runs) > 1 else None,
+        charts=_charts(report, drawn, detailed),
+        summaries=summary_grids(drawn),
+        checksums=checksums(files or [stored.source for stored in report.runs]),
+        inventories=[(stored, list(inventory_grids(stored))) for stored in detailed],
+        tables=list(row_grids(drawn)),
         version=__version__,
-        made=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
+        made=clock_time(utc_now()),
     )
 
 
-def _charts(report: Report) -> dict[str, list[Chart]]:
+def _subject(runs: Sequence[StoredRun]) -> str:
+    if suites := [str(stored.suite["name"]) for stored in runs if stored.suite.get("name")]:
+        return f"Suite: {some(suites, 3)}"
+    tools = (f"ccbench {s.run.command}" if s.run.tool == "ccbench" else s.run.tool for s in runs)
+    return f"Report on {some(tools, 3)}"
+
+
+def _facts(report: Report, hosts: Sequence[HostVerdict]) -> Iterator[tuple[str, str]]:
+    runs = [run.stored for run in report.in_force]
+    started = sorted({clock_time(stored.run.started) for stored in runs if stored.run.started})
+    yield "Date", " to ".join(dict.fromkeys([*started[:1], *started[-1:]])) or "the results do not say"
+    earlier = len(report.runs) - len(runs)
+    replaced = f"after {counted(earlier, 'earlier run')}" if earlier else ""
+    yield "Run", joined(some((stored.name for stored in runs), 2), replaced)
+    if len(runs) == 1 and runs[0].run.nranks:
+        run = runs[0].run
+        yield "Covered", joined(coverage(run), some((rank.device_name for rank in run.ranks), 2), run.backend, by="; ")
+    if hosts:
+        yield "Hosts", joined(*(f"{count} {word}" for word, count in Counter(host.word for host in hosts).items()))
+
+
+def _unexplained(explanations: Sequence[Explanation]) -> Iterator[str]:
+    """For the first screen, what went wrong besides the bad hosts: the first symptom of each cause."""
+    for group in (group for explanation in explanations for group in explanation.groups):
+        if blameless := [symptom for symptom in group.symptoms if not symptom.hosts]:
+            more = f" (and {len(blameless) - 1} more)" if len(blameless) > 1 else ""
+            yield joined(blameless[0].check, blameless[0].text + more, by=": ")
+
+
+def _checks_grid(stored: StoredRun) -> Grid:
+    """Why a check failed stands under its cause."""
+    rows = [row if row.status == "ok" else replace(row, reason="") for row in stored.verdicts[:MOST_ROWS]]
+    return checks_grid("", rows, stored.written_check)
+
+
+def _drawn(report: Report) -> Report:
+    """With the curves of the runs in force. A few runs that no suite judged are all drawn, to be compared."""
+    kept = {id(run.stored) for run in report.in_force}
+    if len(report.runs) <= len(COLOURS):
+        kept |= {id(stored) for stored in report.runs if not stored.verdicts}
+    curves = [curve for curve in report.curves if id(curve.stored) in kept]
+    return replace(report, curves=curves if len(kept) > 1 else [replace(curve, run_name="") for curve in curves])
+
+
+def _charts(report: Report, drawn: Report, detailed: Sequence[StoredRun]) -> dict[str, list[Chart]]:
     sections = defaultdict(list)
     with matplotlib.rc_context(CHART_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.simplefilter("ignore")  # of glyphs that its font lacks, though the browser draws the text
-        for benchmark, curves in report.by_benchmark():
-            for chart in benchmark.charts(curves):
-                sections[chart.section].append(chart)
+        found, charted = list(history_charts(report.runs)), set()
+        for benchmark, curves in drawn.by_benchmark():
+            found += (own := list(benchmark.charts(curves)))
+            charted |= {(id(curve.stored), curve.rows[0].stage) for curve in curves if own}
+        for stored in detailed:
+            found += lone_figure_charts(stored, [c for c in stored.verdicts if (id(stored), c.check) not in charted])
+    for chart in found:
+        sections[chart.section].append(chart)
     return sections
-
-
-def inventory_grids(stored: StoredRun) -> Iterator[Grid]:
-    run = stored.run
-    on_host = defaultdict(list)
-    for rank in run.ranks:
-        on_host[rank.host].append(rank)
-    known = {host.name: host for host in run.hosts}
-    hosts = []
-    for name in stored.hosts:
-        host, ranks = known.get(name), on_host[name]
-        own = host.versions | host.tuning if host else {}
-        odd = [f"{key}={value}" for key, value in own.items() if (run.versions | run.tuning).get(key) != value]
-        devices = str(host.devices or "") if host else ""
-        hosts.append(
-            [
-                name,
-                str(len(ranks) or ""),
-                devices,
-                some(r.device_name for r in ranks),
-                listed_nics(host) if host and host.cards else "",
-                some(odd),
-            ]
-        )
-    yield _capped("Hosts", ["host", "ranks", "devices", "model", "NICs", "unlike rank 0"], hosts)
-    devices_ = [
-        [str(r.rank), r.host, r.device, r.device_name, r.pci, r.serial, r.uuid] for r in run.ranks if r.device != "cpu"
-    ]
-    yield _capped("Devices", ["rank", "host", "device", "model", "PCI", "serial", "UUID"], devices_)
-    settings = {key: show(value) for key, value in run.settings.items() if key != "suite" and value is not None}
-    facts = {"file": stored.source, "tool": run.tool, "launcher": run.launcher, "backend": run.backend}
-    facts |= run.versions | run.tuning | {"settings": ", ".join(f"{k}={v}" for k, v in settings.items() if v)}
-    yield _capped("Software and settings", ["", ""], [[name, value] for name, value in facts.items() if value])
-    if stored.written_checks:
-        rows = [["the suite", keys_of({key: value for key, value in stored.suite.items() if key != "checks"})]]
-        rows += [[str(check.get("name")), keys_of(check)] for check in stored.written_checks]
-        yield _capped("The suite as it was written", ["", ""], rows)
-
-
-def _capped(title: str, headers: list[str], rows: list[list[str]]) -> Grid:
-    most = 8 * MOST_LISTED  # a signed page lists every serial number of a large cluster
-    notes = [f"{len(rows) - most} more are in the results file."] if len(rows) > most else []
-    return Grid(title, headers, rows[:most], notes).trimmed()

@@ -11,15 +11,16 @@ from ccbench.benchmarks.registry import BENCHMARKS
 from ccbench.core.errors import Topic
 from ccbench.core.masking import printable
 from ccbench.core.text import joined, some
-from ccbench.results.outcome import Standing, overall, standing_of
+from ccbench.report.standing import JudgedRun, still_standing, verdict_of
+from ccbench.results.outcome import Standing, standing_of
 from ccbench.results.records import FINE, Measurement
-from ccbench.results.stored import Curve, StoredRun, by_point, by_series, distinctions
+from ccbench.results.stored import Curve, StoredRun, by_point, by_series, distinctions, in_order
 from ccbench.views.grid import MOST_LISTED, Grid, as_markdown, as_text, escaped, grid_cell
 from ccbench.views.verdicts import checks_grid
 
 MOST_RUNS = 200
-
 MOST_ROWS = 4000
+_UNSAID_TOPICS = (Topic.FINISHED, Topic.VERDICT, Topic.PROGRESS)
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,22 @@ class Report:
     standings: list[Standing]
     curves: list[Curve[Any]]
 
-    @property
+    @cached_property
+    def in_force(self) -> list[JudgedRun]:
+        """The runs that no later one replaces."""
+        return still_standing(self.runs, self.standings)
+
+    @cached_property
     def verdict(self) -> Standing:
-        return overall(self.standings)
+        return verdict_of(self.in_force)
 
     @cached_property
     def shown(self) -> list[tuple[StoredRun, Standing]]:
-        """The latest runs, and before them any that went wrong."""
-        places = sorted(range(len(self.runs)), key=lambda at: (self.standings[at].is_good, -at))
+        """Where there are too many: those in force before the rest, and of each the bad before the latest."""
+        in_force = {id(run.stored) for run in self.in_force}
+        places = sorted(
+            range(len(self.runs)), key=lambda at: (id(self.runs[at]) not in in_force, self.standings[at].is_good, -at)
+        )
         return [(self.runs[at], self.standings[at]) for at in sorted(places[:MOST_RUNS])]
 
     def by_benchmark(self) -> Iterator[tuple[Benchmark[Any, Any], list[Curve[Any]]]]:
@@ -53,6 +62,7 @@ def _reviewed(stored: StoredRun) -> StoredRun:
 
 
 def report_of(runs: Sequence[StoredRun]) -> Report:
+    runs = in_order(runs)
     runs = [*runs[:-MOST_RUNS], *map(_reviewed, runs[-MOST_RUNS:])]
     report = Report(runs, [standing_of(stored) for stored in runs], [])
     for stored, _ in report.shown:
@@ -85,12 +95,12 @@ def verdict_grids(report: Report) -> Iterator[Grid]:
     for stored, _ in report.shown:
         if checks := stored.verdicts:
             name = f"{stored.suite['name']}, " if stored.suite.get("name") else ""
-            yield checks_grid(f"Checks of {name}run {stored.name}", checks[:MOST_ROWS])
+            yield checks_grid(f"Checks of {name}run {stored.name}", checks[:MOST_ROWS], stored.written_check)
     said = [
         (stored.name, text, failing)
         for stored, _ in report.shown
         for text, failing in [
-            *((f.text, f.exit_code > 0) for f in stored.findings if f.topic not in (Topic.FINISHED, Topic.VERDICT)),
+            *((f.text, f.exit_code > 0) for f in stored.findings if f.topic not in _UNSAID_TOPICS),
             *((n, False) for n in stored.run.notes),
         ]
     ]

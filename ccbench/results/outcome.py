@@ -92,7 +92,8 @@ def standing_of(stored: StoredRun) -> Standing:
     if checks:
         return Standing("PASS", f"all {len(checks)} checks passed" if len(checks) > 1 else "its one check passed")
     others = ", ".join(f"{count} {status}" for status, count in statuses.items() if status != "ok")
-    pointed_out = sum(finding.topic not in (Topic.NOTE, Topic.REMARK, Topic.HEALTHY) for finding in stored.findings)
+    routine = Topic.NOTE, Topic.PROGRESS, Topic.REMARK, Topic.HEALTHY
+    pointed_out = sum(finding.topic not in routine for finding in stored.findings)
     rows = f"{len(stored.rows)} rows ({others or 'all ok'})"
     if pointed_out:
         rows = joined(f"{len(stored.rows)} rows", others, f"with {counted(pointed_out, 'finding')} below")

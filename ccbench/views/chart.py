@@ -3,17 +3,22 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timezone
 
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from ccbench.core.masking import printable
+from ccbench.views.grid import number
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7f3c8d", "#8c6d31", "#808080")
 SLOW_COLOUR, UNSTEADY_COLOUR, LIMIT_COLOUR, EXPECTED_COLOUR = "#c62828", "#f2a516", "#1c1c1c", "#1b7f3b"
 WIDTH_IN = 10.5  # at which the text is still legible on A4
 MOST_CHARTS = 12  # of each kind
 MOST_LABELS = 32
+MOST_BARS = 16
+SECONDS_A_DAY = 86400
 _FARTHEST_EXPECTED = 4  # times the highest figure. A line beyond that would flatten the rest
 
 # Names are text: no $ starts a formula, and they stay searchable in the page.
@@ -69,9 +74,39 @@ def draw_levels(
     return off_scale
 
 
-def levels_note(limit: str, expected: str, off_scale: bool) -> str:
-    """The caption for `draw_levels`, from each level in words."""
-    sentences = [f"Dashed: the limit, {limit}."] if limit else []
+def levels_note(limit: float | None, expected: str, off_scale: bool) -> str:
+    """The caption for `draw_levels`. `expected` is that level in words."""
+    sentences = ["Dashed: the limit."] if limit else []
     if expected:
         sentences.append(f"Off the scale: {expected}." if off_scale else f"Green: {expected}.")
     return " ".join(sentences)
+
+
+def bar_figure(count: int) -> Figure:
+    return Figure(figsize=(WIDTH_IN, 0.75 + 0.24 * count), layout="constrained")
+
+
+def draw_bars(axes: Axes, values: Sequence[float], colours: Sequence[str], names: Sequence[str] = ()) -> None:
+    """From the top down, each with its figure."""
+    bars = axes.barh(range(len(values)), values, height=0.7, color=colours)
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+    axes.bar_label(bars, [number(value) for value in values], padding=4, bbox=backing, zorder=3)
+    axes.set_yticks(range(len(names)), [label(name, 56) for name in names])
+    axes.set_ylim(len(values) - 0.4, -0.6)
+    tidy(axes)
+    axes.grid(False, axis="y")
+
+
+def date_axis(axes: Axes, title: str) -> None:
+    dates = AutoDateLocator(tz=timezone.utc)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(dates)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(dates, tz=timezone.utc))  # type: ignore[no-untyped-call]
+    axes.set_xlabel(f"{title} (UTC)")
+
+
+def day_of(iso: str) -> float | None:
+    """A time of our records, as a place on a `date_axis`."""
+    try:
+        return datetime.fromisoformat(iso.replace("Z", "+00:00")).timestamp() / SECONDS_A_DAY
+    except (ValueError, OverflowError):
+        return None

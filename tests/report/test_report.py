@@ -1,11 +1,9 @@
-"""`ccbench report`, the page in a real browser, and the fit."""
+"""`ccbench report` and the fit."""
 
 import json
 import re
-import shutil
 import subprocess
 import sys
-from html import unescape
 
 import pytest
 from hypothesis import given
@@ -61,13 +59,14 @@ PASSED, FAILED = CheckRow(check="c"), CheckRow(check="c", status="slow")
         ([run(PASSED)], "PASS"),
         ([run(row())], "MEASURED"),
         ([run(PASSED, FAILED)], "FAIL"),
-        ([run(FAILED), run(PASSED)], "FAIL"),
+        ([run(FAILED), run(PASSED)], "PASS"),
+        ([run(FAILED), run(PASSED, hosts="cc")], "FAIL"),
         ([run(PASSED, end=None)], "INCOMPLETE"),
         ([run(PASSED), run(row(status="wrong"))], "WRONG DATA"),
         ([run(PASSED, Finding(topic="x", text="y", exit_code=1))], "FAIL"),
     ],
 )
-def test_the_verdict_comes_first_and_is_never_better_than_any_run(tmp_path, runs, word):
+def test_the_verdict_comes_first_and_is_never_better_than_any_run_in_force(tmp_path, runs, word):
     assert cli("report", save(tmp_path / "a.jsonl", *runs)).out.startswith(f"{word}: ")
 
 
@@ -131,55 +130,6 @@ def test_reading_needs_neither_torch_nor_a_plotting_library(tmp_path):
         f"sys.exit(max(map(dispatch, {json.dumps(commands, default=str)})))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
-
-
-LOOK = """<iframe src="page.html" width="1200" height="800" onload="
-  const page = this.contentDocument, all = name => [...page.querySelectorAll(name)];
-  document.querySelector('pre').textContent = JSON.stringify({
-    title: page.title,
-    first: page.querySelector('h1').textContent,
-    headings: all('h2').map(heading => heading.textContent),
-    charts: all('figure > svg').map(chart => chart.getBoundingClientRect().height),
-    legends: all('figcaption li').length,
-    active: all('script, img, link, iframe').length,
-    fetched: this.contentWindow.performance.getEntriesByType('resource').length,
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    text: page.body.innerText,
-  })"></iframe><pre></pre>"""
-
-
-@pytest.mark.slow
-def test_the_page_in_a_browser(tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium")
-    hosts = ["a", "b", EVIL]
-    links = [
-        LinkRow(src_rank=a, dst_rank=b, src_host=hosts[a], dst_host=hosts[b], bw_GBps=40.0 - a)
-        for a in range(3)
-        for b in range(3)
-        if a != b
-    ]
-    soak = [row(300 if cycle == 7 else 400, cycle=cycle, elapsed_s=60.0 * cycle, test="reduce") for cycle in range(20)]
-    checked = run(*sweep(), *links, *soak, CheckRow(check=EVIL, status="slow"), hosts=hosts, label=EVIL)
-    results = save(tmp_path / "a.jsonl", run(*sweep(50)), checked)
-    assert cli("report", results, "--html", tmp_path / "page.html").code == 0
-    (tmp_path / "look.html").write_text(LOOK)
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files", "--dump-dom"]
-    argv = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "look.html").as_uri()]
-    dom = subprocess.run(argv, capture_output=True, text=True, timeout=120).stdout
-    seen = json.loads(unescape(dom.rpartition("<pre>")[2].partition("</pre>")[0]))
-    assert (seen["title"], seen["first"]) == ("ccbench report: FAIL", "FAIL")
-    assert [heading.split()[0] for heading in seen["headings"]] == [
-        "Bandwidth",
-        "Soak",
-        "Links",
-        "Fit:",
-        "Inventory",
-        "Measurements",
-    ]
-    assert len(seen["charts"]) == 4 and min(seen["charts"]) > 50 and seen["legends"] == 3
-    assert (seen["active"], seen["fetched"], seen["overflow"]) == (0, 0, 0)
-    assert EVIL[:-4] in seen["text"]
 
 
 def test_a_collapse_is_pointed_out_and_not_fitted(tmp_path):

@@ -119,7 +119,7 @@ class Wording:
         rate = median(row.bw_GBps or 0.0 for row in rows)
         against = threshold.limit_GBps if not threshold.slow_everywhere else None
         due = against or threshold.due_GBps(rows[0])
-        basis = f"the {figure(due)} required" if against else f"the median of {figure(due)}"
+        basis = "the limit" if against else f"the median of {figure(due)}"
         alone = [row.alone_GBps for row in rows if row.alone_GBps]
         measured_alone = f", and {figure(median(alone))} when measured alone" if alone else ""
         return f"{figure(rate)} GB/s in {pairs}, {rate / due:.0%} of {basis}{measured_alone}"
@@ -265,8 +265,8 @@ def _of_limits(
         even = [row for row in under if not threshold.dips(row, row.bw_GBps)]
         if not even:
             continue
-        required = f"{figure(threshold.limit_GBps)} required (less {MARGIN_PCT:g}%)"
-        figures = f"the median is {figure(threshold.median_GBps)} GB/s, against {required}"
+        share = threshold.median_GBps / (threshold.limit_GBps or threshold.floor_GBps)
+        figures = f"the median is {figure(threshold.median_GBps)} GB/s, {share:.0%} of the limit"
         if threshold.slow_everywhere:
             topic, text = "slow_everywhere", f"slow everywhere {PATHS[path]}: {figures}"
         else:

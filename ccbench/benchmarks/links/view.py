@@ -36,7 +36,7 @@ class LinksView(Terminal[LinkRow]):
         if isinstance(record, LinkSample):
             self._samples += 1
             self.bar.reach(time.monotonic() - self._began_s if self._options.duration else self._samples)
-        elif isinstance(record, Finding) and record.topic == Topic.NOTE:
+        elif isinstance(record, Finding) and record.topic in (Topic.NOTE, Topic.PROGRESS):
             self.bar.print(f"# {printable(record.text)}")
         else:
             super().__call__(record)

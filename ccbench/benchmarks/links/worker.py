@@ -205,7 +205,7 @@ def _lead(
         if done == 1 and len(rounds) > 1 and not options.duration:
             expected_s = (time.monotonic() - began) * len(rounds)
             text = f"by its first round, the scan should take about {expected_s:.0f} s, and more if it finds suspects"
-            yield Finding(topic=Topic.NOTE, text=text)
+            yield Finding(topic=Topic.PROGRESS, text=text)
     job.progress.mark("judging", "")
     rated = [
         replace(

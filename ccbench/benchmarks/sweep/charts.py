@@ -1,7 +1,9 @@
-"""A sweep on the page: bandwidth and time against size, and a soak against the clock."""
+"""A sweep on the page: bandwidth and time against size and their limits, and a soak against the clock."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import groupby, islice
 
 import numpy as np
@@ -11,96 +13,212 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from ccbench.benchmarks.sweep.fit import fit_of
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.masking import printable
+from ccbench.core import units
 from ccbench.core.text import joined
 from ccbench.core.units import format_memory
-from ccbench.results.stored import Curve
-from ccbench.views.chart import COLOURS, MOST_CHARTS, MOST_LABELS, Chart, svg_of
-from ccbench.views.grid import number
+from ccbench.results.records import FINE
+from ccbench.results.stored import Curve, StoredRun
+from ccbench.views.chart import (
+    COLOURS,
+    LIMIT_COLOUR,
+    MOST_BARS,
+    MOST_CHARTS,
+    SLOW_COLOUR,
+    WIDTH_IN,
+    Chart,
+    bar_figure,
+    draw_bars,
+    draw_levels,
+    levels_note,
+    svg_of,
+    tidy,
+)
+from ccbench.views.verdicts import StatedLimit, limit_of, stated_limit
 
 MOST_POINTS = 400
-_SECTION = "Bandwidth and latency against size"
+_SECTION = "Bandwidth and latency"
+_Drawn = tuple[Curve[SweepRow], list[SweepRow]]
+
+
+@dataclass(frozen=True)
+class _Scales:
+    """A chart's two figures: the bandwidth and the time that its check limits, in the suite's units."""
+
+    speed_key: str = "min_busbw"
+    time_key: str = "max_time_us"
+    speed_limit: StatedLimit | None = None
+    time_limit_us: float | None = None
+
+    @classmethod
+    def of(cls, stored: StoredRun, stage: str) -> "_Scales":
+        written, limits = stored.written_check(stage), {}
+        for key in {"min_busbw", "min_algbw", "max_time_us", "max_p99_us"} & written.keys():
+            parse, unit = (units.rate_GBps, "GB/s") if key.startswith("min") else (units.number(above=0), "us")
+            with suppress(ValueError):  # a share of the expected rate, which the verdict gives as a rate
+                limits[key] = stated_limit(key, parse(str(written[key])), unit, written)
+        for check in stored.verdicts:
+            if check.check == stage and (limit := limit_of(check, written)):
+                limits[limit.key] = limit
+        speed_key = "min_algbw" if "min_algbw" in limits and "min_busbw" not in limits else "min_busbw"
+        time_key = "max_p99_us" if "max_p99_us" in limits and "max_time_us" not in limits else "max_time_us"
+        return cls(
+            speed_key, time_key, limits.get(speed_key), limits[time_key].required if time_key in limits else None
+        )
+
+    def in_unit(self, rate_GBps: float | None) -> float:
+        return (rate_GBps or 0) / (self.speed_limit.scale if self.speed_limit else 1)
+
+    def speed(self, row: SweepRow) -> float:
+        return self.in_unit(row.busbw_GBps if self.speed_key == "min_busbw" else row.algbw_GBps)
+
+    def time_us(self, row: SweepRow) -> float:
+        return (row.time_us if self.time_key == "max_time_us" else row.single_p99_us) or 0
+
+    @property
+    def least_speed(self) -> float:
+        return self.in_unit(self.speed_limit and self.speed_limit.required)
+
+    @property
+    def speed_title(self) -> str:
+        name = "busBW" if self.speed_key == "min_busbw" else "algBW"
+        return f"{name} ({self.speed_limit.unit if self.speed_limit else 'GB/s'})"
+
+    @property
+    def time_title(self) -> str:
+        return "time (us)" if self.time_key == "max_time_us" else "p99 (us)"
+
+    def misses(self, row: SweepRow) -> bool:
+        too_late = self.time_us(row) > (self.time_limit_us or np.inf)
+        return row.status not in FINE or too_late or 0 < self.speed(row) < self.least_speed
+
+    def draw_speed_levels(self, axes: Axes, rows: Sequence[SweepRow], along_x: bool = False) -> str:
+        """Returns the caption. Of rows that are due different rates, the lowest is drawn."""
+        stated = self.speed_limit and self.speed_limit.expected
+        expected = self.in_unit(stated) if self.speed_key == "min_busbw" else 0
+        off_scale = draw_levels(axes, max(map(self.speed, rows)), self.least_speed, expected, along_x=along_x)
+        words = f"the expected {self.speed_title}, {expected:.4g}" if expected else ""
+        return levels_note(self.least_speed or self.time_limit_us, words, off_scale)
 
 
 def charts(curves: Sequence[Curve[SweepRow]]) -> Iterator[Chart]:
-    yield from _against_size(curves)
+    yield from _by_test(curves)
     runs = (list(own) for _, own in groupby(curves, lambda curve: id(curve.stored)))
     yield from islice(filter(None, map(_time_line, reversed(list(runs)))), MOST_CHARTS)
 
 
 def _pair() -> tuple[Figure, Axes, Axes]:
-    figure = Figure(figsize=(11, 3.6))
-    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.14, top=0.96, wspace=0.2)
+    figure = Figure(figsize=(WIDTH_IN, 3.2), layout="constrained")
     left, right = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
-    for axes in (left, right):
-        axes.grid(color="#e4e4e4")
-        axes.spines[["top", "right"]].set_visible(False)
+    tidy(left)
+    tidy(right)
     return figure, left, right
 
 
 def _drawable(curve: Curve[SweepRow]) -> list[SweepRow]:
-    rows = [row for row in curve.rows if row.size_bytes and row.figure]
-    rows.sort(key=lambda row: row.size_bytes or 0)
+    """Of a soak that a suite judged, the slowest pass: every pass is held to the limit."""
+    rows = curve.rows
+    if curve.stored.verdicts:
+        rows = [max(same, key=lambda row: row.figure or 0) for same in curve.points]
+    rows = sorted((row for row in rows if row.figure and (row.size_bytes or row.test == "barrier")), key=_size)
     stride = len(rows) // MOST_POINTS + 1
     # Of each stretch the slowest for its size, so that a dip is not thinned away.
     stretches = (rows[at : at + stride] for at in range(0, len(rows), stride))
     return [max(stretch, key=lambda row: (row.time_us or 0) / (row.size_bytes or 1)) for stretch in stretches]
 
 
-def _against_size(every: Sequence[Curve[SweepRow]]) -> Iterator[Chart]:
-    by_test: dict[str, list[tuple[Curve[SweepRow], list[SweepRow]]]] = defaultdict(list)
+def _size(row: SweepRow) -> int:
+    return row.size_bytes or 0
+
+
+def _by_test(every: Sequence[Curve[SweepRow]]) -> Iterator[Chart]:
+    """A chart for each test and, in a suite, for each check. Checks that failed come first."""
+    groups: dict[tuple[str, str, _Scales], list[_Drawn]] = defaultdict(list)
+    scales: dict[tuple[int, str], _Scales] = {}
     for curve in every:
         if rows := _drawable(curve):
-            by_test[rows[0].test or "unknown test"].append((curve, rows))
-    order = {id(curve.stored): place for place, curve in enumerate(every)}
-    for test, curves in list(by_test.items())[:MOST_CHARTS]:
-        if len({row.size_bytes for _, rows in curves for row in rows}) == 1:
-            yield _bars(test, [(curve, rows[0]) for curve, rows in curves])
-            continue
-        note = ""
-        if len(curves) > len(COLOURS):
-            note = f"{len(curves) - len(COLOURS)} more lines are not drawn: these are the latest runs' slowest."
-            curves = sorted(curves, key=lambda c: (-order[id(c[0].stored)], c[1][-1].busbw_GBps or 0))[: len(COLOURS)]
-        figure, speed, time = _pair()
-        legend = []
-        for colour, (curve, rows) in zip(COLOURS, curves, strict=False):
-            sizes = [row.size_bytes or 0 for row in rows]
-            marker = "o" if len(rows) < 60 else ""
-            speed.plot(sizes, [row.busbw_GBps or np.nan for row in rows], color=colour, marker=marker, markersize=3)
-            time.plot(sizes, [row.time_us or np.nan for row in rows], color=colour, marker=marker, markersize=3)
-            if model := fit_of(curve):
-                time.plot(sizes, [model.time_us(size) for size in sizes], color=colour, linestyle=":", linewidth=1)
-            legend.append((colour, joined(curve.run_name, curve.title, curve.detail)))
-        for axes, label in ((speed, "busBW (GB/s)"), (time, "time (us); dotted: the fit")):
-            axes.set_xscale("log", base=2)
-            axes.xaxis.set_major_locator(LogLocator(base=2, numticks=8))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_memory(max(round(size), 1))))
-            axes.set(xlabel="size", ylabel=label)
-        speed.set_ylim(0, 1.08 * max(row.busbw_GBps or 0 for _, rows in curves for row in rows) or 1)
-        time.set_yscale("log")
-        low, high = time.get_ylim()
-        plain = FuncFormatter(lambda value, _: f"{value:,.7g}")
-        time.yaxis.set(major_formatter=plain, minor_formatter=plain if high < 8 * low else NullFormatter())
-        yield Chart(_SECTION, test, svg_of(figure), legend, note)
+            stage = rows[0].stage if curve.stored.verdicts else ""
+            if (key := (id(curve.stored), stage)) not in scales:
+                scales[key] = _Scales.of(curve.stored, stage)
+            groups[stage, rows[0].test or "unknown test", scales[key]].append((curve, rows))
+    runs = {id(curve.stored): curve.stored for curve in every}
+    failed = {check.check for stored in runs.values() for check in stored.verdicts if check.status != "ok"}
+    order = {run: place for place, run in enumerate(runs)}
+    for stage, test, own in sorted(groups, key=lambda key: key[0] not in failed)[: 2 * MOST_CHARTS]:
+        drawn, title = groups[stage, test, own], test if stage == test else joined(stage, test, by=": ")
+        if len({_size(row) for _, rows in drawn for row in rows}) == 1:
+            yield _bars(title, drawn, own)
+        else:
+            yield _lines(title, drawn, own, order)
 
 
-def _bars(test: str, measured: list[tuple[Curve[SweepRow], SweepRow]]) -> Chart:
+def _name(curve: Curve[SweepRow]) -> str:
+    """Without its check, which the chart's title has."""
+    stage = curve.rows[0].stage if curve.stored.verdicts else ""
+    return joined(curve.run_name, curve.title, joined(*curve.detail.replace(stage, "", 1).split(", ")))
+
+
+def _lines(title: str, drawn: list[_Drawn], scales: _Scales, order: dict[int, int]) -> Chart:
+    left_out = ""
+    if len(drawn) > len(COLOURS):
+        left_out = f"{len(drawn) - len(COLOURS)} more lines are not drawn: these are the latest runs' slowest."
+        drawn = sorted(drawn, key=lambda one: (-order[id(one[0].stored)], scales.speed(one[1][-1])))[: len(COLOURS)]
+    figure, speed, time = _pair()
+    legend, fitted = [], False
+    for colour, (curve, rows) in zip(COLOURS, drawn, strict=False):
+        sizes, marker = list(map(_size, rows)), "o" if len(rows) < 60 else ""
+        speed.plot(sizes, [scales.speed(row) or np.nan for row in rows], color=colour, marker=marker, markersize=3)
+        time.plot(sizes, [scales.time_us(row) or np.nan for row in rows], color=colour, marker=marker, markersize=3)
+        if scales.time_key == "max_time_us" and (model := fit_of(curve)):
+            time.plot(sizes, [model.time_us(size) for size in sizes], color=colour, linestyle=":", linewidth=1)
+            fitted = True
+        legend.append((colour, _name(curve)))
+    every_row = [row for _, rows in drawn for row in rows]
+    bad = [row for row in every_row if scales.misses(row)]
+    for axes, read, name in ((speed, scales.speed, scales.speed_title), (time, scales.time_us, scales.time_title)):
+        axes.plot(list(map(_size, bad)), [read(row) or np.nan for row in bad], "X", color=SLOW_COLOUR, markersize=7)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_locator(LogLocator(base=2, numticks=8))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_memory(max(round(size), 1))))
+        axes.set(xlabel="size", ylabel=name)
+    levels = scales.draw_speed_levels(speed, every_row)
+    if scales.time_limit_us:
+        time.axhline(scales.time_limit_us, color=LIMIT_COLOUR, linestyle="--", linewidth=1.3)
+    time.set_yscale("log")
+    low, high = time.get_ylim()
+    plain = FuncFormatter(lambda value, _: f"{value:,.7g}")
+    time.yaxis.set(major_formatter=plain, minor_formatter=plain if high < 8 * low else NullFormatter())
+    crosses = "A cross missed a limit, or is not ok." if bad else ""
+    note = joined(levels, "Dotted: the fit." if fitted else "", crosses, left_out, by=" ")
+    return Chart(_SECTION, title, svg_of(figure), legend, note)
+
+
+def _bars(title: str, drawn: list[_Drawn], scales: _Scales) -> Chart:
     """For one size, as when each node is judged alone. The slowest is at the top."""
-    ranked = sorted(measured, key=lambda pair: (pair[1].busbw_GBps or 0, -(pair[1].time_us or 0)))
-    shown = ranked if len(ranked) <= MOST_LABELS else ranked[: MOST_LABELS - 1] + ranked[-1:]
-    names = [[c.run_name, c.title.removeprefix(test).strip(", "), c.detail] for c, _ in shown]
-    figure = Figure(figsize=(11, 0.8 + 0.25 * len(shown)), layout="constrained")
-    speed, time = figure.subplots(1, 2, sharey=True)
-    speeds, times = [row.busbw_GBps for _, row in shown], [row.time_us for _, row in shown]
-    for axes, values, label in ((speed, speeds, "busBW (GB/s)"), (time, times, "time (us)")):
-        bars = axes.barh(range(len(shown)), [value or 0 for value in values], color=COLOURS[0])
-        axes.bar_label(bars, [number(value) for value in values], padding=3)
-        axes.set(xlabel=label, xlim=(0, 1.2 * max(value or 0 for value in values) or 1))
-        axes.spines[["top", "right"]].set_visible(False)
-    speed.set_yticks(range(len(shown)), [printable(joined(*name))[-80:] for name in names])
-    speed.invert_yaxis()
-    note = f"Of {len(ranked)}, the {MOST_LABELS - 1} slowest and the fastest." if len(shown) < len(ranked) else ""
-    return Chart(_SECTION, f"{test} at {format_memory(ranked[0][1].size_bytes or 0)}", svg_of(figure), note=note)
+    ranked = sorted(drawn, key=lambda one: (scales.speed(one[1][0]), -scales.time_us(one[1][0])))
+    shown = ranked if len(ranked) <= MOST_BARS else ranked[: MOST_BARS - 1] + ranked[-1:]
+    rows = [own[0] for _, own in shown]
+    names = [_name(curve).replace(own[0].test, "", 1).strip(", ") for curve, own in shown]
+    colours = [SLOW_COLOUR if scales.misses(row) or _is_blamed(c.stored, row) else COLOURS[0] for c, (row, *_) in shown]
+    with_speed = any(map(scales.speed, rows)) and bool(scales.speed_limit or not scales.time_limit_us)
+    with_time = not (with_speed and scales.speed_limit) or bool(scales.time_limit_us)
+    figure, note = bar_figure(len(shown)), levels_note(scales.time_limit_us, "", False)
+    panels = list(figure.subplots(1, with_speed + with_time, squeeze=False)[0])
+    if with_speed:
+        draw_bars(panels[0], list(map(scales.speed, rows)), colours, names)
+        note = scales.draw_speed_levels(panels[0], rows, along_x=True)
+        panels[0].set_xlabel(scales.speed_title)
+    if with_time:
+        draw_bars(panels[-1], list(map(scales.time_us, rows)), colours, () if with_speed else names)
+        draw_levels(panels[-1], max(map(scales.time_us, rows)), scales.time_limit_us, along_x=True)
+        panels[-1].set_xlabel(f"{scales.time_title}; less is better")
+    left_out = f"Of {len(ranked)}, the {MOST_BARS - 1} slowest and the fastest." if len(shown) < len(ranked) else ""
+    title = joined(title, format_memory(_size(rows[0])) if _size(rows[0]) else "", by=" at ")
+    return Chart(_SECTION, title, svg_of(figure), note=joined(note, left_out, by=" "))
+
+
+def _is_blamed(stored: StoredRun, row: SweepRow) -> bool:
+    """As by max_below_median, which no line can show."""
+    return bool(row.hosts) and any(c.check == row.stage and row.hosts in c.hosts.split(",") for c in stored.verdicts)
 
 
 def _time_line(curves: Sequence[Curve[SweepRow]]) -> Chart | None:

@@ -99,7 +99,7 @@ def test_scale_validation_takes_hccl_demo_s_pairs_and_limit(job):
     assert result.code == 1, result
     assert with_status(result, "ok") == {(0, 1), (1, 0), (2, 3), (3, 2)}
     assert with_status(result, "slow") == {(0, 2), (2, 0), (1, 3), (3, 1)}
-    assert "slow everywhere along a rail" in result.out and "5000 required" in result.out
+    assert "slow everywhere along a rail" in result.out and "0% of the limit" in result.out
 
 
 def test_on_mpi(command):

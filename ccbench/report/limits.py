@@ -1,0 +1,55 @@
+"""Stored figures against the limits that they were judged by. A sweep's row does not itself say that it missed one."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from ccbench.benchmarks.benchmark import Benchmark, Reading
+from ccbench.benchmarks.registry import BENCHMARKS
+from ccbench.core.text import joined
+from ccbench.results.records import CheckRow, Measurement
+from ccbench.results.stored import StoredRun
+from ccbench.views.chart import (
+    COLOURS,
+    MOST_CHARTS,
+    SLOW_COLOUR,
+    Chart,
+    bar_figure,
+    draw_bars,
+    draw_levels,
+    label,
+    levels_note,
+    svg_of,
+)
+from ccbench.views.verdicts import limit_of
+
+
+@cache
+def benchmark_of(kind: type) -> Benchmark[Any, Any]:
+    return next(benchmark for benchmark in BENCHMARKS.values() if benchmark.row is kind)
+
+
+def missed(row: Measurement, check: CheckRow | None) -> Reading | None:
+    """A verdict keeps only its tightest limit, so None does not show that the row met the others."""
+    if not check or not check.required or not (limit := benchmark_of(type(row)).limits.get(check.limit)):
+        return None
+    if (value := limit.value_of(row)) is None:
+        return None
+    reading = Reading(check.limit, value, check.required, check.unit, row)
+    return reading if reading.margin_pct < 0 else None
+
+
+def lone_figure_charts(stored: StoredRun, checks: Sequence[CheckRow]) -> Iterator[Chart]:
+    """A bar against its limit for each of these checks, whose rows have no chart or are not in the results."""
+    for check in sorted(checks, key=lambda check: check.status == "ok")[: 2 * MOST_CHARTS]:
+        if check.measured is None or not (limit := limit_of(check, stored.written_check(check.check))):
+            continue
+        figure, value = bar_figure(1), check.measured / limit.scale
+        axes = figure.add_subplot()
+        draw_bars(axes, [value], [SLOW_COLOUR if (check.margin_pct or 0) < 0 else COLOURS[0]], [check.where])
+        off_scale = draw_levels(axes, value, limit.required / limit.scale, limit.expected, along_x=True)
+        axes.set_xlim(left=min(0, 1.3 * value))
+        axes.set_xlabel(label(joined(limit.unit, "less is better" if check.limit.startswith("max") else "", by="; ")))
+        levels = levels_note(limit.required, "the expected rate" if limit.expected else "", off_scale)
+        note = joined(f"The tightest of {check.rows} rows." if check.rows > 1 else "", levels, by=" ")
+        yield Chart("Figures against their limits", f"{check.check}: {limit.key}", svg_of(figure), note=note)
