@@ -11,6 +11,7 @@ from ccbench.accept.suite import Suite
 from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.masking import printable
 from ccbench.core.text import counted, joined
+from ccbench.hardware.path import PATH
 from ccbench.job.launchers import own_rank
 from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.outcome import EXIT_WORDS, closing_words
@@ -96,7 +97,7 @@ class SuiteView:
             print(check_lines(record, self._width))
         elif (
             isinstance(record, Finding)
-            and record.topic in (Topic.NOTE, Topic.PROGRESS, Topic.WITHOUT_BLAMED, *CPU_TOPICS)
+            and record.topic in (Topic.NOTE, Topic.PROGRESS, Topic.WITHOUT_BLAMED, PATH, *CPU_TOPICS)
             and record.text not in self._said
         ):
             self._said.add(record.text)

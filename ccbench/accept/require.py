@@ -66,9 +66,9 @@ def path_objections(required: Requirement, rows: Iterable[Any]) -> Iterator[Obje
                 # Where all ranks took the same path, it is the job's setup and no host's fault.
                 lacking = row.degraded_hosts if any(met) and wanted not in ("no", "Socket") else ""
                 found = " and ".join(
-                    value if key == "network" else "off" if value == "no" else "on" for value in values
+                    value if key == "network" else "it off" if value == "no" else "it on" for value in values
                 )
-                text = f"{asked}, and NCCL's log shows {found}" + (f"; degraded: {lacking}" if lacking else "")
+                text = f"{asked}, and NCCL's log shows {found}" + (f", at its worst on {lacking}" if lacking else "")
                 yield Objection("failed", text, tuple(filter(None, lacking.split(","))), _GROUND)
         if unknown:
             mend = "only NCCL and RCCL log it, and nccl-tests only with NCCL_DEBUG=INFO"

@@ -5,6 +5,7 @@ import secrets
 import sys
 import time
 from collections import Counter
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from itertools import chain
@@ -15,11 +16,11 @@ from ccbench.core.masking import printable
 from ccbench.core.text import utc_now
 from ccbench.job.diagnostics import log, say, where_to_read_more
 from ccbench.job.exports import Exports
-from ccbench.job.stage import Extended, Interim, JobRequest, Planned, Roster, View
+from ccbench.job.stage import Extended, Interim, JobRequest, Planned, Rehearsed, Roster, View
 from ccbench.results.outcome import sum_up
 from ccbench.results.patience import patience
-from ccbench.results.records import CheckRow, Metric, Record, Row, Run, StageInfo, TimedRow
-from ccbench.results.stored import StoredRun
+from ccbench.results.records import CheckRow, Measurement, Metric, Record, Row, Run, StageInfo, TimedRow
+from ccbench.results.stored import StoredRun, series_key
 from ccbench.results.writers import ResultFiles
 from ccbench.settings.job import JobSettings
 
@@ -58,6 +59,7 @@ class Recorder:
         self._view: View | None = None if self._files.take_stdout else request.view
         self._roster: Roster | None = None
         self._stage = ""
+        self._rehearsed: dict[Hashable, Mapping[str, Any]] = {}
         self._described_stage: str | None = None
         self._begun = self._broke = False
         self._began_at = time.monotonic()
@@ -68,8 +70,12 @@ class Recorder:
 
     def take(self, message: object) -> Failure | None:
         """Takes what the worker sent. Returns the failure, if output can no longer be written."""
+        if self._rehearsed and isinstance(message, Measurement):
+            message = replace(message, **self._rehearsed.get((series_key(message), message.point), {}))
         if isinstance(message, Roster):
             self._roster = message
+        elif isinstance(message, Rehearsed):
+            self._rehearsed[series_key(message.row), message.row.point] = message.columns
         elif isinstance(message, StageBegins):
             self._stage = message.name
         elif isinstance(message, Planned) and self._roster:

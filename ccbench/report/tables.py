@@ -54,11 +54,12 @@ class Report:
 
 
 def _reviewed(stored: StoredRun) -> StoredRun:
-    """A CSV or a log holds no findings, so they are made from its rows."""
-    if stored.findings or stored.outcome:
+    """A CSV or a log holds no findings of its rows, so they are made here."""
+    if stored.outcome or (stored.findings and stored.run.tool == "ccbench"):
         return stored
     own = ((b, [row for row in stored.measurements if type(row) is b.row]) for b in BENCHMARKS.values())
-    return replace(stored, findings=tuple(found for b, rows in own if rows for found in b.review(stored.run, rows)))
+    made = (found for b, rows in own if rows for found in b.review(stored.run, rows))
+    return replace(stored, findings=(*stored.findings, *made))
 
 
 def report_of(runs: Sequence[StoredRun]) -> Report:

@@ -41,6 +41,7 @@ def test_the_host_without_gpudirect_is_named_once(job, command):
     ((finding),) = findings(result)
     assert (finding["hosts"], finding["cause"], finding["exit_code"]) == (["b"], "no_gpudirect", 0)
     assert "GPUDirect on, but GPUDirect off for b" in result.out and "nvidia-peermem" in result.out, result
+    assert "--exclude=b" not in result.out or any(each["exit_code"] for each in result.records("finding"))
 
 
 @pytest.mark.parametrize(("ports", "causes"), [("ports", ["sockets"]), ("none", [])])

@@ -14,6 +14,7 @@ from ccbench.benchmarks.links.settings import PATHS, LinkSettings
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.masking import printable
 from ccbench.core.text import figure, joined
+from ccbench.hardware.path import PATH
 from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.records import Outcome, Record, Run
 from ccbench.views.grid import plain_table
@@ -21,7 +22,7 @@ from ccbench.views.terminal import Bar, Terminal
 
 MOST_COLUMNS = 20
 MOST_FINDINGS = 30
-_REMARKS = (Topic.REMARK, *CPU_TOPICS)
+_REMARKS = (Topic.REMARK, PATH, *CPU_TOPICS)
 _GRAVITY = {"wrong": 3, "failed": 2, "slow": 1, "inconclusive": 0.5}
 
 
@@ -61,7 +62,7 @@ def verdict_lines(findings: Sequence[Finding]) -> list[str]:
     lines += verdicts[:MOST_FINDINGS]
     if len(verdicts) > MOST_FINDINGS:
         lines.append(f"and {len(verdicts) - MOST_FINDINGS} more findings; --jsonl keeps them all")
-    if hosts := dict.fromkeys(host for finding in findings for host in finding.hosts):
+    if hosts := dict.fromkeys(host for finding in findings if finding.topic != PATH for host in finding.hosts):
         lines.append(f"for Slurm: --exclude={','.join(hosts)}")
     return [printable(line) for line in lines]
 

@@ -1,0 +1,22 @@
+"""What the capture of NCCL's log costs a sweep's figures and its wall time: runs with and without it, by turns.
+
+python perf/log_capture_cost.py RUNS ARGUMENTS...    such as: 8 all_gather --backend nccl-direct -f 16
+"""
+
+import sys
+
+from interleave import Rival, interleave, read_csv, show
+
+_WITHOUT = """
+from ccbench.job import library_log, paths
+library_log.LibraryLog.capture = library_log.LogRelay.pass_on = lambda *arguments: None
+paths.Paths.update, paths.Paths.columns = (lambda *arguments: []), (lambda *arguments: {})
+"""
+_MAIN = "from ccbench.cli.main import main; main()"
+
+rivals = [
+    Rival(name, [sys.executable, "-c", patch + _MAIN, *sys.argv[2:], "--csv", "-"], read_csv)
+    for name, patch in (("without", _WITHOUT), ("with", ""))
+]
+interleave(rivals, int(sys.argv[1]))
+show(*rivals)
