@@ -22,6 +22,7 @@ from ccbench.benchmarks.registry import BENCHMARKS
 from ccbench.core.errors import Exit, Topic
 from ccbench.core.text import clock_time, figure, some
 from ccbench.core.topology import short_name
+from ccbench.measure.counter_findings import Counters
 from ccbench.results.outcome import exit_code_of_checks, standing_of
 from ccbench.results.records import FINE, REFERENCE_TOOLS, CheckRow, Measurement, Status
 from ccbench.results.stored import StoredRun, by_point, by_series, in_order
@@ -312,12 +313,26 @@ def objections(suite: Suite, check: Check, evidence: Evidence) -> Iterator[Objec
     for finding in stored if evidence.findings is None else evidence.findings:
         if finding.exit_code:
             yield Objection(_STATUS_OF_CODE.get(finding.exit_code, "failed"), finding.text, finding.hosts)
+    if not check.benchmark.needs_backend:
+        # Where other checks measure, they hold the job to the suite's devices and ranks.
+        if evidence.measurements and not suite.needs_backend:
+            yield from _of_rank_counts(suite, check, evidence)
+        yield from evidence.objections
+        return
     yield from _of_rows(check, evidence)
+    yield from _of_counters(check, evidence)
     yield from path_objections(check.require, evidence.rows)
     if evidence.measurements:
         yield from (objection._replace(ground=Ground.PLATFORM) for objection in _of_platform(suite, evidence))
         yield from _of_rank_counts(suite, check, evidence)
     yield from evidence.objections
+
+
+def _of_counters(check: Check, evidence: Evidence) -> Iterator[Objection]:
+    """Of each whole run that the check draws on: a rise is read some rows after the one that it happened in."""
+    for part in () if check.benchmark.judges_counters else evidence.parts:
+        for finding in Counters(part.rows).findings():
+            yield Objection("failed" if finding.exit_code else "ok", finding.text, finding.hosts)
 
 
 def wrong_hosts(rows: Iterable[Measurement]) -> tuple[str, ...]:

@@ -76,7 +76,8 @@ def _stage(suite: Suite, check: Check, settings: JobSettings) -> Stage:
             yield Finding(topic="refused", text=str(error), exit_code=Exit.VERDICT)
         yield from (record for record in records if not isinstance(record, Extended))  # the suite's rows are its checks
 
-    return replace(own, work=work, name=check.name, env=check.env)
+    # The run's record of its devices comes from its first workers, whichever check they have.
+    return replace(own, work=work, name=check.name, env=check.env, needs_backend=suite.needs_backend)
 
 
 class SuiteJudge(Judge):

@@ -53,6 +53,10 @@ class Suite:
     written: Mapping[str, Any]
 
     @property
+    def needs_backend(self) -> bool:
+        return any(check.benchmark.needs_backend for check in self.checks)
+
+    @property
     def record(self) -> dict[str, Any]:
         """What a run stores of it. It is a suite itself."""
         return {**storable(dict(self.written)), "name": self.name, "checks": [check.record for check in self.checks]}

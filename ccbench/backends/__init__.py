@@ -1,6 +1,7 @@
 """Devices and the communication libraries, behind the protocols of `core.communicator`."""
 
-from typing import TYPE_CHECKING, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from ccbench.core.communicator import Backend, Rendezvous
 from ccbench.core.errors import UsageError
@@ -8,6 +9,27 @@ from ccbench.settings.job import JobSettings
 
 if TYPE_CHECKING:
     from ccbench.backends.device import Device
+
+
+class NoBackend:
+    """For workers that only look at their hosts."""
+
+    name, has_graphs = "none", False
+    registrations: tuple[str, ...] = ()
+
+    def versions(self) -> dict[str, str]:
+        return {}
+
+    def placements(self, test: str) -> tuple[str, ...]:
+        return ()
+
+    def lacks(self, dtype: object, op: str | None, count: int, test: str = "") -> str:
+        return "no library is loaded"
+
+    def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> NoReturn:
+        raise AssertionError("the stage says that it needs no backend")
+
+    def close(self) -> None: ...
 
 
 def needs_torch(backend: str) -> bool:

@@ -14,6 +14,7 @@ from ccbench.core.masking import storable
 from ccbench.job.launch import check_request_outputs
 from ccbench.job.recorder import Recorder
 from ccbench.job.stage import Job, JobRequest, Judge, Judges, Results, Stage, View
+from ccbench.measure.counter_findings import Counters, CounterWarnings
 from ccbench.measure.observers import CpuFindings
 from ccbench.results.records import M, Measurement, Run, Status, TimedRow
 from ccbench.results.stored import Curve, StoredRun, by_point, by_series
@@ -269,6 +270,8 @@ class Benchmark(Generic[P, M]):
     work: Callable[[Job, P], Results]  # on every rank. It alone may load a device library
     rehearsal: Callable[[Job, P], Results] | None = None  # untimed, in workers whose library logs every call
     needs_torch: bool = False  # whatever the backend
+    needs_backend: bool = True  # else it times nothing: its rows have no figure, and its findings are its verdict
+    judges_counters: bool = False  # its own findings include them. Else they warn its command, and fail its check
     judge: Callable[[P], Judge] = lambda plan: Judge()
     view: Callable[[P], View] | None = None  # else a line for each row
     evidence: Callable[[P, Demand, Sequence[Part]], Evidence] | None = None  # else the latest run's rows
@@ -292,10 +295,15 @@ class Benchmark(Generic[P, M]):
             lambda joined_job: self.work(joined_job, plan),
             default_env=plan.default_env(job),
             needs_torch=self.needs_torch,
+            needs_backend=self.needs_backend,
         )
 
     def judges(self, plan: P) -> Judge:
-        return Judges(CpuFindings(), self.judge(plan))
+        return Judges(CpuFindings(), Judge() if self.judges_counters else CounterWarnings(), self.judge(plan))
+
+    def findings_of(self, run: Run, rows: Sequence[M]) -> list[Finding]:
+        """What its command says of these rows, for a file that holds no findings."""
+        return [*(() if self.judges_counters else Counters(rows).warnings()), *self.review(run, rows)]
 
     def judge_stored(self, plan: P, runs: Sequence[StoredRun]) -> int:
         """Its verdict from files, through the same judge, outputs and view as a launch."""

@@ -216,8 +216,9 @@ def _start_ranks(request: JobRequest, job: JobSettings) -> int | None:
         _vet(request, job.nranks)  # before the seconds that loading torch takes
     if job.backend != "mpi":
         share_torch(job, request.stages)
+    asked = job.nranks if any(stage.needs_backend for stage in request.stages) else job.nranks or 1
     try:
-        nranks = job.nranks or count_ranks(job, count_devices(job))  # too many are refused by the ranks themselves
+        nranks = asked or count_ranks(job, count_devices(job))  # too many are refused by the ranks themselves
     except DeviceError as error:
         failure = Failure(FailureKind.NO_DEVICE, str(error), error.hosts or (host_name(job),))
         return Recorder(request, "", job.nranks or 0).finish(failure)

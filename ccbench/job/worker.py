@@ -57,6 +57,10 @@ class Assignment:
     server: socket.socket | None  # on rank 0, where the other workers call
     chosen_stage: Callable[[str], Stage] | None = None
 
+    @property
+    def needs_backend(self) -> bool:
+        return any(stage.needs_backend for stage in self.stages)
+
 
 @dataclass(frozen=True)
 class HubAddress:
@@ -168,7 +172,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     supervisor.library_log.capture(task.stages[0].logs_calls)
 
     loading = _load_libraries(task)
-    from ccbench.backends import open_backend
+    from ccbench.backends import NoBackend, open_backend
     from ccbench.backends.device import describe_rank
     from ccbench.job.join import Meeting, find_hub, join, leave_mpi, prepare_libraries
 
@@ -184,11 +188,13 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     device = _own_device(task, local_rank, go.local_size)
     progress.name_device(str(device))
     numa_node = affinity.bind_near(device.pci) if settings.affinity else None
-    prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
+    if task.needs_backend:
+        prepare_libraries(device, settings, identity.rank, one_host=go.local_size == identity.size)
     control = Control(SocketStar(identity.rank, identity.size, go, task.server), identity.rank, identity.size, progress)
     if settings.backend == "mpi" and identity.launcher == "local":
         replace_placeholder(control)
-    backend = open_backend(settings, device, Meeting(control, identity.host, go, supervisor.share))
+    meeting = Meeting(control, identity.host, go, supervisor.share)
+    backend = open_backend(settings, device, meeting) if task.needs_backend else NoBackend()
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
     job = replace(job, paths=Paths(supervisor.library_log, job.roster.hosts if job.roster else ()))
@@ -209,7 +215,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
 def _load_libraries(task: Assignment) -> threading.Thread:
     """The thread loads what it can while the main one waits for the GPU's driver, or for MPI to start."""
     backend = task.settings.backend
-    if needs_torch(backend) or any(stage.needs_torch for stage in task.stages):
+    if (task.needs_backend and needs_torch(backend)) or any(stage.needs_torch for stage in task.stages):
         importlib.import_module("ccbench.backends.torch_distributed")
 
     def load() -> None:
@@ -218,7 +224,7 @@ def _load_libraries(task: Assignment) -> threading.Thread:
         if not needs_torch(backend):
             native.compiled()
 
-    (thread := threading.Thread(target=load, daemon=True)).start()
+    (thread := threading.Thread(target=load if task.needs_backend else None, daemon=True)).start()
     return thread
 
 
@@ -252,8 +258,10 @@ def _choose_device_early(task: Assignment, local_rank: int) -> None:
 
 def _own_device(task: Assignment, local_rank: int, local_size: int) -> "Device":
     from ccbench.backends import device
-    from ccbench.backends.accelerators import too_many_ranks
+    from ccbench.backends.accelerators import CPU, too_many_ranks
 
+    if not task.needs_backend:
+        return device.current_device(CPU, 0)
     accelerator, visible = device.find(task.settings.backend, task.settings.device)
     if visible and (chosen := task.stages[0].device_index):
         if (index := chosen(task.identity.rank)) >= visible:

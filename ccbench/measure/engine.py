@@ -10,7 +10,7 @@ is ever timed. Several groups of ranks may measure at once: each gets its own `S
 import contextlib
 import gc
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar, cast
@@ -18,6 +18,9 @@ from typing import Any, Generic, TypeVar, cast
 from ccbench.core.text import utc_now, utc_time
 from ccbench.job.control import Control
 from ccbench.job.diagnostics import log
+from ccbench.job.stage import Job
+from ccbench.measure.counter_column import added
+from ccbench.measure.counter_observer import CounterObserver
 from ccbench.measure.observers import CpuSpeed, Observer, RunQueueDelay
 from ccbench.measure.stats import Samples
 from ccbench.results.records import Metric, Status, TimedRow
@@ -27,6 +30,7 @@ TIMING = "timing"  # only the rounds of this phase give samples
 
 V = TypeVar("V")
 R = TypeVar("R", bound=TimedRow)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,11 @@ class Tally(Generic[V]):
     errors: dict[int, RowError] = field(default_factory=dict)  # by rank, like the next
     verified: dict[int, V] = field(default_factory=dict)
     metrics: list[Metric] = field(default_factory=list)
+    counters: dict[int, str] = field(default_factory=dict)  # each group's column, by the group's id
 
     def stamped(self, row: R, samples: Samples) -> R:
-        """The row with when it was measured, and the samples behind it."""
+        """The row with when it was measured, the samples behind it, and the counters that rose."""
+        row = replace(row, counters=self.counters.get(id(samples), ""))
         worst_at = utc_time(samples.worst_began_at) if samples.times_s else ""
         return replace(
             row, started_at=self.started_at, worst_at=worst_at, row=self.number, samples_us=samples.stored_us
@@ -107,19 +113,27 @@ Policy = Callable[[Tally[Any]], Iterator[Orders]]
 
 
 class Engine:
-    def __init__(self, control: Control, host: str, own_rounds: bool = False) -> None:
+    def __init__(
+        self, control: Control, host: str, own_rounds: bool = False, counters: CounterObserver | None = None
+    ) -> None:
         """`own_rounds` allows a policy to give each rank its own."""
         self._control, self._host, self._own_rounds = control, host, own_rounds
-        self._observers: list[Observer] = [RunQueueDelay(), CpuSpeed()]
+        self._observers: list[Observer] = [RunQueueDelay(), CpuSpeed(), *([counters] if counters else ())]
+        self._counters = counters
         self._error: RowError | None = None
         self.rows = 0
+
+    @classmethod
+    def of(cls, job: Job, own_rounds: bool = False, short_rows: bool = False) -> "Engine":
+        """One that reads the counters too. With `short_rows` it does so only now and then, and needs `finish`."""
+        return cls(job.control, job.me.host, own_rounds, CounterObserver(job, every_row=not short_rows))
 
     def measure(self, workload: Workload[V], verified: Any, policy: Policy, groups: Sequence[Samples]) -> Tally[V]:
         """Every rank calls this for every row. `verified` is the type that the workload's `verify` returns."""
         self.rows += 1
         self._error = None
         tally = Tally[V](self.rows, utc_now(), groups)
-        for observer in self._observers:
+        for observer in reversed(self._observers):  # so that the first does not observe the others
             observer.before()
         with collector_paused():
             with self._guarded(workload, "preparing"):
@@ -129,7 +143,7 @@ class Engine:
             with self._guarded(workload, "checking"):
                 found = workload.verify()
         read = (metric for observer in self._observers for metric in observer.after())
-        mine = found, self._error, [replace(m, row=self.rows, host=self._host, rank=self._control.rank) for m in read]
+        mine = found, self._error, self._signed(read)
         kind = tuple[verified | None, RowError | None, list[Metric]]
         for rank, (found, error, metrics) in enumerate(self._control.gather(mine, kind)):
             if found is not None:
@@ -139,7 +153,31 @@ class Engine:
             tally.metrics += metrics
         for observer in self._observers:
             tally.metrics = observer.worth_storing(tally.metrics)
+        if self._counters:
+            cells = self._counters.cells(tally.metrics, [group.members for group in groups])
+            tally.counters = dict(zip(map(id, groups), cells, strict=True))
         return tally
+
+    def finish(self, records: Sequence[T], groups: Sequence[Sequence[int]]) -> list[T | Metric]:
+        """Every rank calls this after its last row. That row's records get the last reading, with the run's totals.
+
+        `groups` has the ranks of each of the rows among them.
+        """
+        if not self._counters:
+            return list(records)
+        read = self._control.gather(self._signed(self._counters.at_end()), list[Metric])
+        metrics = self._counters.worth_storing([metric for own in read for metric in own])
+        cells = iter(self._counters.cells(metrics, groups))
+        finished: list[Any] = [
+            replace(record, counters=added(record.counters, cell))
+            if isinstance(record, TimedRow) and (cell := next(cells, ""))
+            else record
+            for record in records
+        ]
+        return [*finished, *metrics]
+
+    def _signed(self, metrics: Iterable[Metric]) -> list[Metric]:
+        return [replace(metric, row=self.rows, host=self._host, rank=self._control.rank) for metric in metrics]
 
     @contextlib.contextmanager
     def _guarded(self, workload: Workload[V], phase: str) -> Iterator[None]:

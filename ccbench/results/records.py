@@ -113,6 +113,7 @@ class Metric:
     name: str
     value: float
     unit: str = ""
+    device: str = ""  # the port, interface or PCI address whose counter it is
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -156,6 +157,7 @@ class TimedRow(Row):
     buffers: str = field(default="", metadata=ADDED)  # rotating or same
     scheduling: str = field(default="", metadata=ADDED)  # batch under --sched-batch; empty for the host's own
     worst_at: str = field(default="", metadata=ADDED)  # when its slowest sample began
+    counters: str = field(default="", metadata=ADDED)  # the error counters that rose meanwhile, on any host
     row: int | None = field(default=None, metadata=JSONL_ONLY)  # rows that were measured at once share this number
     samples_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # in order; evenly thinned where many
 

@@ -62,7 +62,8 @@ def add_pci_device(root, address, kind=("0x15b3", "0x020700"), nic=None, width=1
 
 
 def rise(path, by):
-    path.write_text(f"{int(path.read_text()) + by}\n")
+    (beside := path.with_suffix(f".{os.getpid()}")).write_text(f"{int(path.read_text()) + by}\n")
+    beside.replace(path)
 
 
 def _own_tree():

@@ -21,6 +21,7 @@ BENCHMARK = Benchmark(
     plan=LinksPlan,
     work=deferred(f"{__name__}.worker:scan"),
     judge=ScanJudge,
+    judges_counters=True,
     view=LinksView,
     evidence=evidence_of,
     review=review,

@@ -1,7 +1,7 @@
 """A scan's verdict and its words, from its rows alone: at its end, in a run that breaks, and in a suite's check."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +22,7 @@ from ccbench.core.topology import Topology
 from ccbench.core.units import format_size
 from ccbench.job.diagnostics import say
 from ccbench.job.stage import Judge
+from ccbench.measure.counter_findings import Counters
 from ccbench.results.records import Record, Row, Run
 from ccbench.results.writers import write_hosts
 
@@ -140,7 +141,9 @@ class Wording:
         return joined(deep, often, listed and f"at {listed} UTC")
 
 
-def judge(rows: Sequence[LinkRow], settings: LinkSettings) -> ScanVerdict:
+def judge(rows: Sequence[LinkRow], settings: LinkSettings, scan: Sequence[LinkRow] = ()) -> ScanVerdict:
+    """Where only some rows of a `scan` are judged, the counters of all count."""
+    counters = Counters(scan := scan or rows)
     rows = [_unjudged(row) if row.status in ("slow", "inconclusive") and row.bw_GBps else row for row in rows]
     diagnosis = Diagnosis(rows, settings)
     wording, thresholds = Wording(rows, diagnosis.thresholds), diagnosis.thresholds
@@ -157,6 +160,7 @@ def judge(rows: Sequence[LinkRow], settings: LinkSettings) -> ScanVerdict:
         *_of_limits(rows, diagnosis, settings, wording),
         *_of_wiring(rows, diagnosis),
     ]
+    findings = [_with_counters(finding, counters, wording) for finding in findings] + counters.findings(_partners(scan))
     slow = {ends(row): row for row in diagnosis.slow}
     if _times_slow(undecided) > 1 or any(ends(row) in slow for row in undecided):
         findings.append(_inconclusive(undecided, wording))
@@ -174,6 +178,19 @@ def judge(rows: Sequence[LinkRow], settings: LinkSettings) -> ScanVerdict:
     judged |= {ends(row): replace(row, status="inconclusive") for row in diagnosis.unrouted}
     rows = [row if row.status == "wrong" else judged.get(ends(row), row) for row in rows]
     return ScanVerdict(rows, [*findings, *_notes(rows, diagnosis, settings)], list(thresholds.values()))
+
+
+def _with_counters(finding: Finding, counters: Counters, wording: Wording) -> Finding:
+    """The symptom of a host or of a pair, with the errors that its ends counted."""
+    hosts = finding.hosts or wording.hosts(finding.ranks)
+    return replace(finding, text=joined(finding.text, counters.meanwhile(hosts) if len(hosts) <= 2 else "", by="; "))
+
+
+def _partners(rows: Sequence[LinkRow]) -> dict[str, Counter[str]]:
+    partners: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in (row for row in rows if row.src_host != row.dst_host):
+        partners[row.src_host][row.dst_host] += max(1, row.times_loaded + row.times_alone)
+    return partners
 
 
 def review(run: Run, rows: Sequence[LinkRow]) -> Sequence[Finding]:
@@ -384,7 +401,7 @@ def _evidence(plan: LinksPlan, demand: Demand, parts: Sequence[Part]) -> Evidenc
         scan = [row for row in part.rows if isinstance(row, LinkRow) and options.size in (None, row.size_bytes)]
         if not (rows := [row for row in scan if row.path in options.paths]) or part.env_mismatch(demand):
             continue
-        verdict = judge(rows, options)
+        verdict = judge(rows, options, scan)
         evidence = Evidence(findings=list(verdict.findings), gaps=list(_unscanned(options, part, scan)))
         evidence.add(part, *([row] for row in verdict.rows))
         evidence.ranks = evidence.group_ranks = len(ranks_of(rows))

@@ -13,6 +13,7 @@ from ccbench.benchmarks.links.row import ALONE, LinkRow, LinkSample
 from ccbench.benchmarks.links.schedule import path_of
 from ccbench.benchmarks.links.settings import LinkSettings
 from ccbench.core.topology import Pair, Topology
+from ccbench.measure.counter_column import added
 from ccbench.measure.stats import MOST_STORED
 
 MOST_TIMES = 8  # in a row's slow_at
@@ -48,6 +49,8 @@ class Ledger:
             row = self._first(sample)
         elif sample.samples_us and len(row.samples_us) < MOST_STORED:
             row = replace(row, samples_us=(*row.samples_us, *sample.samples_us)[:MOST_STORED])
+        if sample.counters and pair in self._rows:
+            row = replace(row, counters=added(row.counters, sample.counters))
         if _GRAVITY.get(sample.status, 0) > _GRAVITY.get(row.status, 0):  # these are never forgotten
             row = replace(row, status=sample.status, reason=sample.reason, wrong=sample.wrong)
         if rate := sample.bw_GBps:

@@ -13,7 +13,7 @@ from ccbench.benchmarks.links.judge import judge
 from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.retest_planner import RetestPlanner, ScanStep
-from ccbench.benchmarks.links.row import LinkSample
+from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.schedule import Cluster, pair_of
 from ccbench.benchmarks.links.settings import SCALEUP, LinkSettings
 from ccbench.benchmarks.links.wiring import Wiring, own_ports, wiring_of
@@ -175,8 +175,8 @@ def scan(job: Job, plan: LinksPlan) -> Results:
         os.environ["NCCL_IB_HCA"] = f"={names}"
     if job.rank == 0:
         yield from _lead(job, plan, wirings, owned, scanner)
-    while scanner.measure(None) is not None:  # on rank 0 this ends the scan, and on the others it is all of it
-        pass
+    else:
+        scanner.finish([])
 
 
 def _sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
@@ -206,7 +206,6 @@ def _lead(
             expected_s = (time.monotonic() - began) * len(rounds)
             text = f"by its first round, the scan should take about {expected_s:.0f} s, and more if it finds suspects"
             yield Finding(topic=Topic.PROGRESS, text=text)
-    job.progress.mark("judging", "")
     rated = [
         replace(
             r,
@@ -217,7 +216,10 @@ def _lead(
         )
         for r in ledger.rows()
     ]
-    verdict = judge(rated, options)
+    last = scanner.finish(rated)
+    job.progress.mark("judging", "")
+    verdict = judge([record for record in last if isinstance(record, LinkRow)], options)
+    yield from (record for record in last if isinstance(record, Metric))
     yield from verdict.rows
     yield from verdict.findings
 
@@ -225,7 +227,7 @@ def _lead(
 class _Scanner:
     def __init__(self, options: LinkSettings, end: Endpoint) -> None:
         self._options, self._end, self._job = options, end, end.job
-        self._engine = Engine(end.job.control, end.job.me.host, own_rounds=True)
+        self._engine = Engine.of(end.job, own_rounds=True)
         self._pacing = link_pacing(options.iters)
         self.clock = RunningClock()
         self._errors: dict[Pair, str] = {}  # of this step's pairs, on rank 0
@@ -257,6 +259,12 @@ class _Scanner:
         )
         samples = [self._sample(step, tally, way) for tally in tallies for way in tally.groups] if step else []
         return [*samples, *(metric for tally in tallies for metric in tally.metrics)]
+
+    def finish(self, rows: Sequence[LinkRow]) -> list[LinkRow | Metric]:
+        """On rank 0 this ends the scan, and adds the counters' totals to its rows. On the others it is all of it."""
+        while self.measure(None) is not None:
+            pass
+        return self._engine.finish(rows, [(row.src_rank, row.dst_rank) for row in rows])
 
     def _policy(self, connecting: bool, tally: Tally[Fault]) -> Iterator[Orders]:
         def to_all(order: Round) -> Orders:

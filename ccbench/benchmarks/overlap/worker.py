@@ -49,7 +49,7 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
     job.progress.mark(CONNECTING, "")
     comm = job.connect(range(job.size))
     lanes = Threads(comm) if job.device.is_cpu else Streams(job.device, comm)
-    engine = Engine(job.control, job.me.host)
+    engine = Engine.of(job)
     for case in cases:
         row = _describe(job, case)
         if reason := lacking[case]:
@@ -62,9 +62,12 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
             tally = engine.measure(workload, RankResult, partial(_policy, options, counts), [samples])
         row = replace(tally.stamped(row, samples), chunks=workload.chunks, tolerance=tolerance(case))
         del workload  # its buffers, before the next case allocates its own
+        rows = []
         if ranks := list(tally.verified.values()):
             row = with_times(row, [rank.iterations for rank in ranks])
-            yield with_checks(row, ranks, from_files=bool(options.data_dir))
+            rows.append(with_checks(row, ranks, from_files=bool(options.data_dir)))
+        is_last = case is next(other for other in reversed(cases) if not lacking[other])
+        yield from engine.finish(rows, [samples.members]) if is_last else rows
         yield from tally.metrics
     job.leave_together()
     lanes.close()

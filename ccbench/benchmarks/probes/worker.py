@@ -32,7 +32,7 @@ def measure(job: Job, plan: ProbePlan) -> Results:
     _refuse_what_does_not_fit(job, plan)
     yield Planned(len(plan.cases) * job.size, _notes(job, plan.cases))
     context = ProbeContext(job.device, plan.settings.of(ProbeSettings), lambda: job.progress.mark("probing"))
-    engine, hosts, shared = Engine(job.control, job.me.host), job.topology.hosts, job.settings.share_device
+    engine, hosts, shared = Engine.of(job), job.topology.hosts, job.settings.share_device
     # Ranks on one GPU would time each other's kernels, so they take turns.
     places = Topology.of(hosts).rails if shared else [0] * job.size
     for case in plan.cases:

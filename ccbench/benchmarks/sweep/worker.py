@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, TypeVar
 
 from ccbench.benchmarks.sweep.expected import expected_GBps, group_rate_GBps
 from ccbench.benchmarks.sweep.plan import Groups, SweepCase, SweepPlan
@@ -29,6 +29,7 @@ from ccbench.measure.policies import Pacing, RunningClock
 from ccbench.measure.stats import LATE_S, Samples, late_rank, percentile, spread_pct
 from ccbench.results.records import Metric, SlowGroup, with_faults
 
+T = TypeVar("T")
 _CHECKS = ("ramp", "exact", "timed", "burst", "order")
 _CONFIRMING_BARRIERS = 25
 _LEAST_POOL_BYTES = 2**16  # so that even the smallest operations can be checked back to back
@@ -73,7 +74,7 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
         finished = cycles_done >= sweep.convention.cycles and _time_is_up(job, sweep, cases, runner.clock.elapsed_s)
         if options.duration and cycles_done:
             yield Extended(rows if finished else rows + 1)
-        yield from records
+        yield from runner.finish(records) if finished else records
         if finished:
             break
     if sweep.convention.memory_report:
@@ -92,7 +93,8 @@ def _scale(runner: "_RowRunner", steps: Sequence[Groups], cases: Sequence[SweepC
     for groups in steps:
         runner.connect(groups)
         for place, case in enumerate(cases):
-            for record in runner.measure(case, 0):
+            records = list(runner.measure(case, 0))
+            for record in runner.finish(records) if groups is steps[-1] and case is cases[-1] else records:
                 if isinstance(record, SweepRow) and record.busbw_GBps and (record.nhosts or 0) > 1:
                     share = record.busbw_GBps / first_GBps.setdefault(place, record.busbw_GBps)
                     record = replace(record, efficiency_pct=100 * share)
@@ -243,7 +245,7 @@ class _RowRunner:
     def __init__(self, job: Job, sweep: SweepPlan, nbytes: int) -> None:
         options = sweep.options
         self._job, self._sweep, self._pool_bytes = job, sweep, nbytes
-        self._engine = Engine(job.control, job.me.host)
+        self._engine = Engine.of(job, short_rows=True)
         latency, whole = options.measure == "latency", sweep.convention.mean_time
         self._pacing = Pacing(
             options.iters, latency, options.graph, job.settings.timeout, sweep.convention.aggregate, whole
@@ -270,6 +272,10 @@ class _RowRunner:
             self._free_bytes.append(memory.free_bytes())
             self._me = Participant(job, sweep, self._pacing, comm, members, pool)
         self.clock = RunningClock()
+
+    def finish(self, last: Sequence[T]) -> list[T | Metric]:
+        """The records of the last row, with the counters' last reading."""
+        return self._engine.finish(last, list(self._groups.values()))
 
     def memory_report(self) -> Iterator[Finding]:
         free = [*self._free_bytes, self._job.device.memory.free_bytes()]

@@ -1,0 +1,74 @@
+"""The checks of `ccbench doctor`, each with its mend, and its settings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ccbench.benchmarks.benchmark import Plan
+from ccbench.core import units
+from ccbench.results.writers import check_outputs, lists_hosts, withdraw_all_clear
+from ccbench.settings.resolve import setting
+
+
+class HostCheck(NamedTuple):
+    mend: str
+    among_hosts: Literal["", "equal", "no less"] = ""
+
+
+CHECKS = {
+    "port_count": HostCheck("look for the missing NIC with lspci, and in the kernel's log", "no less"),
+    "port_state": HostCheck("check its cable, its switch port and the subnet manager"),
+    "port_rate": HostCheck("reseat or replace its cable, and check its switch port", "no less"),
+    "firmware": HostCheck("install the same firmware everywhere", "equal"),
+    "mtu": HostCheck("set the same MTU everywhere", "equal"),
+    "verbs": HostCheck("give the job /dev/infiniband, or NCCL falls back to TCP"),
+    "pcie_width": HostCheck("reseat the device or its riser", "no less"),
+    "pcie_speed": HostCheck("reseat the device, and check its slot's setting in the BIOS", "no less"),
+    "gpudirect": HostCheck("load nvidia-peermem, or use the open kernel modules for DMA-BUF"),
+    "acs": HostCheck("turn ACS off on the PCIe switches, or use ATS in a virtual machine"),
+    "memlock": HostCheck("set it to unlimited inside the launcher or the container"),
+    "shm": HostCheck("clear /dev/shm, or start the container with --shm-size=1g"),
+    "gpu_count": HostCheck("look for Xid 79 in the kernel's log, and power-cycle the host", "no less"),
+    "gpu": HostCheck("see the kernel's log, and give all hosts the same model", "equal"),
+    "nvlinks": HostCheck("see `nvidia-smi nvlink -s`, and reset the GPU", "no less"),
+    "fabric_manager": HostCheck("restart nvidia-fabricmanager, of the driver's version"),
+    "ecc_mode": HostCheck("set it with `nvidia-smi -e`", "equal"),
+    "ecc_errors": HostCheck("reset the GPU, and replace it if they come back"),
+    "remapped_rows": HostCheck("reset the GPU if it is pending, and replace it if it failed"),
+    "gpu_processes": HostCheck("end them; `nvidia-smi` lists them"),
+    "driver": HostCheck("load the same driver everywhere", "equal"),
+    "kernel": HostCheck("boot the same kernel everywhere", "equal"),
+}
+
+
+@dataclass(frozen=True)
+class DoctorSettings:
+    ignore: tuple[str, ...] | None = setting(
+        None, units.listed(units.choice(CHECKS)), f"Checks that fail nothing: {', '.join(CHECKS)}.", metavar="CHECKS"
+    )
+    exclude_file: str | None = setting(
+        None,
+        str,
+        "Write the blamed hosts, one a line. Only a finished run leaves it empty.",
+        metavar="FILE",
+        per_rank=True,
+    )
+
+
+@dataclass(frozen=True)
+class DoctorPlan(Plan):
+    @property
+    def options(self) -> DoctorSettings:
+        return self.settings.of(DoctorSettings)
+
+    @property
+    def within_nodes(self) -> bool:
+        return True
+
+    def check_outputs(self) -> None:
+        check_outputs(self.settings, {"exclude_file": lists_hosts})
+        if self.options.exclude_file:
+            withdraw_all_clear(self.options.exclude_file)
+
+    def preview(self) -> Iterator[str]:
+        yield f"checks: {', '.join(name for name in CHECKS if name not in (self.options.ignore or ()))}"

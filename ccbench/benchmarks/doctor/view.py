@@ -1,0 +1,51 @@
+"""The terminal's view of `ccbench doctor`: a line for each check, whatever the number of hosts, and the verdict."""
+
+from collections import Counter, defaultdict
+
+from ccbench.benchmarks.doctor.row import DoctorRow
+from ccbench.benchmarks.doctor.settings import CHECKS
+from ccbench.core.errors import Topic
+from ccbench.core.masking import printable
+from ccbench.core.text import some
+from ccbench.results.outcome import coverage
+from ccbench.results.records import Outcome, Record, Run
+from ccbench.views.grid import plain_table
+from ccbench.views.terminal import Terminal
+
+MOST_FINDINGS = 40
+
+
+class DoctorView(Terminal[DoctorRow]):
+    def __init__(self) -> None:
+        super().__init__(DoctorRow)
+        self._rows: dict[str, list[DoctorRow]] = defaultdict(list)
+
+    def __call__(self, record: Record) -> None:
+        if isinstance(record, Run):
+            print(printable(f"# ccbench doctor: {coverage(record)}; launcher: {record.launcher}; run {record.run_id}"))
+            for note in record.notes:
+                print(printable(f"# {note}"))
+        else:
+            super().__call__(record)
+
+    def show(self, row: DoctorRow) -> None:
+        self._rows[row.check].append(row)
+
+    def end(self, outcome: Outcome) -> None:
+        lines = [_line(check, self._rows[check]) for check in CHECKS if check in self._rows]
+        if lines:
+            print(plain_table(lines, ["check", "found", "rows"], left=3), end="\n\n")
+        remarks = [f"# {finding.text}" for finding in self.findings if finding.topic == Topic.REMARK]
+        verdicts = [finding.text for finding in self.findings if finding.topic != Topic.REMARK]
+        said = [*remarks[:MOST_FINDINGS], *verdicts[:MOST_FINDINGS]]
+        if more := len(self.findings) - len(said):
+            said.append(f"and {more} more findings; --jsonl keeps them all")
+        if hosts := dict.fromkeys(host for finding in self.findings for host in finding.hosts):
+            said.append(f"for Slurm: --exclude={','.join(hosts)}")
+        print(*map(printable, [*said, outcome.text]), sep="\n")
+
+
+def _line(check: str, rows: list[DoctorRow]) -> list[str]:
+    values = Counter(row.value for row in rows if row.value)
+    statuses = ", ".join(f"{count} {status}" for status, count in Counter(row.status for row in rows).most_common())
+    return [check, printable(some((value for value, _ in values.most_common()), 3)) or "-", statuses]

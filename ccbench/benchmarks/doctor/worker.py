@@ -1,0 +1,52 @@
+"""The first rank of each host reads the host. Every rank reads the GPUs, since a scheduler may show it only its own."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from ccbench.backends.accelerators import is_cpu
+from ccbench.benchmarks.doctor import inspection
+from ccbench.benchmarks.doctor.comparison import compared
+from ccbench.benchmarks.doctor.judge import with_ignored
+from ccbench.benchmarks.doctor.row import DoctorRow
+from ccbench.benchmarks.doctor.settings import DoctorPlan
+from ccbench.core.topology import ranks_by
+from ccbench.hardware import gpu_health
+from ccbench.hardware.gpu_health import GpuHealth
+from ccbench.job.stage import Job, Planned, Results
+from ccbench.settings.tuning import tuning
+
+
+@dataclass(frozen=True)
+class _RankReport:
+    rows: list[DoctorRow]
+    gpus: list[GpuHealth]
+    pid: int
+    open_gpu: str  # the PCI address of the one that it has opened for a suite's other checks
+
+
+def examine(job: Job, plan: DoctorPlan) -> Results:
+    job.progress.mark("reading its host", "")
+    with_accelerators = not is_cpu(job.settings.backend, job.settings.device)
+    rows, gpus = [], []
+    if job.topology.hosts.index(job.me.host) == job.rank:
+        rows = list(inspection.host_rows(tuning(os.environ).get("NCCL_IB_HCA", ""), with_accelerators))
+    if with_accelerators and not gpu_health.driver_error():
+        gpus = [gpu for gpu in gpu_health.gpus() if inspection.is_visible(gpu, os.environ.get("CUDA_VISIBLE_DEVICES"))]
+    reports = job.control.gather(_RankReport(rows, gpus, os.getpid(), job.device.pci), _RankReport)
+    rows = [
+        replace(row, host=host, job_ranks=job.size)
+        for host, ranks in (ranks_by(job.topology.hosts) if reports else {}).items()
+        for row in _of_host([reports[rank] for rank in ranks])
+    ]
+    yield Planned(len(rows))
+    yield from with_ignored(compared(rows), plan.options.ignore or ())
+
+
+def _of_host(reports: list[_RankReport]) -> list[DoctorRow]:
+    gpus = {gpu.pci or str(gpu.index): gpu for report in reversed(reports) for gpu in report.gpus}
+    opened = Counter(report.open_gpu for report in reports)
+    rows, pids = list(reports[0].rows), {report.pid for report in reports}
+    for address, gpu in sorted(gpus.items()):
+        rows += inspection.gpu_rows(gpu, inspection.other_processes(gpu, pids, opened[address]))
+    return rows

@@ -1,0 +1,118 @@
+"""Reads the counters between rows: each rank its device's, and the first rank of a host those of the host.
+
+The reading after one row is the reading before the next, so no rise falls between two. A rank sends only what rose.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ccbench.hardware import counters
+from ccbench.hardware.counters import BYTES_SENT, GPU, PACKETS_SENT, RDMA, Key, Meter, Reader, Severity, meaning_of
+from ccbench.hardware.rdma import ports
+from ccbench.job.stage import Job
+from ccbench.measure.counter_column import IDLE, SENT, Rises, format_rises
+from ccbench.measure.counter_findings import FEWEST_LOST
+from ccbench.measure.observers import Observer
+from ccbench.results.records import Metric
+
+READING_SHARE = 0.01  # of the time, where rows are too short to read after each
+_BUSY_BYTES = 2**27
+_IDLE_SHARE = 0.01  # of what the busiest port sent
+
+
+class CounterObserver(Observer):
+    def __init__(self, job: Job, every_row: bool) -> None:
+        """Unless `every_row`, a rise may show some short rows after the one in which it happened."""
+        self._job, self._every_row = job, every_row
+        self._hosts = job.topology.hosts
+        self._reads_host = self._hosts.index(job.me.host) == job.rank
+        self._meter: Meter | None = None
+        self._due_s = 0.0
+        self._lost: Counter[str] = Counter()  # by host, on rank 0
+
+    def _readers(self) -> list[Reader]:
+        job, device = self._job, self._job.device
+        readers = counters.host_readers() if self._reads_host else []
+        # Of ranks that share a device, only the first reads it.
+        if not device.is_cpu and (not job.shares_device or job.me.local_rank == device.index):
+            from ccbench.hardware.device_counters import device_reader
+
+            readers += [device_reader(device.accelerator.vendor, device.uuid, device.pci)]
+            readers += [counters.pcie_reader(device.pci)]
+        return readers
+
+    def before(self) -> None:
+        if not self._meter:
+            readers = self._readers()
+            began_s = time.monotonic()
+            self._meter = Meter(readers)
+            self._pause_after(began_s)
+
+    def after(self) -> list[Metric]:
+        if not self._meter or (began_s := time.monotonic()) < self._due_s:
+            return []
+        rises = self._meter.rises(totals=False)
+        self._pause_after(began_s)
+        return _metrics(rises)
+
+    def _pause_after(self, began_s: float) -> None:
+        """A NIC's firmware or a GPU's driver takes milliseconds to answer, which is as long as many a row."""
+        if not self._every_row:
+            self._due_s = began_s + (time.monotonic() - began_s) / READING_SHARE
+
+    def at_end(self) -> list[Metric]:
+        """What is left, and the totals of the run."""
+        rises = self._meter.rises(totals=True) if self._meter else {}
+        return _metrics(rises | dict.fromkeys(self._idle_ports(rises), 1))
+
+    def _idle_ports(self, rises: dict[Key, float]) -> Iterator[Key]:
+        """Ports like the busiest that sent next to nothing, though there were ranks enough to use them."""
+        sent = {key.device: value for key, value in rises.items() if key.source == RDMA and key.name in BYTES_SENT}
+        if not self._meter or max(sent.values(), default=0) < _BUSY_BYTES:
+            return
+        kinds = {port.name: (port.model, port.rate_Gbps) for port in ports(counters.ROOT / "sys")}
+        busiest = max(sent, key=sent.__getitem__)
+        counted = {key.device for key in self._meter.known if key.source == RDMA and key.name in BYTES_SENT}
+        alike = sorted(name for name in counted if kinds.get(name) == kinds.get(busiest))
+        idle = [name for name in alike if sent.get(name, 0) < _IDLE_SHARE * sent[busiest]]
+        if len(alike) - len(idle) < self._job.local_size:
+            yield from (Key(RDMA, name, IDLE) for name in idle)
+
+    def worth_storing(self, metrics: list[Metric]) -> list[Metric]:
+        for metric in metrics:
+            if (meaning := meaning_of(_key(metric))) and meaning.severity is Severity.LOSS:
+                self._lost[metric.host] += round(metric.value)
+        return [replace(m, rank=None) if m.source in counters.MEANINGS and m.source != GPU else m for m in metrics]
+
+    def cells(self, metrics: Sequence[Metric], groups: Sequence[Sequence[int]]) -> list[str]:
+        """For each group of ranks, its column `counters`. A rise stands once: with a group on its host, if any is.
+
+        A group that starts on the host comes first, since in a link scan that is the one in which the host sends.
+        """
+        places = {self._hosts[rank]: place for place, ranks in enumerate(groups) for rank in ranks} if metrics else {}
+        places |= {self._hosts[ranks[0]]: place for place, ranks in enumerate(groups)}
+        has_losses = max(self._lost.values(), default=0) >= FEWEST_LOST
+        cells: list[Rises] = [defaultdict(float) for _ in groups]
+        for metric in metrics if groups else ():
+            key = _key(metric)
+            if key.name in PACKETS_SENT and has_losses:
+                key = Key(key.source, "", SENT)
+            elif key.name != IDLE and (not meaning_of(key) or counters.is_total(key)):
+                continue
+            cells[places.get(metric.host, 0)][metric.host, key] += metric.value
+        return [format_rises(cell) for cell in cells]
+
+
+def _key(metric: Metric) -> Key:
+    return Key(metric.source, metric.device, metric.name)
+
+
+def _metrics(rises: dict[Key, float]) -> list[Metric]:
+    units = {key: meaning.unit for key in rises if (meaning := meaning_of(key))}
+    return [
+        Metric(source=key.source, device=key.device, name=key.name, value=round(value), unit=units.get(key, ""))
+        for key, value in rises.items()
+        if round(value)
+    ]
