@@ -1,6 +1,7 @@
 """A setting is declared once, as a field of a frozen dataclass, and resolved from flags, variables and a file."""
 
 import difflib
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
@@ -22,6 +23,7 @@ class Declaration:
     hccl: Mapping[str, Callable[[str], str]] = field(default_factory=dict)  # hccl_demo's variables, to our spelling
     family: str = ""  # the highest layer that names one of a family supplies all of it
     per_rank: bool = False  # ranks of one job may differ in it
+    repeatable: bool = False  # its text has a line for each flag, list item or NAME=VALUE of a YAML mapping
 
 
 @dataclass(frozen=True)
@@ -168,11 +170,14 @@ def file_layer(groups: Sequence[type], table: YamlTable, besides: Iterable[str] 
             raise UsageError(f"{where}: unknown key {written[:60]!r}; {suggestion(key, [*known, *others])}")
         if key in layer:
             raise UsageError(f"{where}: {key} is repeated from {layer[key].source}; keep one")
+        repeatable = known[key].declared.repeatable
+        if repeatable and isinstance(node, dict):
+            node = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in node.items()]
         items = node if isinstance(node, list) else [node]
         texts = [item for item in items if isinstance(item, str)]
         if len(texts) < len(items):
             raise UsageError(f"{where}: {key} needs a value or a list of values; give one or delete the line")
-        layer[key] = Given(",".join(texts), "file", where)
+        layer[key] = Given(("\n" if repeatable else ",").join(texts), "file", where)
     return layer
 
 
