@@ -5,7 +5,7 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from ccbench.core import units
@@ -53,7 +53,8 @@ class Part:
 
     def series(self, kind: type[M]) -> list[tuple[M, dict[int, list[M]]]]:
         """An example of each series of this kind, and its rows by point."""
-        return [(example, points) for example, points in self._series if isinstance(example, kind)]
+        own = ((example, points) for example, points in self._series if example.KIND == kind.KIND)  # and no subclass's
+        return [(example, points) for example, points in own if isinstance(example, kind)]
 
     def env_mismatch(self, demand: Demand) -> str:
         """Only our JSONL proves a variable unset: a log may be silent on it, and a CSV always is."""
@@ -269,6 +270,7 @@ class Benchmark(Generic[P, M]):
     plan: Callable[[Settings], P]
     work: Callable[[Job, P], Results]  # on every rank. It alone may load a device library
     rehearsal: Callable[[Job, P], Results] | None = None  # untimed, in workers whose library logs every call
+    chosen_stage: Callable[[P, str], Stage] | None = None  # where its judge chooses them; the first is that of ""
     needs_torch: bool = False  # whatever the backend
     needs_backend: bool = True  # else it times nothing: its rows have no figure, and its findings are its verdict
     judges_counters: bool = False  # its own findings include them. Else they warn its command, and fail its check
@@ -313,10 +315,10 @@ class Benchmark(Generic[P, M]):
         return Recorder(request, "", found.run.nranks or 0).replay(found)
 
     def launch_of(self, plan: P) -> JobRequest:
-        stages = [self.stage(plan, plan.settings.of(JobSettings))]
+        chosen = partial(self.chosen_stage, plan) if self.chosen_stage else None
+        stages = [chosen("") if chosen else self.stage(plan, plan.settings.of(JobSettings))]
         if plan.rehearses and (rehearsal := self.rehearsal):
             stages.insert(0, replace(stages[0], work=lambda job: rehearsal(job, plan), logs_calls=True))
         view = self.view(plan) if self.view else Terminal(self.row)
-        return JobRequest(
-            self.command, self.row, plan.settings, stages, view, self.judges(plan), plan.vet, plan.check_outputs
-        )
+        request = JobRequest(self.command, self.row, plan.settings, stages, view, self.judges(plan), plan.vet)
+        return replace(request, check_outputs=plan.check_outputs, chosen_stage=chosen)

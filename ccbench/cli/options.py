@@ -41,6 +41,7 @@ def with_settings(
 
     def decorate(function: Callable[..., int]) -> Callable[..., int]:
         def command(config: str | None, **values: Any) -> int:
+            values |= {key: "\n".join(values[key]) for key in table if table[key].declared.repeatable and values[key]}
             flags = resolve.flag_layer({key: values.pop(key) for key in table})
             settings = read(groups, flags, config)
             try:
@@ -86,7 +87,8 @@ def _declared(setting: Setting) -> inspect.Parameter:
             setting.key, bool | None, typer.Option(None, f"{setting.flag}/--no-{setting.flag[2:]}", **shown)
         )
     flags = filter(None, [declared.short, setting.flag])
-    return _parameter(setting.key, str | None, typer.Option(None, *flags, metavar=declared.metavar or "NAME", **shown))
+    annotation = list[str] | None if declared.repeatable else str | None
+    return _parameter(setting.key, annotation, typer.Option(None, *flags, metavar=declared.metavar or "NAME", **shown))
 
 
 TestOption = Annotated[

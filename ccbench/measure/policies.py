@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 from ccbench.measure.engine import TIMING, WARMING_UP, Policy, Round
@@ -41,6 +41,11 @@ class Pacing:
     unsteady_pct: float = 2.0  # above this, two equal runs could not be told from a regression, so it goes on
     unsteady_budget_s: float = 1.5
     most_blocks: int = 40
+
+    @property
+    def brief(self) -> "Pacing":
+        """One round of short blocks, for a row that is repeated: whole repeats tell more than further blocks would."""
+        return replace(self, block_s=0.003, budget_s=0.0, unsteady_budget_s=0.0)
 
     def longest(self, operation_s: float) -> int:
         """The most operations that may pass between two signs of life."""

@@ -37,7 +37,7 @@ _LEAST_POOL_BYTES = 2**16  # so that even the smallest operations can be checked
 ROTATION_BYTES = {True: 2**28, False: 2 * 10**9}
 
 
-def _refuse_what_the_backend_lacks(job: Job, sweep: SweepPlan) -> None:
+def refuse_what_the_backend_lacks(job: Job, sweep: SweepPlan) -> None:
     options, backend = sweep.options, job.backend
     if options.graph and not backend.has_graphs:
         raise sweep.settings.refuse(
@@ -52,19 +52,19 @@ def _refuse_what_the_backend_lacks(job: Job, sweep: SweepPlan) -> None:
 
 def measure(job: Job, sweep: SweepPlan) -> Results:
     """Every rank must run it to its end; only rank 0 yields rows."""
-    _refuse_what_the_backend_lacks(job, sweep)
+    refuse_what_the_backend_lacks(job, sweep)
     options, groups, room = sweep.options, sweep.groups(job.topology), Room.agreed(job)
     sweep, lowered = _lowered(job, sweep, groups, room) if sweep.convention.lowers_sizes else (sweep, ())
-    cases = _cases(job, sweep, groups)
-    nbytes = _pool_bytes(sweep, cases, room)
+    cases = supported_cases(job, sweep, groups)
+    nbytes = pool_bytes(sweep, cases, room)
     _make_data_folder(sweep)
     repeated = (sweep.convention.cycles - 1) * sum(not case.unsupported for case in cases)
     sizes = {"min_size": sweep.options.min_size, "max_size": sweep.options.max_size} if lowered else {}
     yield Planned((len(cases) + repeated) * len(groups), (*_notes(job, sweep, groups), *lowered), sizes)
     if options.scale:
-        yield from _scale(_RowRunner(job, sweep, nbytes), _steps(sweep, groups), cases)
+        yield from _scale(RowRunner(job, sweep, nbytes), _steps(sweep, groups), cases)
         return
-    runner = _RowRunner(job, sweep, nbytes)
+    runner = RowRunner(job, sweep, nbytes)
     runner.connect(groups)
     rows = 0
     for cycle, case in ((cycle, case) for cycle in count() for case in cases):
@@ -87,7 +87,7 @@ def _steps(sweep: SweepPlan, groups: Groups) -> list[Groups]:
     return [{group: members} for group, members in groups.items()] if sweep.options.scale else [groups]
 
 
-def _scale(runner: "_RowRunner", steps: Sequence[Groups], cases: Sequence[SweepCase]) -> Results:
+def _scale(runner: "RowRunner", steps: Sequence[Groups], cases: Sequence[SweepCase]) -> Results:
     """Efficiency is busBW over that of the first step that crosses the network."""
     first_GBps: dict[int, float] = {}
     for groups in steps:
@@ -104,18 +104,18 @@ def _scale(runner: "_RowRunner", steps: Sequence[Groups], cases: Sequence[SweepC
 
 def rehearse(job: Job, sweep: SweepPlan) -> Results:
     """For --explain: each row's operation once, in workers whose library logs every call."""
-    _refuse_what_the_backend_lacks(job, sweep)
+    refuse_what_the_backend_lacks(job, sweep)
     groups, room = sweep.groups(job.topology), Room.agreed(job)
     sweep = _lowered(job, sweep, groups, room)[0] if sweep.convention.lowers_sizes else sweep
-    cases = _cases(job, sweep, groups)
-    runner = _RowRunner(job, sweep, _pool_bytes(sweep, cases, room))
+    cases = supported_cases(job, sweep, groups)
+    runner = RowRunner(job, sweep, pool_bytes(sweep, cases, room))
     for step in _steps(sweep, groups):
         runner.connect(step)
         yield from (record for case in cases if not case.unsupported for record in runner.rehearse(case))
         runner.close()
 
 
-def _cases(job: Job, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
+def supported_cases(job: Job, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
     return [_as_supported(job, case) for case in sweep.cases(groups, job.device.is_cpu, job.backend.placements)]
 
 
@@ -125,7 +125,7 @@ def _lowered(job: Job, sweep: SweepPlan, groups: Groups, room: Room) -> tuple[Sw
     size = asked = options.max_size or 0
     while size > 1:
         only_that = replace(sweep, options=replace(options, size=(size,)))
-        if max(_with_scratch(sweep, case, room) for case in _cases(job, only_that, groups)) <= room.free_bytes:
+        if max(_with_scratch(sweep, case, room) for case in supported_cases(job, only_that, groups)) <= room.free_bytes:
             break
         size = 2 ** ((size - 1).bit_length() - 1)
     if size == asked:
@@ -184,7 +184,7 @@ def _with_scratch(sweep: SweepPlan, case: SweepCase, room: Room) -> int:
     return _need_bytes(sweep, case) + (case.largest_bytes if room.on_cpu else 0)
 
 
-def _pool_bytes(sweep: SweepPlan, cases: Sequence[SweepCase], room: Room) -> int:
+def pool_bytes(sweep: SweepPlan, cases: Sequence[SweepCase], room: Room) -> int:
     """The same on every rank, so that all rotate through as many sets."""
     free, on_cpu = room.free_bytes, room.on_cpu
     largest_first = sorted(
@@ -241,8 +241,9 @@ def _rates_GBps(job: Job, groups: Groups) -> dict[tuple[int, ...], float | None]
     }
 
 
-class _RowRunner:
-    def __init__(self, job: Job, sweep: SweepPlan, nbytes: int) -> None:
+class RowRunner:
+    def __init__(self, job: Job, sweep: SweepPlan, nbytes: int, brief: bool = False) -> None:
+        """A `brief` row has one round of short blocks, for a caller that repeats it."""
         options = sweep.options
         self._job, self._sweep, self._pool_bytes = job, sweep, nbytes
         self._engine = Engine.of(job, short_rows=True)
@@ -250,6 +251,8 @@ class _RowRunner:
         self._pacing = Pacing(
             options.iters, latency, options.graph, job.settings.timeout, sweep.convention.aggregate, whole
         )
+        if brief:
+            self._pacing = self._pacing.brief
         self._pool: Buffer | None = None
         if sweep.convention.default_stream:
             job.device.memory.use_default_stream()
