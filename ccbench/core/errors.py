@@ -66,7 +66,8 @@ def parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(text.strip())
     except ValueError as error:
-        raise FlagError(f"{flag} {text[:60]!r} {error}") from None
+        shown = text if len(text) <= 60 else f"{text[:25]}...{text[-32:]}"  # a path is known by its end
+        raise FlagError(f"{flag} {shown!r} {error}") from None
 
 
 class Topic:

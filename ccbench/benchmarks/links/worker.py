@@ -232,6 +232,7 @@ class _Scanner:
         self.clock = RunningClock()
         self._errors: dict[Pair, str] = {}  # of this step's pairs, on rank 0
         self._latencies_us: dict[int, float] = {}  # by the sender
+        self._guesses_s: dict[Sequence[int], float] = {}  # each direction's quickest warm-up
         self._cpu_waits_s: dict[tuple[int, int | None], float] = {}  # by measurement and rank
 
     def measure(self, step: ScanStep | None) -> list[LinkSample | Metric] | None:
@@ -275,13 +276,17 @@ class _Scanner:
         yield to_all(Round(PINGING, [1] + [_TRIPS] * _PING_BLOCKS))  # the first may have to connect
         for way in self._unbroken(tally):
             self._latencies_us[way.members[0]] = 1e6 * median(tally.latest[way.members[0]].times_s[1:])
-        yield to_all(Round(WARMING_UP, [1] * _WARM_UPS))
-        guesses_s = {way.members[0]: tally.latest[way.members[0]].times_s[-1] for way in self._unbroken(tally)}
+        # A brief fault can pass unseen while a pair warms up, so a pair that is known warms up only once.
+        known = all(way.members in self._guesses_s for way in tally.groups)
+        yield to_all(Round(WARMING_UP, [1] * (1 if known else _WARM_UPS)))
+        for way in self._unbroken(tally):
+            took_s = tally.latest[way.members[0]].times_s[-1]
+            self._guesses_s[way.members] = min(took_s, self._guesses_s.get(way.members, took_s))
         while True:
             orders: dict[int, Round] = {}
             needed = False
             for way in self._unbroken(tally):
-                operation_s = way.median_s if way.times_s else guesses_s[way.members[0]]
+                operation_s = way.median_s if way.times_s else self._guesses_s[way.members]
                 blocks = self._pacing.after([way], operation_s)
                 needed |= bool(blocks)
                 if not blocks and not self._pacing.iters:  # the others are to be measured under the same load
