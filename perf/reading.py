@@ -58,14 +58,15 @@ SHAPES = {
 }
 
 
-def write(folder, shape, rows):
+def write(folder, shape, rows, day=1):
+    """Files of different days hold different runs, as compare needs."""
     command, template, vary = SHAPES[shape]
-    each, rng = 28 if shape == "runs" else rows, random.Random(0)
-    path = folder / f"{shape}-{rows}.jsonl"
+    each, rng = 28 if shape == "runs" else rows, random.Random(day)
+    path = folder / f"{shape}-{rows}-{day}.jsonl"
     if not path.exists():
         with path.open("w") as file:
             for first in range(0, rows, each):
-                run = Run(run_id=f"20260101T000000-{first:06x}", command=command, rows_planned=each)
+                run = Run(run_id=f"202601{day:02}T000000-{first:06x}", command=command, rows_planned=each)
                 usual = json.loads(jsonl_line(run.run_id, template))
                 file.write(jsonl_line(run.run_id, run))
                 file.writelines(json.dumps(usual | vary(at, rng)) + "\n" for at in range(each))
@@ -74,13 +75,13 @@ def write(folder, shape, rows):
 
 
 def cost(*arguments):
-    """Seconds, and the peak of resident memory in MB."""
+    """Seconds, seconds of CPU, and the peak of resident memory in MB."""
     began = time.perf_counter()
     process = subprocess.Popen([*CCBENCH, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"ccbench {arguments} failed")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def main():
@@ -93,7 +94,7 @@ def main():
         folder = options.keep or Path(scratch)
         if options.only in (None, "start"):
             small = write(folder, "soak", 28)
-            for arguments in (["report", small], ["compare", small, small]):
+            for arguments in (["report", small], ["compare", small, write(folder, "soak", 28, day=2)]):
                 print(f"{arguments[0]}, 28 rows: {statistics.median(cost(*arguments)[0] for _ in range(9)):.2f} s")
         for shape in (shape for shape in SHAPES if options.only in (None, shape)):
             jsonl = write(folder, shape, options.rows)
@@ -103,9 +104,15 @@ def main():
                 "report --csv, JSONL": ["report", jsonl, "--csv", csv],
                 "report, CSV": ["report", csv],
                 "report --html, JSONL": ["report", jsonl, "--html", page],
-                "compare, two such JSONL": ["compare", jsonl, jsonl],
+                "compare, two such JSONL": [
+                    "compare",
+                    jsonl,
+                    write(folder, shape, options.rows, day=2),
+                    "--tolerance",
+                    "20%",
+                ],
             }.items():
-                print("{}, {}: {:.1f} s, {:.0f} MB".format(shape, name, *cost(*arguments)), flush=True)
+                print("{}, {}: {:.1f} s, {:.1f} s of CPU, {:.0f} MB".format(shape, name, *cost(*arguments)), flush=True)
             print(f"{shape}, the page: {page.stat().st_size / 1e6:.2f} MB")
 
 

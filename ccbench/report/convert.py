@@ -30,7 +30,9 @@ def kind_to_convert(runs: Sequence[StoredRun], wanted: str | None) -> type[Row]:
 def write_csv(name: str, runs: Sequence[StoredRun], kind: type[Row]) -> None:
     layout = parsed("--csv", name, lambda name: csv_layout(name, kind))
     file = LineFile(name, csv_line(*layout))
+    file.append("")  # the header, even if there are no rows
     for stored in runs:
-        file.append("".join(csv_lines(stored, kind, *layout)))
+        for lines in csv_lines(stored, kind, *layout):
+            file.append(lines)
         if not stored.complete:
             say(f"run {stored.name} is incomplete: {stored.lacks}")

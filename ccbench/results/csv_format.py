@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from decimal import Decimal
-from functools import lru_cache
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, get_args, get_type_hints
 
 import msgspec
@@ -30,11 +31,11 @@ _NUMBER = {
 
 
 def _as_cell(value: object) -> str:
-    if isinstance(value, bool):
-        return str(int(value))
     if isinstance(value, float):
         text = f"{value:.7g}"
         return format(Decimal(text), "f") if "e" in text else text
+    if isinstance(value, bool):
+        return str(int(value))
     if isinstance(value, str):
         text = printable(value)  # a row is one line, so that a torn one costs only itself
         return "'" + text if text.startswith(FORMULA_STARTS) else text
@@ -108,6 +109,7 @@ def _as_status(cell: str, mark: str) -> str:
 RUN_COLUMNS = ("run_id", "label", "rows_planned")
 
 _DELIMITERS = ",;\t"
+_ROWS_AT_ONCE = 1000
 _TELLING_COLUMNS = 4  # a kind's first columns, by which its files are known in every release
 _WORDS = ("test", "backend", "device", "group", "dtype", "op", "placement", "measure", "pattern", "better", "path")
 _PARSER_OF_NAME = dict.fromkeys(_WORDS, _as_word) | {"status": _as_status}
@@ -132,12 +134,25 @@ def csv_line(values: Iterable[object], delimiter: str = ",") -> str:
 
 
 def csv_lines(stored: StoredRun, kind: type[Row], names: Sequence[str], delimiter: str) -> Iterator[str]:
-    """The run's rows of one kind."""
+    """The run's rows of one kind, many lines at a time."""
     rows = [row for row in stored.rows if type(row) is kind]
     # rows_planned is all that a CSV has to say that a run was whole, so one that was not must not seem so.
     planned = stored.run.rows_planned if (stored.run.rows_planned or 0) > len(rows) else None
     run = replace(stored.run, rows_planned=len(rows) if stored.complete else planned)
-    return (csv_row(run, row, names, delimiter) for row in rows)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        part = rows[first : first + _ROWS_AT_ONCE]
+        of_run = {name: [getattr(run, name, None)] * len(part) for name in ("", *RUN_COLUMNS)}
+        cells = (_as_cells(of_run.get(name) or list(map(attrgetter(name), part)), delimiter) for name in names)
+        yield "\n".join(map(delimiter.join, zip(*cells, strict=True))) + "\n"
+
+
+def _as_cells(column: Sequence[object], delimiter: str) -> Iterator[str]:
+    """Most values repeat, so each is spelt once."""
+    cells = {
+        value: csv_line([value], delimiter)[:-1] if value and isinstance(value, str) else _as_cell(value)
+        for value in set(column)
+    }
+    return map(cells.__getitem__, column)
 
 
 def layout_under(first_line: str, kind: type[Row]) -> tuple[list[str], str]:
@@ -189,36 +204,43 @@ class _RowParser:
             raise UsageError(f"line {number} has the column {twice[0]} twice; keep one")
         hints = get_type_hints(header.kind) | {"run_id": str, "label": str, "rows_planned": int}
         types = {name: (get_args(hints[name]) or [hints[name]])[0] for name in places}
-        # Most cells repeat from row to row. With a cache they are parsed once, and the rows share their values.
-        self._columns = [(name, place, lru_cache(256)(_parser(name, types[name]))) for name, place in places.items()]
+        self._parsers = [(name, _parser(name, types[name]) if name else None) for name in header.names]
+        self._dialect = csv.reader([], delimiter=header.delimiter, skipinitialspace=True).dialect
+        self._above: tuple[str, list[str], dict[str, Any]] = "", [], {}  # the last sound line's mark, cells and values
         self._figure_places = [place for name, place in places.items() if types[name] is float]
         self._last_place, self._status_place = max(places.values()), places["status"]
 
     def values(self, line: str) -> dict[str, Any]:
         """The cells that are not empty, by column. Raises ValueError or csv.Error."""
-        cells = next(csv.reader([line], delimiter=self.header.delimiter, skipinitialspace=True), [])
+        cells = next(csv.reader([line], self._dialect), [])
         width = len(self.header.names)
         # Empty cells may trail. But a comma within a figure also pushes an empty one out, and the status off its place.
         shifted = len(cells) > width and (any(map(str.strip, cells[width:])) or not cells[self._status_place].isalpha())
         if len(cells) <= self._last_place or shifted:
             raise ValueError(f"it has {len(cells)} cells and the header has {width}")
         mark = decimal_mark([cells[place] for place in self._figure_places], self.header.delimiter)
-        values = {name: parse(cell, mark) for name, place, parse in self._columns if (cell := cells[place].strip())}
+        # Most cells repeat those above them, so only the others are parsed, and the rows share their values.
+        mark_above, above, values = self._above
+        if mark != mark_above or len(cells) != len(above):
+            above, values = [""] * len(cells), {}
+        values = values.copy()
+        for place in compress(range(width), map(ne, cells, above)):
+            name, parse = self._parsers[place]
+            if parse and (cell := cells[place].strip()):
+                try:
+                    values[name] = parse(cell, mark)
+                except ValueError as error:
+                    raise type(error)(f"{name} {cell[:40]!r} {error}") from None
+            else:
+                values.pop(name, None)
         if empty := [name for name in self._required if name not in values]:
             raise ValueError(f"{empty[0]} is empty")
+        self._above = mark, cells, values
         return values
 
 
 def _parser(name: str, kind: type) -> Callable[[str, str], Any]:
-    parse = _PARSER_OF_TYPE.get(kind) or _PARSER_OF_NAME.get(name, _as_text)
-
-    def parse_or_name_the_cell(cell: str, mark: str) -> Any:
-        try:
-            return parse(cell, mark)
-        except ValueError as error:
-            raise type(error)(f"{name} {cell[:40]!r} {error}") from None
-
-    return parse_or_name_the_cell
+    return _PARSER_OF_TYPE.get(kind) or _PARSER_OF_NAME.get(name, _as_text)
 
 
 @dataclass

@@ -88,10 +88,11 @@ class _JsonlReader:
             mine.others.append(record)
 
     def _decoded(self, kind: str, text: str) -> Any:
-        with contextlib.suppress(msgspec.ValidationError):
+        try:
             return self._strict[kind].decode(text)
-        # Another program may have rewritten the line, with 2.0 or "2" for 2. But "nan" must not pass for a figure.
-        record = self._lenient[kind].decode(text)
+        except msgspec.ValidationError:
+            # Another program may have rewritten the line, with 2.0 or "2" for 2. But "nan" must not pass for a figure.
+            record = self._lenient[kind].decode(text)
         if any(isinstance(value, float) and not math.isfinite(value) for value in astuple(record)):
             raise msgspec.ValidationError("a figure is not a number")
         return record
