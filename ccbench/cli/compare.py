@@ -1,46 +1,130 @@
 """`ccbench compare`."""
 
+import re
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from ccbench.cli.options import NranksOption, TestOption, read_runs
-from ccbench.compare.comparison import compare, sides
-from ccbench.compare.view import grids, last_line
+from ccbench.cli.options import Labels, NranksOption, TestOption, labelled, read_runs
+from ccbench.compare import files
+from ccbench.compare.comparison import Comparison, compare, sides, without_baseline
+from ccbench.compare.history import compare_history
+from ccbench.compare.view import comparison_markdown, comparison_text, last_line
 from ccbench.core import units
-from ccbench.core.errors import Exit, UsageError, parsed
+from ccbench.core.errors import Exit, FlagError, UsageError, parsed, suggestion
 from ccbench.core.masking import printable
-from ccbench.results.outcome import EXIT_WORDS
-from ccbench.views.grid import as_text
+from ccbench.job.diagnostics import say
+from ccbench.results.stored import StoredRun, in_order
+from ccbench.results.writers import IS_JUNIT, IS_PAGE, STDOUT, check_output, withdraw_stale, write_whole
 
 
 def command(
-    base: Annotated[str, typer.Argument(metavar="BASE", help="Our CSV or JSONL, or a reference tool's log.")],
-    new: Annotated[str | None, typer.Argument(metavar="[NEW]", help="Likewise. Without it, BASE's latest run.")] = None,
+    base: Annotated[
+        str, typer.Argument(metavar="BASE", help="Our CSV or JSONL, a reference tool's log, or a folder of them.")
+    ],
+    new: Annotated[
+        str | None, typer.Argument(metavar="[NEW]", help="Likewise. Without it, BASE is a history of runs.")
+    ] = None,
     tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="How much slower a row may be.")] = "5%",
     base_run: Annotated[str | None, typer.Option(metavar="ID", help="Take only this run of BASE.")] = None,
-    new_run: Annotated[str | None, typer.Option(metavar="ID", help="Take only this run of NEW.")] = None,
+    new_run: Annotated[str | None, typer.Option(metavar="ID", help="Judge this run, and not the latest.")] = None,
+    label: Labels = None,
+    base_label: Annotated[str | None, typer.Option(metavar="TEXT", help="Take only BASE's runs so labelled.")] = None,
+    new_label: Annotated[str | None, typer.Option(metavar="TEXT", help="Take only NEW's runs so labelled.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="ID|DATE", help="Begin the history at this run or day, to accept a step.")
+    ] = None,
+    csv: Annotated[str | None, typer.Option(metavar="FILE", help="Write every row; - replaces the table.")] = None,
+    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write the verdicts as JUnit XML.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a ticket.")] = False,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Write one page that needs no network.")] = None,
     test: TestOption = None,
     nranks: NranksOption = None,
 ) -> int:
     """Shows the ratio of each row of NEW to BASE's, and what differs between the runs.
 
-    NEW's latest run is judged, against the equal runs of BASE. Exits 1 where a row is slower by more than both the
-    tolerance and BASE's noise, or is missing, and 5 where the samples cannot decide.
+    NEW's latest run is judged, against the equal runs of BASE. Given one file, its latest run is judged against those
+    before it, with the run at which it got slower and what differed then. Exits 1 where a row is slower by more than
+    both the tolerance and BASE's noise, or is missing, and 5 where the samples cannot decide.
     """
 
+    if [csv, html].count(STDOUT) + markdown > 1:
+        raise FlagError("only one of --markdown, --csv - and --html - can have standard output; name a file")
+    _begin_outputs([base, new], csv, junit, html)
     tolerance_pct = parsed("--tolerance", tolerance, units.percent)
-    new = new or base
-    old_runs, new_runs = (
-        read_runs([name], test, nranks, [run_id] if run_id else None)
-        for name, run_id in ((base, base_run), (new, new_run))
-    )
-    baseline, judged = sides(old_runs, new_runs)
+    is_history = not (new or base_run or base_label or new_label)
+    if since and not is_history:
+        raise FlagError("--since is for a history: one file, without --base-run, --base-label and --new-label")
+    base_runs = labelled(read_runs([base], test, nranks), label)
+    if is_history:
+        history = _between(in_order(base_runs), since, new_run)
+        comparison, compared = compare_history(history, tolerance_pct), f"{base}: run {history[-1].name}"
+    else:
+        new_runs = labelled(read_runs([new], test, nranks), label) if new and new != base else base_runs
+        new_runs = _chosen(new_runs, "new", new_run, new_label)
+        base_runs = _chosen(base_runs, "base", base_run, base_label)
+        comparison = _of_two(base, base_runs, new or base, new_runs, tolerance_pct)
+        compared = f"{new or base} against {base}"
+    if junit:
+        write_whole(junit, files.as_junit(comparison, tolerance_pct))
+    if csv:
+        write_whole(csv, files.as_csv(comparison))
+    if html:
+        write_whole(html, files.as_page(comparison, tolerance_pct, compared))
+    if STDOUT in (csv, html):
+        say(printable(last_line(comparison, tolerance_pct)))
+    else:
+        print((comparison_markdown if markdown else comparison_text)(comparison, tolerance_pct))
+    return comparison.exit_code
+
+
+def _begin_outputs(inputs: list[str | None], csv: str | None, junit: str | None, html: str | None) -> None:
+    """An earlier verdict goes at once, so that it does not outlive a comparison that is refused or killed."""
+    outputs = {"--csv": (csv, files.IS_COMPARISON), "--junit": (junit, IS_JUNIT), "--html": (html, IS_PAGE)}
+    for flag, (name, holds) in outputs.items():
+        if name:
+            others = [*inputs, *(other for own, (other, _) in outputs.items() if own != flag)]
+            parsed(flag, name, partial(check_output, holds=holds, others=others, may_be_stdout=flag != "--junit"))
+            if name != STDOUT:
+                withdraw_stale(name, holds)
+
+
+def _place_of(runs: Sequence[StoredRun], flag: str, run_id: str) -> int:
+    ids = [stored.run.run_id for stored in runs]
+    if run_id not in ids:
+        raise FlagError(
+            printable(f"{flag} {run_id[:60]!r} is not in {runs[0].source}; {suggestion(run_id, ids[-20:])}")
+        )
+    return ids.index(run_id)
+
+
+def _chosen(runs: list[StoredRun], side: str, run_id: str | None, label: str | None) -> list[StoredRun]:
+    runs = labelled(runs, [label] if label else None, f"--{side}-label")
+    return [runs[_place_of(runs, f"--{side}-run", run_id)]] if run_id else runs
+
+
+def _between(runs: list[StoredRun], since: str | None, last_id: str | None) -> list[StoredRun]:
+    if last_id:
+        runs = runs[: _place_of(runs, "--new-run", last_id) + 1]
+    if not since:
+        return runs
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d", since):
+        return runs[_place_of(runs, "--since", since) :]
+    first = next((at for at, stored in enumerate(runs) if stored.started >= since), None)
+    if first is None:
+        raise FlagError(f"--since {since}: no run is known to have started on or after that day; give a run's id")
+    return runs[first:]
+
+
+def _of_two(
+    base: str, base_runs: list[StoredRun], new: str, new_runs: list[StoredRun], tolerance_pct: float
+) -> Comparison:
+    baseline, judged = sides(base_runs, new_runs)
     if baseline is None:
-        code = Exit.WRONG_DATA if judged.wrong else Exit.INCONCLUSIVE
         problem = f"{base} holds only the run that is to be judged; give an earlier run as BASE"
-        print(printable(f"{EXIT_WORDS[code]}: {problem}; exit {code:d}"))
-        return code
+        return without_baseline(judged.runs[-1], problem)
     comparison = compare(baseline, judged, tolerance_pct)
     if comparison.exit_code == Exit.USAGE:
         held = [
@@ -48,9 +132,4 @@ def command(
         ]
         problem = f"{base} and {new} have no measurement in common: one has {held[0]}, the other {held[1]}"
         raise UsageError(printable(f"{problem}; compare runs of the same tests, ranks and sizes"))
-    for grid in grids(comparison):
-        print(as_text(grid), end="\n\n")
-    for warning in comparison.warnings:
-        print(f"warning: {printable(warning)}")
-    print(printable(last_line(comparison, tolerance_pct)))
-    return comparison.exit_code
+    return comparison

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from ccbench.compare.pairing import Point, PooledSeries, differences, paired, pool
 from ccbench.core.errors import Exit
 from ccbench.measure.stats import rank_test_z
+from ccbench.results.records import Measurement
 from ccbench.results.stored import SeriesKey, StoredRun, conditions, in_order
 
 _SURE_Z = 1.96  # one chance in forty
@@ -32,10 +33,27 @@ class Change(NamedTuple):
     new: Point | None
     verdict: Direction
     noise_pct: float = 0.0
+    since: int = 0  # in a history, the number of the run from which it is slower
+
+    @property
+    def ratio(self) -> float | None:
+        return self.new.value / self.base.value if self.new and self.new.value and self.base.value else None
 
     @property
     def has_wider_spread(self) -> bool:
         return self.new is not None and self.new.noise_pct > max(WIDE_PCT, 3 * self.base.noise_pct)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where rows of a history got slower and stayed so. Runs are numbered from 1."""
+
+    number: int  # of the first slow run
+    stored: StoredRun
+    possible: range  # the numbers that the noise allows for it
+    rows: list[int]  # their places in the comparison's changes
+    slowdown_pct: float  # their median
+    differences: list[tuple[str, str, str]]  # what, before the possible runs, after them
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,9 @@ class Comparison:
     warnings: list[str]
     wrong: str
     broken: str  # why NEW's latest run is not whole
+    steps: Sequence[Step] = ()
+    history: int = 0  # its runs, where one was compared
+    no_baseline: str = ""  # why nothing could be compared, and the mend
 
     @property
     def counts(self) -> Counter[str]:
@@ -56,6 +77,8 @@ class Comparison:
         counts = self.counts
         if self.wrong or counts["wrong"]:
             return Exit.WRONG_DATA
+        if self.no_baseline:
+            return Exit.VERDICT if self.broken else Exit.INCONCLUSIVE
         if all(change.new is None for change in self.changes) and not self.broken:
             return Exit.USAGE
         if counts["slower"] or counts["missing"] or self.broken:
@@ -63,10 +86,17 @@ class Comparison:
         return Exit.INCONCLUSIVE if counts["undecided"] or counts["unsteady"] else Exit.OK
 
 
+def wrong_row(stored: StoredRun) -> str:
+    return next((row.description for row in stored.measurements if row.is_wrong), "")
+
+
+def without_baseline(latest: StoredRun, why: str) -> Comparison:
+    return Comparison([], 0, [], [], wrong_row(latest), latest.lacks, no_baseline=why)
+
+
 def side_of(runs: Sequence[StoredRun], equal_runs: bool) -> ComparedFile:
     ordered = in_order(runs)
-    wrong = next((row.description for row in ordered[-1].measurements if row.is_wrong), "")
-    return ComparedFile(pool(ordered, equal_runs), ordered, wrong)
+    return ComparedFile(pool(ordered, equal_runs), ordered, wrong_row(ordered[-1]))
 
 
 def sides(base: Sequence[StoredRun], new: Sequence[StoredRun]) -> tuple[ComparedFile | None, ComparedFile]:
@@ -88,18 +118,22 @@ def compare(base: ComparedFile, new: ComparedFile, tolerance_pct: float) -> Comp
             other = theirs.points.get(at) if theirs else None
             if point.value is not None:
                 added -= 0 if other is None else 1
-                changes.append(Change(mine, at, point, other, *_verdict(point, other, higher, tolerance_pct)))
+                changes.append(Change(mine, at, point, other, *row_verdict(point, other, higher, tolerance_pct)))
         if theirs:
-            if mine.example.shared_device or theirs.example.shared_device:
-                warnings.append("ranks shared a device, so these figures are not the speed of any link")
-            warnings += mine.example.caveats(theirs.example)
+            warnings += caveats(mine.example, theirs.example)
     warnings += _doubts(base, new)
     used = [(mine.run, theirs.run) for mine, theirs in pairs if theirs] or [(-1, -1)]
     changed = differences(base.runs[max(run for run, _ in used)], new.runs[max(run for _, run in used)])
     return Comparison(changes, max(added, 0), changed, list(dict.fromkeys(warnings)), new.wrong, new.runs[-1].lacks)
 
 
-def _verdict(base: Point, new: Point | None, higher: bool | None, tolerance_pct: float) -> tuple[Direction, float]:
+def caveats(base: Measurement, new: Measurement) -> Iterator[str]:
+    if base.shared_device or new.shared_device:
+        yield "ranks shared a device, so these figures are not the speed of any link"
+    yield from base.caveats(new)
+
+
+def row_verdict(base: Point, new: Point | None, higher: bool | None, tolerance_pct: float) -> tuple[Direction, float]:
     if new is not None and new.status == "wrong":
         return "wrong", 0.0
     if new is None or new.value is None or base.value is None:

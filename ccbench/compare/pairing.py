@@ -13,9 +13,7 @@ from ccbench.results.records import Measurement, SlowGroup
 from ccbench.results.stored import INCIDENTAL, SeriesKey, StoredRun, by_point, by_series, conditions, median_row
 from ccbench.settings.resolve import show
 
-_SIGMAS = 3
-
-
+SIGMAS = 3
 _MAD_TO_SIGMA = 1.4826
 _IQR_TO_ERROR = 0.93  # of a median, times the root of the samples
 
@@ -54,7 +52,7 @@ def pool(runs: Sequence[StoredRun], equal_runs: bool) -> dict[SeriesKey, PooledS
                 if not alike or (equal_runs and like == first_like):
                     alike.append(point)
     for (key, at), (_, alike) in found.items():
-        pooled[key].points[at] = _merged(alike)
+        pooled[key].points[at] = merged(alike)
     # Each run's series in their own order, the oldest run's first.
     return dict(sorted(pooled.items(), key=lambda item: item[1].run))
 
@@ -82,7 +80,7 @@ def _steadied(points: dict[int, Point]) -> dict[int, Point]:
     return points
 
 
-def _merged(points: list[Point]) -> Point:
+def merged(points: list[Point]) -> Point:
     """`points` are latest first. From a few runs on, how they differ tells the noise better than each one's spread."""
     latest = points[0]
     values = [point.value for point in points if point.value]
@@ -94,7 +92,7 @@ def _merged(points: list[Point]) -> Point:
     within_pct = statistics.median(point.noise_pct for point in points) / math.sqrt(len(values))
     return latest._replace(
         value=middle,
-        noise_pct=max(_SIGMAS * scatter_pct, within_pct),
+        noise_pct=max(SIGMAS * scatter_pct, within_pct),
         busbw_GBps=latest.busbw_GBps and latest.busbw_GBps * latest.value / middle,
         times=tuple(time for point in points for time in point.times),
         slow_group=next((point.slow_group for point in points if point.slow_group), None),

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from heapq import nsmallest
 
-from ccbench.compare.comparison import ENOUGH_RUNS, Change, Comparison
+from ccbench.compare.comparison import ENOUGH_RUNS, Change, Comparison, Step
 from ccbench.core.errors import Exit
-from ccbench.core.text import joined
+from ccbench.core.masking import printable
+from ccbench.core.text import clock_time, counted, joined, some
 from ccbench.results.outcome import EXIT_WORDS
 from ccbench.results.stored import distinctions
-from ccbench.views.grid import Grid, number
+from ccbench.views.grid import Grid, as_markdown, as_text, escaped, number
 
 MOST_ROWS = 2000
 _WORDS = {
@@ -24,8 +25,24 @@ _WORDS = {
 _URGENCY = ("wrong", "slower", "missing", "undecided", "unsteady", "faster", "noise", "same")
 
 
-def grids(comparison: Comparison) -> Iterator[Grid]:
-    changes = comparison.changes
+def comparison_text(comparison: Comparison, tolerance_pct: float) -> str:
+    end = [*(f"warning: {warning}" for warning in comparison.warnings), last_line(comparison, tolerance_pct)]
+    return "\n\n".join([*map(as_text, grids(comparison)), "\n".join(map(printable, end))])
+
+
+def comparison_markdown(comparison: Comparison, tolerance_pct: float) -> str:
+    warnings = Grid("", (), (), [f"warning: {warning}" for warning in comparison.warnings])
+    tables = map(as_markdown, [warnings, *grids(comparison, causes_first=True)])
+    return joined(f"## {escaped(last_line(comparison, tolerance_pct))}", *tables, by="\n\n")
+
+
+def grids(comparison: Comparison, causes_first: bool = False) -> list[Grid]:
+    """A terminal is read from its end, and a page from its top."""
+    rows, causes = list(_row_grids(comparison.changes)), list(_cause_grids(comparison))
+    return causes + rows if causes_first else rows + causes
+
+
+def _row_grids(changes: list[Change]) -> Iterator[Grid]:
     places = nsmallest(MOST_ROWS, range(len(changes)), key=lambda place: _URGENCY.index(changes[place].verdict))
     shown = [changes[place] for place in sorted(places)]
     examples = {id(change.series): change.series.example for change in shown}
@@ -38,8 +55,40 @@ def grids(comparison: Comparison) -> Iterator[Grid]:
     yield from (_table(title, own) for title, own in tables.items())
     if len(changes) > len(places):
         yield Grid(f"{len(changes) - len(places)} more rows are not shown; those that changed go first.", (), ())
+
+
+def _cause_grids(comparison: Comparison) -> Iterator[Grid]:
+    for step in comparison.steps:
+        rows = some((row_name(comparison.changes[row]) for row in step.rows), 4)
+        notes = [] if step.differences else ["Nothing that the runs record differed then."]
+        notes += [f"Rows: {rows}", f"To accept this level, compare with --since {step.stored.run.run_id}"]
+        yield Grid(_step_title(comparison, step), ("what differed", "before", "after"), step.differences, notes)
     if comparison.differences:
-        yield Grid("What differs", ("", "BASE", "NEW"), comparison.differences)
+        title = "What differs from the run before" if comparison.history else "What differs"
+        yield Grid(title, ("", "BASE", "NEW"), comparison.differences)
+
+
+def _step_title(comparison: Comparison, step: Step) -> str:
+    when = joined(step.stored.name, step.stored.started and clock_time(step.stored.started))
+    title = f"{counted(len(step.rows), 'row')} got {step.slowdown_pct:.1f}% slower at run {step.number}"
+    doubt = f"the noise allows any run from {step.possible[0]} to {step.possible[-1]}" if len(step.possible) > 1 else ""
+    return joined(f"{title} of {comparison.history}: {when}", doubt, by="; ")
+
+
+def step_line(comparison: Comparison, step: Step) -> str:
+    differed = some(f"{what} {before} -> {after}" for what, before, after in step.differences)
+    return joined(_step_title(comparison, step), differed, by=", with ")
+
+
+def row_name(change: Change) -> str:
+    example = change.series.example
+    return joined(example.title, example.point_name(change.at))
+
+
+def verdict_word(change: Change) -> str:
+    status = f"({change.new.status})" if change.new and not change.new.value else ""
+    since = f"since run {change.since}" if change.since else ""
+    return joined(_WORDS.get(change.verdict, "WRONG DATA"), status, since, by=" ")
 
 
 def _table(title: str, changes: list[Change]) -> Grid:
@@ -50,31 +99,33 @@ def _table(title: str, changes: list[Change]) -> Grid:
     rows = []
     for change in changes:
         base, new, example = change.base, change.new, change.series.example
-        ratio = new.value / base.value if new and new.value and base.value else None
-        word = _WORDS.get(change.verdict, "WRONG DATA") + (f" ({new.status})" if new and not new.value else "")
+        spread = f"wider spread: {new.noise_pct:.0f}%" if new and change.has_wider_spread else ""
         rows.append(
             [
                 joined("" if sweep else example.title, example.point_name(change.at)),
                 number(base.value),
                 number(new and new.value),
                 "" if unit else example.figure_unit,
-                f"{ratio:.3f}" if ratio else "",
+                f"{change.ratio:.3f}" if change.ratio else "",
                 number(base.busbw_GBps),
                 number(new and new.busbw_GBps),
                 f"{change.noise_pct:.1f}%" if change.noise_pct else "",
                 f"{base.runs}:{new.runs}" if new and base.runs + new.runs > 2 else "",
-                joined(word, f"wider spread: {new.noise_pct:.0f}%" if new and change.has_wider_spread else ""),
+                joined(verdict_word(change), spread),
             ]
         )
-    return Grid(title, headers, rows).trimmed()
+    bad = frozenset(at for at, change in enumerate(changes) if change.verdict not in ("faster", "noise", "same"))
+    return Grid(title, headers, rows, flagged=bad).trimmed()
 
 
 def last_line(comparison: Comparison, tolerance_pct: float) -> str:
     counts, code = comparison.counts, comparison.exit_code
     word = "REGRESSED" if counts["slower"] and code == Exit.VERDICT else EXIT_WORDS[code]
     undecided, wider = counts["undecided"] + counts["unsteady"], sum(c.has_wider_spread for c in comparison.changes)
+    slower = f"{counts['slower']} of {len(comparison.changes)} rows slower by more than {tolerance_pct:g}%"
     tally = [
-        f"{counts['slower']} of {len(comparison.changes)} rows slower by more than {tolerance_pct:g}% and BASE's noise",
+        comparison.no_baseline or f"{slower} and BASE's noise",
+        f"since run {comparison.steps[0].number} of {comparison.history}" if comparison.steps else "",
         f"{undecided} undecided" if undecided else "",
         f"{wider} with a wider spread" if wider else "",
         f"the latest run of NEW is incomplete ({comparison.broken})" if comparison.broken else "",
@@ -84,4 +135,8 @@ def last_line(comparison: Comparison, tolerance_pct: float) -> str:
         f"wrong data in NEW at {comparison.wrong}" if comparison.wrong else "",
     ]
     mend = f"to decide, measure again with more --iters, and append equal runs to BASE until it has {ENOUGH_RUNS}"
-    return joined(f"{word}: {joined(*tally)}", mend if code == Exit.INCONCLUSIVE else "", f"exit {int(code)}", by="; ")
+    if comparison.history:
+        mend = "to decide, append another run"
+    if code != Exit.INCONCLUSIVE or comparison.no_baseline:
+        mend = ""
+    return joined(f"{word}: {joined(*tally)}", mend, f"exit {int(code)}", by="; ")

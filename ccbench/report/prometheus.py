@@ -17,11 +17,10 @@ from prometheus_client.core import GaugeMetricFamily
 
 from ccbench.benchmarks.registry import row_kinds
 from ccbench.core.masking import printable
-from ccbench.core.text import joined
 from ccbench.report.tables import Report
 from ccbench.results.outcome import STANDING_WORDS
 from ccbench.results.records import Measurement
-from ccbench.results.stored import StoredRun, _in_words, in_order
+from ccbench.results.stored import StoredRun, in_order, conditions_in_words
 
 MOST_FIGURES = 5000  # measurements; each is two series, or four with a bus bandwidth
 MOST_LABEL_CHARS = 200
@@ -79,11 +78,13 @@ def _label(text: str) -> str:
 
 def latest_runs(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """Oldest first. A run replaces those of its command and suite on the same hosts, and no others."""
-    latest: dict[Hashable, StoredRun] = {}
+    latest: dict[tuple[Hashable, Hashable], StoredRun] = {}
     for stored in in_order(runs):
         what = stored.run.command, str(stored.suite.get("name"))
         if stored.hosts:  # a run that broke before any host joined is over once a later one has started
             latest.pop((what, stored.source), None)
+        elif not stored.complete:  # until then it may have been meant for the hosts of any run in its file
+            latest = {key: old for key, old in latest.items() if (key[0], old.source) != (what, stored.source)}
         latest.pop((what, stored.place), None)
         latest[what, stored.place] = stored
     return list(latest.values())
@@ -136,9 +137,8 @@ def _set_run(gauges: _Gauges, stored: StoredRun) -> None:
 
 def _started_s(stored: StoredRun) -> float | None:
     """None for a log without a date: the present time would make an old run look fresh."""
-    written = stored.run.started or next((row.started_at for row in stored.rows), "")
     try:
-        started = datetime.fromisoformat(written)
+        started = datetime.fromisoformat(stored.started)
     except ValueError:
         return None
     return started.replace(tzinfo=started.tzinfo or timezone.utc).timestamp()
@@ -165,11 +165,11 @@ def _set_figures(gauges: _Gauges, rows: Sequence[Measurement]) -> None:
     alike: dict[tuple[str, ...], list[Measurement]] = defaultdict(list)
     for row in rows:
         if row.figure and row.point is not None and not row.is_wrong:
-            key = row.KIND, row.stage, variant_in_words(row), *row.monitored_as, row.figure_unit
+            key = row.KIND, row.stage, conditions_in_words(row), *row.monitored_as, row.figure_unit
             alike[key].append(row)
     gauges.set("figures_left_out", max(0, len(alike) - MOST_FIGURES))
     for (*texts, unit), own in list(alike.items())[:MOST_FIGURES]:
-        labels = dict(zip(("kind", "check", "variant", "series", "point", "host"), texts, strict=True))
+        labels = dict(zip(("kind", "check", "conditions", "series", "point", "host"), texts, strict=True))
         name, factor = _in_base_unit(unit)
         figures = [factor * row.figure for row in own if row.figure]
         with_unit = labels | {"unit": unit} if name == "figure" else labels
@@ -184,7 +184,3 @@ def _set_statistics(
     gauges.set(name, median(values), **labels, statistic="median")
     if higher_is_better is not None:
         gauges.set(name, min(values) if higher_is_better else max(values), **labels, statistic="worst")
-
-
-def variant_in_words(row: Measurement) -> str:
-    return joined(*(_in_words(name, value) for name, value in row.conditions.items() if name != "stage"))

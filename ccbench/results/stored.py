@@ -44,6 +44,11 @@ class StoredRun:
         return f"{self.run.label} ({self.run.run_id})" if self.run.label else self.run.run_id
 
     @property
+    def started(self) -> str:
+        """ISO 8601, UTC. A CSV tells it only by its rows, and most logs not at all."""
+        return self.run.started or (self.rows[0].started_at if self.rows else "")
+
+    @property
     def suite(self) -> dict[str, Any]:
         """As it was written; empty for a run that had none."""
         suite = self.run.settings.get("suite")
@@ -175,6 +180,11 @@ def distinctions(rows: Sequence[Measurement]) -> list[str]:
         joined(*(_in_words(name, value) for name, value in row.conditions.items() if len(seen[type(row), name]) > 1))
         for row in rows
     ]
+
+
+def conditions_in_words(row: Measurement) -> str:
+    """All but the stage, whatever other rows there are."""
+    return joined(*(_in_words(name, value) for name, value in row.conditions.items() if name != "stage"))
 
 
 def _in_words(name: str, value: Hashable) -> str:
