@@ -20,7 +20,7 @@ from ccbench.core.masking import printable
 from ccbench.report.tables import Report
 from ccbench.results.outcome import STANDING_WORDS
 from ccbench.results.records import Measurement
-from ccbench.results.stored import StoredRun, in_order, conditions_in_words
+from ccbench.results.stored import StoredRun, conditions_in_words, in_order
 
 MOST_FIGURES = 5000  # measurements; each is two series, or four with a bus bandwidth
 MOST_LABEL_CHARS = 200
