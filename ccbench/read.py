@@ -14,6 +14,7 @@ from ccbench.compat import library_log, logs
 from ccbench.compat.imported import Supplied
 from ccbench.core.errors import UsageError
 from ccbench.core.text import open_text, some
+from ccbench.hardware.path import RankLog
 from ccbench.measure.engine import collector_paused
 from ccbench.results import csv_format, jsonl_format
 from ccbench.results.records import Run
@@ -56,7 +57,7 @@ def read_results(
 
 def read_library_logs(refused: Mapping[str, NoResultsError]) -> StoredRun:
     """Files and folders that hold no results, as one job's logs. Raises the error of one without a line of NCCL's."""
-    ranks = []
+    ranks: list[RankLog] = []
     for name, error in refused.items():
         before = len(ranks)
         for path in _files_in(Path(name)) if Path(name).is_dir() else [Path(name)]:

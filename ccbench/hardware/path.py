@@ -92,7 +92,8 @@ def _nics_used(logs: Sequence[RankLog]) -> str:
     by_host: dict[str, set[str]] = defaultdict(set)
     for log in logs:
         by_host[log.host].update(log.path.nics)
-    if not (most := sorted(max(by_host.values(), key=len), key=lambda name: (len(name), name))):
+    fullest = max(by_host.values(), key=len)
+    if not (most := sorted(fullest, key=lambda name: (len(name), name))):
         return ""
     fewer = [host for host, own in by_host.items() if len(own) < len(most)]
     return f"NICs {some(most, 8)}" + (f", but fewer on {some(fewer)}" if fewer else "")
@@ -148,7 +149,10 @@ def _finding(
         return
     where = _who(these, everyone) if fault.of_host else f"seen from {_who(these, everyone)}"
     line = next((f'. NCCL logged: "{log.signs[fault.name]}"' for log in these if fault.name in log.signs), "")
-    blamed = these if fault.of_host else ()
+    # What slows all of several hosts alike is the job's setup, and singles out none.
+    hosts = {log.host for log in these}
+    slows_all = not fault.fatal and len(hosts) > 1 and hosts >= {log.host for log in everyone if log.host}
+    blamed = these if fault.of_host and not slows_all else ()
     yield Finding(
         topic=PATH,
         text=f"{where}: {fault.cause}; {before_mend}{fault.mend}{line}",

@@ -48,6 +48,7 @@ def test_the_host_without_gpudirect_is_named_once(job, command):
 def test_sockets_are_a_finding_only_beside_rdma_ports(job, ports, causes):
     result = job(SWEEP, hosts="ab", inject=f"path_faults:take:NET/Socket/0:-1::{ports}")
     assert result.code == 0 and [finding["cause"] for finding in findings(result)] == causes, result
+    assert not any(finding["hosts"] for finding in findings(result))
     assert ("mlx5_0:1, give" in result.out and '"NET/IB : No device found."' in result.out) == bool(causes)
 
 

@@ -73,8 +73,8 @@ def _evidence(sweep: SweepPlan, demand: Demand, parts: Sequence[Part]) -> Eviden
                 evidence.parts |= dict.fromkeys(part for part, _ in fresh)
         if absent or len(evidence.measurements) == before:
             evidence.gaps.append(f"no {wanted} at {some(absent or map(format_size, sizes))}")
-        for groups in evidence.measurements[before:] if sweep.options.scale else ():
-            if missing := _missing_steps(sweep, [rows[0] for rows in groups]):
+        for steps in evidence.measurements[before:] if sweep.options.scale else ():
+            if missing := _missing_steps(sweep, [rows[0] for rows in steps]):
                 evidence.gaps.append(f"no {wanted} on {some(missing)} hosts")
     if duration := sweep.options.duration:
         for part in evidence.parts:
