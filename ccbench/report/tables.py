@@ -58,7 +58,7 @@ def _reviewed(stored: StoredRun) -> StoredRun:
     if stored.outcome or (stored.findings and stored.run.tool == "ccbench"):
         return stored
     own = ((b, [row for row in stored.measurements if type(row) is b.row]) for b in BENCHMARKS.values())
-    made = (found for b, rows in own if rows for found in b.review(stored.run, rows))
+    made = (found for b, rows in own if rows for found in b.findings_of(stored.run, rows))
     return replace(stored, findings=(*stored.findings, *made))
 
 
