@@ -160,7 +160,8 @@ def pcie_reader(address: str) -> Files:
 
 
 def host_readers() -> list[Reader]:
-    sysfs, paths = ROOT / "sys", {}
+    sysfs = ROOT / "sys"
+    paths: dict[Key, Path] = {}
     for port in sorted(sysfs.glob("class/infiniband/*/ports/*")):
         device = port.parents[1]
         name = f"{device.name}:{port.name}"

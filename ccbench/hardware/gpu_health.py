@@ -39,9 +39,14 @@ def driver_error() -> str:
     return ""
 
 
+def count() -> int | None:
+    """It leaves out a GPU that is on the bus and did not start."""
+    return _answer(pynvml.nvmlDeviceGetCount)
+
+
 def gpus() -> list[GpuHealth]:
     found = []
-    for index in range(_answer(pynvml.nvmlDeviceGetCount) or 0):
+    for index in range(count() or 0):
         try:
             found.append(_health(index, pynvml.nvmlDeviceGetHandleByIndex(index)))
         except pynvml.NVMLError as error:

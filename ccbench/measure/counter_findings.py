@@ -34,14 +34,14 @@ Partners = Mapping[str, Mapping[str, int]]
 class Counters:
     """The rises of one run."""
 
-    def __init__(self, rows: Iterable[Measurement] = ()) -> None:
+    def __init__(self, rows: Sequence[Measurement] = ()) -> None:
         self._rises: Rises = defaultdict(float)
         self._hosts: dict[str, None] = {}
         self._lost_to: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # by host and source
         self._starts: list[str] = []  # of the first row and the last
         self._elapsed_s = 0.0
         self._named: list[str] = []
-        for row in rows:
+        for row in rows if any(row.counters for row in rows) else ():
             self.add(row)
 
     def add(self, row: Measurement) -> None:

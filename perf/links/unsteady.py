@@ -1,6 +1,6 @@
-"""How often a scan on four shaped hosts names a flapping one, and how often it passes healthy ones.
+"""How often a scan on four shaped hosts names a flapping or lossy one, and how often it passes healthy ones.
 
-python perf/links/unsteady.py [--runs N] [--flap 2=60,2,2] [--busy] [arguments of ccbench links]
+python perf/links/unsteady.py [--runs N] [--flap 2=60,2,2] [--loss 1=1] [--busy] [arguments of ccbench links]
 
 It needs root. --busy runs a busy loop on every core meanwhile.
 """
@@ -38,12 +38,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--flap")
+    parser.add_argument("--loss")
     parser.add_argument("--busy", action="store_true")
     options, of_links = parser.parse_known_args()
     with contextlib.ExitStack() as stack:
         for _ in os.sched_getaffinity(0) if options.busy else ():
             stack.callback(subprocess.Popen(["sh", "-c", "while :; do :; done"]).kill)
-        lab = ["--flap", options.flap] if options.flap else []
+        lab = [f"--{fault}={value}" for fault in ("flap", "loss") if (value := getattr(options, fault))]
         tally = Counter(scan(lab, of_links) for _ in range(options.runs))
     for (code, hosts), count in tally.most_common():
         print(f"{count} of {options.runs}: exit {code}, blames {hosts}")

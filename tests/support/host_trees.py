@@ -92,3 +92,37 @@ def during_row(number, *changes):
                 rise(_own_tree() / port(device, counter), int(by))
 
     Engine._run_rounds = run_and_change
+
+
+def read_no_counters():
+    from ccbench.measure.engine import Engine
+
+    Engine.of = classmethod(lambda cls, job, own_rounds=False, **_: cls(job.control, job.me.host, own_rounds))
+
+
+def note_bytes_gathered():
+    """Every port carries traffic in every row. Rank 0 writes the size of the other ranks' last message of each."""
+    from ccbench.job.control import SocketStar
+    from ccbench.measure.engine import Engine
+
+    traffic = [
+        f"{_own_tree().name}={nic.name}=counters/port_xmit_data=1000" for nic in (_own_tree() / INFINIBAND).iterdir()
+    ]
+    during_row("all", *traffic)
+    collect, measure, latest = SocketStar.collect, Engine.measure, []
+
+    def collect_and_keep(star, line):
+        latest[:] = collect(star, line)
+        return list(latest)
+
+    def measure_and_note(engine, *arguments):
+        tally = measure(engine, *arguments)
+        with Path("gathered" if latest else os.devnull).open("a") as file:
+            print(sum(map(len, latest)), file=file)
+        return tally
+
+    SocketStar.collect, Engine.measure = collect_and_keep, measure_and_note
+
+
+def change_nothing():
+    """So that a run which is compared with an injected one pays for the same imports."""

@@ -26,6 +26,10 @@ class _Alike:
         return Counter(row.value for row in self.rows if row.value and row.status != "failed")
 
     @cached_property
+    def hosts_with(self) -> Counter[str]:
+        return Counter(value for _, value in {(row.host, row.value) for row in self.rows})
+
+    @cached_property
     def majority(self) -> str | None:
         return next((value for value, count in self.values.items() if 2 * count > self.values.total()), None)
 
@@ -40,21 +44,21 @@ def compared(rows: Sequence[DoctorRow]) -> list[DoctorRow]:
     for row in rows:
         by_name[row.check, row.part, row.model].rows.append(row)
         by_model[row.check, row.model or row.part].rows.append(row)
-    is_alone = len({row.host for row in rows}) == 1
+    nhosts = len({row.host for row in rows})
     return [
-        _judged(row, by_name[row.check, row.part, row.model], by_model[row.check, row.model or row.part], is_alone)
+        _judged(row, by_name[row.check, row.part, row.model], by_model[row.check, row.model or row.part], nhosts)
         for row in rows
     ]
 
 
-def _judged(row: DoctorRow, named: _Alike, of_model: _Alike, is_alone: bool) -> DoctorRow:
+def _judged(row: DoctorRow, named: _Alike, of_model: _Alike, nhosts: int) -> DoctorRow:
     rule = CHECKS[row.check].among_hosts
     if row.status == "unchecked" and 2 * named.values.total() > len(named.rows):
         return replace(row, status="inconclusive", reason=f"{row.reason}, though most hosts can read it; find out why")
     if row.status == "failed" or not row.value:
         return row
     if row.check == "port_state" and row.value != "ACTIVE":
-        return _down(row, named, is_alone)
+        return _down(row, named, is_alone=nhosts == 1)
     if not rule:
         return row
     has_no_like = named.values.total() == 1
@@ -63,7 +67,8 @@ def _judged(row: DoctorRow, named: _Alike, of_model: _Alike, is_alone: bool) -> 
     if len(alike.values) == 1:
         return replace(row, expected=row.expected or (row.value if alike.values.total() > 1 else ""))
     judged = _equal(row, alike) if rule == "equal" else _no_less(row, alike)
-    if has_no_like and judged.status != "ok":  # a host's NICs for storage may differ from its others by design
+    # A host's NICs for storage may differ from its others by design, and then most hosts have such.
+    if has_no_like and judged.status != "ok" and 2 * alike.hosts_with[row.value] > nhosts:
         mend = _NAME_THE_PORTS if row.check == "port_rate" else f"if it is meant so, ignore {row.check}"
         return replace(judged, status="inconclusive", reason=f"it is unlike others of its model; {mend}")
     return judged

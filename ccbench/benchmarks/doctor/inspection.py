@@ -168,6 +168,8 @@ def _shm() -> DoctorRow:
 def _nvidia_driver(on_the_bus: bool) -> _Rows:
     if not (error := gpu_health.driver_error()):
         yield _row("driver", nvml.driver_version(), "nvidia")
+        if "CUDA_VISIBLE_DEVICES" not in os.environ:  # else a scheduler may have given the hosts unequal shares
+            yield _row("gpu_count", gpu_health.count(), "NVML")
     elif on_the_bus:
         row = _required(_row("driver", error, "nvidia"), "one that answers", met=False)
         yield replace(row, reason="load it, or give the container its GPUs; --device cpu leaves them out")
@@ -179,7 +181,7 @@ def gpu_rows(gpu: GpuHealth, others: int | None) -> _Rows:
     if gpu.lost:
         yield replace(_required(_row("gpu", gpu.lost, part), "one that answers", False), reason="power-cycle the host")
         return
-    yield _row("gpu", gpu.model, part)
+    yield _row("gpu", gpu.model, part, "GPU")
     yield _row("firmware", gpu.vbios, part, model)
     width, most = gpu.pcie_width, gpu.pcie_most_width
     row = _row("pcie_width", f"{width} lanes" if width else None, part, model)

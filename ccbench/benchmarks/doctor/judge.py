@@ -23,7 +23,7 @@ def with_ignored(rows: Iterable[DoctorRow], ignore: Collection[str]) -> Iterator
     """Whatever the run that stored them ignored."""
     for row in rows:
         status = cast(Status, row.ignored.lower() or row.status)
-        if row.check in ignore and status not in FINE:
+        if row.check.lower() in ignore and status not in FINE:
             yield replace(row, status="unchecked", ignored=status)
         else:
             yield replace(row, status=status, ignored="")

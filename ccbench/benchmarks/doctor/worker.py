@@ -28,9 +28,9 @@ class _RankReport:
 def examine(job: Job, plan: DoctorPlan) -> Results:
     job.progress.mark("reading its host", "")
     with_accelerators = not is_cpu(job.settings.backend, job.settings.device)
-    rows, gpus = [], []
+    rows, gpus, allowed_ports = [], [], tuning(os.environ).get("NCCL_IB_HCA", "")
     if job.topology.hosts.index(job.me.host) == job.rank:
-        rows = list(inspection.host_rows(tuning(os.environ).get("NCCL_IB_HCA", ""), with_accelerators))
+        rows = list(inspection.host_rows(allowed_ports, with_accelerators))
     if with_accelerators and not gpu_health.driver_error():
         gpus = [gpu for gpu in gpu_health.gpus() if inspection.is_visible(gpu, os.environ.get("CUDA_VISIBLE_DEVICES"))]
     reports = job.control.gather(_RankReport(rows, gpus, os.getpid(), job.device.pci), _RankReport)
@@ -39,7 +39,7 @@ def examine(job: Job, plan: DoctorPlan) -> Results:
         for host, ranks in (ranks_by(job.topology.hosts) if reports else {}).items()
         for row in _of_host([reports[rank] for rank in ranks])
     ]
-    yield Planned(len(rows))
+    yield Planned(len(rows), (f"only the ports of NCCL_IB_HCA={allowed_ports} are checked",) if allowed_ports else ())
     yield from with_ignored(compared(rows), plan.options.ignore or ())
 
 

@@ -44,6 +44,8 @@ def examine(tmp_path, monkeypatch):
         monkeypatch.setattr(resource, "getrlimit", lambda _: (limits["memlock"],) * 2)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=limits["shm"]))
         monkeypatch.setattr(gpu_health, "driver_error", lambda: limits["driver_error"])
+        monkeypatch.setattr(gpu_health, "count", lambda: changes.get("started", 1))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setattr(nvml, "driver_version", lambda: changes.get("driver", "570.1"))
         monkeypatch.setattr(host.psutil, "net_if_stats", lambda: {"eth0": SimpleNamespace(isup=True)})
         gpu = replace(GPU, **{name: value for name, value in changes.items() if hasattr(GPU, name)})
@@ -82,6 +84,9 @@ FAULTS = [
     ("memlock", {"memlock": 2**23}),
     ("shm", {"shm": 2**26}),
     ("gpu_count", {f"sys/bus/pci/devices/{GPU.pci}": None}),
+    ("gpu_count", {"started": 0}),
+    ("gpu", {"model": "H800", "pci": "0000:19:00.0"}),
+    ("nvlinks", {"nvlinks": 16, "pci": "0000:19:00.0"}),
     ("gpu", {"lost": "GPU is lost"}),
     ("nvlinks", {"nvlinks": 17}),
     ("fabric_manager", {"fabric": "in progress"}),
