@@ -65,11 +65,13 @@ class Slurm:
 
     @property
     def remote_shell(self):
-        """In place of ssh, for an mpirun outside Slurm. Like ssh, it passes no variable on."""
+        """In place of ssh, for an mpirun outside Slurm. Like ssh, it sets HOME and passes no variable on."""
         return self.home / "rsh"
 
     def write_remote_shell(self):
-        ways = (f'{node}) exec env -i {shlex.join(self.inside(node=node))} sh -c "$*";;' for node in self.holders)
+        ways = (
+            f'{node}) exec env -i HOME=~ {shlex.join(self.inside(node=node))} sh -c "$*";;' for node in self.holders
+        )
         self.remote_shell.write_text(f"#!/bin/sh\nnode=$1; shift\ncase $node in {' '.join(ways)} esac\nexit 255\n")
         self.remote_shell.chmod(0o755)
 

@@ -1,0 +1,34 @@
+"""The public way for each private call, on a torch that has lost them all."""
+
+import torch.distributed as dist
+
+from ccbench.backends.torch_internals import background_error, store_of
+from tests.support.harness import FILES
+from tests.support.sweeps import QUICK, assert_checked
+from tests.support.vendors import journal
+
+INJECT = "vendors:without_private_calls"
+
+
+def test_every_collective_on_a_group_whose_ranks_are_not_the_jobs(job):
+    result = job(["all", "--size", "1K", "--group", "1,2", "--root", 1, *QUICK], 3, inject=INJECT)
+    assert_checked(result, 2)
+    assert journal(result, 1) >= {"init_process_group", "all_reduce", "batch_isend_irecv"}
+
+
+def test_two_checks_and_a_scan_whose_pairs_meet_again_and_again(job, tmp_path):
+    sweep = "test: [broadcast, send_recv], size: 1K, iters: 2"
+    checks = [f"name: all, {sweep}", "name: pairs, links: {size: 4K, iters: 2}", f"name: nodes, split: node, {sweep}"]
+    (tmp_path / "suite.yaml").write_text("checks:\n" + "".join(f"  - {{{check}}}\n" for check in checks))
+    result = job(["accept", "suite.yaml", *FILES], 4, inject=INJECT, hosts=["a", "a", "b", "b"])
+    assert [row["status"] for row in result.rows[::2]] == ["ok", "ok"], result
+    assert [row["wrong"] for row in result.records("link")] == [0] * 12
+
+
+def test_the_store_of_a_group_and_a_backend_that_tells_of_no_errors():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert store_of(dist.group.WORLD).add("calls", 2) == 2
+        assert background_error(object(), None) == ""
+    finally:
+        dist.destroy_process_group()
