@@ -75,6 +75,8 @@ class TorchBackend:
         self.name = "mpi" if existing and dist.get_backend(existing) == "mpi" else device.accelerator.backend
         self.has_graphs = device.kind == "cuda"
         self._store = rendezvous.torch_store() if rendezvous else None
+        if rendezvous:
+            torch_internals.start(device, self._store, rendezvous)
         self._device = device
         self._rendezvous = rendezvous
         self._existing = existing

@@ -17,32 +17,41 @@ from ccbench.backends import nccl_library
 from ccbench.backends.device import Device
 from ccbench.backends.nccl_library import load_nccl, mapped_nccl
 from ccbench.backends.torch_device import TORCH_VERSION
-from ccbench.core.communicator import Launch, Rendezvous, Work
+from ccbench.core.communicator import NEVER, Launch, Rendezvous, Work
+from ccbench.core.errors import BrokenError
 
 _CORE: Any = torch._C._distributed_c10d
+
+
+def start(device: Device, store: Any, job: Rendezvous) -> None:
+    """All ranks call this. torch takes a list of ranks only where there is a default group."""
+    if device.accelerator.needs_rank_lists:
+        whole_job = dist.PrefixStore("job", store)
+        backend = device.accelerator.torch_backend
+        dist.init_process_group(backend, store=whole_job, rank=job.rank, world_size=job.size, timeout=NEVER)
 
 
 def new_group(device: Device, store: Any, name: str, ranks: Sequence[int], job: Rendezvous, timeout: timedelta) -> Any:
     """Only its members call this."""
     backend, rank = dist.Backend(device.accelerator.torch_backend), ranks.index(job.rank)
     common: dict[str, Any] = {"timeout": timeout}
+    # Without it LOCAL_RANK picks the GPU. In older releases it changes how NCCL starts.
     if device.kind == "cuda" and TORCH_VERSION >= (2, 15):
-        common["device_id"] = (
-            device.where
-        )  # else LOCAL_RANK picks the GPU. In older releases it changes how NCCL starts
+        common["device_id"] = device.where
     helper = getattr(distributed_c10d, "_new_process_group_helper", None)
     mapping = getattr(getattr(distributed_c10d, "_world", None), "pg_group_ranks", None)
-    whole_job: dict[str, Any] = {"store": dist.PrefixStore("job", store), "rank": job.rank, "world_size": job.size}
-    if device.accelerator.needs_rank_lists and not dist.is_initialized():
-        dist.init_process_group(backend, **whole_job, **common)
     if helper is None or mapping is None:
         if dist.is_initialized():
+            if dist.get_world_size() != job.size:  # new_group would count the ranks within that other group
+                raise BrokenError(
+                    f"torch {torch.__version__} cannot hold two groups of part of the job; use an older one"
+                )
             return dist.new_group(list(ranks), use_local_synchronization=True, **common)
         dist.init_process_group(
             backend, store=dist.PrefixStore(name, store), rank=rank, world_size=len(ranks), **common
         )
         return dist.group.WORLD
-    listed = list(ranks) if device.accelerator.needs_rank_lists else []  # a list needs a default group
+    listed = list(ranks) if device.accelerator.needs_rank_lists else []
     group, _ = helper(len(ranks), rank, listed, backend, dist.PrefixStore(name, store), name, **common)
     mapping[group] = {member: index for index, member in enumerate(ranks)}
     return group

@@ -59,7 +59,9 @@ def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) ->
         return _blame(kind, [member for member, _ in died], text, members)
     if silent := _silent(members, now, silence_s):
         return silent
-    if errors := troubled[TroubleKind.ERROR]:
+    # A scheduler's SIGTERM ends a worker too, and its peers then fail on the closed connection.
+    interrupted = troubled[TroubleKind.INTERRUPTED]
+    if errors := [(m, trouble) for m, trouble in troubled[TroubleKind.ERROR] if trouble.of_device or not interrupted]:
         first, trouble = errors[0]
         text = f"failed while {first.position}: {trouble.text}{_connect_hint(first.position)}"
         kind = FailureKind.DEVICE_ERROR if trouble.of_device else FailureKind.ERROR
@@ -70,7 +72,6 @@ def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) ->
         if len(errors) == len(members) > 1 and all(other == trouble for _, other in errors):
             return Failure(kind, f"every rank {text}")
         return _blame(kind, [first], text, members)
-    interrupted = troubled[TroubleKind.INTERRUPTED]
     first, trouble = interrupted[0]
     text = f"interrupted by {trouble.text}, while {first.position}"
     if 2 * len(interrupted) > len(members):
@@ -78,6 +79,15 @@ def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) ->
     verb = "were" if len(interrupted) > 1 else "was"
     # A signal says nothing against the host that it reached first.
     return replace(_blame(FailureKind.INTERRUPTED, [m for m, _ in interrupted], f"{verb} {text}", members), hosts=())
+
+
+def may_be_an_echo(members: Sequence[RankState], now: float, silence_s: float) -> bool:
+    """Whether there are only errors so far, and a rank that has not spoken since may be the one that caused them."""
+    troubles = [(member.trouble.kind, member.trouble_at) for member in members if member.trouble]
+    if any(kind is not TroubleKind.ERROR for kind, _ in troubles):
+        return False
+    first_at = min(at for _, at in troubles)
+    return any(not member.trouble and now - silence_s <= member.heard_at <= first_at for member in members)
 
 
 def _refusal(refused: Sequence[tuple[RankState, Trouble]], members: Sequence[RankState]) -> Failure:

@@ -200,10 +200,11 @@ class Hub:
         """Why the run must end now, if it must."""
         now, heartbeat = self._now(), self._heartbeat
         if self._trouble_at is not None:
-            settled = now - self._trouble_at > SETTLE_S
             if self._woke and self._trouble_at - self._woke[0] < heartbeat.silence_s:
                 return culprit.blame_leader(self.members, self._woke[1])
-            return culprit.blame_trouble(self.members, now, heartbeat.silence_s) if settled else None
+            if now - self._trouble_at <= SETTLE_S or culprit.may_be_an_echo(self.members, now, heartbeat.silence_s):
+                return None
+            return culprit.blame_trouble(self.members, now, heartbeat.silence_s)
         if self._refusal and (self.all_ready or now - self._moved_at > heartbeat.silence_s):
             return self._refusal
         if self.all_ready:

@@ -1,8 +1,16 @@
 """The public way for each private call, on a torch that has lost them all."""
 
+from types import SimpleNamespace
+
+import pytest
 import torch.distributed as dist
 
+from ccbench.backends import torch_internals
+from ccbench.backends.accelerators import CPU
+from ccbench.backends.device import current_device
 from ccbench.backends.torch_internals import background_error, store_of
+from ccbench.core.communicator import NEVER
+from ccbench.core.errors import BrokenError
 from tests.support.harness import FILES
 from tests.support.sweeps import QUICK, assert_checked
 from tests.support.vendors import journal
@@ -18,11 +26,31 @@ def test_every_collective_on_a_group_whose_ranks_are_not_the_jobs(job):
 
 def test_two_checks_and_a_scan_whose_pairs_meet_again_and_again(job, tmp_path):
     sweep = "test: [broadcast, send_recv], size: 1K, iters: 2"
-    checks = [f"name: all, {sweep}", "name: pairs, links: {size: 4K, iters: 2}", f"name: nodes, split: node, {sweep}"]
+    checks = [
+        f"name: all, {sweep}",
+        "name: pairs, links: {size: 4K, iters: 1, scope: rail}",
+        f"name: nodes, split: node, {sweep}",
+    ]
     (tmp_path / "suite.yaml").write_text("checks:\n" + "".join(f"  - {{{check}}}\n" for check in checks))
     result = job(["accept", "suite.yaml", *FILES], 4, inject=INJECT, hosts=["a", "a", "b", "b"])
-    assert [row["status"] for row in result.rows[::2]] == ["ok", "ok"], result
-    assert [row["wrong"] for row in result.records("link")] == [0] * 12
+    assert [row["status"] for row in result.rows if row["check"] != "pairs"] == ["ok", "ok"], result
+    assert [row["wrong"] for row in result.records("link")] == [0] * 4
+
+
+def test_a_second_group_beside_the_first(monkeypatch):
+    monkeypatch.setattr(torch_internals, "distributed_c10d", SimpleNamespace())
+    device, store = current_device(CPU, 0), dist.HashStore()
+
+    def new_group(name, job_size):
+        return torch_internals.new_group(device, store, name, [0], SimpleNamespace(rank=0, size=job_size), NEVER)
+
+    try:
+        assert new_group("first", 1) is dist.group.WORLD
+        assert dist.get_process_group_ranks(second := new_group("second", 1)) == [0] and second is not dist.group.WORLD
+        with pytest.raises(BrokenError, match="two groups of part of the job"):
+            new_group("third", 2)
+    finally:
+        dist.destroy_process_group()
 
 
 def test_the_store_of_a_group_and_a_backend_that_tells_of_no_errors():

@@ -97,6 +97,6 @@ def test_each_stage_records_its_own_variables(job, tmp_path):
     ("name", "unlike"), [("NCCL_HOME", False), ("NCCL_DEBUG", False), ("NCCL_DEBUG_FILE", False), ("NCCL_ALGO", True)]
 )
 def test_only_what_tunes_makes_two_runs_unlike(tmp_path, name, unlike):
-    old, new = (save(tmp_path / f"{value}.jsonl", run(row(), tuning={name: value})) for value in "ab")
-    said = cli("compare", old, new)
-    assert (name in said.out) == unlike, said
+    history = save(tmp_path / "history.jsonl", *(run(row(), tuning={name: value}) for value in "ab"))
+    said = cli("compare", history, save(tmp_path / "new.jsonl", run(row())))
+    assert said.code == 0 and ("2 sets of conditions" in said.out) == unlike, said

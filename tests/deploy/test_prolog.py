@@ -70,6 +70,13 @@ def test_what_a_healthy_node_can_fail_is_no_fault(records, how, reason):
         fault_in(records(**how))
 
 
+def test_an_inconclusive_check_is_no_fault_whatever_its_cause():
+    unsure = SLOW | {"status": "inconclusive", "causes": "limit"}
+    with pytest.raises(UndecidedError, match="speed"):
+        fault_in([unsure, PASS | {"exit_code": 5}])
+    assert fault_in([unsure, SLOW | {"check": "other"}]).startswith("other")
+
+
 def leaving(*records):
     """A ccbench that writes these records."""
     lines = "\n".join(map(json.dumps, records))

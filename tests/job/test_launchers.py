@@ -117,8 +117,8 @@ def test_the_ipv6_loopback_is_met_and_nothing_else_is_listened_on(job, master):
 def test_checks_that_would_start_mpi_twice_are_refused_beforehand(command, tmp_path):
     checks = "  - {name: a, test: barrier}\n  - {name: b, test: barrier, env: {UCX_TLS: tcp}}\n"
     (tmp_path / "suite.yaml").write_text(f"backend: mpi\nchecks:\n{checks}")
-    result = command([*MPIRUN, 2, *CCBENCH, "accept", "suite.yaml", "--exclude-file", "bad"])
-    assert result.code == 2 and "MPI starts only once" in result.err and not (tmp_path / "bad").exists(), result
+    result = command([*MPIRUN, 2, *CCBENCH, "accept", "suite.yaml"])
+    assert result.code == 2 and "MPI starts only once" in result.err and not result.out, result
 
 
 def test_a_bad_flag_on_one_rank_is_named_there_and_excludes_no_host(command, tmp_path):

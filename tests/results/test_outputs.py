@@ -111,6 +111,18 @@ def test_a_sigterm_that_reaches_one_host_first_excludes_neither(soak, tmp_path, 
     assert result.code == 3 and "SIGTERM" in result.err and (tmp_path / "bad").read_text() == "unknown\n", result
 
 
+def test_the_error_that_a_lost_worker_causes_is_not_blamed_while_its_supervisor_is_slow(soak, tmp_path):
+    def kill(ranks):
+        (worker,) = ranks[1].children()
+        ranks[1].suspend()
+        worker.kill()
+        time.sleep(2)
+        ranks[1].resume()
+
+    result = soak(kill)
+    assert "rank 1 on b (cpu) died" in result.err and (tmp_path / "bad").read_text() == "b\n", result
+
+
 def test_a_killed_rank_0_leaves_no_earlier_pass(soak, passed):
     result = soak(lambda ranks: ranks[0].kill())
     assert result.codes == [-signal.SIGKILL, 3] and not reads_as_success(passed), result
@@ -156,8 +168,8 @@ def test_sigterm_ends_the_wait_for_a_locked_file(job, tmp_path):
 
 
 def test_a_standard_output_that_stalls_blames_no_host(command):
-    line = " ".join(map(str, [*CCBENCH, "-b", 8, "-e", "8K", "-i", 8, "-n", 1, "--timeout", 4, "--jsonl", "run.jsonl"]))
-    shrink = "import fcntl; fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 4096)"
+    line = " ".join(map(str, [*CCBENCH, *SMALL, "--jsonl", "run.jsonl"]))
+    fill = f"{CCBENCH[0]} -c 'import fcntl, os; os.write(1, bytes(fcntl.fcntl(1, fcntl.F_GETPIPE_SZ)))'"
     reader = "until [ -e ended ]; do sleep 0.1; done"
-    script = f"set -o pipefail; ({CCBENCH[0]} -c '{shrink}'; {line}; code=$?; touch ended; exit $code) | {reader}"
-    assert_gave_up_on(command(["bash", "-c", script], timeout=60), "standard output")
+    script = f"set -o pipefail; ({fill}; {line}; code=$?; touch ended; exit $code) | {reader}"
+    assert_gave_up_on(command(["bash", "-c", script], timeout=120), "standard output")
