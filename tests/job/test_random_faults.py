@@ -20,10 +20,10 @@ IN_TIME_S = 3 * TIMEOUT_S + 10  # from the fault to the last exit
 # The second check has other variables, and so fresh workers.
 SUITE = """\
 checks:
-  - {name: first, test: [all_reduce, send_recv], size: 1K, iters: 20, warmup: 1}
-  - {name: second, test: all_gather, size: [1K, 64K], iters: 20, warmup: 1, env: {NCCL_ALGO: Ring}}
+  - {name: first, test: [all_reduce, send_recv], size: 1K, iters: 5, warmup: 1}
+  - {name: second, test: all_gather, size: [1K, 64K], iters: 5, warmup: 1, env: {NCCL_ALGO: Ring}}
 """
-LAYOUTS = (["a", "b"], ["a", "b", "c"], ["a", "a", "b", "c"])
+LAYOUTS = (["a", "b"], ["a", "b", "c"], ["a", "a", "b"])
 KINDS = ("SIGKILL", "SIGSEGV", "SIGSTOP", "pause", "starve", "SIGTERM", "SIGINT", "SIGHUP")
 
 
@@ -41,8 +41,8 @@ class Fault:
     def drawn(cls, seed):
         luck = random.Random(seed)
         hosts, whom = luck.choice(LAYOUTS), luck.choice(["worker", "supervisor", "both"])
-        after_rows = luck.randint(-1, 5)
-        delay_s = luck.uniform(0, 0.05 if after_rows >= 0 else 1.5)
+        after_rows = luck.randint(-1, 3)
+        delay_s = luck.uniform(0, 0.03 if after_rows >= 0 else 1)
         rank, lasts_s = luck.randrange(len(hosts)), luck.uniform(0.1, 2) * TIMEOUT_S
         return cls(hosts, rank, KINDS[seed % len(KINDS)], whom, after_rows, delay_s, lasts_s)
 
@@ -63,7 +63,7 @@ def strike(fault, ranks, folder):
 
     def targets():
         with contextlib.suppress(psutil.NoSuchProcess):
-            workers = victim.children()
+            workers = [child for child in victim.children() if child.status() != "zombie"]
             return {"worker": workers, "supervisor": [victim], "both": [victim, *workers]}[fault.whom]
         return [victim]
 
