@@ -1,0 +1,38 @@
+"""What a job's files say of it, as plain values: all that the rest of a replay needs of the traces."""
+
+from dataclasses import dataclass
+
+from ccbench.benchmarks.replay.workload import JobWorkload
+from ccbench.core.errors import Finding
+
+
+@dataclass(frozen=True)
+class KindTimes:
+    """The means for one call of a kind."""
+
+    transfer_us: float  # with only its part of any time in which it overlapped another call
+    alone_us: float  # from the transfer's start to its end
+    waited_us: float | None  # by a rank, for the other members
+
+
+@dataclass(frozen=True)
+class JobTimes:
+    library: str = ""  # empty for a workload file
+    kinds: tuple[KindTimes | None, ...] = ()  # in the order of the workload's; empty where the files have no durations
+    period_us: float | None = None  # from a step to the next, with its compute
+    transfer_us: float | None = None  # of a step, like the next two
+    alone_us: float | None = None
+    waited_us: float | None = None
+    usual: float = 1.0  # the median step's transfer over the mean
+    has_all_ranks: bool = False  # else the transfer includes the wait for the ranks that left no file
+
+    def of_kind(self, place: int) -> KindTimes | None:
+        return self.kinds[place] if self.kinds else None
+
+
+@dataclass(frozen=True)
+class JobAnalysis:
+    workload: JobWorkload
+    times: JobTimes = JobTimes()  # noqa: RUF009
+    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()

@@ -1,0 +1,256 @@
+"""Rebuilds a job's groups, and finds which of its ranks' records are one and the same call.
+
+A *record* is what one rank wrote of a call. A *channel* is a sequence of calls that all its members make in the same
+order: a group's collectives, or one rank's sends to another. All is in arrays, since there may be millions of records.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ccbench.benchmarks.replay.traces.files import Format, JobTraces
+from ccbench.benchmarks.replay.traces.rank_trace import RECV, SEND, UNKNOWN, Array, CallType, Members, RankTrace
+from ccbench.benchmarks.replay.workload import TESTS
+from ccbench.core.dtypes import DTYPES
+from ccbench.core.errors import UsageError
+from ccbench.core.text import ranks_named
+
+DTYPE_NAMES = ("", *DTYPES)
+ALL_TO_ALL, UNEVEN, SEND_RECV = (TESTS.index(name) for name in ("all_to_all", "all_to_allv", "send_recv"))
+_DEFAULT_GROUP = "0"  # torch's name for that of all ranks
+_MOST_SHIFTS = 4096  # that are tried to line up two ranks' calls
+
+SIGNATURE = np.dtype([("test", "i1"), ("dtype", "i1"), ("root", "i4"), ("count", "i8")])
+"""What all members must agree on. `test` and `dtype` index TESTS and DTYPE_NAMES; an all_to_all may differ in count."""
+
+
+class Channel(NamedTuple):
+    group: str  # the job's own name
+    members: Members  # for a pair: the sender, then the receiver
+    is_pair: bool
+
+
+@dataclass(frozen=True)
+class MatchedCalls:
+    job: JobTraces
+    nranks: int
+    channels: list[Channel]
+    notes: list[str]
+    # An entry for each record, rank after rank, in the order of issue:
+    records: Array  # of CALL
+    recorded: Array  # of SIGNATURE
+    rank: Array
+    call: Array
+    splits: dict[int, tuple[int, ...]]  # by record
+    # An entry for each call, channel after channel, in their order:
+    channel: Array
+    signature: Array
+    mismatched: Array
+
+    @cached_property
+    def present(self) -> frozenset[int]:
+        """The ranks that left a file."""
+        return frozenset(trace.rank for trace in self.job.ranks)
+
+    @cached_property
+    def holders(self) -> Array:
+        """How many ranks recorded each call."""
+        return np.bincount(self.call, minlength=len(self.channel))
+
+    @cached_property
+    def witnesses(self) -> Array:
+        """How many members of each call's channel left a file."""
+        return np.asarray(np.array([len(self.present.intersection(c.members)) for c in self.channels])[self.channel])
+
+    @cached_property
+    def _by_call(self) -> tuple[Array, Array]:
+        return np.argsort(self.call, kind="stable"), np.concatenate([[0], np.cumsum(self.holders)])
+
+    def records_of(self, call: int) -> dict[int, int]:
+        """By rank."""
+        order, starts = self._by_call
+        own = order[starts[call] : starts[call + 1]]
+        return dict(zip(self.rank[own].tolist(), own.tolist(), strict=True))
+
+    def least(self, values: Array) -> Array:
+        """For each call, among its records. `most` is the like."""
+        order, starts = self._by_call
+        return np.asarray(np.minimum.reduceat(values[order], starts[:-1]))
+
+    def most(self, values: Array) -> Array:
+        order, starts = self._by_call
+        return np.asarray(np.maximum.reduceat(values[order], starts[:-1]))
+
+
+def match(job: JobTraces) -> MatchedCalls:
+    notes: list[str] = []
+    nranks = max([job.nranks, *(size for trace in job.ranks for size in trace.group_sizes.values())])
+    unnamed = _unnamed_groups(job, nranks, notes)
+    channels: dict[Channel, int] = {}
+    shares: dict[int, list[Array]] = defaultdict(list)  # by channel: each member's records
+    records, recorded, splits, done = [], [], {}, 0
+    for trace in job.ranks:
+        own = [_channel(each, trace, unnamed, notes) for each in trace.types]
+        channel = np.array([channels.setdefault(c, len(channels)) if c else UNKNOWN for c in own], int)
+        kept = np.flatnonzero(channel[trace.calls["type"]] != UNKNOWN)
+        records.append(calls := trace.calls if len(kept) == len(trace.calls) else trace.calls[kept])
+        recorded.append(_signatures(trace.types, calls))
+        for each in np.unique(of_call := channel[calls["type"]]).tolist():
+            shares[each].append(done + np.flatnonzero(of_call == each))
+        if trace.splits:
+            splits |= {done + new: trace.splits[old] for new, old in enumerate(kept.tolist()) if old in trace.splits}
+        done += len(calls)
+    if not done:
+        raise UsageError(f"the {job.format.value}s hold no call between two ranks; {_MENDS[job.format]}")
+    rank = np.repeat([trace.rank for trace in job.ranks], list(map(len, records))).astype("i4")
+    all_records, all_recorded = np.concatenate(records), np.concatenate(recorded)
+    del records, recorded
+    call, sizes, listed = np.empty(done, "i4"), [], list(channels)
+    used = sorted(shares)
+    first = 0
+    for each in used:
+        places = _places(shares[each], all_records, all_recorded, job, listed[each])
+        distinct = np.unique(np.concatenate(places))
+        for share, place in zip(shares[each], places, strict=True):
+            call[share] = first + np.searchsorted(distinct, place)
+        sizes.append(len(distinct))
+        first += len(distinct)
+    matched = MatchedCalls(
+        job,
+        nranks,
+        [listed[each] for each in used],
+        list(dict.fromkeys(notes)),
+        all_records,
+        all_recorded,
+        rank,
+        call,
+        splits,
+        np.repeat(np.arange(len(used)), sizes),
+        np.zeros(first, SIGNATURE),
+        np.zeros(first, bool),
+    )
+    _settle_signatures(matched)
+    return matched
+
+
+_MENDS = {
+    Format.PROFILER: "profile whole steps of a job with two ranks or more",
+    Format.DUMP: "dump after some steps, with TORCH_FR_BUFFER_SIZE above 0, and give every rank's file",
+    Format.LOG: "give the logs of a job with two ranks or more",
+}
+
+
+def _unnamed_groups(job: JobTraces, nranks: int, notes: list[str]) -> dict[tuple[str, int], Members]:
+    """The members of groups that the files do not list, by name and rank: the ranks that use that name."""
+    users: dict[str, list[int]] = defaultdict(list)
+    sizes: dict[str, int] = defaultdict(int)
+    for trace in job.ranks:
+        for name in (name for name in trace.group_names if name not in trace.members):
+            users[name].append(trace.rank)
+            sizes[name] = max(sizes[name], trace.group_sizes.get(name, 0))
+    found: dict[tuple[str, int], Members] = {}
+    everyone = tuple(range(nranks))
+    for name, ranks in users.items():
+        size = sizes[name] or (len(ranks) if len(job.ranks) == nranks or len(ranks) > 1 else 0)
+        if name == _DEFAULT_GROUP or size == nranks:
+            found |= {(name, rank): everyone for rank in ranks}
+        elif size == len(ranks):
+            found |= dict.fromkeys(((name, rank) for rank in ranks), tuple(ranks))
+        elif size and nranks % size == 0:
+            notes.append(f"the files do not list the members of a group of {size} ranks: neighbours are assumed")
+            found |= {(name, rank): everyone[rank - rank % size :][:size] for rank in ranks}
+        else:
+            raise UsageError(
+                f"the files of {ranks_named(ranks)} do not show who else is in group {name[:40]!r}; give every rank's"
+            )
+    return found
+
+
+def _channel(
+    call: CallType, trace: RankTrace, unnamed: dict[tuple[str, int], Members], notes: list[str]
+) -> Channel | None:
+    """None for a call that moves nothing between ranks, or whose other end is unknown."""
+    members = trace.members.get(call.group) or unnamed[call.group, trace.rank]
+    if trace.rank not in members or call.peer >= len(members):
+        raise UsageError(
+            f"the file of rank {trace.rank} has a call that does not fit its group ({ranks_named(members)}); "
+            "a dump's name must end in the rank that wrote it"
+        )
+    if call.test not in (SEND, RECV):
+        return Channel(call.group, members, False) if len(members) > 1 else None
+    if call.peer == UNKNOWN and len(members) != 2:
+        notes.append("sends and recvs that name no peer are left out")
+        return None
+    peer = members[1 - members.index(trace.rank) if call.peer == UNKNOWN else call.peer]
+    ends = (trace.rank, peer) if call.test == SEND else (peer, trace.rank)
+    return Channel(call.group, ends, True) if peer != trace.rank else None
+
+
+def _signatures(types: Sequence[CallType], calls: Array) -> Array:
+    def of(call: CallType) -> tuple[int, int, int, int]:
+        if call.test in (SEND, RECV):
+            return SEND_RECV, DTYPE_NAMES.index(call.dtype), 0, 0
+        return TESTS.index(call.test), DTYPE_NAMES.index(call.dtype), max(0, call.peer), 0
+
+    signatures = np.array(list(map(of, types)), SIGNATURE)[calls["type"]]
+    signatures["count"] = calls["count"]
+    return np.asarray(signatures)
+
+
+def _places(shares: list[Array], records: Array, recorded: Array, job: JobTraces, channel: Channel) -> list[Array]:
+    """Where each member's records stand in the channel. A dump numbers its collectives; all else is lined up."""
+    if job.format is Format.DUMP and not channel.is_pair:
+        return [records["number"][share] for share in shares]
+    if job.format is not Format.PROFILER and job.from_start:
+        return [np.arange(len(share)) for share in shares]
+    longest = max(shares, key=len)
+    shifts = [_shift(longest, share, records, recorded) for share in shares]
+    if None in shifts:
+        raise UsageError(
+            f"the {job.format.value}s of {ranks_named(channel.members)} do not hold the same calls in group "
+            f"{channel.group[:40]!r}; give files of the same steps of one job"
+        )
+    return [(shift or 0) + np.arange(len(share)) for share, shift in zip(shares, shifts, strict=True)]
+
+
+def _shift(longest: Array, share: Array, records: Array, recorded: Array) -> int | None:
+    """By how many calls a member's record begins after the longest. Steps repeat, so the clocks choose among fits."""
+
+    def keys(of: Array) -> Array:
+        tests = recorded["test"][of].astype(int)
+        return np.asarray(np.where(tests == ALL_TO_ALL, 0, recorded["count"][of]) * len(TESTS) + tests)
+
+    theirs, own = keys(longest), keys(share)
+    if np.array_equal(theirs, own):  # whatever the clocks say, since they may differ by more than a step
+        return 0
+    their_us, own_us, middle = records["issued_us"][longest], records["issued_us"][share], len(own) // 2
+    for at in np.argsort(np.abs(their_us - own_us[middle]))[:_MOST_SHIFTS].tolist():
+        shift = at - middle
+        first, stop = max(0, shift), min(len(theirs), shift + len(own))
+        if np.array_equal(theirs[first:stop], own[first - shift : stop - shift]):
+            return int(shift)
+    return None
+
+
+def _settle_signatures(matched: MatchedCalls) -> None:
+    """Fills in each call's, and marks those on which the members disagree."""
+    recorded, signature, mismatched = matched.recorded, matched.signature, matched.mismatched
+    differs = {}
+    for name in ("test", "dtype", "root", "count"):
+        signature[name] = matched.most(recorded[name])
+        differs[name] = signature[name] != matched.least(recorded[name])
+    exchanges = signature["test"] == ALL_TO_ALL
+    typeless = matched.least(recorded["dtype"]) == 0  # gloo gives a scatter's type only at the root
+    mismatched |= differs["test"] | differs["root"] | (differs["dtype"] & ~typeless) | (differs["count"] & ~exchanges)
+    lopsided = (recorded["test"] == ALL_TO_ALL) & (matched.records["count"] != matched.records["received"])
+    lopsided[[record for record, splits in matched.splits.items() if len(set(splits)) > 1]] = True
+    uneven = exchanges & ~mismatched & (differs["count"] | matched.most(lopsided))
+    signature["test"][uneven], signature["count"][uneven] = UNEVEN, 0
+    for call in np.flatnonzero(mismatched).tolist():  # one member's, so that it is a call that can be made
+        own = list(matched.records_of(call).values())
+        _, first, counts = np.unique(recorded[own], return_index=True, return_counts=True)
+        signature[call] = recorded[own[first[counts.argmax()]]]

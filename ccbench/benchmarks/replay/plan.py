@@ -1,0 +1,122 @@
+"""A replay's settings, and what they name: a workload file, or a job's traces."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ccbench.benchmarks.benchmark import Plan
+from ccbench.benchmarks.replay import workload_file
+from ccbench.benchmarks.replay.job_times import JobAnalysis
+from ccbench.benchmarks.replay.row import unmeasured_rows
+from ccbench.benchmarks.replay.workload import JobWorkload, rescaled
+from ccbench.core import units
+from ccbench.core.errors import FlagError, TooFewRanksError, UsageError
+from ccbench.core.text import joined
+from ccbench.results.records import Run
+from ccbench.results.stored import StoredRun
+from ccbench.results.writers import check_outputs, starts_with, write_whole
+from ccbench.settings.resolve import setting
+
+_IS_WORKLOAD = starts_with("nranks:", "is not an exported workload")
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    workload: tuple[str, ...] = setting(
+        (),
+        units.listed(str),
+        "Flight-recorder dumps, profiler traces, NCCL logs or their folder; a workload file; or a shipped workload: "
+        f"{', '.join(workload_file.shipped())}.",
+        positional=True,
+        per_rank=True,  # only rank 0 reads them
+    )
+    steps: int = setting(5, units.whole(1, 10**4), "The fewest steps to time.", metavar="N")
+    bucket: int = setting(
+        2**28,
+        units.size_bytes,
+        "Also time the step with its calls joined into buckets of this size; 0 for none.",
+        metavar="SIZE",
+        shown_default="256M",
+    )
+
+
+@dataclass(frozen=True)
+class ReplayCommandSettings:
+    analyze: bool = setting(False, units.boolean, "Only read the files: no cluster and no torch.")
+    export: str | None = setting(None, str, "Write the job's step as a workload file.", metavar="FILE", per_rank=True)
+
+
+@dataclass(frozen=True)
+class ReplayPlan(Plan):
+    def __post_init__(self) -> None:
+        if not self.options.workload:
+            names = ", ".join(workload_file.shipped())
+            raise FlagError(f"replay needs a workload: name a job's traces, a workload file, or one of {names}")
+        if "analyze" not in self.settings.values:  # a suite's check, which must mean the same whenever it is judged
+            if not workload_file.find(self.options.workload):
+                raise self.settings.refuse("workload", "is no workload file; write one with `ccbench replay --export`")
+            self.analysis  # noqa: B018
+        if (export := self.settings.values.get("export")) and not export.lower().endswith(workload_file.SUFFIXES):
+            raise self.settings.refuse("export", "would not be read as a workload; end the name in .yaml")
+
+    @cached_property
+    def options(self) -> ReplaySettings:
+        return self.settings.of(ReplaySettings)
+
+    @cached_property
+    def analysis(self) -> JobAnalysis:
+        """Only rank 0 asks for it, so the files need be on no other host."""
+        if path := workload_file.find(self.options.workload):
+            return JobAnalysis(workload_file.load(path))
+        from ccbench.benchmarks.replay.analysis import analyze  # late, since it loads numpy
+
+        return analyze(self.options.workload)
+
+    def vet(self, nranks: int) -> None:
+        if nranks < 2:
+            raise TooFewRanksError("a replay needs two ranks or more; start more, or read the files with --analyze")
+
+    def workload_for(self, nranks: int) -> JobWorkload:
+        workload = self.analysis.workload
+        try:
+            return rescaled(workload, nranks)
+        except ValueError as error:
+            raise UsageError(
+                f"the workload is for {workload.nranks} ranks and cannot be rescaled to {nranks}: {error}; "
+                f"start {workload.nranks} ranks, or edit the workload that --export writes"
+            ) from None
+
+    def check_outputs(self) -> None:
+        """Also reads the input and exports it, so that a bad file is refused before any rank has loaded torch."""
+        check_outputs(self.settings, {"export": _IS_WORKLOAD}, self.options.workload)
+        workload = self.analysis.workload
+        if nranks := self.settings.values["nranks"]:
+            workload = self.workload_for(nranks)
+        if export := self.settings.values["export"]:
+            try:
+                write_whole(export, workload_file.as_text(workload))
+            except OSError as error:
+                raise self.settings.refuse("export", f"cannot be written: {error.strerror}") from None
+
+    def from_files(self) -> StoredRun | None:
+        if not self.settings.values["analyze"]:
+            return None
+        analysis = self.analysis
+        if self.settings.values["nranks"] not in (None, analysis.workload.nranks) and analysis.times.library:
+            raise self.settings.refuse("nranks", f"is not the job's {analysis.workload.nranks}; leave it out")
+        workload = self.workload_for(self.settings.values["nranks"] or analysis.workload.nranks)
+        rows = tuple(
+            replace(row, busbw_GBps=kind.operation.busbw_GBps(row.observed_us))
+            for row, kind in zip(unmeasured_rows(workload, analysis.times), workload.kinds, strict=True)
+        )
+        return StoredRun(Run(run_id="", command="replay", nranks=workload.nranks, notes=analysis.notes), rows)
+
+    def preview(self) -> Iterator[str]:
+        if not workload_file.find(self.options.workload):
+            yield "rank 0 will read the traces; --analyze shows what they hold"
+            return
+        yield f"a step on {self.analysis.workload.nranks} ranks:"
+        for kind in self.analysis.workload.kinds:
+            call = kind.operation
+            size = units.format_size(call.size_bytes) if call.dtype else ""
+            yield joined(f"  {kind.calls} x {call.test}", call.dtype, size, f"on {call.group_name}", by=" ")

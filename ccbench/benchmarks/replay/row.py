@@ -1,0 +1,104 @@
+"""A row of `ccbench replay`: the calls of one type and size on the same groups, here and in the job."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from ccbench.benchmarks.replay import workload_file
+from ccbench.benchmarks.replay.job_times import JobTimes
+from ccbench.benchmarks.replay.workload import JobWorkload
+from ccbench.core.text import joined
+from ccbench.core.units import format_size
+from ccbench.results.records import JSONL_ONLY, Fault, Measurement
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReplayRow(Measurement):
+    KIND: ClassVar[str] = "replay"
+    test: str
+    dtype: str
+    size_bytes: int
+    nranks: int | None = None  # of a group
+    group: str
+    calls: int  # all that one rank made in the input
+    time_us: float | None = None  # of one call here, like the next of one in the job
+    observed_us: float | None = None
+    busbw_GBps: float | None = None  # here; under --analyze, in the job
+    wrong: int | None = None
+    waited_us: float | None = None  # by a rank of the job in one call, besides observed_us
+    calls_a_step: int = 0
+    spread_pct: float | None = None
+    # The same in every row of a workload:
+    step_us: float | None = None
+    step_worst_us: float | None = None
+    observed_step_us: float | None = None  # the job's transfer
+    job_period_us: float | None = None  # from one of the job's steps to the next
+    bucket_bytes: int | None = None
+    bucketed_step_us: float | None = None  # with the calls joined into such buckets
+    workload: str = ""  # a digest of the step
+    job_ranks: int | None = None
+    backend: str = ""
+    device: str = ""
+    hosts: str = ""
+    shared_device: bool = False
+    faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
+
+    @property
+    def identity(self) -> tuple[Hashable, ...]:
+        return self.test, self.dtype, self.group, self.nranks, self.job_ranks
+
+    @property
+    def variant(self) -> dict[str, Hashable]:
+        return {**super(ReplayRow, self).variant, "workload": self.workload}  # noqa: UP008  # slots make a new class
+
+    @property
+    def point(self) -> int:
+        return self.size_bytes
+
+    def point_name(self, point: int) -> str:
+        return format_size(point)
+
+    @property
+    def title(self) -> str:
+        return joined("replayed", self.test, self.dtype, f"on {self.group} of {self.job_ranks} ranks", by=" ")
+
+    @property
+    def raw_figure(self) -> float | None:
+        return self.time_us
+
+    @property
+    def host_names(self) -> list[str]:
+        return self.hosts.split(",") if self.hosts else []
+
+    @property
+    def job_size(self) -> int | None:
+        return self.job_ranks
+
+    def cells(self) -> dict[str, object]:
+        times = {"time (us)": self.time_us, "in the job (us)": self.observed_us, "step (us)": self.step_us}
+        return {"": self.description, "calls": self.calls, **times, "busBW (GB/s)": self.busbw_GBps}
+
+
+def unmeasured_rows(workload: JobWorkload, times: JobTimes) -> list[ReplayRow]:
+    """One for each of the workload's kinds."""
+    rows, digest = [], workload_file.digest(workload)
+    for place, kind in enumerate(workload.kinds):
+        operation, observed = kind.operation, times.of_kind(place)
+        rows.append(
+            ReplayRow(
+                test=operation.test,
+                dtype=operation.dtype,
+                size_bytes=operation.size_bytes,
+                nranks=operation.nranks,
+                group=operation.group_name,
+                calls=kind.calls,
+                calls_a_step=kind.calls_a_step,
+                observed_us=observed.transfer_us if observed else None,
+                waited_us=observed.waited_us if observed else None,
+                observed_step_us=times.transfer_us,
+                job_period_us=times.period_us,
+                workload=digest,
+                job_ranks=workload.nranks,
+            )
+        )
+    return rows

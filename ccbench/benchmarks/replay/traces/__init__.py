@@ -1,0 +1,1 @@
+"""Reads what a job recorded. `files` tells the formats apart, and each format's module gives `RankTrace`s."""

@@ -1,0 +1,197 @@
+"""Finds a job's files, tells their format from their content, and reads them one at a time."""
+
+import codecs
+import gzip
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ccbench.benchmarks.replay.traces import flight_recorder, gloo_groups, nccl_log, profiler
+from ccbench.benchmarks.replay.traces.rank_trace import RankTrace, TraceError
+from ccbench.core.errors import UsageError
+from ccbench.core.text import counted, one_line, some
+from ccbench.core.units import MOST_RANKS, format_memory
+from ccbench.measure.engine import collector_paused
+
+MOST_BYTES = 2**31  # of one file, unpacked
+_HEAD_BYTES = 2**16
+_READ_BYTES = 2**24
+
+
+class Format(Enum):
+    """Where a job left several, the first of these is read: it tells most."""
+
+    PROFILER = "profiler trace"
+    DUMP = "flight-recorder dump"
+    LOG = "NCCL log"
+
+
+_LACKS = {
+    Format.PROFILER: "a profiler trace has no reduction operator: sum is assumed",
+    Format.DUMP: "a dump has no reduction operator, root or splits: sum and each group's first rank are assumed",
+    Format.LOG: "NCCL's log has no times, and shows a barrier as a small all_reduce; every reduction is taken as a sum",
+}
+
+
+@dataclass(frozen=True)
+class JobTraces:
+    format: Format
+    ranks: list[RankTrace]  # in order; those that left no file are missing
+    nranks: int
+    notes: list[str]
+
+    @property
+    def library(self) -> str:
+        return next((trace.library for trace in self.ranks if len(trace.calls)), "")
+
+    @cached_property
+    def from_start(self) -> bool:
+        """The files begin with the job's first call."""
+        return self.format is not Format.PROFILER and all(trace.from_start for trace in self.ranks)
+
+    def hosts_of(self, ranks: Sequence[int]) -> tuple[str, ...]:
+        wanted = set(ranks)
+        return tuple(dict.fromkeys(trace.host for trace in self.ranks if trace.rank in wanted and trace.host))
+
+
+def read_job(names: Sequence[str]) -> JobTraces:
+    by_format: dict[Format | None, list[Path]] = defaultdict(list)
+    for path, named in _paths(names):
+        with _about(path):
+            if (found := _format_of(path)) is None and named:
+                raise TraceError(f"is {'empty' if not path.stat().st_size else 'foreign'}: {_EXPECTED}")
+        by_format[found].append(path)
+    if not (chosen := next((each for each in Format if each in by_format), None)):
+        raise UsageError(f"{some(names, 3)} holds no trace: {_EXPECTED}")
+    paths = by_format.pop(chosen)
+    notes = [f"read {counted(len(paths), chosen.value)}; {_LACKS[chosen]}"]
+    for other, left in by_format.items():
+        why = f"{other.value}s, since the {chosen.value}s tell more" if other else "no traces"
+        notes.append(f"not read, as {why}: {some((path.name for path in left), 3)}")
+    with collector_paused():  # it would walk a large trace's million events again and again
+        traces = _read_logs(paths) if chosen is Format.LOG else _read_each(paths, chosen, notes)
+    nranks = max(max(trace.world_size, trace.rank + 1) for trace in traces)
+    if nranks > MOST_RANKS or min(trace.rank for trace in traces) < 0:
+        raise UsageError(f"{some(names, 3)} has a rank outside 0 to {MOST_RANKS}; a dump's name must end in its rank")
+    if chosen is Format.PROFILER and all(trace.library == "gloo" for trace in traces):
+        with _about(paths[0]):
+            gloo_groups.assign_groups(traces)
+    notes += list(dict.fromkeys(note for trace in traces for note in trace.notes))[:8]
+    if not any(trace.world_size for trace in traces):
+        notes.append("the files do not give the number of ranks, so it is taken from their names and their calls")
+    return JobTraces(chosen, sorted(traces, key=lambda trace: trace.rank), nranks, notes)
+
+
+_EXPECTED = "give flight-recorder dumps, profiler traces, NCCL logs with COLL lines, or one workload file (.yaml)"
+
+
+def _paths(names: Sequence[str]) -> Iterator[tuple[Path, bool]]:
+    """Each with whether the user named it."""
+    for path in map(Path, names):
+        with _about(path):
+            if not path.is_dir():
+                yield path, True
+                continue
+            inside = (each for each in sorted(path.rglob("*")) if each.is_file() and not each.name.startswith("."))
+            yield from ((each, False) for each in inside)
+
+
+@contextmanager
+def _about(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except TraceError as error:
+        raise UsageError(f"{path} {error}") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UsageError(f"{path} is a truncated or damaged gzip file ({error}); copy it again") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except (msgspec.ValidationError, OverflowError, TypeError, IndexError) as error:
+        raise UsageError(f"{path} is not as torch writes it ({one_line(error, 120)}); leave it out") from None
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is truncated or damaged ({one_line(error, 120)}); copy it again") from None
+
+
+def _content(path: Path, most_bytes: int) -> bytes:
+    if path.exists() and not path.is_file():
+        raise TraceError("is not a regular file; save it first")
+    with path.open("rb") as raw:
+        packed = raw.peek(2)[:2] == b"\x1f\x8b"
+        if not packed:
+            return raw.read(min(most_bytes, path.stat().st_size)).removeprefix(codecs.BOM_UTF8)
+        data, file = bytearray(), gzip.GzipFile(fileobj=raw)
+        while len(data) < most_bytes and (part := file.read(min(_READ_BYTES, most_bytes - len(data)))):
+            data += part
+        return bytes(data).removeprefix(codecs.BOM_UTF8)
+
+
+def _whole(path: Path) -> bytes:
+    if path.stat().st_size > MOST_BYTES or len(data := _content(path, MOST_BYTES + 1)) > MOST_BYTES:
+        raise TraceError(f"is larger than the limit of {format_memory(MOST_BYTES)}, unpacked; record fewer steps")
+    return data
+
+
+def _format_of(path: Path) -> Format | None:
+    head = _content(path, _HEAD_BYTES)
+    if head.startswith(b"\x80"):
+        return Format.DUMP
+    if head.lstrip().startswith(b"{"):
+        if any(key in head for key in (b'"traceEvents"', b'"schemaVersion"', b'"deviceProperties"')):
+            return Format.PROFILER
+        if any(key in head for key in (b'"pg_config"', b'"collective_seq_id"', b'"comm_lib_version"')):
+            return Format.DUMP
+    is_text = b"\0" not in head
+    # A job may print much before NCCL's first line.
+    return Format.LOG if is_text and nccl_log.MARK in _content(path, _READ_BYTES) else None
+
+
+def _read_logs(paths: Sequence[Path]) -> list[RankTrace]:
+    reader = nccl_log.LogReader()
+    for path in paths:
+        with _about(path):
+            reader.read(_whole(path))
+    with _about(paths[0]):
+        return reader.rank_traces()
+
+
+def _read_each(paths: Sequence[Path], kind: Format, notes: list[str]) -> list[RankTrace]:
+    found: dict[int, tuple[Path, RankTrace]] = {}
+    for path in paths:
+        with _about(path):
+            trace = _read_dump(path, len(paths) == 1, notes) if kind is Format.DUMP else _read_profile(path)
+        first, _ = found.setdefault(trace.rank, (path, trace))
+        if first != path:
+            raise UsageError(
+                f"{first} and {path} are both of rank {trace.rank}; give one file for each rank of one job"
+            )
+    if kind is Format.PROFILER and len(sizes := {trace.world_size for _, trace in found.values()}) > 1:
+        raise UsageError(f"the traces are of jobs of {some(map(str, sorted(sizes)))} ranks; give those of one job")
+    return [trace for _, trace in found.values()]
+
+
+def _read_profile(path: Path) -> RankTrace:
+    return profiler.rank_trace(msgspec.json.decode(_whole(path), type=profiler.Profile, strict=False))
+
+
+def _read_dump(path: Path, alone: bool, notes: list[str]) -> RankTrace:
+    data = _whole(path)
+    decode: Any = flight_recorder.unpickled if data.startswith(b"\x80") else _DUMP_DECODER.decode
+    dump = decode(data)
+    if (rank := flight_recorder.rank_in(path.name)) is None:
+        if not alone:
+            raise TraceError("has no rank in its name, and a dump holds none; end the name with it, as in trace_3")
+        named = [set(flight_recorder.listed_numbers(group.ranks)) for group in (dump.pg_config or {}).values()]
+        rank = min(set.intersection(*filter(None, named)), default=0) if any(named) else 0
+        notes.append(f"{path.name} has no rank in its name: rank {rank} is assumed")
+    return flight_recorder.rank_trace(dump, rank)
+
+
+_DUMP_DECODER = msgspec.json.Decoder(flight_recorder.Dump)

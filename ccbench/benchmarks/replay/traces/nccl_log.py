@@ -1,0 +1,187 @@
+"""NCCL's log under NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL. One file may hold the lines of many ranks.
+
+A COLL line names its communicator by an address. The INIT line of that address gives the rank within it, and an id that
+all members share. A rank's number in the job is the one that it has in the first of its largest communicators.
+"""
+
+import re
+from array import array
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ccbench.benchmarks.replay.traces.rank_trace import (
+    CALL,
+    FINISHED,
+    NO_TIME,
+    RECV,
+    ROOTED,
+    SEND,
+    UNKNOWN,
+    CallType,
+    RankTrace,
+    TraceError,
+    TypeTable,
+    our_test,
+)
+
+MARK = b" NCCL INFO "
+_DTYPES = (
+    "int8",
+    "uint8",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "half",
+    "float",
+    "double",
+    "bfloat16",
+    "f8e4m3",
+    "f8e5m2",
+)
+_WHO = rb"(?<![\w.-])([\w.-]{1,255}):(\d+):\d+ \[(\d+)\] NCCL INFO "
+_CALL = re.compile(
+    _WHO + rb"(\w+): opCount \w+ sendbuff \S+ recvbuff \S+ (?:acc \S+ )?count (\d{1,18}) datatype (\d+) op \d+ "
+    rb"root (\d{1,7}) comm (\w+) \[nranks=(\d{1,7})\]"
+)
+_INIT = re.compile(_WHO + rb"(?:\w+ )?comm (\w+) rank (\d{1,7}) nranks (\d{1,7}) cudaDev (\d+) (.*)- Init COMPLETE")
+_ORIGIN = re.compile(rb"parent (\w+) ((?:\w+Count \d+ )?color -?\d+)|commId (\w+)")
+_WITH_PEER = (SEND, RECV, *ROOTED)
+
+
+class _Place(NamedTuple):
+    """A rank's place in a communicator."""
+
+    name: str  # the same on all members, unless the log has no INIT line
+    rank: int
+    size: int
+
+
+@dataclass
+class _Process:
+    places: dict[bytes, _Place] = field(default_factory=dict)  # by address, which a later communicator may take over
+    joined: list[_Place] = field(default_factory=list)
+    origins: Counter[str] = field(default_factory=Counter)
+    types: TypeTable = field(default_factory=TypeTable)
+    calls: "array[int]" = field(default_factory=lambda: array("q"))  # a type and a count for each
+
+    def join(self, address: bytes, rank: int, size: int, details: bytes) -> None:
+        origin = "unnamed"
+        if found := _ORIGIN.search(details):
+            parent = self.places.get(found[1])
+            origin = f"{parent.name if parent else ''}/{found[2].decode()}" if found[1] else found[3].decode()
+        self.origins[origin] += 1
+        self.places[address] = _Place(f"{origin}#{self.origins[origin]}", rank, size)
+        self.joined.append(self.places[address])
+
+    def place(self, address: bytes, size: int) -> _Place:
+        if address not in self.places:
+            self.origins[origin := f"of {size} ranks"] += 1
+            self.places[address] = _Place(f"{origin}#{self.origins[origin]}", UNKNOWN, size)
+            self.joined.append(self.places[address])
+        return self.places[address]
+
+
+class LogReader:
+    """Takes the files one by one. Only all of them together tell who is in which group."""
+
+    def __init__(self) -> None:
+        self._processes: dict[tuple[str, int, int], _Process] = defaultdict(_Process)  # by host, GPU and pid
+        self._damaged = 0
+
+    def read(self, data: bytes) -> None:
+        for line in (found[0] for found in re.finditer(rb"[^\n]+", data)):
+            if b": opCount " in line and b"sendbuff" in line:
+                self._damaged += line.count(b": opCount ") - sum(self._call(*f.groups()) for f in _CALL.finditer(line))
+            elif b"Init COMPLETE" in line and (init := _INIT.search(line)):
+                host, pid, _, address, rank, size, gpu, details = init.groups()
+                self._processes[host.decode(), int(gpu), int(pid)].join(address, int(rank), int(size), details)
+        if self._damaged:
+            raise TraceError(
+                "has COLL lines that are cut short or run together, so calls would be missing; delete a cut last line, "
+                "or give each rank its own log with NCCL_DEBUG_FILE=nccl.%h.%p.log"
+            )
+
+    def _call(self, *parts: bytes) -> bool:
+        host, pid, gpu, name, count, dtype, peer, address, size = parts
+        if int(dtype) >= len(_DTYPES):
+            raise TraceError(f"has a call of datatype {int(dtype)}, whose size is unknown; write a workload file")
+        process = self._process(host.decode(), int(gpu), int(pid), address)
+        if test := our_test(name.decode()):
+            group, own_peer = process.place(address, int(size)), int(peer) if test in _WITH_PEER else UNKNOWN
+            call_type = CallType(test, _DTYPES[int(dtype)], group.name, own_peer)
+            process.calls.extend((process.types[call_type], int(count) * (group.size if test == "all_to_all" else 1)))
+        return True
+
+    def _process(self, host: str, gpu: int, pid: int, address: bytes) -> _Process:
+        """A line shows the thread's current GPU, which need not be the communicator's."""
+        if (own := self._processes.get((host, gpu, pid))) and address in own.places:
+            return own
+        same_pid = (each for key, each in self._processes.items() if key[::2] == (host, pid))
+        return next((each for each in same_pid if address in each.places), None) or self._processes[host, gpu, pid]
+
+    def rank_traces(self) -> list[RankTrace]:
+        processes = sorted(self._processes.items(), key=lambda item: (_natural(item[0][0]), item[0][1:]))
+        if not any(process.calls for _, process in processes):
+            raise TraceError("has no COLL line; run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL")
+        worlds = [max(process.joined, key=lambda place: place.size) for _, process in processes]
+        ranks, notes = [world.rank for world in worlds], []
+        if UNKNOWN in ranks or len({world.name for world in worlds}) > 1:
+            ranks = list(range(len(processes)))
+            notes.append("no INIT line shows a communicator of all ranks, so they are numbered by host and GPU")
+            if UNKNOWN not in (world.rank for world in worlds) and not _are_connected([p for _, p in processes]):
+                raise TraceError("holds the lines of several jobs, or of several starts of one; give the logs of one")
+        seats: dict[str, dict[int, int]] = defaultdict(dict)
+        for rank, (_, process) in zip(ranks, processes, strict=True):
+            for place in process.joined:
+                seats[place.name][place.rank] = rank
+        world_size, traces = max(len(ranks), *(world.size for world in worlds)), []
+        for rank, ((host, _, _), process) in zip(ranks, processes, strict=True):
+            trace = _rank_trace(rank, process)
+            trace.world_size, trace.host, trace.notes = world_size, host, notes
+            for place in process.joined:
+                if place.rank != UNKNOWN and len(seats[place.name]) == place.size:
+                    trace.members[place.name] = tuple(seats[place.name][seat] for seat in range(place.size))
+            traces.append(trace)
+        return traces
+
+
+def _natural(host: str) -> list[str]:
+    """So that node2 comes before node10."""
+    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", host)]
+
+
+def _are_connected(processes: list[_Process]) -> bool:
+    """Whether shared communicators lead from the first process to every other."""
+    first, *left = [{place.name for place in process.joined} for process in processes]
+    while reached := [names for names in left if not names.isdisjoint(first)]:
+        left = [names for names in left if names.isdisjoint(first)]
+        first = first.union(*reached)
+    return not left
+
+
+def _rank_trace(rank: int, process: _Process) -> RankTrace:
+    sizes = {place.name: place.size for place in process.joined}
+    types, logged = list(process.types), list(zip(process.calls[::2], process.calls[1::2], strict=True))
+    calls: list[tuple[int, int, int]] = []
+    splits = {}
+    at = 0
+    while at < len(logged):
+        first, count = types[logged[at][0]], logged[at][1]
+        # torch makes all_to_all from a send and a recv for each member in turn, its own rank among them.
+        batch = logged[at : at + 2 * sizes[first.group]] if first.test == SEND and first.peer == 0 else []
+        peers = range(sizes[first.group] if batch else 0)
+        expected = [first._replace(test=test, peer=peer) for peer in peers for test in (SEND, RECV)]
+        if batch and [types[each] for each, _ in batch] == expected:
+            splits[len(calls)] = sent = tuple(count for _, count in batch[::2])
+            whole = process.types[first._replace(test="all_to_all", peer=UNKNOWN)]
+            calls.append((whole, sum(sent), sum(count for _, count in batch[1::2])))
+            at += len(batch)
+        else:
+            calls.append((logged[at][0], count, count))
+            at += 1
+    fields = np.array([(*call, UNKNOWN, NO_TIME, NO_TIME, NO_TIME, FINISHED) for call in calls], CALL)
+    return RankTrace(rank, "nccl", list(process.types), fields, {}, sizes, splits=splits)

@@ -1,0 +1,202 @@
+"""A replay on every rank: the whole step, the step in larger buckets, then each kind of call alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ccbench.benchmarks.replay.calls import CallSequence, Faults, Rank, Seat
+from ccbench.benchmarks.replay.job_times import JobTimes
+from ccbench.benchmarks.replay.plan import ReplayPlan
+from ccbench.benchmarks.replay.row import unmeasured_rows
+from ccbench.benchmarks.replay.workload import JobWorkload, Operation, groups_by_rule, in_larger_buckets
+from ccbench.core.errors import UsageError
+from ccbench.core.text import counted
+from ccbench.core.units import format_memory, format_size
+from ccbench.job.progress import CONNECTING
+from ccbench.job.stage import Job, Planned, Results
+from ccbench.measure.check import exact_oracle
+from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally
+from ccbench.measure.memory import MOST_SETS, Room
+from ccbench.measure.policies import Pacing
+from ccbench.measure.stats import Samples, spread_pct
+from ccbench.results.records import Fault, with_faults
+
+_MOST_KINDS_BESIDES = 32  # of those outside the step
+_ROTATION_BYTES = {True: 2**27, False: 2**31}  # for further sets of buffers, on the CPU and on an accelerator
+
+
+@dataclass(frozen=True)
+class _Script:
+    """The workload as rank 0 sends it. The step and the kinds index the operations, which omit groups with a rule."""
+
+    operations: tuple[Operation, ...] = ()
+    step: tuple[int, ...] = ()
+    kinds: tuple[tuple[int, ...], ...] = ()
+    refusal: str = ""
+
+    @classmethod
+    def of(cls, workload: JobWorkload, replayed: Iterable[int]) -> "_Script":
+        places: dict[Operation, int] = {}
+
+        def listed(operations: Iterable[Operation]) -> tuple[int, ...]:
+            return tuple(places.setdefault(each, len(places)) for each in operations)
+
+        step, kinds = listed(workload.step), tuple(listed(workload.kinds[kind].examples) for kind in replayed)
+        return cls(tuple(replace(each, groups=()) if each.rule else each for each in places), step, kinds)
+
+    def unpacked(self, nranks: int) -> tuple[list[Operation], list[list[Operation]]]:
+        if self.refusal:
+            raise UsageError(self.refusal)
+        whole = [replace(each, groups=each.groups or groups_by_rule(each.rule, nranks)) for each in self.operations]
+        return [whole[place] for place in self.step], [[whole[place] for place in kind] for kind in self.kinds]
+
+
+def measure(job: Job, plan: ReplayPlan) -> Results:
+    plan.vet(job.size)
+    script, rows, notes = _Script(), [], []
+    if job.rank == 0:
+        try:
+            workload, times, notes = _workload(job, plan)
+            replayed = _replayed_kinds(job, workload, notes)
+            every = unmeasured_rows(workload, times)
+            script, rows = _Script.of(workload, replayed), [every[kind] for kind in replayed]
+        except UsageError as error:
+            script = _Script(refusal=str(error))
+    step, kinds = job.control.broadcast(script, _Script).unpacked(job.size)
+    room = Room.agreed(job)
+    bucket_bytes = min(plan.options.bucket, 2 ** max(0, (room.free_bytes // 16).bit_length() - 1))
+    bucketed = in_larger_buckets(step, bucket_bytes)
+    sequences = [step, bucketed, *kinds]
+    pool_bytes = _pool_bytes(job, sequences, room)
+    yield Planned(len(kinds), tuple(notes))
+
+    runner = _Replayer(job, {each: None for sequence in sequences for each in sequence}, pool_bytes)
+    whole, _ = runner.measure("the step", step, plan.options.steps)
+    in_buckets = None
+    if len(bucketed) < len(step):
+        in_buckets, _ = runner.measure("the step in larger buckets", bucketed, plan.options.steps)
+    for place, examples in enumerate(kinds):
+        samples, tally = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
+        if job.rank:
+            continue
+        time_us, calls = 1e6 * samples.median_s / len(examples), len(examples)
+        row = replace(
+            rows[place],
+            time_us=time_us,
+            busbw_GBps=replace(examples[0], size_bytes=rows[place].size_bytes).busbw_GBps(time_us),
+            spread_pct=spread_pct(samples.times_s),
+            step_us=1e6 * whole.median_s,
+            step_worst_us=1e6 * max(whole.times_s),
+            bucket_bytes=bucket_bytes if in_buckets else None,
+            bucketed_step_us=1e6 * in_buckets.median_s if in_buckets else None,
+            backend=job.backend.name,
+            device=job.device.kind,
+            hosts=",".join(job.topology.hosts_of(range(job.size))),
+            shared_device=job.shares_device,
+            statistic="median",
+            ranks_time="max",
+        )
+        row = tally.stamped(row, replace(samples, times_s=[time_s / calls for time_s in samples.times_s]))
+        yield with_faults(row, runner.faults_of(examples[0], [kind[0] for kind in kinds]), job.size)
+        yield from tally.metrics
+    runner.close()
+
+
+def _workload(job: Job, plan: ReplayPlan) -> tuple[JobWorkload, JobTimes, list[str]]:
+    analysis = plan.analysis
+    if (nranks := analysis.workload.nranks) == job.size:
+        return analysis.workload, analysis.times, list(analysis.notes)
+    note = f"rescaled from {nranks} ranks to {job.size}: groups keep their rule, and calls their size"
+    return plan.workload_for(job.size), JobTimes(), [*analysis.notes, note]
+
+
+def _replayed_kinds(job: Job, workload: JobWorkload, notes: list[str]) -> list[int]:
+    """All of the step's, and the largest of the others."""
+    lacking = {}
+    for place, kind in enumerate(workload.kinds):
+        call = max(kind.examples, key=lambda example: example.size_bytes)
+        if call.dtype and (seat := Seat.of(call, job, call.groups[0][0])):
+            count = max(seat.layout.send_count, seat.layout.recv_count) if call.splits else seat.shape.count
+            lacking[place] = job.backend.lacks(seat.dtype, seat.op, count, call.test)
+        if kind.calls_a_step and lacking.get(place):
+            raise UsageError(f"the step's {call.test} cannot run: {lacking[place]}; change its dtype or the backend")
+    besides = [place for place, kind in enumerate(workload.kinds) if not kind.calls_a_step]
+    possible = sorted((p for p in besides if not lacking.get(p)), key=lambda p: -workload.kinds[p].total_bytes)
+    if left_out := set(besides) - set(possible[:_MOST_KINDS_BESIDES]):
+        notes.append(f"not replayed: {counted(len(left_out), 'row')} from outside the step; --analyze lists all")
+    return [place for place in range(len(workload.kinds)) if place not in left_out]
+
+
+def _needs(job: Job, sequence: Iterable[Operation]) -> list[tuple[int, int]]:
+    """For each of this rank's operations, the bytes of a set of buffers and the number of its calls."""
+    seats = ((Seat.of(operation, job, job.rank), uses) for operation, uses in Counter(sequence).items())
+    return [(seat.set_bytes, uses) for seat, uses in seats if seat]
+
+
+def _pool_bytes(job: Job, sequences: Sequence[Sequence[Operation]], room: Room) -> int:
+    """Enough for the largest call; if there is room, for all of a step's apart, and for several sets of small ones."""
+    needs = [_needs(job, sequence) for sequence in sequences]
+    largest = max((nbytes for own in needs for nbytes, _ in own), default=1)
+    needed = job.control.decide(2 * largest if room.on_cpu else largest, max)  # gloo and MPI stage another copy
+    if needed > room.free_bytes:
+        lack = f"{format_memory(needed)} on a rank, and {format_memory(room.free_bytes)} are free on {room.host}"
+        raise UsageError(f"the workload's largest call needs {lack}; lower its size in a workload file")
+    apart = max(sum(nbytes for nbytes, _ in own) for own in needs)
+    rotating = max(sum(nbytes * max(uses, MOST_SETS) for nbytes, uses in own) for own in needs)
+    return max(largest, min(max(apart, min(rotating, _ROTATION_BYTES[room.on_cpu])), room.free_bytes // 2))
+
+
+def _policy(pacing: Pacing, fewest: int, longest: int, tally: Tally[Faults]) -> Iterator[Round]:
+    """The first pass may connect or load kernels, and the second tells how long one takes."""
+    yield Round(WARMING_UP, [1, 1])
+    pass_s = max(report.times_s[-1] for report in tally.latest)
+    pacing = replace(pacing, most_operations=longest)
+    while blocks := pacing.after(tally.groups, pass_s):
+        yield Round(TIMING, blocks)
+    if (lacking := fewest - len(tally.groups[0].times_s)) > 0:
+        yield Round(TIMING, [pacing.block(pass_s)] * lacking)
+
+
+class _Replayer:
+    def __init__(self, job: Job, operations: Iterable[Operation], pool_bytes: int) -> None:
+        self._job, self._engine = job, Engine(job.control, job.me.host)
+        self._pacing = Pacing(None, timeout_s=job.settings.timeout)
+        self._faults: dict[Operation, dict[int, Fault]] = defaultdict(dict)  # by rank
+        memory = job.device.memory
+        seats = [seat for operation in operations if (seat := Seat.of(operation, job, job.rank))]
+        comms = {}
+        for members in dict.fromkeys([tuple(range(job.size)), *(seat.members for seat in seats)]):
+            job.progress.mark(CONNECTING, "")
+            comms[members] = job.connect(members)
+        job.progress.mark("allocating")
+        patterns = {(seat.dtype, seat.op, len(seat.members)) for seat in seats}
+        oracles = {pattern: exact_oracle(*pattern, memory) for pattern in patterns}
+        self._me = Rank(job, comms, memory.allocate(pool_bytes), oracles)
+
+    def measure(self, subject: str, sequence: Sequence[Operation], fewest: int = 0) -> tuple[Samples, Tally[Faults]]:
+        job = self._job
+        job.progress.mark("preparing", subject)
+        longest = max(1, Pacing.usual_operations // len(sequence))  # passes in a block
+        needs, sets = _needs(job, sequence), max(MOST_SETS, len(sequence))
+        while sum(nbytes * min(sets, uses * longest) for nbytes, uses in needs) > self._me.pool.nbytes:
+            sets //= 2
+        samples, calls = Samples(range(job.size)), CallSequence(self._me, sequence, sets, longest, self._engine.rows)
+        tally = self._engine.measure(calls, Faults, partial(_policy, self._pacing, fewest, longest), [samples])
+        for rank, faults in tally.verified.items():
+            for place, fault in faults.items():
+                self._faults[sequence[place].kind].setdefault(rank, fault)
+        return samples, tally
+
+    def faults_of(self, example: Operation, all_rows: Sequence[Operation]) -> list[Fault]:
+        """One for each rank, from the step too. A bucket has no row, so it counts for the calls that it joins."""
+        own, sizeless = dict(self._faults.get(example.kind, {})), replace(example.kind, size_bytes=0)
+        for kind, faults in self._faults.items():
+            if replace(kind, size_bytes=0) == sizeless and not any(kind == row.kind for row in all_rows):
+                own = faults | own
+        return [own[rank] for rank in sorted(own)]
+
+    def close(self) -> None:
+        self._job.leave_together()
+        for comm in self._me.comms.values():
+            comm.close()
