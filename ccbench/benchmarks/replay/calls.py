@@ -127,9 +127,10 @@ class CallSequence(Workload[Faults]):
             if not (seat := Seat.of(self._operations[place], me.job, me.job.rank)):
                 continue
             sets = max(1, min(self._sets, uses * self._block))
-            own = me.pool[at : at + sets * seat.set_bytes]
-            at += own.nbytes if self._sets else 0
-            buffers = Buffers.cut(memory, own, seat.layout, seat.dtype, seat.in_place, sets)
+            buffers = Buffers.cut(memory, me.pool, seat.layout, seat.dtype, seat.in_place, sets)
+            inputs, outputs = (side._replace(at=at + side.at) for side in (buffers.inputs, buffers.outputs))
+            buffers = replace(buffers, inputs=inputs, outputs=outputs)
+            at += sets * seat.set_bytes if self._sets else 0
             oracle = me.oracles[seat.dtype, seat.op, len(seat.members)]
             check = DataCheck(buffers, oracle, seat.members, me.job.me, self._shift + 16 * place)
             launches = [seat.bind(me.comms[seat.members], send, recv) for send, recv in buffers.pairs()]

@@ -109,7 +109,8 @@ class ReplayPlan(Plan):
             replace(row, busbw_GBps=kind.operation.busbw_GBps(row.observed_us))
             for row, kind in zip(unmeasured_rows(workload, analysis.times), workload.kinds, strict=True)
         )
-        return StoredRun(Run(run_id="", command="replay", nranks=workload.nranks, notes=analysis.notes), rows)
+        run = Run(run_id="", command="replay", nranks=workload.nranks, notes=analysis.notes)
+        return StoredRun(run=run, rows=rows)
 
     def preview(self) -> Iterator[str]:
         if not workload_file.find(self.options.workload):

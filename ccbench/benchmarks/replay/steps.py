@@ -103,9 +103,12 @@ def _runs(flags: Array) -> list[tuple[int, int]]:
 
 
 def _repeating(sequence: Array, length: int) -> list[tuple[int, int]]:
-    """The stretches in which a block of this length stands at least twice in a row."""
+    """The stretches in which one block of this length stands at least twice in a row: that of the longest stretch."""
     runs = _runs(sequence[length:] == sequence[:-length])
-    return [(first, stop + length) for first, stop in runs if stop - first >= length]
+    stretches = [(first, stop + length) for first, stop in runs if stop - first >= length]
+    longest, _ = max(stretches, key=lambda stretch: stretch[1] - stretch[0], default=(0, 0))
+    block = np.sort(sequence[longest : longest + length])  # a stretch may begin anywhere in it
+    return [(at, stop) for at, stop in stretches if np.array_equal(np.sort(sequence[at : at + length]), block)]
 
 
 def _covered(sequence: Array, length: int) -> Array:
@@ -243,7 +246,7 @@ def _one_step(found: _Waves, marked: int) -> tuple[range, Array, str]:
         told = f"a step repeats {steps} times, which covers {np.mean(step_of_wave != UNKNOWN):.0%} of the calls"
         varies = "" if exact else "; its sizes vary, and those of one step stand for all"
         return range(skipped + stop - length, skipped + stop), step_of_wave, told + varies
-    why = "the job marks one step" if marked == 1 else "no step repeats"
+    why = "the job marks one step" if marked == 1 else "no step repeats over half of the calls"
     return range(total), np.zeros(total, int), f"{why}, so all calls count as one step"
 
 

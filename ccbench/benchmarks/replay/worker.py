@@ -181,6 +181,7 @@ class _Replayer:
         needs, sets = _needs(job, sequence), max(MOST_SETS, len(sequence))
         while sum(nbytes * min(sets, uses * longest) for nbytes, uses in needs) > self._me.pool.nbytes:
             sets //= 2
+        sets = job.control.decide(sets, min)  # a rank whose calls share buffers sends data that no other can judge
         samples, calls = Samples(range(job.size)), CallSequence(self._me, sequence, sets, longest, self._engine.rows)
         tally = self._engine.measure(calls, Faults, partial(_policy, self._pacing, fewest, longest), [samples])
         for rank, faults in tally.verified.items():
