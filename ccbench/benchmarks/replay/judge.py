@@ -74,8 +74,8 @@ def _of_buckets(row: ReplayRow) -> Iterator[Finding]:
         return
     saved = 1 - row.bucketed_step_us / row.step_us
     took = f"in buckets of up to {format_size(row.bucket_bytes)} the step took {ms(row.bucketed_step_us)}"
-    if saved < WORTH_JOINING:
-        yield _remark(f"larger buckets would save nothing: {took}")
+    if saved < WORTH_JOINING or not row.buckets_gain:
+        yield _remark(f"larger buckets show no clear gain: {took}")
     else:
         text = f"the sizes are too small to reach the bandwidth: {took}, which saves {saved:.0%}"
         yield Finding(topic=BUCKETS, text=f"{text}, if the job's calls do not depend on one another")

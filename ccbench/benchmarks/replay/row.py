@@ -35,6 +35,7 @@ class ReplayRow(Measurement):
     job_period_us: float | None = None  # from one of the job's steps to the next
     bucket_bytes: int | None = None
     bucketed_step_us: float | None = None  # with the calls joined into such buckets
+    buckets_gain: bool = False  # more than the samples' scatter explains
     workload: str = ""  # a digest of the step
     job_ranks: int | None = None
     backend: str = ""

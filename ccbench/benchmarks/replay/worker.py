@@ -19,10 +19,11 @@ from ccbench.measure.check import exact_oracle
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally
 from ccbench.measure.memory import MOST_SETS, Room
 from ccbench.measure.policies import Pacing
-from ccbench.measure.stats import Samples, spread_pct
+from ccbench.measure.stats import Samples, rank_test_z, spread_pct
 from ccbench.results.records import Fault, with_faults
 
 _MOST_KINDS_BESIDES = 32  # of those outside the step
+_SURE_Z = 2.5  # five samples against five reach it only if they do not overlap
 _ROTATION_BYTES = {True: 2**27, False: 2**31}  # for further sets of buffers, on the CPU and on an accelerator
 
 
@@ -90,6 +91,7 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
             step_worst_us=1e6 * max(whole.times_s),
             bucket_bytes=bucket_bytes if in_buckets else None,
             bucketed_step_us=1e6 * in_buckets.median_s if in_buckets else None,
+            buckets_gain=bool(in_buckets and rank_test_z(whole.times_s, in_buckets.times_s) >= _SURE_Z),
             backend=job.backend.name,
             device=job.device.kind,
             hosts=",".join(job.topology.hosts_of(range(job.size))),
