@@ -62,10 +62,9 @@ def main() -> int:
         said = process.stdout.read().splitlines()
         _, _, usage = os.wait4(process.pid, 0)
         took_s, peak_GB = time.monotonic() - began_s, usage.ru_maxrss * 1024 / 1e9
+        cpu_s = usage.ru_utime + usage.ru_stime
         size_MB = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
-        print(
-            f"{name}: {size_MB:.0f} MB in {took_s:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {peak_GB:.2f} GB"
-        )
+        print(f"{name}: {size_MB:.0f} MB in {took_s:.1f} s ({cpu_s:.1f} s of CPU), {peak_GB:.2f} GB")
         print(*(f"  {line}" for line in said[-3:]), sep="\n")
         missed |= not said or took_s > most_s or peak_GB > (most_GB or peak_GB)
     return int(missed)

@@ -121,8 +121,8 @@ def dump(folder, rank, backend):
             (folder / kind / f"trace_{rank}{suffix}").write_bytes(getattr(core, function)())
 
 
-def hang(args, rank):
-    """One rank skips an all_reduce or gives it another size. The others dump while they wait for it."""
+def hang(args, folder, rank):
+    """One rank skips an all_reduce or makes another call. The others dump while they wait for it."""
     culprit, _, how = args.hang.partition("=")
     if rank != int(culprit):
         dist.all_reduce(torch.ones(64), async_op=True)
@@ -130,8 +130,8 @@ def hang(args, rank):
         # gloo aborts where sizes differ, so this call goes unanswered for another reason: it is of another kind.
         dist.broadcast(torch.ones(64), (rank + 1) % dist.get_world_size(), async_op=True)
     time.sleep(0.5)
-    dump(args.folder, rank, args.backend)
-    while len(list((args.folder / "dump-json").iterdir())) < dist.get_world_size():
+    dump(folder, rank, args.backend)
+    while len(list((folder / "dump-json").iterdir())) < dist.get_world_size():
         time.sleep(0.1)
     time.sleep(0.3)
     os._exit(0)
@@ -170,8 +170,8 @@ def main():
             drain()
         (folder / "profiler").mkdir(parents=True, exist_ok=True)
         profile.export_chrome_trace(str(folder / "profiler" / f"rank{rank}.json"))
-        if args.hang:
-            hang(args, rank)
+        if args.hang and args.jobs.endswith(name):
+            hang(args, folder, rank)
         time.sleep(0.5 if on_gpu else 0)  # torch's watchdog fills in the durations
         dump(folder, rank, args.backend)
     dist.destroy_process_group()

@@ -33,6 +33,6 @@ class JobTimes:
 @dataclass(frozen=True)
 class JobAnalysis:
     workload: JobWorkload
-    times: JobTimes = JobTimes()  # noqa: RUF009
+    times: JobTimes = JobTimes()
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()

@@ -50,7 +50,7 @@ class ReplayRow(Measurement):
 
     @property
     def variant(self) -> dict[str, Hashable]:
-        return {**super(ReplayRow, self).variant, "workload": self.workload}  # noqa: UP008  # slots make a new class
+        return {**super(ReplayRow, self).variant, "workload": self.workload}  # slots make a new class
 
     @property
     def point(self) -> int:

@@ -251,7 +251,7 @@ def _one_step(found: _Waves, marked: int) -> tuple[range, Array, str]:
 
 
 def _beginning(step: Sequence[Sequence[Operation]]) -> int:
-    """A cycle has no first call, and each format is cut elsewhere. So a step begins at its largest all_gather or like."""
+    """Each format cuts the cycle elsewhere, so the beginning is chosen by content: for FSDP, the largest all_gather."""
 
     def key(wave: Sequence[Operation]) -> tuple[Hashable, ...]:
         return tuple((o.test == "send_recv", o.test, -o.size_bytes, o.dtype, o.groups, o.root) for o in wave)

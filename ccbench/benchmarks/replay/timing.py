@@ -163,7 +163,7 @@ def _stragglers(matched: MatchedCalls, busy_us: Array, waited_us: Array, step_us
         ranks, _, who = _named(matched, at_times)
         text = (
             f"the others waited for {who} in {marked[at_times].max()} of {steps} steps, for up to "
-            f"{figure(lead_us[at_times].max() / 1e3, 3)} ms; to tell a straggler from a passing stall, record more steps"
+            f"{figure(lead_us[at_times].max() / 1e3, 3)} ms; to tell a straggler from a stall, record more steps"
         )
         yield Finding(topic=INTERMITTENT_RANK, text=text, ranks=ranks, exit_code=Exit.INCONCLUSIVE)
 

@@ -46,7 +46,7 @@ def _table(rows: Sequence[ReplayRow]) -> Iterator[str]:
     yield from plain_table(grid.rows, grid.headers, left=grid.headers.index("ranks")).splitlines()
     if len(rows) > _MOST_LINES:
         yield f"and {len(rows) - _MOST_LINES} rows with smaller shares; --csv lists them all"
-    yield f"# Calls and bytes are one rank's, in all the input. Share is of {of}. Times are for one call, busBW in GB/s."
+    yield f"# calls and bytes: one rank's in all the input; share: of {of}; times: of one call; busBW: GB/s"
 
 
 def _cells(row: ReplayRow, share: float) -> list[str]:

@@ -151,9 +151,7 @@ def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]
         strays += arguments.id not in ids
         kernels[arguments.id].append(kernel)
     if strays:
-        trace.notes.append(
-            f"{counted(strays, 'kernel')} of NCCL name no call, as in a CUDA graph or a batch of sends, and are left out"
-        )
+        trace.notes.append(f"{counted(strays, 'kernel')} of NCCL name no call, as in a CUDA graph, and are left out")
     for event, arguments in recorded:
         if not (test := our_test(arguments.collective)):
             continue

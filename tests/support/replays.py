@@ -1,0 +1,58 @@
+"""Reads a job's files with `ccbench replay --analyze`, in this process."""
+
+import json
+from dataclasses import dataclass
+
+from tests.support.stored_runs import cli
+
+EVERY_CALL = """nranks: 4
+groups: {tp: 'div:2', dp: 'mod:2', odd: '3,1,0'}
+step:
+  - {test: all_reduce, group: tp, dtype: bfloat16, size: 2K, repeat: 2}
+  - {test: all_reduce, group: dp, size: 2K}
+  - {test: all_reduce, group: odd, size: 1000}
+  - {test: all_gather, group: dp, size: 6K}
+  - {test: reduce_scatter, group: dp, size: 6K}
+  - {test: broadcast, dtype: int64, size: 1K, root: 2}
+  - {test: reduce, group: tp, size: 1K, root: 1}
+  - {test: gather, size: 4K, root: 1}
+  - {test: scatter, size: 4K, root: 3}
+  - {test: all_to_all, size: 4K}
+  - {test: all_to_allv, group: tp, splits: '0,1K;3K,2K;512,0;4,4'}
+  - {test: send_recv, pairs: '0>1,1>0,1>3', size: 3K}
+  - {test: barrier, group: dp}
+"""
+
+
+@dataclass
+class Analysed:
+    code: int
+    rows: list
+    findings: list  # without remarks
+    notes: str
+    workload: str
+
+    @property
+    def blamed(self):
+        return [(finding["topic"], finding["ranks"]) for finding in self.findings]
+
+    @property
+    def amounts(self):
+        """The calls in all and in a step, by test, group and size."""
+        return {(r["test"], r["group"], r["size_bytes"]): (r["calls"], r["calls_a_step"]) for r in self.rows}
+
+
+def analysed(*paths):
+    export = paths[0].parent / "exported.yaml"
+    said = cli("replay", "--analyze", *paths, "--jsonl", "-", "--export", export)
+    records = [json.loads(line) for line in said.out.splitlines()]
+    assert records, said.err
+    rows, findings = ([record for record in records if record["kind"] == kind] for kind in ("replay", "finding"))
+    findings = [finding for finding in findings if finding["topic"] != "remark"]
+    return Analysed(said.code, rows, findings, "\n".join(records[0]["notes"]), export.read_text())
+
+
+def refusal(*arguments):
+    said = cli("replay", "--analyze", *arguments)
+    assert said.code == 2 and said.err.count("\n") == 1, said
+    return said.err
