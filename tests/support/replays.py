@@ -43,9 +43,10 @@ class Analysed:
 
 
 def analysed(*paths):
-    export = paths[0].parent / "exported.yaml"
-    said = cli("replay", "--analyze", *paths, "--jsonl", "-", "--export", export)
-    records = [json.loads(line) for line in said.out.splitlines()]
+    export, results = paths[0].parent / "exported.yaml", paths[0].parent / "analysed.jsonl"
+    results.write_text("")
+    said = cli("replay", "--analyze", *paths, "--jsonl", results, "--export", export)
+    records = [json.loads(line) for line in results.read_text().splitlines()]
     assert records, said.err
     rows, findings = ([record for record in records if record["kind"] == kind] for kind in ("replay", "finding"))
     findings = [finding for finding in findings if finding["topic"] != "remark"]

@@ -156,7 +156,8 @@ def test_a_bad_workload_line(tmp_path, line, said):
 
 def test_rescaling_keeps_rules_and_sizes_or_is_refused(tmp_path):
     (path := tmp_path / "job.yaml").write_text(analysed(simulated.write_logs(tmp_path / "logs", RECORDS)).workload)
-    rows = cli("replay", "--analyze", path, "--nranks", 16, "--csv", "-").out
+    cli("replay", "--analyze", path, "--nranks", 16, "--csv", tmp_path / "rows.csv")
+    rows = (tmp_path / "rows.csv").read_text()
     assert "all_gather,float,32768,8,mod:2,6," in rows and "all_reduce,float,4096,2,div:2,6," in rows
     assert "needs a multiple of 2" in refusal(path, "--nranks", 5)
     assert "no second rank" in refusal(path, "--nranks", 2)
