@@ -215,6 +215,10 @@ class Plan:
         """Variables for its workers, where the user has not set them."""
         return {}
 
+    def from_files(self) -> StoredRun | None:
+        """Its rows, where the settings ask for an answer from its input alone. Nothing is launched then."""
+        return None
+
     def preview(self) -> Iterable[str]:
         """What --dry-run shows below the settings."""
         return ()
@@ -310,7 +314,10 @@ class Benchmark(Generic[P, M]):
     def judge_stored(self, plan: P, runs: Sequence[StoredRun]) -> int:
         """Its verdict from files, through the same judge, outputs and view as a launch."""
         assert self.stored
-        request, found = self.launch_of(plan), self.stored(plan, runs)
+        return self.record(plan, self.stored(plan, runs))
+
+    def record(self, plan: P, found: StoredRun) -> int:
+        request = self.launch_of(plan)
         check_request_outputs(request)
         return Recorder(request, "", found.run.nranks or 0).replay(found)
 

@@ -2,14 +2,21 @@
 
 from typing import Any
 
-from ccbench.benchmarks import doctor, links, overlap, probes, sweep
+from ccbench.benchmarks import doctor, links, overlap, probes, replay, sweep
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.results.records import CheckRow, Row, TimedRow
 from ccbench.settings.resolve import Setting, settings_of
 
 BENCHMARKS: dict[str, Benchmark[Any, Any]] = {
     benchmark.command: benchmark
-    for benchmark in (sweep.BENCHMARK, links.BENCHMARK, doctor.BENCHMARK, overlap.BENCHMARK, probes.BENCHMARK)
+    for benchmark in (
+        sweep.BENCHMARK,
+        links.BENCHMARK,
+        doctor.BENCHMARK,
+        overlap.BENCHMARK,
+        probes.BENCHMARK,
+        replay.BENCHMARK,
+    )
 }
 DEFAULT = sweep.BENCHMARK.command
 """What a bare `ccbench` runs, and a check that names no other."""

@@ -170,6 +170,7 @@ def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
 def _run(benchmark: Benchmark[Any, Any], settings: Settings, dry_run: bool) -> int:
     plan = benchmark.plan(settings)
     if not dry_run:
-        return launch(benchmark.launch_of(plan))
+        found = plan.from_files()
+        return benchmark.record(plan, found) if found else launch(benchmark.launch_of(plan))
     print(settings_table(settings), "", *plan.preview(), sep="\n")
     return Exit.OK
