@@ -104,9 +104,8 @@ def pipeline(args, device):
                 work.wait()
 
     def step():
-        batch((dist.irecv, forward, rank - 1))
+        batch((dist.isend, backward, rank - 1), (dist.irecv, forward, rank - 1))
         batch((dist.isend, forward, rank + 1), (dist.irecv, backward, rank + 1))
-        batch((dist.isend, backward, rank - 1))
         dist.all_reduce(torch.ones(4, device=device))
 
     return step
@@ -124,11 +123,12 @@ def dump(folder, rank, backend):
 def hang(args, folder, rank):
     """One rank skips an all_reduce or makes another call. The others dump while they wait for it."""
     culprit, _, how = args.hang.partition("=")
+    data = torch.ones(64, device="cuda" if args.backend == "nccl" else "cpu")
     if rank != int(culprit):
-        dist.all_reduce(torch.ones(64), async_op=True)
+        dist.all_reduce(data, async_op=True)
     elif how != "absent":
         # gloo aborts where sizes differ, so this call goes unanswered for another reason: it is of another kind.
-        dist.broadcast(torch.ones(64), (rank + 1) % dist.get_world_size(), async_op=True)
+        dist.broadcast(data, (rank + 1) % dist.get_world_size(), async_op=True)
     time.sleep(0.5)
     dump(folder, rank, args.backend)
     while len(list((folder / "dump-json").iterdir())) < dist.get_world_size():
@@ -151,6 +151,8 @@ def main():
     parser.add_argument("--hang", metavar="RANK=absent|mismatched")
     args = parser.parse_args()
     device = torch.device("cuda:0" if args.backend == "nccl" else "cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     on_gpu = {"device_id": device} if device.type == "cuda" else {}
     dist.init_process_group(args.backend, **on_gpu)
     rank, (late, _, late_s) = dist.get_rank(), args.late.partition("=")

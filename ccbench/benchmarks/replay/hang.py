@@ -26,13 +26,20 @@ class _Wait(NamedTuple):
 
 def hang_findings(matched: MatchedCalls) -> list[Finding]:
     """None for a job that was not stuck."""
-    if matched.mismatched.any():
-        return [_mismatch(matched)]
+    looks_finished = any(trace.failures_look_finished for trace in matched.job.ranks)
+    mismatched = matched.mismatched
+    if matched.job.format is Format.DUMP and not looks_finished:
+        # torch records some calls differently on each member. One that held nobody up is taken to be of those.
+        mismatched = mismatched & _at_channel_end(
+            matched, mismatched | (matched.least(matched.records["state"]) != FINISHED)
+        )
+    if mismatched.any():
+        return [_mismatch(matched, mismatched)]
     if matched.job.format is not Format.DUMP:
         return []
     if waits := list(_waits(matched, _never_finished(matched))):
         return [_blame(matched, waits, Exit.VERDICT)]
-    if any(trace.failures_look_finished for trace in matched.job.ranks):
+    if looks_finished:
         waits = [wait for wait in _waits(matched, _last_and_partial(matched)) if wait.absent]
         return [_blame(matched, waits, Exit.INCONCLUSIVE)] if waits else []
     return []
@@ -59,9 +66,9 @@ def _where(matched: MatchedCalls, call: int) -> str:
     return f"number {number} of the group of {ranks_named(channel.members)}"
 
 
-def _mismatch(matched: MatchedCalls) -> Finding:
+def _mismatch(matched: MatchedCalls, mismatched: Array) -> Finding:
     """Only the first counts: a rank that has skipped one call differs in all that follow."""
-    call = int(matched.call[np.flatnonzero(matched.mismatched[matched.call])[0]])
+    call = int(matched.call[np.flatnonzero(mismatched[matched.call])[0]])
     sides: dict[str, list[int]] = defaultdict(list)
     for rank, record in matched.records_of(call).items():
         sides[_what(matched.recorded[record])].append(rank)

@@ -28,7 +28,7 @@ SIGNATURE = np.dtype([("test", "i1"), ("dtype", "i1"), ("root", "i4"), ("count",
 """What all members must agree on. `test` and `dtype` index TESTS and DTYPE_NAMES; an all_to_all may differ in count."""
 
 
-class Channel(NamedTuple):
+class CallChannel(NamedTuple):
     group: str  # the job's own name
     members: Members  # for a pair: the sender, then the receiver
     is_pair: bool
@@ -38,7 +38,7 @@ class Channel(NamedTuple):
 class MatchedCalls:
     job: JobTraces
     nranks: int
-    channels: list[Channel]
+    channels: list[CallChannel]
     notes: list[str]
     # An entry for each record, rank after rank, in the order of issue:
     records: Array  # of CALL
@@ -90,7 +90,7 @@ def match(job: JobTraces) -> MatchedCalls:
     notes: list[str] = []
     nranks = max([job.nranks, *(size for trace in job.ranks for size in trace.group_sizes.values())])
     unnamed = _unnamed_groups(job, nranks, notes)
-    channels: dict[Channel, int] = {}
+    channels: dict[CallChannel, int] = {}
     shares: dict[int, list[Array]] = defaultdict(list)  # by channel: each member's records
     records, recorded, splits, done = [], [], {}, 0
     for trace in job.ranks:
@@ -172,7 +172,7 @@ def _unnamed_groups(job: JobTraces, nranks: int, notes: list[str]) -> dict[tuple
 
 def _channel(
     call: CallType, trace: RankTrace, unnamed: dict[tuple[str, int], Members], notes: list[str]
-) -> Channel | None:
+) -> CallChannel | None:
     """None for a call that moves nothing between ranks, or whose other end is unknown."""
     members = trace.members.get(call.group) or unnamed[call.group, trace.rank]
     if trace.rank not in members or call.peer >= len(members):
@@ -181,13 +181,13 @@ def _channel(
             "a dump's name must end in the rank that wrote it"
         )
     if call.test not in (SEND, RECV):
-        return Channel(call.group, members, False) if len(members) > 1 else None
+        return CallChannel(call.group, members, False) if len(members) > 1 else None
     if call.peer == UNKNOWN and len(members) != 2:
         notes.append("sends and recvs that name no peer are left out")
         return None
     peer = members[1 - members.index(trace.rank) if call.peer == UNKNOWN else call.peer]
     ends = (trace.rank, peer) if call.test == SEND else (peer, trace.rank)
-    return Channel(call.group, ends, True) if peer != trace.rank else None
+    return CallChannel(call.group, ends, True) if peer != trace.rank else None
 
 
 def _signatures(types: Sequence[CallType], calls: Array) -> Array:
@@ -201,7 +201,7 @@ def _signatures(types: Sequence[CallType], calls: Array) -> Array:
     return np.asarray(signatures)
 
 
-def _places(shares: list[Array], records: Array, recorded: Array, job: JobTraces, channel: Channel) -> list[Array]:
+def _places(shares: list[Array], records: Array, recorded: Array, job: JobTraces, channel: CallChannel) -> list[Array]:
     """Where each member's records stand in the channel. A dump numbers its collectives; all else is lined up."""
     if job.format is Format.DUMP and not channel.is_pair:
         return [records["number"][share] for share in shares]
@@ -224,10 +224,15 @@ def _shift(longest: Array, share: Array, records: Array, recorded: Array) -> int
         tests = recorded["test"][of].astype(int)
         return np.asarray(np.where(tests == ALL_TO_ALL, 0, recorded["count"][of]) * len(TESTS) + tests)
 
+    def ended_us(of: Array) -> Array:
+        """Members begin a call apart and end it together. A dump only has the beginning."""
+        end_us = records["start_us"][of] + records["duration_us"][of]
+        return np.where(np.isnan(end_us), records["issued_us"][of], end_us)
+
     theirs, own = keys(longest), keys(share)
     if np.array_equal(theirs, own):  # whatever the clocks say, since they may differ by more than a step
         return 0
-    their_us, own_us, middle = records["issued_us"][longest], records["issued_us"][share], len(own) // 2
+    their_us, own_us, middle = ended_us(longest), ended_us(share), len(own) // 2
     for at in np.argsort(np.abs(their_us - own_us[middle]))[:_MOST_SHIFTS].tolist():
         shift = at - middle
         first, stop = max(0, shift), min(len(theirs), shift + len(own))

@@ -30,7 +30,13 @@ class ReplaySettings:
         positional=True,
         per_rank=True,  # only rank 0 reads them
     )
-    steps: int = setting(5, units.whole(1, 10**4), "The fewest steps to time.", metavar="N")
+    samples: int | None = setting(
+        None,
+        units.whole(1, 10**4),
+        "Timed blocks of the step and of each row.",
+        metavar="N",
+        shown_default="until steady",
+    )
     bucket: int = setting(
         2**28,
         units.size_bytes,

@@ -27,7 +27,6 @@ from ccbench.core.errors import UsageError
 
 _SEARCHED = 2 * MOST_CALLS  # waves at the end of the input, in which a step is looked for
 _ANCHORS = 16
-_LEAST_COVERED = 0.5  # of the waves, by the repeats of a step
 
 
 @dataclass(frozen=True)
@@ -231,7 +230,9 @@ def _one_step(found: _Waves, marked: int) -> tuple[range, Array, str]:
     for exact in (True, False) if marked != 1 else ():
         sequence = (found.patterns if exact else found.without_sizes())[skipped:]
         length, covered = period_of(sequence)
-        if covered.mean() < _LEAST_COVERED:
+        # In a short run the start-up makes many of the calls, and the steps come last.
+        ends_in_steps = covered[-length - 1 :].any() and covered.sum() >= 3 * length
+        if covered.mean() < (0.75 if not exact else 0.25 if ends_in_steps else 0.5):
             continue
         stretches = _repeating(sequence, length)
         first, stop = max(stretches, key=lambda stretch: stretch[1] - stretch[0])
@@ -246,7 +247,7 @@ def _one_step(found: _Waves, marked: int) -> tuple[range, Array, str]:
         told = f"a step repeats {steps} times, which covers {np.mean(step_of_wave != UNKNOWN):.0%} of the calls"
         varies = "" if exact else "; its sizes vary, and those of one step stand for all"
         return range(skipped + stop - length, skipped + stop), step_of_wave, told + varies
-    why = "the job marks one step" if marked == 1 else "no step repeats over half of the calls"
+    why = "the job marks one step" if marked == 1 else "no step repeats through most of the calls"
     return range(total), np.zeros(total, int), f"{why}, so all calls count as one step"
 
 

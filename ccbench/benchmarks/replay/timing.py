@@ -64,7 +64,9 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[Findi
     findings: list[Finding] = []
     if whole and each_step_us.any():
         waited_step_us = float(waited.mean())
-        findings += _stragglers(matched, busy, waited, period_us or float(busy.max(axis=0).mean()))
+        duration_us = matched.records["duration_us"]
+        awaited = _by_rank_and_step(matched, step, matched.most(duration_us)[matched.call] - duration_us)
+        findings += _stragglers(matched, busy, awaited, period_us or float(busy.max(axis=0).mean()))
     usual = float(np.median(each_step_us) / each_step_us.mean()) if each_step_us.any() else 1.0
     return JobTimes(
         matched.job.library, tuple(kinds), period_us, step_us, alone_us, waited_step_us, usual, whole
@@ -124,11 +126,14 @@ def _by_rank_and_step(matched: MatchedCalls, step: Array, values: Array) -> Arra
 
 
 def _period_us(matched: MatchedCalls, step: Array) -> float | None:
-    """From one step's first call to the next one's, by one rank's clock."""
-    own = np.flatnonzero((matched.rank == matched.rank[0]) & (step[matched.call] != UNKNOWN))
-    firsts = own[np.unique(step[matched.call[own]], return_index=True)[1]]
-    gaps_us = np.diff(matched.records["issued_us"][firsts])
-    return float(np.median(gaps_us)) if len(gaps_us) and (gaps_us > 0).all() else None
+    """From one step's first call to the next one's. A host may run ahead of its GPU, so the slowest rank tells."""
+    records, kept = matched.records, step[matched.call] != UNKNOWN
+    began_us = np.where(np.isnan(records["start_us"]), records["issued_us"], records["start_us"])
+    ranks, line = np.unique(matched.rank, return_inverse=True)
+    first_us = np.full((len(ranks), step.max() + 1), np.nan)
+    np.fmin.at(first_us, (line[kept], step[matched.call[kept]]), began_us[kept])
+    gaps_us = (own[own > 0] for own in np.diff(first_us))
+    return max((float(np.median(own)) for own in gaps_us if len(own)), default=None)
 
 
 def _lead(by_rank_and_step: Array) -> Array:
@@ -142,12 +147,12 @@ def _named(matched: MatchedCalls, lines: Array) -> tuple[tuple[int, ...], tuple[
     return ranks, hosts, ranks_named(ranks) + (f" on {some(hosts)}" if hosts else "")
 
 
-def _stragglers(matched: MatchedCalls, busy_us: Array, waited_us: Array, step_us: float) -> Iterator[Finding]:
-    """A straggler waits less than the others, and also spends less time in calls.
+def _stragglers(matched: MatchedCalls, busy_us: Array, awaited_us: Array, step_us: float) -> Iterator[Finding]:
+    """A straggler enters its calls after other members, and spends less time in calls than the usual rank.
 
     Both are needed. A rank behind a slow link comes late to its next group too, but has spent that time in a call.
     """
-    lead_us = np.minimum(_lead(busy_us), _lead(waited_us))
+    lead_us = np.minimum(_lead(busy_us), awaited_us)
     least_us, steps = LEAST_LEAD * step_us, lead_us.shape[1]
     marked = (lead_us >= least_us / 2).sum(axis=1)
     steady = (np.median(lead_us, axis=1) >= least_us) & (marked >= _STEADY * steps) & (steps >= _FEWEST_STEPS)

@@ -17,12 +17,13 @@ from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
 from ccbench.measure.check import exact_oracle
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally
-from ccbench.measure.memory import MOST_SETS, Room
+from ccbench.measure.memory import Room
 from ccbench.measure.policies import Pacing
 from ccbench.measure.stats import Samples, rank_test_z, spread_pct
 from ccbench.results.records import Fault, with_faults
 
 _MOST_KINDS_BESIDES = 32  # of those outside the step
+_FEWEST_STEPS = 5
 _SURE_Z = 2.5  # five samples against five reach it only if they do not overlap
 _ROTATION_BYTES = {True: 2**27, False: 2**31}  # for further sets of buffers, on the CPU and on an accelerator
 
@@ -72,11 +73,13 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
     pool_bytes = _pool_bytes(job, sequences, room)
     yield Planned(len(kinds), tuple(notes))
 
-    runner = _Replayer(job, {each: None for sequence in sequences for each in sequence}, pool_bytes)
-    whole, _ = runner.measure("the step", step, plan.options.steps)
+    runner = _Replayer(
+        job, {each: None for sequence in sequences for each in sequence}, pool_bytes, plan.options.samples
+    )
+    whole, _ = runner.measure("the step", step, _FEWEST_STEPS)
     in_buckets = None
     if len(bucketed) < len(step):
-        in_buckets, _ = runner.measure("the step in larger buckets", bucketed, plan.options.steps)
+        in_buckets, _ = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
     for place, examples in enumerate(kinds):
         samples, tally = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
         if job.rank:
@@ -145,24 +148,23 @@ def _pool_bytes(job: Job, sequences: Sequence[Sequence[Operation]], room: Room) 
         lack = f"{format_memory(needed)} on a rank, and {format_memory(room.free_bytes)} are free on {room.host}"
         raise UsageError(f"the workload's largest call needs {lack}; lower its size in a workload file")
     apart = max(sum(nbytes for nbytes, _ in own) for own in needs)
-    rotating = max(sum(nbytes * max(uses, MOST_SETS) for nbytes, uses in own) for own in needs)
+    rotating = max(sum(nbytes * max(uses, Pacing.usual_operations) for nbytes, uses in own) for own in needs)
     return max(largest, min(max(apart, min(rotating, _ROTATION_BYTES[room.on_cpu])), room.free_bytes // 2))
 
 
-def _policy(pacing: Pacing, fewest: int, longest: int, tally: Tally[Faults]) -> Iterator[Round]:
+def _policy(pacing: Pacing, samples: int | None, fewest: int, tally: Tally[Faults]) -> Iterator[Round]:
     """The first pass may connect or load kernels, and the second tells how long one takes."""
     yield Round(WARMING_UP, [1, 1])
     pass_s = max(report.times_s[-1] for report in tally.latest)
-    pacing = replace(pacing, most_operations=longest)
-    while blocks := pacing.after(tally.groups, pass_s):
+    while not samples and (blocks := pacing.after(tally.groups, pass_s)):
         yield Round(TIMING, blocks)
-    if (lacking := fewest - len(tally.groups[0].times_s)) > 0:
+    if (lacking := (samples or fewest) - len(tally.groups[0].times_s)) > 0:
         yield Round(TIMING, [pacing.block(pass_s)] * lacking)
 
 
 class _Replayer:
-    def __init__(self, job: Job, operations: Iterable[Operation], pool_bytes: int) -> None:
-        self._job, self._engine = job, Engine(job.control, job.me.host)
+    def __init__(self, job: Job, operations: Iterable[Operation], pool_bytes: int, samples: int | None) -> None:
+        self._job, self._engine, self._samples = job, Engine(job.control, job.me.host), samples
         self._pacing = Pacing(None, timeout_s=job.settings.timeout)
         self._faults: dict[Operation, dict[int, Fault]] = defaultdict(dict)  # by rank
         memory = job.device.memory
@@ -180,12 +182,15 @@ class _Replayer:
         job = self._job
         job.progress.mark("preparing", subject)
         longest = max(1, Pacing.usual_operations // len(sequence))  # passes in a block
-        needs, sets = _needs(job, sequence), max(MOST_SETS, len(sequence))
+        needs, sets = _needs(job, sequence), longest * len(sequence)
         while sum(nbytes * min(sets, uses * longest) for nbytes, uses in needs) > self._me.pool.nbytes:
             sets //= 2
         sets = job.control.decide(sets, min)  # a rank whose calls share buffers sends data that no other can judge
+        # A reduction in place can only be checked if no set is used twice in a block.
+        longest = max(1, min(longest, sets // max(Counter(sequence).values())))
+        policy = partial(_policy, replace(self._pacing, most_operations=longest), self._samples, fewest)
         samples, calls = Samples(range(job.size)), CallSequence(self._me, sequence, sets, longest, self._engine.rows)
-        tally = self._engine.measure(calls, Faults, partial(_policy, self._pacing, fewest, longest), [samples])
+        tally = self._engine.measure(calls, Faults, policy, [samples])
         for rank, faults in tally.verified.items():
             for place, fault in faults.items():
                 self._faults[sequence[place].kind].setdefault(rank, fault)

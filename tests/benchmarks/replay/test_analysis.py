@@ -71,7 +71,7 @@ def test_a_pipelines_sends_are_matched_with_their_recvs(folder):
     step = [
         ("send_recv", [(0, 2), (1, 3)], 100),
         ("send_recv", [(2, 0), (3, 1)], 200),
-        STEP[1][:1] + ([(0, 1), (2, 3)], 8),
+        ("all_reduce", [(0, 1), (2, 3)], 8),
     ]
     for way, write in WRITERS.items():
         assert analysed(write(folder / way, simulated.run(4, step))).amounts == {

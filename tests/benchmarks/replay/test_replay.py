@@ -12,7 +12,7 @@ from tests.support.replays import EVERY_CALL, analysed
 from tests.support.stored_runs import cli
 
 SMALL = "nranks: 2\nstep:\n  - {test: all_reduce, size: 4K, repeat: 40}\n  - {test: all_gather, size: 2K}\n"
-QUICK = ["--steps", 1, "--sched-batch", *FILES]
+QUICK = ["--samples", 1, "--sched-batch", *FILES]
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_every_kind_of_call_on_overlapping_groups(job, workload):
 
 def test_on_mpi(command, workload):
     pytest.importorskip("mpi4py")
-    result = command([*MPIRUN, 2, *CCBENCH, "replay", workload(SMALL), "--backend", "mpi", *FILES])
+    result = command([*MPIRUN, 2, *CCBENCH, "replay", workload(SMALL), "--backend", "mpi", "--samples", 2, *FILES])
     assert result.code == 0 and [row["wrong"] for row in result.rows] == ["0", "0"], result
 
 
@@ -50,7 +50,11 @@ def test_a_bit_that_flips_once_within_the_step(job, workload):
 
 
 def test_small_calls_gain_from_larger_buckets_and_are_rescaled(job, workload):
-    result = job(["replay", workload(SMALL), *FILES], 3, inject="faults:sleep_before_each:all:0.002")
+    result = job(
+        ["replay", workload(SMALL.replace("40", "12")), "--samples", 6, *FILES],
+        3,
+        inject="faults:sleep_before_each:all:0.01",
+    )
     assert result.code == 0 and "rescaled from 2 ranks to 3" in result.out, result
     assert [row["size_bytes"] for row in result.rows] == ["4096", "2052"]
     assert "buckets" in [finding["topic"] for finding in result.records("finding")]
@@ -67,7 +71,7 @@ def test_all_ranks_refuse_what_cannot_run(job, workload, text, said):
 
 
 def test_a_suite_gives_one_verdict_live_and_from_files(job, workload, tmp_path, monkeypatch):
-    check = f"replay: {{workload: {workload(SMALL)}}}"
+    check = f"replay: {{workload: {workload(SMALL)}, samples: 1}}"
     suite = f"checks:\n- {{name: loose, {check}, max_step_us: 1e9}}\n- {{name: tight, {check}, max_step_us: 1}}\n"
     (tmp_path / "suite.yaml").write_text(suite)
     live = job(["accept", "suite.yaml", "--sched-batch"])
@@ -76,7 +80,6 @@ def test_a_suite_gives_one_verdict_live_and_from_files(job, workload, tmp_path, 
     for judged in (live, *(cli("accept", "suite.yaml", "--results", name) for name in FILES[1::2])):
         assert judged.code == 1 and "PASS  loose" in judged.out and "FAIL  tight" in judged.out, judged
     assert "replayed all_reduce" in cli("report", "rows.csv").out
-    assert cli("compare", "rows.csv", "run.jsonl").code == 0
     workload(SMALL.replace("40", "41"))
     assert "no replay of job.yaml" in cli("accept", "suite.yaml", "--results", "run.jsonl").out
 

@@ -154,7 +154,7 @@ def _format_of(path: Path) -> Format | None:
 
 
 def _read_logs(paths: Sequence[Path]) -> list[RankTrace]:
-    reader = nccl_log.LogReader()
+    reader = nccl_log.CollLogReader()
     for path in paths:
         with _about(path):
             reader.read(_whole(path))

@@ -36,7 +36,7 @@ _STATES = {"started": STARTED, "completed": FINISHED}
 _members = lru_cache(maxsize=4096)(listed_numbers)  # every rank lists the same large groups
 
 
-class Entry(msgspec.Struct, gc=False):
+class DumpEntry(msgspec.Struct, gc=False):
     profiling_name: str
     process_group: tuple[str, str]  # its name and its description
     collective_seq_id: int
@@ -58,7 +58,7 @@ class GroupConfig(msgspec.Struct):
 
 
 class Dump(msgspec.Struct):
-    entries: list[Entry] = []
+    entries: list[DumpEntry] = []
     pg_config: dict[str, GroupConfig] | None = None
 
 
@@ -87,13 +87,13 @@ def rank_in(file_name: str) -> int | None:
     return int(found[-1]) if found else None
 
 
-class _Meaning(NamedTuple):
+class _EntryMeaning(NamedTuple):
     type: int
     count: int
     received: int
 
 
-class _Meanings(dict[tuple[Any, ...], _Meaning | None]):
+class _Meanings(dict[tuple[Any, ...], _EntryMeaning | None]):
     """What each distinct entry stands for. Most of a dump's entries repeat a few."""
 
     def __init__(self) -> None:
@@ -102,25 +102,27 @@ class _Meanings(dict[tuple[Any, ...], _Meaning | None]):
         self.group_sizes: dict[str, int] = {}
         self.passed_over: list[str] = []
 
-    def __missing__(self, key: tuple[Any, ...]) -> _Meaning | None:
+    def __missing__(self, key: tuple[Any, ...]) -> _EntryMeaning | None:
         self[key] = self._meaning(*key)
         return self[key]
 
-    def _meaning(self, name: str, group: str, inputs: Shapes, outputs: Shapes, *dtypes: str) -> _Meaning | None:
+    def _meaning(self, name: str, group: str, inputs: Shapes, outputs: Shapes, *dtypes: str) -> _EntryMeaning | None:
         operation, _, ends = name.rpartition(":")[2].partition(" ")  # such as nccl:send 1->2
         test = our_test(operation)
         if not test or "?" in ends:
             self.passed_over += [] if operation in ("coalesced", "split", "new_window") else [name[:40]]
             return None
         if test == "barrier":
-            return _Meaning(self.types[CallType(test, "", group)], 0, 0)
+            return _EntryMeaning(self.types[CallType(test, "", group)], 0, 0)
         dtype, scale = our_dtype(dtypes[0] if dtypes else "")
         sent, received = (scale * sum(map(prod, side)) for side in (inputs, outputs))
         if test in ("all_gather", "reduce_scatter") and sent and received:
             self.group_sizes[group] = max(sent, received) // min(sent, received)
         peer = (listed_numbers(ends) or (UNKNOWN,))[-1]
         count = (received or sent) if test in COUNTED_BY_OUTPUT else sent
-        return _Meaning(self.types[CallType(test, dtype, group, peer)], count, received)
+        if test == "scatter" and sent and received:  # NCCL's root records its share as the input
+            count = min(sent, received)
+        return _EntryMeaning(self.types[CallType(test, dtype, group, peer)], count, received)
 
 
 def rank_trace(dump: Dump, rank: int) -> RankTrace:
@@ -153,7 +155,7 @@ def rank_trace(dump: Dump, rank: int) -> RankTrace:
     return trace
 
 
-def _share_out_coalesced(entries: list[Entry]) -> None:
+def _share_out_coalesced(entries: list[DumpEntry]) -> None:
     """Calls that were batched have no state or duration of their own. An entry after them holds that of the batch."""
     for at in (at for at, entry in enumerate(entries) if at and entry.profiling_name.endswith(":coalesced")):
         whole, first = entries[at], at - 1
@@ -163,7 +165,7 @@ def _share_out_coalesced(entries: list[Entry]) -> None:
             entry.state, entry.duration_ms = whole.state, whole.duration_ms if at - first == 1 else None
 
 
-def _same_batch(one: Entry, other: Entry) -> bool:
+def _same_batch(one: DumpEntry, other: DumpEntry) -> bool:
     numbers = [(entry.process_group, entry.collective_seq_id, entry.p2p_seq_id) for entry in (one, other)]
     return numbers[0] == numbers[1] and not one.profiling_name.endswith(":coalesced")
 

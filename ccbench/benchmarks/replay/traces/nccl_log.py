@@ -85,7 +85,7 @@ class _Process:
         return self.places[address]
 
 
-class LogReader:
+class CollLogReader:
     """Takes the files one by one. Only all of them together tell who is in which group."""
 
     def __init__(self) -> None:

@@ -44,7 +44,7 @@ class Event(msgspec.Struct, gc=False):
     args: msgspec.Raw = msgspec.Raw(b"{}")  # most events are of no interest, so this is decoded only when needed
 
 
-class Group(msgspec.Struct):
+class ProfiledGroup(msgspec.Struct):
     pg_name: str
     ranks: Members | str = ()
 
@@ -53,7 +53,7 @@ class DistributedInfo(msgspec.Struct):
     rank: int
     world_size: int
     backend: str = ""
-    pg_config: list[Group] = []
+    pg_config: list[ProfiledGroup] = []
 
 
 class Profile(
@@ -76,6 +76,8 @@ class _Arguments(msgspec.Struct):
     ranks: str | Members = msgspec.field(name="Process Group Ranks", default="")
     group_size: int = msgspec.field(name="Group size", default=0)
     rank: int = msgspec.field(name="Rank", default=UNKNOWN)  # the peer or the root, for calls that have one
+    source: int = msgspec.field(name="Src Rank", default=UNKNOWN)  # a kernel has only these two
+    target: int = msgspec.field(name="Dst Rank", default=UNKNOWN)
     dims: list[Any] | None = msgspec.field(name="Input Dims", default=None)
     types: list[str] = msgspec.field(name="Input type", default_factory=list)
     values: list[str] = msgspec.field(name="Concrete Inputs", default_factory=list)
@@ -160,7 +162,7 @@ def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]
         trace.group_sizes[arguments.group] = arguments.group_size
         dtype, scale = ("", 0) if test == "barrier" else our_dtype(arguments.dtype)
         count = arguments.received if test in COUNTED_BY_OUTPUT else arguments.sent
-        peer = arguments.rank if test in (SEND, RECV, *ROOTED) else UNKNOWN
+        peer = max(arguments.rank, arguments.source, arguments.target) if test in (SEND, RECV, *ROOTED) else UNKNOWN
         own = kernels.get(arguments.id, ())
         start_us = min((kernel.ts for kernel in own), default=NO_TIME)
         end_us = max((kernel.ts + kernel.dur for kernel in own), default=NO_TIME)
