@@ -16,10 +16,12 @@ from ccbench.core import units
 from ccbench.core.errors import Exit, FlagError, UsageError, parsed, suggestion
 from ccbench.core.masking import printable
 from ccbench.job.diagnostics import say
+from ccbench.measure.engine import collector_paused
 from ccbench.results.stored import StoredRun, in_order
 from ccbench.results.writers import IS_JUNIT, IS_PAGE, STDOUT, check_output, withdraw_stale, write_whole
 
 
+@collector_paused()  # it would walk a million rows again and again
 def command(
     base: Annotated[
         str, typer.Argument(metavar="BASE", help="Our CSV or JSONL, a reference tool's log, or a folder of them.")

@@ -9,12 +9,14 @@ from ccbench.benchmarks.registry import row_kinds
 from ccbench.cli.options import Labels, NranksOption, RunIds, TestOption, labelled, read_runs
 from ccbench.core.errors import FlagError, parsed
 from ccbench.job.exports import withdraw_exports
+from ccbench.measure.engine import collector_paused
 from ccbench.report.convert import kind_to_convert, write_csv
 from ccbench.report.tables import report_markdown, report_of, report_text
 from ccbench.results.stored import StoredRun
 from ccbench.results.writers import IS_METRICS, IS_PAGE, STDOUT, check_output, write_whole
 
 
+@collector_paused()  # it would walk a million rows again and again
 def command(
     names: Annotated[list[str], typer.Argument(metavar="FILE...", help="Our CSV or JSONL, or reference tools' logs.")],
     csv: Annotated[

@@ -23,7 +23,7 @@ DASHBOARD = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())
 QUERIES = [target["expr"].replace("$file", ".*") for panel in DASHBOARD["panels"] for target in panel["targets"]]
 SUITE = """
 checks:
-  - {name: all_reduce, test: all_reduce, size: [8, 1M], iters: 3, warmup: 1, min_busbw: 0.001}
+  - {name: all_reduce, test: all_reduce, size: 1M, iters: 3, warmup: 1, min_busbw: 0.001}
   - {name: network, links: {size: 2M, scaleout_bw: 60Mb/s}}
 """
 

@@ -36,7 +36,8 @@ class History:
     def add(self, row: SweepRow, time_us: float) -> None:
         self.bins[round(math.log(time_us) / _BIN)] += 1
         self.best_us = min(self.best_us, time_us)
-        self.worst = heapq.nlargest(MOST_DIPS, [*self.worst, (time_us, row.cycle, row)], key=lambda dip: dip[:2])
+        if len(self.worst) < MOST_DIPS or time_us >= self.worst[-1][0]:
+            self.worst = heapq.nlargest(MOST_DIPS, [*self.worst, (time_us, row.cycle, row)], key=lambda dip: dip[:2])
 
     @property
     def worst_us(self) -> float:
@@ -82,7 +83,9 @@ class SweepSummary(Judge):
         elif isinstance(record, SweepRow) and record.time_us:
             self._rows += 1
             key = record.series_name, record.size_bytes
-            self.histories.setdefault(key, History(record)).add(record, record.time_us)
+            if key not in self.histories:
+                self.histories[key] = History(record)
+            self.histories[key].add(record, record.time_us)
             if record.cycle and record.stalled_s >= STALL_S:
                 self._stalled += 1
                 self._stalls = heapq.nlargest(MOST_DIPS, [*self._stalls, record], key=lambda row: row.stalled_s)
