@@ -1,5 +1,6 @@
 """A suite as the stages of one launch. Each verdict is out before the next check can hang."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -11,16 +12,18 @@ from pathlib import Path
 from ccbench.accept.judge import COMPLETE, gather, parts_of, singled_out, verdict
 from ccbench.accept.outputs import UNKNOWN_HOST, AcceptSettings, SuiteView, write_outputs
 from ccbench.accept.suite import Check, Suite
+from ccbench.accept.without_blamed import Rerun
 from ccbench.benchmarks.benchmark import Objection
-from ccbench.benchmarks.registry import all_settings
+from ccbench.benchmarks.registry import all_settings, sample_kinds
 from ccbench.core.errors import Exit, Failure, FailureKind, Finding, TooFewRanksError, Topic, UsageError
 from ccbench.job.diagnostics import say
 from ccbench.job.launch import launch
 from ccbench.job.launchers import own_rank
 from ccbench.job.stage import Extended, Job, JobRequest, Judge, Planned, Results, Stage
+from ccbench.job.subset import without_hosts
 from ccbench.results.outcome import exit_code_of_checks, tally_of_checks
 from ccbench.results.records import CheckRow, Measurement, Record, Row, Run, StageInfo
-from ccbench.results.stored import StoredRun
+from ccbench.results.stored import WITHOUT_BLAMED, StoredRun
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings, settings_of
 
@@ -40,7 +43,7 @@ def notes() -> tuple[str, ...]:
     return (f"ignored, since a check's settings come from the suite alone: {', '.join(stray)}",) if stray else ()
 
 
-def run(suite: Suite, settings: Settings) -> int:
+def run(suite: Suite, settings: Settings, without_blamed: bool = False) -> int:
     job, outputs = settings.of(JobSettings), settings.of(AcceptSettings)
     unfinished = partial(write_outputs, outputs, suite, [CheckRow(check=COMPLETE, status="failed", reason="it is not")])
 
@@ -53,8 +56,13 @@ def run(suite: Suite, settings: Settings) -> int:
             unfinished([UNKNOWN_HOST])  # so that no earlier PASS stands, should this rank be killed
 
     stages = [_stage(suite, check, job) for check in suite.checks]
-    request = JobRequest("accept", CheckRow, settings, stages, SuiteView(suite), SuiteJudge(suite, outputs), vet)
-    code = launch(replace(request, described={"suite": suite.record}, needs_devices=True))
+    judge = SuiteJudge(suite, outputs, without_blamed)
+    request = JobRequest("accept", CheckRow, settings, stages, SuiteView(suite), judge, vet)
+    request = replace(request, described={"suite": suite.record}, needs_devices=True)
+    if without_blamed:
+        described = {**request.described, "without_blamed": True}
+        request = replace(request, described=described, chosen_stage=partial(_stage_without_blamed, suite, job))
+    code = launch(request)
     if own_rank(os.environ) and code == Exit.BROKE and outputs.exclude_file:
         # Rank 0 may never have started.
         with suppress(OSError, UsageError):
@@ -80,17 +88,30 @@ def _stage(suite: Suite, check: Check, settings: JobSettings) -> Stage:
     return replace(own, work=work, name=check.name, env=check.env, needs_backend=suite.needs_backend)
 
 
+def _stage_without_blamed(suite: Suite, settings: JobSettings, chosen: str) -> Stage:
+    name, blamed = json.loads(chosen)
+    check = next(replace(check, name=name) for check in suite.checks if check.name + WITHOUT_BLAMED == name)
+    stage, rows = _stage(suite, check, settings), [check.benchmark.row, *sample_kinds()]
+    return replace(stage, work=lambda job: without_hosts(job, set(blamed), stage.work, rows))
+
+
 class SuiteJudge(Judge):
     """Each check's records go through its benchmark's own judge, as under that benchmark's command."""
 
-    def __init__(self, suite: Suite, outputs: AcceptSettings) -> None:
-        self._suite, self._outputs = suite, outputs
+    def __init__(self, suite: Suite, outputs: AcceptSettings, without_blamed: bool = False) -> None:
+        self._suite, self._outputs, self._without_blamed = suite, outputs, without_blamed
+        self._rerun: Rerun | None = None
+        self._survived: Failure | None = None
         self._run = Run(run_id="", command="accept")
         self._verdicts: list[CheckRow] = []
         self._begin_check()
 
+    @property
+    def _checks_left(self) -> tuple[Check, ...]:
+        return (*self._suite.checks, *(self._rerun.suite.checks if self._rerun else ()))[len(self._verdicts) :]
+
     def _begin_check(self) -> None:
-        self._check = next(iter(self._suite.checks[len(self._verdicts) :]), None)
+        self._check = next(iter(self._checks_left), None)
         self._own_judge = self._check.benchmark.judges(self._check.plan) if self._check else Judge()
         self._own_judge.see(self._run)
         self._rows: list[Measurement] = []
@@ -104,6 +125,20 @@ class SuiteJudge(Judge):
         yield from self._kept(self._own_judge.see(record))
         if isinstance(record, Finding) and record.topic == Topic.FINISHED:
             yield from self._close(None)
+            if self._without_blamed and not self._rerun and not self._check and exit_code_of_checks(self._verdicts):
+                self._rerun = Rerun.of(self._suite, self._run, self._verdicts)
+                self._run = self._rerun.run
+                self._begin_check()
+        elif isinstance(record, Finding) and record.topic == Topic.ABANDONED:
+            yield from self._close(self._survived)
+
+    def next_stage(self) -> str:
+        return json.dumps([self._check.name, self._rerun.blamed]) if self._rerun and self._check else ""
+
+    def survives(self, stage: str, failure: Failure) -> bool:
+        """The suite has its verdict and its culprits by then, so a check that breaks when run again only fails."""
+        self._survived = replace(failure, hosts=())
+        return bool(self._rerun and self._check and self._check.name == stage)
 
     def _kept(self, derived: Iterable[Row | Finding]) -> Iterator[Row | Finding]:
         for record in derived:
@@ -130,7 +165,7 @@ class SuiteJudge(Judge):
         if failure or (not rows and any(finding.exit_code for finding in self._findings)):
             evidence.gaps.clear()  # they would only repeat the cause
         besides = [Objection("failed", failure.text, failure.hosts)] if failure else []
-        yield self._given(verdict(self._suite, check, evidence, besides))
+        yield self._given(verdict(self._rerun.suite if self._rerun else self._suite, check, evidence, besides))
         self._begin_check()
 
     def _given(self, row: CheckRow) -> CheckRow:
@@ -140,12 +175,14 @@ class SuiteJudge(Judge):
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
         if failure and self._check:
             yield from self._close(failure)
-            for check in self._suite.checks[len(self._verdicts) :]:
+            for check in self._checks_left:
                 yield self._given(CheckRow(check=check.name, status="missing", reason="the run ended before it"))
         elif failure:
             yield self._given(
                 CheckRow(check=COMPLETE, status="failed", reason=failure.text, hosts=",".join(failure.hosts))
             )
+        if self._rerun:
+            yield self._rerun.finding(self._verdicts[len(self._suite.checks) :])
         if code := exit_code_of_checks(self._verdicts):
             text = tally_of_checks(self._verdicts)
             yield Finding(topic=Topic.VERDICT, text=text, hosts=singled_out(self._verdicts), exit_code=code)

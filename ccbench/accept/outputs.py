@@ -16,6 +16,7 @@ from ccbench.job.launchers import own_rank
 from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.outcome import EXIT_WORDS, closing_words
 from ccbench.results.records import CheckRow, Outcome, Record, Run
+from ccbench.results.stored import WITHOUT_BLAMED
 from ccbench.results.writers import (
     IS_JUNIT,
     check_outputs,
@@ -106,9 +107,6 @@ class SuiteView:
             if hosts := singled_out(self._verdicts):
                 print(printable(f"singled out: --exclude={shlex.quote(','.join(hosts))}"))
             word = EXIT_WORDS[Exit(record.exit_code)] if record.exit_code else "PASS"
-            passed = sum(row.status == "ok" for row in self._verdicts)
-            print(
-                printable(
-                    f"{word}: {passed} of {len(self._verdicts)} checks passed; {closing_words(self._run, record)}"
-                )
-            )
+            first = [row for row in self._verdicts if not row.check.endswith(WITHOUT_BLAMED)]
+            passed = sum(row.status == "ok" for row in first)
+            print(printable(f"{word}: {passed} of {len(first)} checks passed; {closing_words(self._run, record)}"))

@@ -12,6 +12,7 @@ from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.core import units
 from ccbench.core.errors import UsageError, suggestion
 from ccbench.core.masking import learn_secrets, storable
+from ccbench.results.stored import WITHOUT_BLAMED
 from ccbench.settings import yamlfile
 from ccbench.settings.job import OUTPUT_KEYS, JobSettings
 from ccbench.settings.resolve import Given, Layer, file_layer, plain_key, resolve, settings_of
@@ -91,6 +92,9 @@ def load(path: Path) -> Suite:
         if not isinstance(node, YamlTable) or not node:
             raise UsageError(f"{top.where('checks')}: check {place} needs `key: value` lines, such as `test: barrier`")
         check = _check(_plain(node), place, top)
+        if check.name.endswith(WITHOUT_BLAMED):
+            kept = f"{WITHOUT_BLAMED.strip()} ends the names that --without-blamed gives"
+            raise UsageError(f"{node.where(next(iter(node)))}: {kept}; rename {check.name[:60]!r}")
         if checks.setdefault(check.name, check) is not check:
             raise UsageError(f"{node.where(next(iter(node)))}: two checks are named {check.name[:60]!r}; rename one")
     _value(top, "source", str)

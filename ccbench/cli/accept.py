@@ -54,6 +54,13 @@ def command(
     tolerance: Annotated[
         str | None, typer.Option(metavar="PERCENT", help="How far --from-baseline sets limits from it. [default: 10%]")
     ] = None,
+    without_blamed: Annotated[
+        bool,
+        typer.Option(
+            "--without-blamed",
+            help="Run the failed checks again without the blamed hosts, and say whether the rest pass.",
+        ),
+    ] = False,
 ) -> int:
     """Runs every check of a suite in one launch, and prints PASS or FAIL for each.
 
@@ -62,6 +69,9 @@ def command(
     """
 
     paths, results = list(paths or ()), list(results or ())
+    if without_blamed and (results or from_baseline):
+        flag = "--results" if results else "--from-baseline"
+        raise FlagError(f"--without-blamed measures again and {flag} measures nothing; leave one of them out")
     if from_baseline:
         if results or len(paths) > 1:
             raise FlagError("--from-baseline takes one file and writes one suite; leave the other files out")
@@ -93,4 +103,4 @@ def command(
         print(settings_table(settings), as_text(plan), sep="\n\n")
         return Exit.OK
     resolve.refuse_misspelt_variables(known_variables(), os.environ)
-    return live.run(suite, settings)
+    return live.run(suite, settings, without_blamed)

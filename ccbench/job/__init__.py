@@ -5,4 +5,5 @@
   and has the `recorder`. Supervisors exchange `messages`.
 - The judge may choose further stages, and go on after one has failed: see `stage`. `mpirun` lets MPI start again.
 - `worker` is the process that measures. It shows its `progress`, and agrees with the others through `control`.
+- `subset` runs a stage on some of the hosts.
 """

@@ -4,10 +4,12 @@ Every rank makes the same calls in the same order. A call costs each rank one me
 """
 
 import contextlib
+import copy
 import selectors
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast
 
@@ -19,6 +21,8 @@ from ccbench.job.progress import Progress
 
 T = TypeVar("T")
 U = TypeVar("U")
+_COLLECT, _DELIVER, _REPORT, _END = b"c", b"d", b"r", b"e"  # what the first of some ranks asks of rank 0
+_PAST_EVERY_CALL = 2**62  # so that a rank that stands aside is never the one that a hang is blamed on
 
 
 class Star(Protocol):
@@ -75,6 +79,48 @@ class SocketStar:
             return self._peers[0].read()
         for peer, line in zip(self._peers, lines[1:], strict=True):
             peer.write(line)
+        return lines[0]
+
+    def among(self, members: Sequence[int]) -> Star:
+        """For one of them. Where rank 0 is none, it must `relay`."""
+        if self._rank != members[0]:
+            return self
+        if self._rank:
+            return _RelayedStar(self._peers[0], len(members))
+        smaller = copy.copy(self)
+        smaller._peers = [self._peers[rank - 1] for rank in members[1:]]
+        return smaller
+
+    def relay(self, members: Sequence[int]) -> Iterator[bytes]:
+        """Only rank 0 has a connection to every rank, so it carries the lines of the first member and the others."""
+        first, *others = (self._peers[rank - 1] for rank in members)
+        while (request := first.read().rstrip(b"\n")) != _END:
+            if request.startswith(_REPORT):
+                yield request.removeprefix(_REPORT)
+                continue
+            for other in others:
+                source, target = (other, first) if request == _COLLECT else (first, other)
+                target.write(source.read().rstrip(b"\n"))
+
+    def report(self, lines: Iterable[bytes]) -> None:
+        """What `relay` yields on rank 0."""
+        for line in lines:
+            self._peers[0].write(_REPORT + line)
+        self._peers[0].write(_END)
+
+
+class _RelayedStar:
+    """The centre of a star whose lines all pass through rank 0."""
+
+    def __init__(self, rank_0: "_Peer", size: int) -> None:
+        self._rank_0, self._size = rank_0, size
+
+    def collect(self, line: bytes) -> list[bytes]:
+        self._rank_0.write(_COLLECT)
+        return [self._rank_0.read() for _ in range(1, self._size)]
+
+    def deliver(self, lines: Sequence[bytes]) -> bytes:
+        self._rank_0.write(b"\n".join([_DELIVER, *lines[1:]]))
         return lines[0]
 
 
@@ -136,6 +182,34 @@ class Control:
 
     def barrier(self) -> None:
         self.decide(None, len)
+
+    @property
+    def _sockets(self) -> SocketStar:
+        assert isinstance(self._star, SocketStar)
+        return self._star
+
+    def among(self, members: Sequence[int]) -> "Control":
+        """Agreement among these ranks alone, numbered from 0. Afterwards all ranks call `reunite`."""
+        return Control(self._sockets.among(members), members.index(self.rank), len(members), self.progress)
+
+    def relay(self, members: Sequence[int]) -> Iterator[bytes]:
+        """On rank 0, while ranks agree without it. It yields what the first of them reports."""
+        self.progress.agree(_PAST_EVERY_CALL)
+        return self._sockets.relay(members)
+
+    def report_to_rank_0(self, members: Sequence[int], lines: Iterable[bytes]) -> None:
+        """On every member while rank 0 relays. Only the first one's lines are kept."""
+        if self.rank == members[0]:
+            self._sockets.report(lines)
+        else:
+            deque(lines, maxlen=0)
+
+    def reunite(self) -> None:
+        """A barrier for ranks that have not all made the same calls."""
+        self.progress.agree(_PAST_EVERY_CALL)
+        self._star.collect(b"")
+        self._star.deliver([b""] * self.size)
+        self._agree()
 
 
 @cache

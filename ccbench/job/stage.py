@@ -105,7 +105,7 @@ class Interim:
     row: Row
 
 
-Results = Iterator[Planned | Rehearsed | Extended | Interim | Row | Metric | Finding]
+Results = Iterator[Roster | Planned | Rehearsed | Extended | Interim | Row | Metric | Finding]
 
 
 @dataclass(frozen=True)

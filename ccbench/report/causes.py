@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from ccbench.benchmarks.benchmark import Ground
 from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.text import joined
-from ccbench.report.hosts import faults_of, named_by
+from ccbench.report.hosts import faults_of, hosts_behind, named_by
 from ccbench.results.records import FINE, CheckRow
 from ccbench.results.stored import StoredRun
 from ccbench.views.grid import Grid, number
@@ -65,11 +66,7 @@ class Explanation:
 
 
 def explain(stored: StoredRun) -> Explanation:
-    host_of = {rank.rank: rank.host for rank in stored.run.ranks}
-
-    def about(finding: Finding) -> set[str]:
-        return set(finding.hosts) or {host_of[rank] for rank in finding.ranks if rank in host_of}
-
+    about = cache(lambda finding: hosts_behind(finding, stored))
     faults = faults_of(stored)
     diagnosed = {host for finding in faults if finding.topic not in EVIDENCE_TOPICS for host in finding.hosts}
     supporting = [f for f in faults if f.topic in EVIDENCE_TOPICS and f.hosts and diagnosed.issuperset(f.hosts)]

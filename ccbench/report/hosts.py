@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from ccbench.benchmarks.benchmark import Ground
 from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.text import joined, some
+from ccbench.job.subset import ranks_without
 from ccbench.report.limits import benchmark_of, missed
 from ccbench.report.standing import JudgedRun
 from ccbench.results.records import CheckRow, Measurement
@@ -43,6 +44,18 @@ class HostVerdict:
 def faults_of(stored: StoredRun) -> list[Finding]:
     """The findings that fail a run, without those that only sum up others."""
     return [f for f in stored.findings if f.exit_code and f.topic not in (Topic.VERDICT, Topic.WITHOUT_BLAMED)]
+
+
+def hosts_behind(finding: Finding, stored: StoredRun) -> set[str]:
+    """Those that it blames, else those of its ranks. A check that ran again numbered its ranks anew."""
+    if finding.hosts or not finding.ranks:
+        return set(finding.hosts)
+    ranks = stored.run.ranks
+    if finding.stage.endswith(WITHOUT_BLAMED):
+        first = (check for check in stored.verdicts if not check.check.endswith(WITHOUT_BLAMED))
+        ranks = ranks_without(ranks, {host for check in first for host in named_by(check)})
+    concerned = set(finding.ranks)
+    return {info.host for info in ranks if info.rank in concerned}
 
 
 def named_by(check: CheckRow) -> list[str]:
@@ -202,12 +215,10 @@ class _RunEvidence:
         """The hosts that have rows without the blamed ones, all of them fine, and that no finding casts doubt on."""
         rows = self._rows[stage]
         weights = benchmark_of(type(rows[0])).weights if rows and stage else {}
-        host_of = {rank.rank: rank.host for rank in self._stored.run.ranks}
         doubted = set(blamed)
         for finding in self._stored.findings:
             if finding.stage == stage and (finding in self._faults or finding.topic in weights):
-                named = finding.hosts or [host_of[rank] for rank in finding.ranks if rank in host_of]
-                if not named:
+                if not (named := hosts_behind(finding, self._stored)):
                     return set()
                 doubted.update(named)
         apart = [row for row in rows if blamed.isdisjoint(row.host_names)]

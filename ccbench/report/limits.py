@@ -47,9 +47,10 @@ def lone_figure_charts(stored: StoredRun, checks: Sequence[CheckRow]) -> Iterato
         figure, value = bar_figure(1), check.measured / limit.scale
         axes = figure.add_subplot()
         draw_bars(axes, [value], [SLOW_COLOUR if (check.margin_pct or 0) < 0 else COLOURS[0]], [check.where])
-        off_scale = draw_levels(axes, value, limit.required / limit.scale, limit.expected, along_x=True)
+        draw_levels(axes, value, limit.required / limit.scale, along_x=True)
         axes.set_xlim(left=min(0, 1.3 * value))
         axes.set_xlabel(label(joined(limit.unit, "less is better" if check.limit.startswith("max") else "", by="; ")))
-        levels = levels_note(limit.required, "the expected rate" if limit.expected else "", off_scale)
-        note = joined(f"The tightest of {check.rows} rows." if check.rows > 1 else "", levels, by=" ")
+        note = joined(
+            f"The tightest of {check.rows} rows." if check.rows > 1 else "", levels_note(limit.required), by=" "
+        )
         yield Chart("Figures against their limits", f"{check.check}: {limit.key}", svg_of(figure), note=note)

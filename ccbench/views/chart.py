@@ -74,7 +74,7 @@ def draw_levels(
     return off_scale
 
 
-def levels_note(limit: float | None, expected: str, off_scale: bool) -> str:
+def levels_note(limit: float | None, expected: str = "", off_scale: bool = False) -> str:
     """The caption for `draw_levels`. `expected` is that level in words."""
     sentences = ["Dashed: the limit."] if limit else []
     if expected:

@@ -21,20 +21,25 @@ class StatedLimit:
     """A limit in the suite's own unit. `400Gb/s` has the unit Gb/s, of which one is 0.125 of the rows' GB/s."""
 
     key: str
-    required: float  # in the rows' unit, like `expected`
+    required: float  # in the rows' unit
     text: str  # such as "at least 400 Gb/s"
     unit: str
     scale: float = 1.0
-    expected: float | None = None  # where the limit is a share of the expected rate
 
     def in_unit(self, value: float) -> str:
-        return f"{number(value / self.scale)} {self.unit}".rstrip()
+        return _with_unit(number(value / self.scale), self.unit)
+
+
+def _with_unit(amount: str, unit: str) -> str:
+    return joined(amount, unit, by="" if unit.startswith("%") else " ")
 
 
 def stated_limit(key: str, required: float, unit: str, written: Mapping[str, Any]) -> StatedLimit:
     """`written` is the check. Where it does not give this limit, the unit stays that of the rows."""
     bound = "at least" if key.startswith("min") else "at most"
-    plain = StatedLimit(key, required, f"{bound} {required:.6g} {unit}".rstrip(), unit)
+    if key not in written and key.removesuffix("_pct") in written:  # as in `min_busbw: 85%`
+        key = key.removesuffix("_pct")
+    plain = StatedLimit(key, required, f"{bound} {_with_unit(f'{required:.7g}', unit)}", unit)
     if unit != "GB/s" or required <= 0:
         return plain
     # A scan holds each pair to a key such as scaleout_bw, less an allowance.
@@ -42,9 +47,6 @@ def stated_limit(key: str, required: float, unit: str, written: Mapping[str, Any
         if not (amount := _AMOUNT.fullmatch(str(written[name]).strip())):
             continue
         try:
-            if amount[2] == "%":
-                text = f"{bound} {amount[1]}% of the expected rate ({number(required)} {unit})"
-                return StatedLimit(name, required, text, unit, expected=100 * required / float(amount[1]))
             allowance_pct = 100 * (1 - required / units.rate_GBps(amount[0]))
         except (ValueError, ZeroDivisionError):
             continue

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
 import numpy as np
@@ -33,7 +33,8 @@ from ccbench.views.chart import (
     svg_of,
     tidy,
 )
-from ccbench.views.verdicts import StatedLimit, limit_of, stated_limit
+from ccbench.views.grid import number
+from ccbench.views.verdicts import StatedLimit, stated_limit
 
 MOST_POINTS = 400
 _SECTION = "Bandwidth and latency"
@@ -48,22 +49,22 @@ class _Scales:
     time_key: str = "max_time_us"
     speed_limit: StatedLimit | None = None
     time_limit_us: float | None = None
+    least_share: float = 0.0  # of each row's expected rate
 
     @classmethod
     def of(cls, stored: StoredRun, stage: str) -> "_Scales":
-        written, limits = stored.written_check(stage), {}
-        for key in {"min_busbw", "min_algbw", "max_time_us", "max_p99_us"} & written.keys():
-            parse, unit = (units.rate_GBps, "GB/s") if key.startswith("min") else (units.number(above=0), "us")
-            with suppress(ValueError):  # a share of the expected rate, which the verdict gives as a rate
-                limits[key] = stated_limit(key, parse(str(written[key])), unit, written)
-        for check in stored.verdicts:
-            if check.check == stage and (limit := limit_of(check, written)):
-                limits[limit.key] = limit
-        speed_key = "min_algbw" if "min_algbw" in limits and "min_busbw" not in limits else "min_busbw"
-        time_key = "max_p99_us" if "max_p99_us" in limits and "max_time_us" not in limits else "max_time_us"
-        return cls(
-            speed_key, time_key, limits.get(speed_key), limits[time_key].required if time_key in limits else None
-        )
+        written, found = stored.written_check(stage), cls()
+        for key in (key for key in ("min_algbw", "max_p99_us", "min_busbw", "max_time_us") if key in written):
+            text = str(written[key]).strip()
+            with suppress(ValueError):  # as a later release may write it
+                if key.startswith("max"):
+                    found = replace(found, time_key=key, time_limit_us=units.number(above=0)(text))
+                elif text.endswith("%"):
+                    found = replace(found, speed_key=key, speed_limit=None, least_share=units.share_pct(text) / 100)
+                else:
+                    limit = stated_limit(key, units.rate_GBps(text), "GB/s", written)
+                    found = replace(found, speed_key=key, speed_limit=limit)
+        return found
 
     def in_unit(self, rate_GBps: float | None) -> float:
         return (rate_GBps or 0) / (self.speed_limit.scale if self.speed_limit else 1)
@@ -74,9 +75,15 @@ class _Scales:
     def time_us(self, row: SweepRow) -> float:
         return (row.time_us if self.time_key == "max_time_us" else row.single_p99_us) or 0
 
+    def expected(self, row: SweepRow) -> float:
+        return self.in_unit(row.expected_GBps) if self.speed_key == "min_busbw" else 0
+
+    def least_speed(self, row: SweepRow) -> float:
+        return self.in_unit(self.speed_limit.required) if self.speed_limit else self.least_share * self.expected(row)
+
     @property
-    def least_speed(self) -> float:
-        return self.in_unit(self.speed_limit and self.speed_limit.required)
+    def limits_speed(self) -> bool:
+        return bool(self.speed_limit or self.least_share)
 
     @property
     def speed_title(self) -> str:
@@ -89,15 +96,16 @@ class _Scales:
 
     def misses(self, row: SweepRow) -> bool:
         too_late = self.time_us(row) > (self.time_limit_us or np.inf)
-        return row.status not in FINE or too_late or 0 < self.speed(row) < self.least_speed
+        return row.status not in FINE or too_late or 0 < self.speed(row) < self.least_speed(row)
 
     def draw_speed_levels(self, axes: Axes, rows: Sequence[SweepRow], along_x: bool = False) -> str:
-        """Returns the caption. Of rows that are due different rates, the lowest is drawn."""
-        stated = self.speed_limit and self.speed_limit.expected
-        expected = self.in_unit(stated) if self.speed_key == "min_busbw" else 0
-        off_scale = draw_levels(axes, max(map(self.speed, rows)), self.least_speed, expected, along_x=along_x)
-        words = f"the expected {self.speed_title}, {expected:.4g}" if expected else ""
-        return levels_note(self.least_speed or self.time_limit_us, words, off_scale)
+        """Returns the caption."""
+        due = {self.expected(row) for row in rows} - {0}
+        expected, least = min(due, default=0), min(filter(None, map(self.least_speed, rows)), default=0)
+        off_scale = draw_levels(axes, max(map(self.speed, rows)), least, expected, along_x=along_x)
+        rate = f"{number(expected)} {self.speed_limit.unit if self.speed_limit else 'GB/s'}"
+        words = f"the {'lowest ' if len(due) > 1 else ''}expected rate, {rate}" if expected else ""
+        return levels_note(least or self.time_limit_us, words, off_scale)
 
 
 def charts(curves: Sequence[Curve[SweepRow]]) -> Iterator[Chart]:
@@ -199,9 +207,9 @@ def _bars(title: str, drawn: list[_Drawn], scales: _Scales) -> Chart:
     rows = [own[0] for _, own in shown]
     names = [_name(curve).replace(own[0].test, "", 1).strip(", ") for curve, own in shown]
     colours = [SLOW_COLOUR if scales.misses(row) or _is_blamed(c.stored, row) else COLOURS[0] for c, (row, *_) in shown]
-    with_speed = any(map(scales.speed, rows)) and bool(scales.speed_limit or not scales.time_limit_us)
-    with_time = not (with_speed and scales.speed_limit) or bool(scales.time_limit_us)
-    figure, note = bar_figure(len(shown)), levels_note(scales.time_limit_us, "", False)
+    with_speed = any(map(scales.speed, rows)) and (scales.limits_speed or not scales.time_limit_us)
+    with_time = not (with_speed and scales.limits_speed) or bool(scales.time_limit_us)
+    figure, note = bar_figure(len(shown)), levels_note(scales.time_limit_us)
     panels = list(figure.subplots(1, with_speed + with_time, squeeze=False)[0])
     if with_speed:
         draw_bars(panels[0], list(map(scales.speed, rows)), colours, names)

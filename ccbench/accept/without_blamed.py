@@ -1,0 +1,83 @@
+"""`accept --without-blamed`: which checks run again once hosts are blamed, and what that shows of the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ccbench.accept.judge import singled_out
+from ccbench.accept.suite import Check, Suite
+from ccbench.core.errors import Finding, Topic
+from ccbench.core.text import counted, joined, some
+from ccbench.job.subset import ranks_without
+from ccbench.results.records import CheckRow, Run
+from ccbench.results.stored import WITHOUT_BLAMED
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """The suite and the run as they are without the blamed hosts."""
+
+    blamed: tuple[str, ...]
+    suite: Suite  # with the checks to run again
+    run: Run
+    impossible: dict[str, str]  # why each other check that did not pass cannot run again
+
+    @classmethod
+    def of(cls, suite: Suite, run: Run, verdicts: Sequence[CheckRow]) -> "Rerun":
+        blamed = singled_out(verdicts)
+        hosts = tuple(host for host in run.hosts if host.name not in blamed)
+        ranks = ranks_without(run.ranks, blamed)
+
+        def share(needed: int | None) -> int | None:
+            """By hosts and not by ranks, since a blamed host may be one that lacks a device."""
+            return needed and needed * len(hosts) // len(run.hosts)
+
+        failed = {row.check for row in verdicts if row.status != "ok"}
+        checks, impossible = [], {}
+        for check in (check for check in suite.checks if check.name in failed):
+            if obstacle := _obstacle(check, len(hosts)):
+                impossible[check.name] = obstacle
+                continue
+            min_ranks = check.min_ranks if _is_of_one_host(check) else share(check.min_ranks)
+            again = replace(
+                check, name=check.name + WITHOUT_BLAMED, min_ranks=min_ranks, job_ranks=share(check.job_ranks)
+            )
+            checks.append(again)
+        smaller = replace(suite, checks=tuple(checks if blamed else ()), min_ranks=share(suite.min_ranks))
+        run = replace(
+            run, hosts=hosts, ranks=ranks, nranks=len(ranks), settings=run.settings | {"suite": smaller.record}
+        )
+        return cls(blamed, smaller, run, impossible)
+
+    def finding(self, verdicts: Sequence[CheckRow]) -> Finding:
+        """From the verdicts of the checks that ran again. It has no hosts: those of a finding are the blamed."""
+        if not self.blamed:
+            return Finding(topic=Topic.WITHOUT_BLAMED, text="no host is blamed, so no check was run again")
+        names = {row.check.removesuffix(WITHOUT_BLAMED): row.status for row in verdicts}
+        failed = [name for name, status in names.items() if status not in ("ok", "inconclusive")]
+        undecided = [name for name, status in names.items() if status == "inconclusive"]
+        doubts = joined(
+            f"{some(failed, 3)} failed again" if failed else "",
+            f"{some(undecided, 3)} could not be decided" if undecided else "",
+            some((f"{name} was not run again ({why})" for name, why in self.impossible.items()), 3),
+            by="; ",
+        )
+        if failed:
+            cause, result = "failed", f"the rest do not pass: {doubts}"
+        elif doubts:
+            cause, result = "inconclusive", f"it is not known whether the rest pass: {doubts}"
+        else:
+            rest = f"{counted(len(self.run.ranks), 'rank')} on {counted(len(self.run.hosts), 'host')}"
+            cause, result = "passed", f"the rest pass: {rest} passed the {counted(len(names), 'check')} that had not"
+        return Finding(topic=Topic.WITHOUT_BLAMED, text=f"without {some(self.blamed)}, {result}", cause=cause)
+
+
+def _is_of_one_host(check: Check) -> bool:
+    return check.plan.within_nodes or check.plan.settings.values.get("split") == "node"
+
+
+def _obstacle(check: Check, hosts_left: int) -> str:
+    if not hosts_left:
+        return "no host is left"
+    if hosts_left == 1 and not _is_of_one_host(check):
+        return "one host is left, so nothing would cross the network"
+    return "it names ranks" if any(check.plan.settings.values.get(key) for key in ("group", "pairs")) else ""
