@@ -25,6 +25,7 @@ class JobTimes:
     waited_us: float | None = None
     usual: float = 1.0  # the median step's transfer over the mean
     has_all_ranks: bool = False  # else the transfer includes the wait for the ranks that left no file
+    may_overlap: bool = False  # calls could run at once, and the files do not show whether they did
 
     def of_kind(self, place: int) -> KindTimes | None:
         return self.kinds[place] if self.kinds else None

@@ -127,6 +127,8 @@ def _compared(times: JobTimes, sides: _Sides, rows: Sequence[ReplayRow]) -> Find
     if sides.job_us > SLOWER * sides.here_us:
         if not times.has_all_ranks:
             return undecided(f"{both}, but that may be the wait for ranks that left no file; give every rank's")
+        if times.may_overlap and sides.job_us <= 2 * sides.here_us:  # two calls at once each count the other's time
+            return undecided(f"{both}, but a dump counts calls that overlap twice; record with the profiler")
         if sides.job_us * times.usual <= SLOWER * sides.here_us:
             return undecided(f"{both}, but only some of the job's steps were slow; run `ccbench links --duration 10m`")
         if sides.job_us <= sides.here_worst_us:

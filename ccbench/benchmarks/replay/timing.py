@@ -68,9 +68,19 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[Findi
         awaited = _by_rank_and_step(matched, step, matched.most(duration_us)[matched.call] - duration_us)
         findings += _stragglers(matched, busy, awaited, period_us or float(busy.max(axis=0).mean()))
     usual = float(np.median(each_step_us) / each_step_us.mean()) if each_step_us.any() else 1.0
-    return JobTimes(
-        matched.job.library, tuple(kinds), period_us, step_us, alone_us, waited_step_us, usual, whole
-    ), findings
+    streams = {(operation.test, operation.groups) for operation in workload.step}
+    times = JobTimes(
+        library=matched.job.library,
+        kinds=tuple(kinds),
+        period_us=period_us,
+        transfer_us=step_us,
+        alone_us=alone_us,
+        waited_us=waited_step_us,
+        usual=usual,
+        has_all_ranks=whole,
+        may_overlap=len(streams) > 1 and bool(np.isnan(matched.records["start_us"]).all()),
+    )
+    return times, findings
 
 
 def _sizes(matched: MatchedCalls) -> Array:

@@ -48,6 +48,12 @@ def test_one_ranks_wait_is_not_taken_for_a_slow_network(tmp_path):
     assert finding.exit_code == 5 and "give every rank's" in finding.text
 
 
+@pytest.mark.parametrize(("transfer_us", "topic"), [(1600, "undecided"), (2500, "slower_during_job")])
+def test_a_dump_must_show_more_than_overlap_could_explain(tmp_path, transfer_us, topic):
+    records = simulated.run(4, simulated.tp_dp(4), transfer_us=lambda *_: transfer_us)
+    assert [finding.topic for finding in concluded([simulated.write_dumps(tmp_path, records)])] == [topic]
+
+
 @pytest.mark.parametrize(("gain", "topic"), [(True, "buckets"), (False, "remark")])
 def test_a_saving_is_claimed_only_beyond_the_scatter(tmp_path, gain, topic):
     folder = simulated.write_logs(tmp_path, simulated.run(4, simulated.tp_dp(4)))
