@@ -38,6 +38,8 @@ class AskedLogging:
         given = {**tuning(environ), **environ}
         level = given.get("NCCL_DEBUG", "").upper()
         file = given.get("NCCL_DEBUG_FILE", "") if level in ("WARN", "INFO", "ABORT", "TRACE") else ""
+        if file in ("/dev/stdout", "/dev/stderr"):  # stdout is the table's, and opening either would empty a file
+            file = ""
         after_warning = given.get("NCCL_WARN_ENABLE_DEBUG_INFO", "0") not in ("", "0")
         return cls(level, given.get("NCCL_DEBUG_SUBSYS", _DEFAULT_SUBSYSTEMS).upper(), file, after_warning)
 

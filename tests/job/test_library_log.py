@@ -54,7 +54,8 @@ def test_sockets_are_a_finding_only_beside_rdma_ports(job, ports, causes):
 
 def test_the_user_s_logging_reaches_stderr_or_the_file_that_was_named(job, tmp_path):
     asked = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "COLL"}
-    each = {0: asked, 1: asked | {"NCCL_DEBUG_FILE": "nccl.%p.log"}, 2: {"NCCL_DEBUG": "VERSION"}}
+    each = {rank: asked | {"NCCL_DEBUG_FILE": file} for rank, file in enumerate(["/dev/stdout", "nccl.%p.log"])}
+    each[2] = {"NCCL_DEBUG": "VERSION"}
     result = job([*SWEEP, "--explain"], nranks=3, hosts="abc", each=each, inject=HEALTHY)
     pid = result.records("run")[0]["ranks"][1]["pid"]
     assert f"b:{pid}:1 [0] NCCL INFO all_reduce: opCount" in (tmp_path / f"nccl.{pid}.log").read_text()
