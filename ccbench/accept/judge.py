@@ -15,6 +15,7 @@ from ccbench.benchmarks.benchmark import (
     Objection,
     Part,
     Reading,
+    ShareOfExpected,
     latest_rows,
     on_each_host_set,
 )
@@ -158,18 +159,21 @@ def verdict(suite: Suite, check: Check, evidence: Evidence, besides: Sequence[Ob
 
 def _readings(check: Check, evidence: Evidence, against: list[Objection]) -> Iterator[Reading]:
     """Every row against every limit, and so every pass of a soak."""
-    for key, required in check.limits.items():
+    for key, given in check.limits.items():
         limit = check.benchmark.limits[key]
         for row in (row for row in evidence.rows if row.figure and limit.read):
-            if (value := limit.value_of(row)) is not None:
+            is_share = isinstance(given, ShareOfExpected)
+            required = given * (limit.expected(row) or 0) if is_share else given
+            if is_share and not required:
+                text = f"the expected rate of {row.title} is unknown, as within a host; give {key} in {limit.unit}"
+                against.append(Objection("inconclusive", text))
+            elif (value := limit.value_of(row)) is not None:
                 yield (
                     reading := Reading(
                         key, value, required, row.figure_unit if limit.in_figure_unit else limit.unit, row
                     )
                 )
                 against += _of_slow_group(limit, reading)
-            elif limit.unknown:
-                against.append(Objection("inconclusive", f"no {limit.column} for {row.title}: {limit.unknown}"))
             elif limit.needs:
                 needed = ", ".join(f"`{name}: {text}`" for name, text in limit.needs.items())
                 text = f"no {limit.column} for {row.description}; give {key} a check of its own, with {needed}"

@@ -227,6 +227,10 @@ class Plan:
 P = TypeVar("P", bound=Plan)
 
 
+class ShareOfExpected(float):
+    """A limit's value that is a part of what each row is expected to reach, such as 0.85."""
+
+
 @dataclass(frozen=True)
 class Limit:
     """A key of a suite's check. It is a lower bound if it starts with min, else an upper one."""
@@ -241,7 +245,7 @@ class Limit:
     needs: Mapping[str, str] = field(default_factory=dict)  # settings without which no row has the figure
     problem: Callable[[Any], str] = lambda plan: ""  # why it does not suit a plan
     as_share: str = ""  # the limit that a value with a % sign is for
-    unknown: str = ""  # why a sound row may lack the figure, with the mend. The check is then inconclusive
+    expected: Callable[[Any], float | None] = lambda row: None  # the figure of which a `ShareOfExpected` is one
 
     def value_of(self, row: Measurement) -> float | None:
         """None for a figure that was never measured."""

@@ -65,7 +65,8 @@ def test_bad_input_gets_one_line_with_its_place(judge, top, check, words):
 
 @pytest.mark.parametrize(("busbw", "expected", "code"), [(341, 400, 0), (339, 400, 1), (400, None, 5)])
 def test_a_limit_as_a_share_of_the_expected_rate(judge, busbw, expected, code):
-    assert judge("", "size: 1G, min_busbw: 85%", row(busbw, expected_GBps=expected))[0].code == code
+    said, _ = judge("", "size: 1G, min_busbw: 85%", row(busbw, expected_GBps=expected))
+    assert said.code == code and ("340" in said.out or not expected), said
 
 
 def test_a_live_run_fails_on_the_host_without_gpudirect_and_so_do_its_results(job, tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import mul, truediv
 
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, deferred
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, ShareOfExpected, deferred
 from ccbench.benchmarks.links.settings import LinkLimits
 from ccbench.benchmarks.sweep.evidence import baseline_check, baseline_key, evidence_of
 from ccbench.benchmarks.sweep.fit import fit_grid
@@ -18,6 +18,10 @@ from ccbench.results.stored import Curve
 from ccbench.views.grid import Grid
 
 _CHARTS = deferred(f"{__name__}.scale_chart:scale_charts"), deferred(f"{__name__}.charts:charts")
+
+
+def _rate_or_share(text: str) -> float:
+    return ShareOfExpected(units.share_pct(text) / 100) if text.endswith("%") else units.rate_GBps(text)
 
 
 def _needs_steps(plan: SweepPlan) -> str:
@@ -39,15 +43,12 @@ BENCHMARK = Benchmark(
     row=SweepRow,
     limits={
         "min_busbw": Limit(
-            "busbw_GBps", lambda row: row.busbw_GBps, "GB/s", units.rate_GBps, slowed=truediv, as_share="min_busbw_pct"
-        ),
-        "min_busbw_pct": Limit(
-            "expected_GBps",
-            lambda row: row.expected_pct,
-            "% of expected",
-            units.share_pct,
+            "busbw_GBps",
+            lambda row: row.busbw_GBps,
+            "GB/s",
+            _rate_or_share,
             slowed=truediv,
-            unknown="the rate of its path is unknown, as within a host; give min_busbw in GB/s",
+            expected=lambda row: row.expected_GBps,
         ),
         "min_efficiency": Limit(
             "efficiency_pct", lambda row: row.efficiency_pct, "%", units.share_pct, slowed=truediv, problem=_needs_steps
