@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ccbench.benchmarks import doctor, links, overlap, probes, replay, sweep
+from ccbench.benchmarks import doctor, links, overlap, probes, replay, sweep, tune
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.results.records import CheckRow, Row, TimedRow
 from ccbench.settings.resolve import Setting, settings_of
@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, Benchmark[Any, Any]] = {
         overlap.BENCHMARK,
         probes.BENCHMARK,
         replay.BENCHMARK,
+        tune.BENCHMARK,
     )
 }
 DEFAULT = sweep.BENCHMARK.command

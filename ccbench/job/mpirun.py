@@ -23,7 +23,7 @@ ALLOWANCES = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_orte_execute_quiet": "1",
 }
-_PLACEHOLDER = 'echo "placeholder $OMPI_COMM_WORLD_RANK $$"; exec cat "$0"'
+_PLACEHOLDER = 'echo "placeholder $OMPI_COMM_WORLD_RANK $$"; read -r _ <"$0"; true'
 
 
 def find_mpirun() -> str:
@@ -41,9 +41,11 @@ def has_placeholders() -> bool:
 
 def replace_placeholder(control: Control) -> None:
     """Every worker calls this before it starts MPI."""
-    placeholder = psutil.Process(control.scatter([] if control.rank else _start_placeholders(control.size)))
-    os.environ.update(placeholder.environ())
-    os.sched_setaffinity(0, placeholder.cpu_affinity())
+    placeholders = [] if control.rank else map(psutil.Process, _start_placeholders(control.size))
+    places = [(dict(each.environ().items() - os.environ.items()), each.cpu_affinity()) for each in placeholders]
+    from_mpirun, cpus = control.scatter(places)
+    os.environ.update(from_mpirun)
+    os.sched_setaffinity(0, cpus)
 
 
 def _start_placeholders(nranks: int) -> list[int]:

@@ -123,6 +123,7 @@ class Stage:
     needs_torch: bool = False  # whatever the backend
     needs_backend: bool = True  # else no library is loaded, and no device is opened
     logs_calls: bool = False  # NCCL logs its choice at each call, for `job.paths.log.new_choices`; that slows calls
+    states_path: bool = True  # as it ends, by NCCL's log
     fresh_workers: bool = False  # for a chosen stage: even where those of the one before would do
     timeout_s: float = math.inf  # instead of a longer --timeout, once its ranks have connected
     varied: Collection[str] = ()  # the variables that the stages chosen after it may set

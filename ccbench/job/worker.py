@@ -243,7 +243,7 @@ def _records(job: Job, stages: Iterable[Stage]) -> Iterator[object]:
         log.info("stage %r begins", stage.name)
         yield StageBegins(stage.name)
         yield from stage.work(job)
-        if not stage.logs_calls:
+        if stage.states_path and not stage.logs_calls:
             yield from job.paths.close_stage(job.control)
         yield StageEnds()
 

@@ -49,8 +49,8 @@ class ReplayRow(Measurement):
         return self.test, self.dtype, self.group, self.nranks, self.job_ranks
 
     @property
-    def variant(self) -> dict[str, Hashable]:
-        return {**super(ReplayRow, self).variant, "workload": self.workload}  # slots make a new class
+    def conditions(self) -> dict[str, Hashable]:
+        return {**super(ReplayRow, self).conditions, "workload": self.workload}  # slots make a new class
 
     @property
     def point(self) -> int:

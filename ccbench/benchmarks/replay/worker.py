@@ -108,6 +108,17 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
     runner.close()
 
 
+def measure_step(job: Job, plan: ReplayPlan) -> tuple[Samples, list[Fault]]:
+    """The whole step alone, of a workload file that every rank has read."""
+    workload = plan.workload_for(job.size)
+    _replayed_kinds(job, workload, [])  # refuses what the backend lacks
+    step, _ = job.control.broadcast(_Script.of(workload, ()), _Script).unpacked(job.size)
+    runner = _Replayer(job, dict.fromkeys(step), _pool_bytes(job, [step], Room.agreed(job)), _FEWEST_STEPS)
+    samples, tally = runner.measure("the step", step)
+    runner.close()
+    return samples, [next(iter(faults.values())) for faults in tally.verified.values() if faults]
+
+
 def _workload(job: Job, plan: ReplayPlan) -> tuple[JobWorkload, JobTimes, list[str]]:
     analysis = plan.analysis
     if (nranks := analysis.workload.nranks) == job.size:

@@ -1,0 +1,31 @@
+"""`ccbench tune`: variants of the settings against the current ones, in one launch.
+
+variants, nccl, open_mpi   what to try
+search, gain               which trial comes next, and what is proven. Pure
+judge                      on rank 0: gives the launch each trial as its next stage, and makes the rows
+worker                     one trial
+outputs                    --export and --tuner-file
+"""
+
+from ccbench.benchmarks.benchmark import Benchmark, deferred
+from ccbench.benchmarks.tune.judge import TuneJudge
+from ccbench.benchmarks.tune.plan import TunePlan
+from ccbench.benchmarks.tune.row import TuneRow
+from ccbench.benchmarks.tune.settings import TuneOutputs, TuneSettings
+from ccbench.benchmarks.tune.view import TuneTable, winners_grid
+
+BENCHMARK = Benchmark(
+    command="tune",
+    question="Which settings are fastest, and is the gain real?",
+    help="Tries variants against the current settings, checks their data, and confirms each winner on fresh runs.",
+    settings=TuneSettings,
+    command_settings=(TuneOutputs,),
+    row=TuneRow,
+    plan=TunePlan,
+    work=deferred(f"{__name__}.worker:run_trial"),
+    chosen_stage=TunePlan.stage,
+    judge=TuneJudge,
+    view=TuneTable,
+    summary=lambda curves: winners_grid([row for curve in curves for row in curve.rows]),
+    charts=deferred(f"{__name__}.charts:charts"),
+)

@@ -1,0 +1,301 @@
+"""On rank 0: hands the launch one trial after another, and sums them up as rows, findings and files."""
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import fields, replace
+from datetime import datetime
+from statistics import median
+
+import msgspec
+
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.tune import nccl, outputs
+from ccbench.benchmarks.tune.plan import Purpose, Trial, TunePlan
+from ccbench.benchmarks.tune.row import STEP, TuneRow, sizes_of
+from ccbench.benchmarks.tune.search import Nominee, Search, Times
+from ccbench.benchmarks.tune.variants import CURRENT, Variant
+from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic
+from ccbench.core.text import counted, joined
+from ccbench.job.stage import Judge
+from ccbench.results.records import Record, Row, Run, Status
+from ccbench.results.stored import median_row
+
+RECOMMENDED, NO_GAIN, RULED_OUT = "recommended", "no_gain", "ruled_out"  # topics
+LEAST_TIMEOUT_S = 10.0
+_NOTICEABLE_LOSS = 0.95
+_HANGS = (FailureKind.STUCK, FailureKind.NOT_STARTED)
+_WHAT_WAS_MEASURED = ("test", "backend", "device", "nranks", "group", "hosts", "dtype", "op", "root", "placement")
+
+Trials = Generator[Trial, None, None]
+
+
+class TuneJudge(Judge):
+    def __init__(self, plan: TunePlan) -> None:
+        self._plan, self._began_s = plan, time.monotonic()
+        self._run = Run(run_id="", command="tune")
+        self._trial: Trial | None = Trial()  # that runs, or is to
+        self._previous: Trial | None = None  # whose workers may yet fail as they shut down
+        self._trials = self._all_trials()
+        self._count = 1
+        self._ended_at: float | None = None  # the trial before, by the wall clock
+        self._timeout_s: float | None = None
+        self._latest: dict[int, SweepRow] = {}  # of this trial. All these are by point
+        self._first: dict[int, SweepRow] = {}
+        self._timed: dict[tuple[Variant, int], list[tuple[Purpose, SweepRow]]] = defaultdict(list)
+        self._lacks: dict[tuple[Variant, int], str] = {}  # why a row is unsupported
+        self._choices: dict[Variant, dict[int, SweepRow]] = {}
+        self._survey: list[SweepRow] = []
+        self._changes_s: dict[Variant, list[float]] = defaultdict(list)
+        self._failed: dict[Variant, tuple[Status, str]] = {}
+        self._unsaid: list[Finding] = []
+        self._search: Search | None = None
+
+    def _elapsed_s(self) -> float:
+        return time.monotonic() - self._began_s
+
+    # The trials
+
+    def see(self, record: Record) -> Iterator[Finding]:
+        if isinstance(record, Run):
+            self._run = record
+        elif isinstance(record, Finding) and record.topic == Topic.ABANDONED:
+            yield from self._unsaid
+            self._unsaid = []
+        if not self._trial or getattr(record, "stage", None) != str(self._trial):
+            return
+        if isinstance(record, SweepRow):
+            yield from self._see_row(self._trial, record)
+        elif isinstance(record, Finding) and record.topic in (Topic.FINISHED, Topic.ABANDONED):
+            self._previous, self._trial = self._trial, next(self._trials, None)
+            self._latest, self._ended_at = {}, time.time()
+
+    def _see_row(self, trial: Trial, row: SweepRow) -> Iterator[Finding]:
+        """Its `row` is its point. One without a point says why the whole variant cannot run."""
+        if row.row is None:
+            yield from self._rule_out(trial, "unsupported", row.reason)
+            return
+        if not self._latest and self._ended_at and row.started_at:
+            self._changes_s[trial.variant].append(datetime.fromisoformat(row.started_at).timestamp() - self._ended_at)
+        self._latest[row.row] = row
+        if trial.number == 1:
+            self._first[row.row] = row
+        if row.time_us:
+            self._timed[trial.variant, row.row].append((trial.purpose, row))
+        elif row.status == "unsupported" and trial.purpose is not Purpose.SURVEY:
+            self._lacks[trial.variant, row.row] = row.reason
+        if row.is_wrong:
+            yield from self._rule_out(trial, "wrong", f"wrong data in {row.description}: {row.reason}")
+        elif row.algorithm and (ignored := nccl.disobedience(trial.variant.variables, row)):
+            yield from self._rule_out(trial, "unsupported", ignored)
+
+    def _rule_out(self, trial: Trial, status: Status, reason: str) -> list[Finding]:
+        if trial.variant in self._failed or trial.purpose is Purpose.SURVEY:
+            return []
+        self._failed[trial.variant] = status, reason
+        if self._search:
+            self._search.ruled_out.add(trial.variant)
+        return [Finding(topic=RULED_OUT, text=f"{trial.variant} is ruled out: {reason}")]
+
+    def next_stage(self) -> str:
+        return msgspec.json.encode(self._trial).decode() if self._trial else ""
+
+    def survives(self, stage: str, failure: Failure) -> bool:
+        """A failure of the current settings is the cluster's, and ends the run."""
+        trial = next((each for each in (self._trial, self._previous) if str(each) == stage), None)
+        if not trial or (trial.variant == CURRENT and trial.purpose is not Purpose.SURVEY):
+            return False
+        fate = "hung" if failure.kind in _HANGS else "failed"
+        self._unsaid = self._rule_out(trial, "unsupported", f"it {fate}: {failure.text}")
+        return True
+
+    def _trial_of(self, variant: Variant, purpose: Purpose, points: Sequence[int] | None) -> Trial:
+        self._count += 1
+        left_s, timeout_s = self._plan.options.budget - self._elapsed_s(), self._timeout_s
+        own = None if points is None else tuple(points)
+        return Trial(self._count, variant, purpose, own, left_s, None if variant == CURRENT else timeout_s)
+
+    def _times(self) -> Times:
+        return {point: row.time_us for point, row in self._latest.items() if row.time_us}
+
+    def _points_of(self, variant: Variant) -> list[int]:
+        return [point for point, row in self._first.items() if variant.only_for in ("", row.test)]
+
+    @property
+    def _variants(self) -> list[Variant]:
+        return msgspec.convert(self._run.settings.get("variants", []), list[Variant], from_attributes=True)
+
+    def _all_trials(self) -> Trials:
+        """It is resumed as each trial ends, and starts as the first does."""
+        if not (first := self._times()) or self._failed:
+            return
+        series = defaultdict(list)
+        for point in sorted(first, key=lambda point: self._first[point].size_bytes or 0):
+            series[self._first[point].series_name].append(point)
+        began_at = min(datetime.fromisoformat(self._first[point].started_at).timestamp() for point in first)
+        self._timeout_s = round(max(LEAST_TIMEOUT_S, 2 * (time.time() - began_at)))
+        candidates = {each: [point for point in self._points_of(each) if point in first] for each in self._variants}
+        budget_s = self._plan.options.budget
+        self._search = Search(candidates, list(series.values()), first, budget_s, self._elapsed_s, random.Random())
+        on_nccl = self._run.backend in nccl.BACKENDS
+        if on_nccl and self._plan.settings.values["tuner_file"]:
+            yield self._trial_of(CURRENT, Purpose.SURVEY, None)
+            self._survey = list(self._latest.values())
+        orders = self._search.orders()
+        order = next(orders, None)
+        while order and CURRENT not in self._failed:
+            variant, times = order.variant, {}
+            if on_nccl and variant not in self._choices:
+                yield self._trial_of(variant, Purpose.PROVE, order.points)
+                self._choices[variant] = self._latest
+            if variant not in self._failed and order.points:
+                yield self._trial_of(variant, Purpose.CONFIRM if order.confirms else Purpose.SCREEN, order.points)
+                times = dict(self._times())
+            try:
+                order = orders.send(times)
+            except StopIteration:
+                return
+
+    # The result
+
+    def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
+        is_sound = self._search and not failure and CURRENT not in self._failed
+        nominees = (
+            [n for n in self._search.nominees if n.variant not in self._failed] if is_sound and self._search else []
+        )
+        if failure and self._trial and self._trial.variant != CURRENT:
+            yield from self._rule_out(self._trial, "failed", f"the launch ended in its trial: {failure.text}")
+        rows = {
+            (variant, point): self._row(variant, point, nominees, bool(is_sound))
+            for variant in (CURRENT, *self._variants)
+            for point in self._points_of(variant)
+        }
+        yield from rows.values()
+        if not is_sound:
+            return
+        findings = list(self._findings(nominees, rows))
+        yield from findings
+        try:
+            yield from self._write_files(nominees, rows, findings)
+        except OSError as error:
+            yield Failure(FailureKind.OUTPUT, f"cannot write {error.filename}: {error.strerror}").finding()
+
+    def _trials_at(self, variant: Variant, point: int, purpose: Purpose) -> list[SweepRow]:
+        return [row for own, row in self._timed.get((variant, point), ()) if own is purpose]
+
+    def _row(self, variant: Variant, point: int, nominees: Sequence[Nominee], is_sound: bool) -> TuneRow:
+        every = [row for _, row in self._timed.get((variant, point), ())]
+        fresh = self._trials_at(variant, point, Purpose.CONFIRM)
+        if not every:
+            return self._unmeasured(variant, point)
+        trials = fresh or every
+        typical = next((row for row in every if row.is_wrong), median_row(trials))
+        ran = self._choices.get(variant, {}).get(point, typical)
+        row = TuneRow(
+            **{each.name: getattr(typical, each.name) for each in fields(SweepRow)}
+            | {
+                "stage": "",
+                "row": None,
+                "algorithm": ran.algorithm,
+                "protocol": ran.protocol,
+                "channels": ran.channels,
+            },
+            variant=str(variant),
+            trials=len(trials),
+            fresh=bool(fresh),
+            trial_times_us=tuple(each.time_us or 0 for each in every),
+            changes_s=tuple(round(change_s, 3) for change_s in self._changes_s[variant]),
+        )
+        if variant in self._failed:
+            status, reason = self._failed[variant]
+            return (
+                row if row.is_wrong else replace(row, status="failed" if status == "wrong" else status, reason=reason)
+            )
+        here = [nominee for nominee in nominees if point in nominee.points]
+        winner = next((nominee for nominee in here if nominee.of_range and nominee.is_confirmed), None)
+        if variant == CURRENT:
+            return replace(row, speedup=1.0, best=is_sound and not winner)
+        own = [nominee for nominee in here if nominee.variant == variant and nominee.log_ratios]
+        if own:
+            speedup = max(own, key=lambda nominee: len(nominee.log_ratios)).speedup_at(point)
+        else:
+            current = self._trials_at(CURRENT, point, Purpose.SCREEN)
+            speedup = median(each.time_us or 0 for each in current) / median(each.time_us or 0 for each in trials)
+        row = replace(row, speedup=speedup, exported=any(n.is_single_choice and n.is_confirmed for n in own))
+        if winner and winner.variant == variant and (gain := winner.gain):
+            return replace(
+                row, best=True, range_speedup=gain.speedup, range_speedup_low=gain.low, range_speedup_high=gain.high
+            )
+        return row
+
+    def _unmeasured(self, variant: Variant, point: int) -> TuneRow:
+        first = self._first[point]
+        status, reason = self._failed.get(variant, ("inconclusive", "the search ended before it"))
+        if lack := self._lacks.get((variant, point)) or self._lacks.get((CURRENT, point)):
+            status, reason = "unsupported", lack
+        return TuneRow(
+            **{name: getattr(first, name) for name in (*_WHAT_WAS_MEASURED, "measure", "size_bytes", "count")},
+            variant=str(variant),
+            status="failed" if status == "wrong" else status,
+            reason=reason,
+        )
+
+    def _findings(self, nominees: Sequence[Nominee], rows: dict[tuple[Variant, int], TuneRow]) -> Iterator[Finding]:
+        for nominee in nominees:
+            own = [rows[nominee.variant, point] for point in nominee.points]
+            where = _where(own) if nominee.of_range else f"over all {counted(len(own), 'row')}"
+            if not nominee.gain:
+                text = f"{nominee.variant} looked faster {where}, but the budget ran out before that was confirmed"
+                yield Finding(topic=NO_GAIN, text=f"{text}; raise --budget", exit_code=Exit.INCONCLUSIVE)
+            elif not nominee.is_confirmed:
+                text = f"no gain shown for {nominee.variant} {where}: {nominee.gain} on fresh runs"
+                yield Finding(topic=NO_GAIN, text=text)
+            elif nominee.is_single_choice:
+                worst = min(own, key=lambda row: row.speedup or 0)
+                loss = f"but {worst.speedup:.2f}x {_where([worst])}" if (worst.speedup or 0) < _NOTICEABLE_LOSS else ""
+                text = joined(f"best single choice: {nominee.variant}, {nominee.gain} {where}", loss, by="; ")
+                yield Finding(topic=RECOMMENDED, text=text)
+        if untried := {row.variant for row in rows.values() if row.status == "inconclusive"}:
+            text = f"the budget ran out before {counted(len(untried), 'variant')} had run at every size; raise --budget"
+            yield Finding(topic=NO_GAIN, text=text, exit_code=Exit.INCONCLUSIVE)
+        confirmed = [nominee for nominee in nominees if nominee.is_confirmed]
+        decided = not untried and all(nominee.gain for nominee in nominees)
+        if confirmed and not any(nominee.is_single_choice for nominee in confirmed):
+            yield Finding(topic=NO_GAIN, text="no single choice was shown to beat the current settings over all rows")
+        elif decided and not confirmed:
+            ran = any(variant not in self._failed for variant in self._variants)
+            text = "no real difference for the better" if ran else "every variant is ruled out"
+            yield Finding(topic=NO_GAIN, text=f"{text}: keep the current settings")
+        for variant in dict.fromkeys(nominee.variant for nominee in confirmed):
+            if "ll128" in variant.variables.get(nccl.PROTOCOL, "").lower():
+                text = f"{variant} gave right data here, but a forced LL128 can corrupt data on a path that lacks it"
+                yield Finding(topic=Topic.REMARK, text=f"{text}; soak it with ccbench run --duration")
+            if set(variant.variables) & set(nccl.VARIABLES) and self._choices.get(variant) == {}:
+                yield Finding(topic=Topic.REMARK, text=f"NCCL logged no choice, so it is not proven to obey {variant}")
+        changes_s = [change_s for own in self._changes_s.values() for change_s in own]
+        usually = (
+            f"; changing the variant took {median(changes_s):.2f} s, at most {max(changes_s):.2f}" if changes_s else ""
+        )
+        yield Finding(topic=Topic.REMARK, text=f"{counted(self._count, 'trial')} in {self._elapsed_s():.0f} s{usually}")
+
+    def _write_files(
+        self, nominees: Sequence[Nominee], rows: dict[tuple[Variant, int], TuneRow], findings: Sequence[Finding]
+    ) -> Iterator[Finding]:
+        export, tuner_file = (self._plan.settings.values[key] for key in ("export", "tuner_file"))
+        if export:
+            chosen = [nominee.variant for nominee in nominees if nominee.is_single_choice and nominee.is_confirmed]
+            said = [finding.text for finding in findings if finding.topic == RECOMMENDED] or ["nothing to change"]
+            outputs.write(export, self._run, said, outputs.export_lines(chosen))
+        if tuner_file:
+            winners = [(variant, row) for (variant, _), row in rows.items() if row.best]
+            try:
+                if all(variant == CURRENT for variant, _ in winners):
+                    raise ValueError("nothing wins at any size")
+                outputs.write(tuner_file, self._run, *outputs.tuner_file(self._run, winners, self._survey))
+            except ValueError as error:
+                yield Finding(topic=Topic.REMARK, text=f"{tuner_file} is not written: {error}")
+
+
+def _where(rows: list[TuneRow]) -> str:
+    return "on the step" if rows[0].test == STEP else joined(f"in {rows[0].operation}", sizes_of(rows), by=" at ")

@@ -1,0 +1,67 @@
+"""The files that carry a recommendation: --export and --tuner-file."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.settings import SweepSettings
+from ccbench.benchmarks.tune import nccl, open_mpi
+from ccbench.benchmarks.tune.variants import Variant
+from ccbench.core.masking import printable
+from ccbench.results.records import Run
+from ccbench.results.writers import check_outputs, starts_with, withdraw_stale, write_whole
+from ccbench.settings.resolve import Settings, settings_of
+
+_IS_OURS = starts_with("#ccbenchtune", "was not written by ccbench tune")
+_KEYS = ("export", "tuner_file")
+
+
+def begin(settings: Settings) -> None:
+    """Refuses files that cannot be written, and takes back an earlier recommendation, since this run may break."""
+    others = [settings.values[key] for key in ("html", "prometheus", "workload") if settings.values[key]]
+    check_outputs(settings, dict.fromkeys(_KEYS, _IS_OURS), others)
+    for key in _KEYS:
+        withdraw_stale(settings.values[key] or "", _IS_OURS)
+
+
+def write(name: str, run: Run, comments: Iterable[str], lines: Iterable[str]) -> None:
+    heading = [f"ccbench tune, run {run.run_id}: {run.backend}, {run.nranks} ranks", *comments]
+    write_whole(name, "".join(f"{line}\n" for line in (*(f"# {printable(text)}" for text in heading), *lines)))
+
+
+def export_lines(variants: Sequence[Variant]) -> Iterator[str]:
+    variables = open_mpi.with_dynamic_rules({n: value for each in variants for n, value in each.variables.items()})
+    for variant in variants:
+        variables |= {settings_of(SweepSettings)[key].variable: value for key, value in variant.settings.items()}
+    for name, value in variables.items():
+        yield f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
+
+
+def tuner_file(
+    run: Run, winners: Sequence[tuple[Variant, SweepRow]], survey: Sequence[SweepRow]
+) -> tuple[list[str], list[str]]:
+    """Its comments and lines, from the best row at each size. Raises ValueError with the reason where there is none."""
+    first_series: dict[str, str] = {}  # neither library's rules know a dtype or an op
+    rows = [row for _, row in winners if first_series.setdefault(row.test, row.series_name) == row.series_name]
+    changed = {name for variant, _ in winners for name, _ in variant.changes}
+    algorithms: Mapping[str, Sequence[str]] = run.settings.get("algorithms", {})
+    expressible = {open_mpi.COLLECTIVES[test].variable for test in algorithms}
+    if run.backend in nccl.BACKENDS:
+        expressible = set(nccl.VARIABLES)
+    if beyond := sorted(changed - expressible):
+        raise ValueError(f"it holds only NCCL's or Open MPI's choice of algorithm, and cannot set {beyond[0]}")
+    if run.backend in nccl.BACKENDS:
+        lines = list(nccl.tuner_lines(rows, survey))
+        most = max(row.channels or 1 for row in (*rows, *survey))
+        use = f"name it in NCCL_TUNER_CONFIG_FILE, set {nccl.FEWEST_CHANNELS}={most}"
+        return [
+            f"for NCCL's example tuner: {use}",
+            f"and unset {nccl.ALGORITHM}, {nccl.PROTOCOL}, {nccl.MOST_CHANNELS}",
+        ], lines
+    by_test: dict[str, list[tuple[int, int]]] = {}
+    for row in sorted((row for row in rows if row.test in algorithms), key=lambda row: row.size_bytes or 0):
+        number = algorithms[row.test].index(row.algorithm or open_mpi.OWN_CHOICE)
+        by_test.setdefault(row.test, []).append((row.size_bytes or 0, number))
+    forced = ", ".join(open_mpi.COLLECTIVES[test].variable for test in by_test)
+    use = [f"name it in {open_mpi.RULES_FILE}, set {open_mpi.DYNAMIC_RULES}=1", f"and unset {forced}"]
+    return use, list(open_mpi.rules_lines(by_test, rows[0].nranks or 0))

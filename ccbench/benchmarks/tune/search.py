@@ -1,0 +1,208 @@
+"""Which trial comes next, and what the trials prove. Pure.
+
+A point is one row of the sweep, such as all_reduce at 1M. A trial runs one variant at some points and gives one time
+for each. Its blocks share a process and a moment, and so agree better than two runs would: only whole trials count as
+samples.
+
+1. Screening goes in rounds, each in a new random order. After a round, a variant leaves every point at which it is
+   clearly behind the best.
+2. The screening's times nominate a winner for each range of sizes, and a best single choice.
+3. Confirming runs the nominees and the current settings in further rounds. Of ten equal variants one always looks
+   best, so the gain and its interval come from these rounds alone.
+"""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from statistics import fmean, median, variance
+
+from ccbench.benchmarks.tune.gain import Gain
+from ccbench.benchmarks.tune.variants import CURRENT, Variant
+
+LEAST_GAIN = 1.02  # to be nominated
+LEAST_PROVEN = 1.01  # for the interval's low end. Less can come from the length of a variable alone
+SWITCH_GAIN = 1.05  # that a change of winner between sizes must bring, so that equal variants do not take turns
+CLEARLY_BEHIND = (1.25, 1.1, 1.05, 1.0)  # after each round of screening, unless the trials scatter more
+FEWEST_ROUNDS, HOPEFUL_ROUNDS, MOST_ROUNDS = 3, 5, 16  # of confirming
+FIRST_ROUND_SHARE, SCREENING_SHARE = 0.7, 0.4  # of the budget
+
+Times = Mapping[int, float]  # by point
+
+
+@dataclass(frozen=True)
+class Order:
+    variant: Variant
+    points: tuple[int, ...]
+    confirms: bool = False
+
+
+Orders = Generator[Order, Times, None]
+"""Is sent the times of each trial that it orders."""
+
+
+@dataclass
+class Nominee:
+    """The claim that a variant beats the current settings, by the geometric mean over some points."""
+
+    variant: Variant
+    points: tuple[int, ...]
+    of_range: bool = False
+    is_single_choice: bool = False
+    log_ratios: list[list[float]] = field(default_factory=list)  # for each round, at each point
+    gain: Gain | None = None  # once there are enough rounds
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.gain is not None and self.gain.low > LEAST_PROVEN
+
+    @property
+    def is_open(self) -> bool:
+        if self.gain is None:
+            return True
+        hopeless = len(self.log_ratios) >= HOPEFUL_ROUNDS and self.gain.speedup < LEAST_GAIN
+        return not (self.is_confirmed or hopeless or self.gain.high < LEAST_GAIN)
+
+    def speedup_at(self, point: int) -> float:
+        return math.exp(fmean(ratios[self.points.index(point)] for ratios in self.log_ratios))
+
+
+class Search:
+    def __init__(
+        self,
+        candidates: Mapping[Variant, Sequence[int]],
+        series: Sequence[Sequence[int]],
+        first: Times,
+        budget_s: float,
+        elapsed_s: Callable[[], float],
+        rng: random.Random,
+    ) -> None:
+        """`candidates` has the points of each variant. A series holds the points that differ only in size, ascending.
+
+        `first` is a trial of the current settings.
+        """
+        self.nominees: list[Nominee] = []
+        self.ruled_out: set[Variant] = set()  # the caller adds those that fail
+        self._candidates = {CURRENT: tuple(first), **{variant: tuple(own) for variant, own in candidates.items()}}
+        self._series, self._budget_s, self._elapsed_s, self._rng = series, budget_s, elapsed_s, rng
+        self._logs: dict[int, dict[Variant, list[float]]] = {point: defaultdict(list) for point in first}
+        self._took_s: dict[Variant, float] = {}  # its latest trial
+        self._screened(CURRENT, first)
+
+    def orders(self) -> Orders:
+        yield from self._screen()
+        while True:
+            ruled_out, self.nominees = len(self.ruled_out), self._nominate()
+            yield from self._confirm()
+            if len(self.ruled_out) == ruled_out:
+                return
+
+    def _run(self, order: Order) -> Generator[Order, Times, Times]:
+        began_s = self._elapsed_s()
+        times = yield order
+        self._took_s[order.variant] = self._elapsed_s() - began_s
+        return times
+
+    def _fits(self, variants: Iterable[Variant], share: float = 1.0) -> bool:
+        needed_s = sum(self._took_s.get(variant, 0.0) for variant in variants)
+        return self._elapsed_s() + needed_s < share * self._budget_s
+
+    def _shuffled(self, variants: Iterable[Variant]) -> list[Variant]:
+        self._rng.shuffle(order := list(variants))
+        return order
+
+    def _screened(self, variant: Variant, times: Times) -> None:
+        for point, time in times.items():
+            self._logs[point][variant].append(math.log(time))
+
+    def _screen(self) -> Orders:
+        left, share = self._candidates, FIRST_ROUND_SHARE
+        for behind in CLEARLY_BEHIND:
+            for variant in self._shuffled(left):
+                if variant not in self.ruled_out and self._fits([variant], share):
+                    self._screened(variant, (yield from self._run(Order(variant, left[variant]))))
+            left, share = self._contenders(left, math.log(behind)), SCREENING_SHARE
+            if not self._fits(left, share):
+                return
+
+    def _estimates(self, point: int) -> dict[Variant, float]:
+        """The logarithm of each variant's time."""
+        return {variant: median(logs) for variant, logs in self._logs[point].items() if variant not in self.ruled_out}
+
+    def _scatter(self) -> dict[int, float]:
+        """At each point, the standard deviation of a trial. Where few trials tell, that of most points stands in."""
+        variances = {p: [variance(own) for own in logs.values() if len(own) > 1] for p, logs in self._logs.items()}
+        own = {point: math.sqrt(fmean(each)) for point, each in variances.items() if each}
+        usual = median(own.values()) if own else 0.0
+        return {point: max(usual, own.get(point, 0.0)) for point in self._logs}
+
+    def _contenders(self, left: Mapping[Variant, Sequence[int]], behind: float) -> dict[Variant, tuple[int, ...]]:
+        """Each with the points at which it may yet be the best, and has a rival."""
+        kept = defaultdict(list)
+        for point, scatter in self._scatter().items():
+            estimates = {
+                variant: log for variant, log in self._estimates(point).items() if point in left.get(variant, ())
+            }
+            if not estimates:
+                continue
+            trials = min(len(self._logs[point][variant]) for variant in estimates)
+            limit = min(estimates.values()) + max(behind, 2.5 * scatter * math.sqrt(2 / trials))
+            close = [variant for variant, log in estimates.items() if log <= limit]
+            for variant in close if len(close) > 1 else ():
+                kept[variant].append(point)
+        return {variant: tuple(points) for variant, points in kept.items()}
+
+    def _nominate(self) -> list[Nominee]:
+        costs = {point: self._estimates(point) for point in self._logs}
+        for own in costs.values():
+            own[CURRENT] -= math.log(LEAST_GAIN)
+        switch = math.log(SWITCH_GAIN) + median(self._scatter().values())
+        nominees = []
+        for series in self._series:
+            winners = dict(zip(series, _cheapest_path([costs[point] for point in series], switch), strict=True))
+            nominees += [Nominee(v, tuple(own), of_range=True) for v, own in groupby(series, winners.__getitem__)]
+        # Variants that affect different tests do not compete, so each test can have its own single choice.
+        for points in dict.fromkeys(own for variant, own in self._candidates.items() if own and variant != CURRENT):
+            rivals = [v for v, own in self._candidates.items() if v == CURRENT or own == points]
+            whole = [variant for variant in rivals if all(variant in costs[point] for point in points)]
+            best = min(whole, key=lambda variant: sum(costs[point][variant] for point in points))
+            same = next((n for n in nominees if n.variant == best and set(n.points) == set(points)), None)
+            if not same:
+                nominees.append(same := Nominee(best, points))
+            same.is_single_choice = True
+        return [nominee for nominee in nominees if nominee.variant != CURRENT]
+
+    def _confirm(self) -> Orders:
+        """Ends early where a nominee fails, since others must then be named."""
+        for _ in range(MOST_ROUNDS):
+            undecided = [nominee for nominee in self.nominees if nominee.is_open]
+            points: dict[Variant, set[int]] = defaultdict(set)
+            for nominee in undecided:
+                for variant in (nominee.variant, CURRENT):
+                    points[variant].update(nominee.points)
+            if not undecided or not self._fits(points):
+                return
+            times = {}
+            for variant in self._shuffled(points):
+                times[variant] = yield from self._run(Order(variant, tuple(sorted(points[variant])), confirms=True))
+                if variant in self.ruled_out:
+                    return
+            for nominee in undecided:
+                current, own = times[CURRENT], times[nominee.variant]
+                if all(point in current and point in own for point in nominee.points):  # the budget may cut a trial
+                    nominee.log_ratios.append([math.log(current[point] / own[point]) for point in nominee.points])
+                if len(nominee.log_ratios) >= FEWEST_ROUNDS:
+                    nominee.gain = Gain.of([fmean(each) for each in nominee.log_ratios], len(self.nominees))
+
+
+def _cheapest_path(costs: Sequence[Mapping[Variant, float]], switch: float) -> list[Variant]:
+    """A variant for each size in turn, with the least sum of costs, where each change of variant costs `switch`."""
+    paths: dict[Variant, tuple[float, list[Variant]]] = {CURRENT: (0.0, [])}
+    for here in costs:
+        total, path = min(paths.values(), key=lambda own: own[0])
+        switched = total + (switch if path else 0.0), path
+        before = {variant: min(paths.get(variant, switched), switched, key=lambda own: own[0]) for variant in here}
+        paths = {variant: (total + here[variant], [*path, variant]) for variant, (total, path) in before.items()}
+    return min(paths.values(), key=lambda own: own[0])[1]
