@@ -129,7 +129,8 @@ def test_a_real_prometheus_has_data_for_the_dashboard_and_alerts_on_a_slow_host(
     (tmp_path / "suite.yaml").write_text(SUITE)
 
     def night(verdict, *faults):
-        result = netlab(["--hosts", 4, "--rate", 100, *faults], ["accept", "suite.yaml", "--prometheus", "night.prom"])
+        accept = ["accept", "suite.yaml", "--prometheus", "night.prom"]
+        result = netlab(["--hosts", 4, "--rate", 100, *faults], accept, timeout=330)
         assert result.code == {"pass": 0, "fail": 1}[verdict], result
         promtool("check", "metrics", text=(tmp_path / "night.prom").read_text())
         once(query, f'ccbench_verdict{{verdict="{verdict}"}} == 1 and on () node_textfile_scrape_error == 0')
