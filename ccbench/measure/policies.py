@@ -40,12 +40,20 @@ class Pacing:
     budget_s: float = 0.15
     unsteady_pct: float = 2.0  # above this, two equal runs could not be told from a regression, so it goes on
     unsteady_budget_s: float = 1.5
+    round_blocks: int = ROUND_BLOCKS
     most_blocks: int = 40
 
     @property
     def brief(self) -> "Pacing":
         """One round of short blocks, for a row that is repeated: whole repeats tell more than further blocks would."""
-        return replace(self, block_s=0.003, budget_s=0.0, unsteady_budget_s=0.0)
+        return replace(
+            self,
+            block_s=0.002,
+            fewest_operations=2,
+            round_blocks=SLOW_ROUND_BLOCKS,
+            budget_s=0.0,
+            unsteady_budget_s=0.0,
+        )
 
     def longest(self, operation_s: float) -> int:
         """The most operations that may pass between two signs of life."""
@@ -79,7 +87,7 @@ class Pacing:
         if self.latency:
             wanted = min(LATENCY_SAMPLES, max(ROUND_BLOCKS, self.longest(operation_s)))
             return [block] * math.ceil(wanted / block)
-        return [block] * (ROUND_BLOCKS if block * self._cost_s(operation_s) < SLOW_BLOCK_S else SLOW_ROUND_BLOCKS)
+        return [block] * (self.round_blocks if block * self._cost_s(operation_s) < SLOW_BLOCK_S else SLOW_ROUND_BLOCKS)
 
     def after(self, groups: Sequence[Samples], operation_s: float) -> list[int]:
         """The next round of groups that go in step. The least steady decides."""
