@@ -181,9 +181,7 @@ def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
     limits = {}
     for key, limit in known.items():
         home = own if key in own else table
-        if limit.as_share and str(home.get(key)).strip().endswith("%"):
-            limits[limit.as_share] = _value(home, key, known[limit.as_share].parse) or 0.0
-        elif (value := _value(home, key, limit.parse)) is not None:
+        if (value := _value(home, key, limit.parse)) is not None:
             if problem := limit.problem(plan):
                 raise UsageError(f"{home.where(key)}: {problem}")
             limits[key] = value

@@ -244,7 +244,6 @@ class Limit:
     slowed: Callable[[float, float], float] | None = None  # the figure, for samples that took so many times as long
     needs: Mapping[str, str] = field(default_factory=dict)  # settings without which no row has the figure
     problem: Callable[[Any], str] = lambda plan: ""  # why it does not suit a plan
-    as_share: str = ""  # the limit that a value with a % sign is for
     expected: Callable[[Any], float | None] = lambda row: None  # the figure of which a `ShareOfExpected` is one
 
     def value_of(self, row: Measurement) -> float | None:

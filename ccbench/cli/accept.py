@@ -40,7 +40,7 @@ def command(
     dry_run: bool,
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="SUITE", help="A YAML file, or smoke, 8xA100, 8xH100, 8xH200 or 8xMI300X."),
+        typer.Argument(metavar="SUITE", help="A YAML file, or smoke, fabric, 8xA100, 8xH100, 8xH200 or 8xMI300X."),
     ] = None,
     results: Annotated[
         list[str] | None,
