@@ -8,6 +8,7 @@ from functools import cache
 from ccbench.benchmarks.benchmark import Ground
 from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.text import joined
+from ccbench.hardware.counters import Key, is_total
 from ccbench.report.hosts import faults_of, hosts_behind, named_by
 from ccbench.results.records import FINE, CheckRow
 from ccbench.results.stored import StoredRun
@@ -20,6 +21,8 @@ _TITLES = {
     Topic.FAILURE: "The run broke",
     Topic.DEVICE: "A device is missing",
     "counter": "Error counters rose",
+    "packet_loss": "Packets were lost",
+    "set_up": "A host is set up wrongly, or unlike the others",
     "path": "Traffic took another path",
     "scattered": "Slow pairs, scattered",
     "intermittent_host": "A host is slow at times",
@@ -134,28 +137,22 @@ def _of_rows(stored: StoredRun, explained: bool) -> Iterator[tuple[str, Symptom]
 
 
 def counters_grid(stored: StoredRun, hosts: set[str]) -> Grid:
-    """Each counter of these hosts beside the same counter of the others. Those that differ most come first."""
-    readings: dict[tuple[str, str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    """Each counter that rose on these hosts, beside the same counter of the others. The most unlike come first."""
+    rises: dict[tuple[str, str, str], dict[tuple[str, str], float]] = defaultdict(lambda: defaultdict(float))
     for metric in stored.metrics if hosts else ():
-        if metric.source != "cpu":  # these have findings of their own
-            readings[metric.source, metric.name, metric.unit][metric.host].append(metric.value)
+        if metric.source != "cpu" and not is_total(Key(metric.source, metric.device, metric.name)):
+            rises[metric.source, metric.name, metric.unit][metric.host, metric.device] += metric.value
     lines = []
-    for (source, name, unit), by_host in readings.items():
-        combine, how = (sum, "in all") if _is_count(unit) else (max, "at most")
-        totals = {host: combine(values) for host, values in by_host.items()}
-        elsewhere = max((total for host, total in totals.items() if host not in hosts), default=None)
-        for host in (host for host in totals if host in hosts and totals[host]):
-            figures = f"{_amount(totals[host], unit)} {how}", "none" if elsewhere is None else _amount(elsewhere, unit)
-            lines.append(((elsewhere or 0) / totals[host], -totals[host], [host, source, name, *figures]))
+    for (source, name, unit), own in rises.items():
+        elsewhere = max((rise for (host, _), rise in own.items() if host not in hosts), default=0)
+        for (host, device), rise in own.items():
+            if host in hosts and rise:
+                cells = [host, joined(source, device, by=" "), name, _amount(rise, unit), _amount(elsewhere, unit)]
+                lines.append((elsewhere / rise, -rise, cells))
     rows = [cells for *_, cells in sorted(lines)]
     notes = [f"{len(rows) - MOST_COUNTERS} more are in the results file."] if len(rows) > MOST_COUNTERS else []
-    headers = ["host", "source", "counter", "during the run", "most recorded on another host"]
+    headers = ["host", "source", "counter", "rise in the run", "most on another host"]
     return Grid("Counters", headers, rows[:MOST_COUNTERS], notes)
-
-
-def _is_count(unit: str) -> bool:
-    """Readings in packets, errors or no unit add up. Those in %, C or Gb/s do not."""
-    return not unit or (len(unit) > 3 and unit.isalpha() and unit.islower())
 
 
 def _amount(value: float, unit: str) -> str:

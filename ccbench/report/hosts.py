@@ -15,7 +15,7 @@ from ccbench.core.text import joined, some
 from ccbench.job.subset import ranks_without
 from ccbench.report.limits import benchmark_of, missed
 from ccbench.report.standing import JudgedRun
-from ccbench.results.records import CheckRow, Measurement
+from ccbench.results.records import FINE, CheckRow, Measurement
 from ccbench.results.stored import WITHOUT_BLAMED, StoredRun
 from ccbench.views.verdicts import limit_of
 
@@ -196,6 +196,8 @@ class _RunEvidence:
     def _passed_apart(self, check: CheckRow) -> set[str]:
         """The hosts that passed a check which failed elsewhere. In any doubt there are none."""
         causes, rows = set(check.causes.split("+")), self._rows[check.check]
+        if not check.causes and any(finding.stage == check.check for finding in self._faults):
+            causes = {Ground.ROWS}  # its benchmark's findings say what is wrong
         if check.status not in ("slow", "failed") or not causes <= {Ground.LIMIT, Ground.ROWS} or not rows:
             return set()
         benchmark, written = benchmark_of(type(rows[0])), self._stored.written_check(check.check)
@@ -222,11 +224,17 @@ class _RunEvidence:
                     return set()
                 doubted.update(named)
         apart = [row for row in rows if blamed.isdisjoint(row.host_names)]
-        bad = [row for row in apart if row.status != "ok" or row.is_wrong or row.shared_device or not row.figure]
+        bad = [row for row in apart if not _is_sound(row)]
         if not self._stored.complete or not all(row.host_names for row in bad):
             return set()
         doubted.update(host for row in bad for host in row.host_names)
         return {host for row in apart for host in row.host_names} - doubted
+
+
+def _is_sound(row: Measurement) -> bool:
+    if not benchmark_of(type(row)).needs_backend:  # it reads hosts and has no figure
+        return row.status in FINE
+    return row.status == "ok" and bool(row.figure) and not row.is_wrong and not row.shared_device
 
 
 def alike(verdicts: Sequence[HostVerdict]) -> list[tuple[HostVerdict, list[str]]]:

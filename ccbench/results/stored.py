@@ -16,7 +16,7 @@ from ccbench.settings.tuning import affects_figures
 
 MOST_WARNINGS = 20
 MOST_SAMPLES = 200_000  # of a run; a long scan takes millions
-INCIDENTAL = (*OUTPUT_KEYS, "timeout", "deadline")
+INCIDENTAL = (*OUTPUT_KEYS, "timeout", "deadline", "without_blamed")
 """Settings that do not change what is measured."""
 WITHOUT_BLAMED = " (without the blamed hosts)"
 """Ends the name of a check that `accept --without-blamed` ran again."""

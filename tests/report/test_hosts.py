@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from ccbench.benchmarks.doctor.judge import findings
+from ccbench.benchmarks.doctor.row import DoctorRow
 from ccbench.core.errors import Finding
 from ccbench.read import read_results
 from ccbench.report.hosts import host_verdicts
@@ -42,6 +44,13 @@ def test_the_ends_of_a_slow_link_are_neither_blamed_nor_passed(judged, tmp_path)
 
 def test_nodes_that_ran_alone_each_have_their_own_verdict(judged, tmp_path):
     _, hosts = judged(accepted(tmp_path, {"c": nodes(400, 200, 400)}, sorted(8 * "abc"), EACH_NODE))
+    assert hosts == {"a": "PASS", "b": "FAIL", "c": "PASS"}
+
+
+def test_a_host_that_is_set_up_wrongly_casts_no_doubt_on_the_others(judged, tmp_path):
+    rows = [DoctorRow(host=host, check="mtu", value="9000", job_ranks=3) for host in "ac"]
+    rows += [DoctorRow(host="b", check="mtu", value="1500", expected="9000", status="failed", job_ranks=3)]
+    _, hosts = judged(accepted(tmp_path, {"c": [*rows, *findings(rows)]}, "abc", "checks: [{name: c, doctor: {}}]"))
     assert hosts == {"a": "PASS", "b": "FAIL", "c": "PASS"}
 
 

@@ -49,7 +49,7 @@ def test_the_first_screen_has_the_suite_the_date_the_verdict_and_the_bad_host(sl
 
 def test_counters_stand_beside_their_cause(slow_host):
     cause, _, other = words(part(slow_host, "Failures by cause")).partition("A limit was missed")
-    assert "Slow host" in cause and "retransmitted 3%" in cause and "node2 tcp RetransSegs 4,321 in all 7" in cause
+    assert "Slow host" in cause and "retransmitted 3%" in cause and "node2 tcp RetransSegs 4,321 7" in cause
     assert "all_reduce bandwidth" in other and "RetransSegs" not in other
 
 
@@ -83,6 +83,16 @@ def test_a_lone_point_is_a_bar_against_its_limit(slow_host, tmp_path):
     verdict = CheckRow(check="c", limit="min", measured=600.0, required=500.0, unit="TFLOP/s", margin_pct=20.0)
     chart = part(page_of(tmp_path, run(replace(probe, stage="c"), verdict)), "Figures against their limits")
     assert "600.00" in words(chart) and SLOW_COLOUR not in chart and "stroke-dasharray" in chart
+
+
+def test_a_share_of_the_expected_rate_is_drawn_with_that_rate(tmp_path):
+    rows = [row(busbw, size, expected_GBps=400.0) for busbw, size in ((300, 2**29), (380, 2**30))]
+    suite = "checks: [{name: c, min_size: 512M, max_size: 1G, min_busbw: 85%}]"
+    path = page_of(tmp_path, accepted(tmp_path, {"c": rows}, "ab", suite))
+    assert "min_busbw 75.00% of expected at least 85% of expected" in words(part(path, "Checks"))
+    assert words(path.read_text()).count("85%") == 1
+    caption = "Dashed: the limit. Green: the expected rate, 400.00 GB/s. A cross missed a limit"
+    assert caption in words(part(path, "Bandwidth"))
 
 
 def test_a_flapping_link_is_drawn_against_time_and_a_steady_fault_is_not(slow_host, tmp_path):
