@@ -92,7 +92,8 @@ def match(job: JobTraces) -> MatchedCalls:
     unnamed = _unnamed_groups(job, nranks, notes)
     channels: dict[CallChannel, int] = {}
     shares: dict[int, list[Array]] = defaultdict(list)  # by channel: each member's records
-    records, recorded, splits, done = [], [], {}, 0
+    splits: dict[int, tuple[int, ...]] = {}
+    records, recorded, done = [], [], 0
     for trace in job.ranks:
         own = [_channel(each, trace, unnamed, notes) for each in trace.types]
         channel = np.array([channels.setdefault(c, len(channels)) if c else UNKNOWN for c in own], int)

@@ -50,7 +50,8 @@ class ReplayRow(Measurement):
 
     @property
     def conditions(self) -> dict[str, Hashable]:
-        return {**super(ReplayRow, self).conditions, "workload": self.workload}  # slots make a new class
+        where = {"backend": self.backend, "device": self.device, "shared_device": self.shared_device}
+        return {"stage": self.stage, **where, "workload": self.workload}
 
     @property
     def point(self) -> int:

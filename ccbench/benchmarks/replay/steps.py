@@ -134,8 +134,11 @@ class _Waves:
         self._order = np.lexsort((self.shape, self.of_call))
         self._starts = np.concatenate([[0], np.cumsum(np.bincount(self.of_call))]).tolist()
         self.patterns = self._patterns(self.shape)
-        self.without_sizes = lambda: self._patterns(members * len(TESTS) + matched.signature["test"])
+        self._sizeless_shape = members * len(TESTS) + matched.signature["test"]
         self._placed: dict[Groups, tuple[Groups, str]] = {}
+
+    def without_sizes(self) -> Array:
+        return self._patterns(self._sizeless_shape)
 
     def _patterns(self, of_call: Array) -> Array:
         ordered = of_call[np.lexsort((of_call, self.of_call))]
@@ -163,7 +166,7 @@ class _Waves:
         return sorted(found, key=lambda each: each[0].groups)
 
     def _members(self, call: int) -> Members:
-        return self._matched.channels[self._matched.channel[call]].members
+        return self._matched.channels[int(self._matched.channel[call])].members
 
     def _with_rule(self, groups: Groups) -> tuple[Groups, str]:
         """Groups of which no rank left a file are taken to do as these do."""

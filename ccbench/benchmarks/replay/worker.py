@@ -56,7 +56,7 @@ class _Script:
 
 def measure(job: Job, plan: ReplayPlan) -> Results:
     plan.vet(job.size)
-    script, rows, notes = _Script(), [], []
+    script, rows, notes = _Script(), [], list[str]()
     if job.rank == 0:
         try:
             workload, times, notes = _workload(job, plan)

@@ -79,7 +79,7 @@ def _value(table: YamlTable, key: str, parse: Callable[[str], T], default: str |
 
 
 def _calls(table: YamlTable, key: str, nranks: int, named: Mapping[str, tuple[Groups, str]]) -> list[Operation]:
-    nodes, calls = table[key], []
+    nodes, calls = table[key], list[Operation]()
     if not isinstance(nodes, list) or not nodes:
         raise UsageError(f"{table.where(key)}: {key} needs a list of calls, such as - {{test: all_reduce, size: 1M}}")
     for node in nodes:

@@ -89,7 +89,7 @@ def rank_in(file_name: str) -> int | None:
 
 class _EntryMeaning(NamedTuple):
     type: int
-    count: int
+    elements: int
     received: int
 
 
