@@ -40,6 +40,7 @@ class Pacing:
     budget_s: float = 0.15
     unsteady_pct: float = 2.0  # above this, two equal runs could not be told from a regression, so it goes on
     unsteady_budget_s: float = 1.5
+    host_bound_s: float = 1e-4  # but quicker operations follow the host's speed, which changes over seconds
     round_blocks: int = ROUND_BLOCKS
     most_blocks: int = 40
 
@@ -80,7 +81,8 @@ class Pacing:
             in_this_round = min(blocks, 4 * LATENCY_SAMPLES // block if self.latency else self.most_blocks)
             return [left // blocks + (1 if index < left % blocks else 0) for index in range(in_this_round)]
         error_pct = spread_pct / math.sqrt(samples or 1)
-        budget_s = self.unsteady_budget_s if error_pct > self.unsteady_pct else self.budget_s
+        goes_on = error_pct > self.unsteady_pct and operation_s > self.host_bound_s
+        budget_s = self.unsteady_budget_s if goes_on else self.budget_s
         most_samples = self.most_blocks * (block if self.latency else 1)
         if samples and (error_pct < self.steady_pct or spent_s > budget_s or samples >= most_samples):
             return []

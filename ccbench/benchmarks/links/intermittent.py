@@ -115,7 +115,9 @@ class _Suspects:
             for rank in ends(own[0]):
                 others = [row for row in self._own(_Suspect("rank", (rank,), "")) if row not in own]
                 share = _tries(own) / (_tries(own) + _tries(others) / 2)  # the end may be at fault one way only
-                if chance_of_at_least(_hits(own), _hits(own) + _hits(others), share) > 0.05:
+                # Moments that prove nothing against the end still keep it from being cleared.
+                elsewhere = sum(row.times_slow for row in others)
+                if chance_of_at_least(_hits(own), _hits(own) + elsewhere, share) > 0.05:
                     return None
             return Cause("intermittent", "link", ranks_of(own), tuple(own))
         by_link = Counter[frozenset[int | None]]()

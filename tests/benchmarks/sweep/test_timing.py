@@ -83,6 +83,7 @@ def test_adaptive_rounds_end_when_steady_or_out_of_time():
     assert pacing.next_round(1e-5, 4000, 5, 0.04, spread_pct=20)
     assert not pacing.next_round(1e-5, 4000, 5, 0.04, spread_pct=0.1)
     assert not pacing.next_round(1e-5, 4000, 5, 5.0, spread_pct=20)
+    assert pacing.next_round(1e-2, 20, 5, 0.2, spread_pct=20) and not pacing.next_round(1e-5, 4000, 20, 0.2, 20)
 
 
 def findings(busbws, rate_Gbps=None):
