@@ -37,11 +37,11 @@ def _with_unit(amount: str, unit: str) -> str:
 def stated_limit(key: str, required: float, unit: str, written: Mapping[str, Any]) -> StatedLimit:
     """`written` is the check. Where it does not give this limit, the unit stays that of the rows."""
     bound = "at least" if key.startswith("min") else "at most"
-    if key not in written and key.removesuffix("_pct") in written:  # as in `min_busbw: 85%`
-        key = key.removesuffix("_pct")
     plain = StatedLimit(key, required, f"{bound} {_with_unit(f'{required:.7g}', unit)}", unit)
     if unit != "GB/s" or required <= 0:
         return plain
+    if (share := str(written.get(key, "")).strip()).endswith("%"):
+        return StatedLimit(key, required, f"{bound} {share} of expected, {number(required)} {unit}", unit)
     # A scan holds each pair to a key such as scaleout_bw, less an allowance.
     for name in [key] if key in written else [name for name in written if name.endswith("_bw")]:
         if not (amount := _AMOUNT.fullmatch(str(written[name]).strip())):

@@ -89,7 +89,7 @@ def test_a_share_of_the_expected_rate_is_drawn_with_that_rate(tmp_path):
     rows = [row(busbw, size, expected_GBps=400.0) for busbw, size in ((300, 2**29), (380, 2**30))]
     suite = "checks: [{name: c, min_size: 512M, max_size: 1G, min_busbw: 85%}]"
     path = page_of(tmp_path, accepted(tmp_path, {"c": rows}, "ab", suite))
-    assert "min_busbw 75.00% of expected at least 85% of expected" in words(part(path, "Checks"))
+    assert "min_busbw 300.00 GB/s at least 85% of expected, 340.00 GB/s" in words(part(path, "Checks"))
     assert words(path.read_text()).count("85%") == 1
     caption = "Dashed: the limit. Green: the expected rate, 400.00 GB/s. A cross missed a limit"
     assert caption in words(part(path, "Bandwidth"))
