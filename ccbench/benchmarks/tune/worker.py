@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ccbench.benchmarks.replay.worker import measure_step
-from ccbench.benchmarks.sweep.plan import SweepCase
+from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.worker import RowRunner, pool_bytes, refuse_what_the_backend_lacks, supported_cases
 from ccbench.benchmarks.tune import nccl, open_mpi
@@ -21,6 +21,8 @@ from ccbench.measure.stats import spread_pct
 from ccbench.results.records import with_faults
 
 _FIRST = Trial()
+_CPU_ROTATION_BYTES = 2**26  # more than a rank's share of a cache. Filling a sweep's would take longer than the trial
+_runners: dict[object, RowRunner] = {}  # the latest, by our own settings: workers that go on keep its buffers
 
 
 def run_trial(job: Job, plan: TunePlan, trial: Trial = _FIRST) -> Results:
@@ -44,7 +46,10 @@ def _sweep_trial(job: Job, plan: TunePlan, trial: Trial) -> Results:
     groups = sweep.groups(job.topology)
     every = supported_cases(job, sweep, groups)
     cases = dict(enumerate(every)) if trial.points is None else {point: every[point] for point in trial.points}
-    runner = RowRunner(job, sweep, pool_bytes(sweep, list(cases.values()), Room.agreed(job)), brief=True)
+    if (key := tuple(trial.variant.settings.items())) not in _runners:
+        _runners.clear()
+        _runners[key] = RowRunner(job, sweep, _pool_bytes(job, sweep, every), brief=True)
+    runner = _runners[key]
     if trial == _FIRST:
         yield _planned(job, plan, [case.collective.name for case in every])
     runner.connect(groups)
@@ -56,6 +61,14 @@ def _sweep_trial(job: Job, plan: TunePlan, trial: Trial) -> Results:
         if job.control.broadcast(overdue or any(row.is_wrong for row in own)):
             break
     runner.close()
+
+
+def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
+    """The same at whatever points a trial runs, so that all rotate through as many sets."""
+    room = Room.agreed(job)
+    usual = pool_bytes(sweep, cases, room)
+    one_set = pool_bytes(replace(sweep, options=replace(sweep.options, same_buffers=True)), cases, room)
+    return min(usual, max(2 * one_set, _CPU_ROTATION_BYTES)) if room.on_cpu else usual
 
 
 def _rehearsed(runner: RowRunner, case: SweepCase) -> Iterator[SweepRow]:
