@@ -15,7 +15,10 @@ from pathlib import Path
 import pytest
 
 from ccbench import __version__
+from ccbench.cli.commands import commands
+from tests.support import stored_runs
 from tests.support.harness import ROOT
+from tests.support.metrics import samples
 from tests.support.sweeps import QUICK, assert_checked
 
 PACKAGE = {
@@ -24,6 +27,24 @@ PACKAGE = {
     if path.is_file() and "__pycache__" not in path.parts
 }
 OUTSIDE = {"PYTHONPATH": ""}
+MEASURING = {
+    "run": "all_reduce --size 1K -n 2 -w 0",
+    "links": "--size 64K -n 1 --scaleup-bw 1B/s",
+    "doctor": "",
+    "overlap": "--shape 48x32x16 --chunks 2 -n 2 -w 0",
+    "replay": "job.yaml --samples 1",
+    "tune": "--size 64 --vary NCCL_ALGO=Tree --budget 60",
+    "accept": "smoke",
+    "all_reduce_perf": "-b 1K -e 1K -n 2",
+    "hccl_demo": "--test all_reduce --size 1K --loop 2",
+}
+OFFLINE = {
+    "probe": "--list",  # its measurements need a GPU
+    "info": "",
+    "shims": "bin",
+    "report": "all.jsonl --html report.html",
+    "compare": "history.jsonl --html compare.html",
+}
 # Asks as readline does: through the function that the installed script has registered.
 COMPLETE = """
 source ~/.bashrc
@@ -79,7 +100,7 @@ def from_git(tmp_path_factory):
 
 
 def test_the_wheel_and_the_sdist_hold_kernels_templates_and_suites(dist):
-    assert {".cu", ".cuh", ".html", ".yaml", ".typed"} <= {Path(name).suffix for name in PACKAGE}
+    assert {".css", ".cu", ".cuh", ".html", ".yaml", ".typed"} <= {Path(name).suffix for name in PACKAGE}
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == PACKAGE
     with tarfile.open(next(dist.glob("*.tar.gz"))) as sdist:
@@ -101,6 +122,29 @@ def test_installed_it_passes_the_smoke_suite_and_writes_a_page(request, command,
     assert result.code == 0 and result.out.splitlines()[-1].startswith("PASS"), result
     assert command([program, "report", "run.jsonl", "--html", "page.html"], env=OUTSIDE).code == 0
     assert "PASS" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+def test_installed_it_has_all_its_data_and_runs_every_command(request, command, tmp_path, source):
+    assert MEASURING.keys() | OFFLINE.keys() >= commands().keys()
+    program = request.getfixturevalue(source)
+    (packages,) = program.parents[1].glob("lib/python*.*/site-packages")
+    assert [name for name in PACKAGE if not (packages / name).is_file()] == []
+    (tmp_path / "job.yaml").write_text("nranks: 2\nstep: [{test: all_reduce, size: 4K}]\n")
+    for name, arguments in MEASURING.items():
+        files = ["--jsonl", "all.jsonl", "--html", f"{name}.html", "--prometheus", f"{name}.prom"]
+        result = command([program, name, *arguments.split(), "--nranks", 2, *files], env=OUTSIDE)
+        assert result.code in (0, 5), result  # on a busy machine, times may not decide
+        assert (
+            samples(tmp_path / f"{name}.prom", "ccbench_rows") and "<table" in (tmp_path / f"{name}.html").read_text()
+        )
+    stored_runs.save(tmp_path / "history.jsonl", *(stored_runs.run(stored_runs.row()) for _ in range(2)))
+    for name, arguments in OFFLINE.items():
+        result = command([program, name, *arguments.split()], env=OUTSIDE)
+        assert result.code == 0 and result.out, result
+    assert all("<table" in (tmp_path / page).read_text() for page in ("report.html", "compare.html"))
+    assert command(["bin/all_gather_perf", "-b", "1K", "-e", "1K", "-n", 2], env=OUTSIDE).code == 0
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ def test_of_30_runs_the_one_at_which_the_links_got_10_percent_slower_is_named(ne
 
     def measure(runs, rate_mbit, **variables):
         for _ in range(runs):
-            result = netlab(["--hosts", 2, "--rate", rate_mbit], SWEEP, env=variables)
+            result = netlab(["--hosts", 2, "--rate", rate_mbit], SWEEP, env=variables, timeout=330)
             assert result.code in (0, 5), result
 
     measure(19, 110)
