@@ -1,22 +1,34 @@
 """`ccbench compare HISTORY` on real runs over links of known rate."""
 
 import re
+import sys
 
 import pytest
 
+from tests.support.harness import NETLAB
 from tests.support.stored_runs import cli
 
 pytestmark = pytest.mark.lab
-SWEEP = ["all_reduce", "-b", "1M", "-e", "2M", "-n", 5, "-w", 1, "--jsonl", "history.jsonl"]
+SWEEP = ["all_reduce", "-b", "512K", "-e", "1M", "-n", 5, "-w", 1, "--jsonl", "history.jsonl"]
+# Each run is a process of its own, but torch is loaded only once.
+REPEAT = """
+import multiprocessing, sys, torch.distributed
+from ccbench.cli.main import main
+for _ in range(int(sys.argv.pop(1))):
+    (run := multiprocessing.get_context("fork").Process(target=main)).start()
+    run.join()
+    assert run.exitcode in (0, 5)
+"""
 
 
-def test_of_30_runs_the_one_at_which_the_links_got_10_percent_slower_is_named(netlab, tmp_path):
+@pytest.mark.usefixtures("netlab")
+def test_of_30_runs_the_one_at_which_the_links_got_10_percent_slower_is_named(command, tmp_path):
     history, steady = tmp_path / "history.jsonl", tmp_path / "steady.jsonl"
 
     def measure(runs, rate_mbit, **variables):
-        for _ in range(runs):
-            result = netlab(["--hosts", 2, "--rate", rate_mbit], SWEEP, env=variables, timeout=330)
-            assert result.code in (0, 5), result
+        lab = [NETLAB, "--hosts", 2, "--rate", rate_mbit, "--timeout", 900, "--"]
+        result = command([*lab, sys.executable, "-c", REPEAT, runs, *SWEEP], env=variables, timeout=930)
+        assert result.code == 0, result
 
     measure(19, 110)
     first_19 = history.read_text()
