@@ -16,7 +16,8 @@ from ccbench.benchmarks.sweep.plan import SweepPlan
 from ccbench.core.errors import DeviceError, Exit, FlagError, parsed
 from ccbench.job.launch import fork_ranks, launch, share_torch, whole_job
 from ccbench.job.launchers import own_rank
-from ccbench.job.stage import Job, Judge, Planned, Results, Stage, View
+from ccbench.job.stage import Job, Judge, Judges, Planned, Results, Stage, View
+from ccbench.measure.counter_findings import CounterWarnings
 from ccbench.results.writers import Holds, check_output
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, Layer, Settings, flag_layer, settings_of
@@ -137,6 +138,7 @@ def launch_drop_in(
         vet_here(name, sweep.settings, files)
         os.environ[STARTED_BY_DROP_IN] = "0"
     stages = [replace(stage, work=rehearse, logs_calls=True)] if sweep.rehearses else []
+    judge = Judges(CounterWarnings(), judge)
     request = replace(SWEEP.launch_of(sweep), stages=[*stages, replace(stage, work=work)], view=view, judge=judge)
     return launch(
         replace(request, check_outputs=partial(vet_files, sweep.settings, files), described={"drop_in": name})

@@ -95,11 +95,11 @@ class Tally(Generic[V]):
     errors: dict[int, RowError] = field(default_factory=dict)  # by rank, like the next
     verified: dict[int, V] = field(default_factory=dict)
     metrics: list[Metric] = field(default_factory=list)
-    counters: dict[int, str] = field(default_factory=dict)  # each group's column, by the group's id
+    counters: dict[tuple[int, ...], str] = field(default_factory=dict)  # each group's column, by its members
 
     def stamped(self, row: R, samples: Samples) -> R:
         """The row with when it was measured, the samples behind it, and the counters that rose."""
-        row = replace(row, counters=self.counters.get(id(samples), ""))
+        row = replace(row, counters=self.counters.get(tuple(samples.members), ""))
         worst_at = utc_time(samples.worst_began_at) if samples.times_s else ""
         return replace(
             row, started_at=self.started_at, worst_at=worst_at, row=self.number, samples_us=samples.stored_us
@@ -154,8 +154,8 @@ class Engine:
         for observer in self._observers:
             tally.metrics = observer.worth_storing(tally.metrics)
         if self._counters:
-            cells = self._counters.cells(tally.metrics, [group.members for group in groups])
-            tally.counters = dict(zip(map(id, groups), cells, strict=True))
+            members = [tuple(group.members) for group in groups]
+            tally.counters = dict(zip(members, self._counters.cells(tally.metrics, members), strict=True))
         return tally
 
     def finish(self, records: Sequence[T], groups: Sequence[Sequence[int]]) -> list[T | Metric]:

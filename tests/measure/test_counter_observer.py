@@ -53,3 +53,14 @@ def test_traffic_is_sent_once_a_run_and_shows_an_idle_port(job):
     assert not any(row["counters"] for row in result.rows)
     result = job(SWEEP, 2, hosts=["a", "a"], inject=f"host_trees:during_row:all:{traffic[0]}")
     assert result.code == 0 and "on a, mlx5_1 port 1 was idle" in result.out, result
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["replay", "step.yaml", "--samples", 2], ["all_reduce_perf", "-b", 8, "-e", 8, "-n", 2, "--backend", "gloo"]],
+    ids=["replay", "drop-in"],
+)
+def test_other_commands_warn_too(job, tmp_path, arguments):
+    (tmp_path / "step.yaml").write_text("nranks: 2\nstep: [{test: all_reduce, dtype: float, size: 4K}]")
+    result = job(arguments, 2, hosts=HOSTS, inject="host_trees:during_row:1:b=mlx5_0=counters/symbol_error=500")
+    assert result.code == 0 and "warning: host b: mlx5_0 port 1 had 500 symbol errors" in result.out, result

@@ -28,8 +28,8 @@ class DoctorRow(Measurement):
         return self.host, self.check, self.part
 
     @property
-    def point(self) -> int:
-        return 0
+    def point(self) -> None:
+        return None
 
     @property
     def title(self) -> str:

@@ -16,11 +16,12 @@ from ccbench.core.units import format_memory, format_size
 from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
 from ccbench.measure.check import exact_oracle
+from ccbench.measure.counter_column import added
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import Pacing
 from ccbench.measure.stats import Samples, rank_test_z, spread_pct
-from ccbench.results.records import Fault, with_faults
+from ccbench.results.records import Fault, Metric, Row, with_faults
 
 _MOST_KINDS_BESIDES = 32  # of those outside the step
 _FEWEST_STEPS = 5
@@ -76,10 +77,12 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
     runner = _Replayer(
         job, {each: None for sequence in sequences for each in sequence}, pool_bytes, plan.options.samples
     )
-    whole, _ = runner.measure("the step", step, _FEWEST_STEPS)
-    in_buckets = None
+    whole, tally = runner.measure("the step", step, _FEWEST_STEPS)
+    in_buckets, rowless = None, [tally]
     if len(bucketed) < len(step):
-        in_buckets, _ = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
+        in_buckets, tally = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
+        rowless.append(tally)
+    yield from (metric for tally in rowless for metric in tally.metrics if metric.source != "cpu")
     for place, examples in enumerate(kinds):
         samples, tally = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
         if job.rank:
@@ -103,8 +106,13 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
             ranks_time="max",
         )
         row = tally.stamped(row, replace(samples, times_s=[time_s / calls for time_s in samples.times_s]))
-        yield with_faults(row, runner.faults_of(examples[0], [kind[0] for kind in kinds]), job.size)
+        if place == 0:
+            row = replace(row, counters=added(row.counters, *(c for one in rowless for c in one.counters.values())))
+        row = with_faults(row, runner.faults_of(examples[0], [kind[0] for kind in kinds]), job.size)
+        yield from runner.finish([row]) if place == len(kinds) - 1 else [row]
         yield from tally.metrics
+    if job.rank and kinds:
+        runner.finish([])
     runner.close()
 
 
@@ -175,7 +183,7 @@ def _policy(pacing: Pacing, samples: int | None, fewest: int, tally: Tally[Fault
 
 class _Replayer:
     def __init__(self, job: Job, operations: Iterable[Operation], pool_bytes: int, samples: int | None) -> None:
-        self._job, self._engine, self._samples = job, Engine(job.control, job.me.host), samples
+        self._job, self._engine, self._samples = job, Engine.of(job, short_rows=True), samples
         self._pacing = Pacing(None, timeout_s=job.settings.timeout)
         self._faults: dict[Operation, dict[int, Fault]] = defaultdict(dict)  # by rank
         memory = job.device.memory
@@ -214,6 +222,10 @@ class _Replayer:
             if replace(kind, size_bytes=0) == sizeless and not any(kind == row.kind for row in all_rows):
                 own = faults | own
         return [own[rank] for rank in sorted(own)]
+
+    def finish(self, last: Sequence[Row]) -> list[Row | Metric]:
+        """The last row, with the counters' last reading."""
+        return self._engine.finish(last, [range(self._job.size)])
 
     def close(self) -> None:
         self._job.leave_together()
