@@ -41,6 +41,7 @@ class Pacing:
     unsteady_pct: float = 2.0  # above this, two equal runs could not be told from a regression, so it goes on
     unsteady_budget_s: float = 1.5
     host_bound_s: float = 1e-4  # but quicker operations follow the host's speed, which changes over seconds
+    longest_burst: int = 2**20  # of operations that are checked back to back, where no timed block was
     round_blocks: int = ROUND_BLOCKS
     most_blocks: int = 40
 
@@ -51,6 +52,7 @@ class Pacing:
             self,
             block_s=0.002,
             fewest_operations=2,
+            longest_burst=2,
             round_blocks=SLOW_ROUND_BLOCKS,
             budget_s=0.0,
             unsteady_budget_s=0.0,

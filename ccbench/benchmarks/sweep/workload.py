@@ -244,7 +244,7 @@ class CollectiveWorkload(Workload[Checked]):
         # All ranks must decide alike, and their own buffers may differ in length.
         while shape.count > 1 and 2 * need_bytes(case, shape, unalign) > pool_bytes:
             shape = replace(shape, count=shape.count // 2)
-        sets = max(1, min(MOST_SETS, pool_bytes // need_bytes(case, shape, unalign)))
+        sets = max(1, min(MOST_SETS, self._pacing.longest_burst, pool_bytes // need_bytes(case, shape, unalign)))
         buffers = self._cut(case.collective.layout(shape), sets)
         check = replace(self._exact, buffers=buffers, shift=self._exact.shift + 2)
         launches = [case.collective.bind(self._me.comm, send, recv, shape) for send, recv in buffers.pairs()]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean, stdev
 
 CONFIDENCE = 0.99  # for all the intervals of a search together
@@ -27,6 +28,7 @@ class Gain:
         return f"{self.speedup:.2f}x ({self.low:.2f} to {self.high:.2f})"
 
 
+@cache
 def student_t(share: float, freedom: int) -> float:
     """The t for which -t to t holds this share of the distribution. No approximation holds for so few samples."""
     low, high = 0.0, math.pi / 2

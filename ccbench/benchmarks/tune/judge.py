@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import fields, replace
 from datetime import datetime
+from functools import cached_property
 from statistics import median
 
 import msgspec
@@ -26,6 +27,7 @@ RECOMMENDED, NO_GAIN, RULED_OUT = "recommended", "no_gain", "ruled_out"  # topic
 LEAST_TIMEOUT_S = 10.0
 _NOTICEABLE_LOSS = 0.95
 _HANGS = (FailureKind.STUCK, FailureKind.NOT_STARTED)
+_NO_VARIANT_S_FAULT = (FailureKind.INTERRUPTED, FailureKind.DEADLINE, FailureKind.OUTPUT)
 _WHAT_WAS_MEASURED = ("test", "backend", "device", "nranks", "group", "hosts", "dtype", "op", "root", "placement")
 
 Trials = Generator[Trial, None, None]
@@ -104,7 +106,7 @@ class TuneJudge(Judge):
     def survives(self, stage: str, failure: Failure) -> bool:
         """A failure of the current settings is the cluster's, and ends the run."""
         trial = next((each for each in (self._trial, self._previous) if str(each) == stage), None)
-        if not trial or (trial.variant == CURRENT and trial.purpose is not Purpose.SURVEY):
+        if not trial or trial.variant == CURRENT:
             return False
         fate = "hung" if failure.kind in _HANGS else "failed"
         self._unsaid = self._rule_out(trial, "unsupported", f"it {fate}: {failure.text}")
@@ -122,7 +124,7 @@ class TuneJudge(Judge):
     def _points_of(self, variant: Variant) -> list[int]:
         return [point for point, row in self._first.items() if variant.only_for in ("", row.test)]
 
-    @property
+    @cached_property
     def _variants(self) -> list[Variant]:
         return msgspec.convert(self._run.settings.get("variants", []), list[Variant], from_attributes=True)
 
@@ -139,23 +141,29 @@ class TuneJudge(Judge):
         budget_s = self._plan.options.budget
         self._search = Search(candidates, list(series.values()), first, budget_s, self._elapsed_s, random.Random())
         on_nccl = self._run.backend in nccl.BACKENDS
-        if on_nccl and self._plan.settings.values["tuner_file"]:
-            yield self._trial_of(CURRENT, Purpose.SURVEY, None)
-            self._survey = list(self._latest.values())
+        if on_nccl:
+            yield from self._prove(CURRENT, list(first))
         orders = self._search.orders()
         order = next(orders, None)
         while order and CURRENT not in self._failed:
             variant, times = order.variant, {}
             if on_nccl and variant not in self._choices:
-                yield self._trial_of(variant, Purpose.PROVE, order.points)
-                self._choices[variant] = self._latest
+                yield from self._prove(variant, order.points)
             if variant not in self._failed and order.points:
                 yield self._trial_of(variant, Purpose.CONFIRM if order.confirms else Purpose.SCREEN, order.points)
                 times = dict(self._times())
             try:
                 order = orders.send(times)
             except StopIteration:
-                return
+                break
+        has_winner = any(nominee.of_range and nominee.is_confirmed for nominee in self._search.nominees)
+        if on_nccl and has_winner and self._plan.settings.values["tuner_file"]:
+            yield replace(self._trial_of(nccl.OWN_CHOICE, Purpose.SURVEY, None), left_s=None)
+            self._survey = list(self._latest.values())
+
+    def _prove(self, variant: Variant, points: Sequence[int]) -> Trials:
+        yield self._trial_of(variant, Purpose.PROVE, points)
+        self._choices[variant] = self._latest
 
     # The result
 
@@ -164,7 +172,7 @@ class TuneJudge(Judge):
         nominees = (
             [n for n in self._search.nominees if n.variant not in self._failed] if is_sound and self._search else []
         )
-        if failure and self._trial and self._trial.variant != CURRENT:
+        if failure and failure.kind not in _NO_VARIANT_S_FAULT and self._trial and self._trial.variant != CURRENT:
             yield from self._rule_out(self._trial, "failed", f"the launch ended in its trial: {failure.text}")
         rows = {
             (variant, point): self._row(variant, point, nominees, bool(is_sound))
@@ -215,7 +223,7 @@ class TuneJudge(Judge):
         here = [nominee for nominee in nominees if point in nominee.points]
         winner = next((nominee for nominee in here if nominee.of_range and nominee.is_confirmed), None)
         if variant == CURRENT:
-            return replace(row, speedup=1.0, best=is_sound and not winner)
+            return replace(row, speedup=1.0, best=is_sound and not winner and self._is_decided(point, here))
         own = [nominee for nominee in here if nominee.variant == variant and nominee.log_ratios]
         if own:
             speedup = max(own, key=lambda nominee: len(nominee.log_ratios)).speedup_at(point)
@@ -228,6 +236,12 @@ class TuneJudge(Judge):
                 row, best=True, range_speedup=gain.speedup, range_speedup_low=gain.low, range_speedup_high=gain.high
             )
         return row
+
+    def _is_decided(self, point: int, nominees: Sequence[Nominee]) -> bool:
+        """The budget has sufficed for this point."""
+        rivals = (variant for variant in self._variants if variant.only_for in ("", self._first[point].test))
+        tried = all((v, point) in self._timed or (v, point) in self._lacks or v in self._failed for v in rivals)
+        return tried and all(nominee.gain for nominee in nominees)
 
     def _unmeasured(self, variant: Variant, point: int) -> TuneRow:
         first = self._first[point]
@@ -285,7 +299,7 @@ class TuneJudge(Judge):
         export, tuner_file = (self._plan.settings.values[key] for key in ("export", "tuner_file"))
         if export:
             chosen = [nominee.variant for nominee in nominees if nominee.is_single_choice and nominee.is_confirmed]
-            said = [finding.text for finding in findings if finding.topic == RECOMMENDED] or ["nothing to change"]
+            said = [finding.text for finding in findings if finding.topic == RECOMMENDED] or ["nothing is recommended"]
             outputs.write(export, self._run, said, outputs.export_lines(chosen))
         if tuner_file:
             winners = [(variant, row) for (variant, _), row in rows.items() if row.best]

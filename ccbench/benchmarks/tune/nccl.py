@@ -15,6 +15,7 @@ ALGORITHM, PROTOCOL, FEWEST_CHANNELS, MOST_CHANNELS = VARIABLES = (
     "NCCL_MAX_NCHANNELS",
 )
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")  # that have an algorithm
+OWN_CHOICE = Variant(tuple((name, "") for name in VARIABLES))
 _PROTOCOLS = ("LL", "LL128", "Simple")
 _CHANNELS = (4, 8, 16, 32)
 _BESIDES_RING = {"Tree": COLLECTIVES[:1], "NVLS": COLLECTIVES[:3]}

@@ -34,7 +34,7 @@ class Purpose(Enum):
     SCREEN = "screening"
     CONFIRM = "confirming"
     PROVE = "reading NCCL's choices"  # untimed, since its log then has a line for each call
-    SURVEY = "surveying NCCL's choices"  # the same for all collectives and sizes, for --tuner-file
+    SURVEY = "surveying NCCL's choices"  # its own, for all collectives and sizes: for --tuner-file
 
 
 @dataclass(frozen=True)

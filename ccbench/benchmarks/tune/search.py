@@ -26,6 +26,7 @@ LEAST_GAIN = 1.02  # to be nominated
 LEAST_PROVEN = 1.01  # for the interval's low end. Less can come from the length of a variable alone
 SWITCH_GAIN = 1.05  # that a change of winner between sizes must bring, so that equal variants do not take turns
 CLEARLY_BEHIND = (1.25, 1.1, 1.05, 1.0)  # after each round of screening, unless the trials scatter more
+FAR_BEHIND = 3.0
 FEWEST_ROUNDS, HOPEFUL_ROUNDS, MOST_ROUNDS = 3, 5, 16  # of confirming
 FIRST_ROUND_SHARE, SCREENING_SHARE = 0.7, 0.4  # of the budget
 
@@ -120,12 +121,20 @@ class Search:
     def _screen(self) -> Orders:
         left, share = self._candidates, FIRST_ROUND_SHARE
         for behind in CLEARLY_BEHIND:
-            for variant in self._shuffled(left):
-                if variant not in self.ruled_out and self._fits([variant], share):
+            order = self._shuffled(left)
+            if left is self._candidates:  # the current settings have just run, and their second trial shows the drift
+                order.sort(key=lambda variant: variant == CURRENT)
+            for variant in order:
+                if variant not in self.ruled_out and self._fits([variant], share) and not self._is_far_behind(variant):
                     self._screened(variant, (yield from self._run(Order(variant, left[variant]))))
             left, share = self._contenders(left, math.log(behind)), SCREENING_SHARE
             if not self._fits(left, share):
                 return
+
+    def _is_far_behind(self, variant: Variant) -> bool:
+        """At every point. That spares the second trial of current settings which are very slow."""
+        each = [self._estimates(point) for point in self._candidates[variant]]
+        return all(variant in logs and logs[variant] - min(logs.values()) > math.log(FAR_BEHIND) for logs in each)
 
     def _estimates(self, point: int) -> dict[Variant, float]:
         """The logarithm of each variant's time."""

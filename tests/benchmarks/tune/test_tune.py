@@ -72,6 +72,7 @@ def test_under_mpirun_it_goes_on_after_algorithms_that_mpi_refuses(command):
     assert by_variant(result, "status") == statuses and "MPI_Alltoall" in by_variant(result, "reason")["two_proc"]
 
 
+@pytest.mark.lab
 def test_it_searches_open_mpi_s_algorithms_and_starts_mpi_again_after_a_hang(ccbench, tmp_path):
     slow = [f"{name}=ms9" for name in ("ignore", "basic_linear", "recursive_doubling", "segmented_ring")]
     inject = ":".join(["tune_faults:by_algorithm", *slow, "nonoverlapping=wrong", "rabenseifner=hang"])
@@ -80,6 +81,14 @@ def test_it_searches_open_mpi_s_algorithms_and_starts_mpi_again_after_a_hang(ccb
     assert result.code == 4 and not result.left and "it hung" in by_variant(result, "reason")["rabenseifner"], result
     assert exported(result) == [f"export {DYNAMIC_RULES}=1", f"export {ALGORITHM}=ring"], result
     assert "\n0 4 4 0\n" in (tmp_path / "rules").read_text()
+
+
+def test_it_tunes_the_step_of_a_workload(job, tmp_path):
+    (tmp_path / "step.yaml").write_text("nranks: 2\nstep:\n- {test: all_reduce, dtype: float, size: 64, repeat: 2}\n")
+    arguments = ["tune", "--workload", "step.yaml", "--vary", "GLOO_PLANTED=fine,wrong", *BRIEF[4:]]
+    result = job(arguments, env={"GLOO_PLANTED": "ms9+ms9+ms9"}, inject=PLANTED, timeout=400)
+    assert result.code == 4 and {row["test"] for row in result.rows} == {"step"}, result
+    assert exported(result) == ["export GLOO_PLANTED=fine"] and by_variant(result, "status")["wrong"] == "wrong"
 
 
 def test_open_mpi_follows_the_rules_file(ccbench, tmp_path):
