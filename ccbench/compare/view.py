@@ -59,7 +59,7 @@ def _row_grids(changes: list[Change]) -> Iterator[Grid]:
 
 def _cause_grids(comparison: Comparison) -> Iterator[Grid]:
     for step in comparison.steps:
-        rows = some((row_name(comparison.changes[row]) for row in step.rows), 4)
+        rows = some((f"[{row_name(comparison.changes[row])}]" for row in step.rows), 4)
         notes = [] if step.differences else ["Nothing that the runs record differed then."]
         notes += [f"Rows: {rows}", f"To accept this level, compare with --since {step.stored.run.run_id}"]
         yield Grid(_step_title(comparison, step), ("what differed", "before", "after"), step.differences, notes)
