@@ -13,6 +13,7 @@ from ccbench.report.hosts import faults_of, hosts_behind, named_by
 from ccbench.results.records import FINE, CheckRow
 from ccbench.results.stored import StoredRun
 from ccbench.views.grid import Grid, number
+from ccbench.views.verdicts import limit_of
 
 EVIDENCE_TOPICS = ("counter", "packet_loss", "path")
 MOST_COUNTERS = 12  # beside one cause
@@ -87,7 +88,7 @@ def explain(stored: StoredRun) -> Explanation:
     for check in stored.verdicts:
         if check.status != "ok" and not _told_by(check, faults):
             hosts, undecided = tuple(named_by(check)), check.status == "inconclusive"
-            add(_cause_of(check), Symptom(check.reason or check.status, check.check, hosts, undecided), hosts)
+            add(_cause_of(check), Symptom(_reason(stored, check), check.check, hosts, undecided), hosts)
     for key, symptom in _of_rows(stored, explained=bool(faults)) if not stored.verdicts else ():
         add(key, symptom, ())
     if not stored.complete and not any(finding.ends_run for finding in faults):
@@ -114,6 +115,13 @@ def _told_by(check: CheckRow, faults: list[Finding]) -> bool:
     all_named = {host for finding in own for host in finding.hosts}.issuperset(named_by(check))
     of_rows = check.causes in ("", Ground.ROWS) and check.status in ("slow", "failed", "wrong", "inconclusive")
     return bool(own) and all_named and of_rows
+
+
+def _reason(stored: StoredRun, check: CheckRow) -> str:
+    reason, limit = check.reason or check.status, limit_of(check, stored.written_check(check.check))
+    if limit and check.measured is not None and (short_pct := -(check.margin_pct or 0)) > 0:
+        return f"{reason}; the worst is {limit.in_unit(check.measured)}, which misses by {short_pct:.1f}%"
+    return reason
 
 
 def _cause_of(check: CheckRow) -> str:

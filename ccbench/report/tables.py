@@ -82,7 +82,7 @@ def runs_grid(report: Report) -> Grid:
             str(s.run.nranks or ""),
             some(s.hosts, 3),
             of.word,
-            of.text,
+            joined(of.text, _singled_out(s), by="; "),
         ]
         for s, of in report.shown
     ]
@@ -90,6 +90,11 @@ def runs_grid(report: Report) -> Grid:
     notes = [f"{left_out} earlier runs are not shown; --run-id picks one, and --csv has all."] if left_out else []
     flagged = frozenset(at for at, (_, standing) in enumerate(report.shown) if not standing.is_good)
     return Grid("Runs", ["run", "started", "backend", "ranks", "hosts", "verdict", ""], rows, notes, flagged).trimmed()
+
+
+def _singled_out(stored: StoredRun) -> str:
+    hosts = [host for check in stored.verdicts for host in check.hosts.split(",") if host]
+    return f"singled out: {some(hosts, 3)}" if hosts else ""
 
 
 def verdict_grids(report: Report) -> Iterator[Grid]:

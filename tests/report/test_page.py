@@ -50,7 +50,7 @@ def test_the_first_screen_has_the_suite_the_date_the_verdict_and_the_bad_host(sl
 def test_counters_stand_beside_their_cause(slow_host):
     cause, _, other = words(part(slow_host, "Failures by cause")).partition("A limit was missed")
     assert "Slow host" in cause and "retransmitted 3%" in cause and "node2 tcp RetransSegs 4,321 7" in cause
-    assert "all_reduce bandwidth" in other and "RetransSegs" not in other
+    assert "the worst is 720.00 Gb/s, which misses by 70.0%" in other and "RetransSegs" not in other
 
 
 def test_a_limit_is_given_once_and_in_the_suites_unit(slow_host):

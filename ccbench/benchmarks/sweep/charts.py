@@ -125,7 +125,7 @@ def _pair() -> tuple[Figure, Axes, Axes]:
 def _drawable(curve: Curve[SweepRow]) -> list[SweepRow]:
     """Of a soak that a suite judged, the slowest pass: every pass is held to the limit."""
     rows = curve.rows
-    if curve.stored.verdicts:
+    if curve.stored.verdicts and rows[0].stage:
         rows = [max(same, key=lambda row: row.figure or 0) for same in curve.points]
     rows = sorted((row for row in rows if row.figure and (row.size_bytes or row.test == "barrier")), key=_size)
     stride = len(rows) // MOST_POINTS + 1
@@ -154,9 +154,12 @@ def _by_test(every: Sequence[Curve[SweepRow]]) -> Iterator[Chart]:
     for stage, test, own in sorted(groups, key=lambda key: key[0] not in failed)[: 2 * MOST_CHARTS]:
         drawn, title = groups[stage, test, own], test if stage == test else joined(stage, test, by=": ")
         if len({_size(row) for _, rows in drawn for row in rows}) == 1:
-            yield _bars(title, drawn, own)
+            chart = _bars(title, drawn, own)
         else:
-            yield _lines(title, drawn, own, order)
+            chart = _lines(title, drawn, own, order)
+        soaked = any(len(same) > 1 for curve, _ in drawn for same in curve.points)
+        passes = f"Of each size's passes, the {'slowest' if stage else 'median'} is drawn." if soaked else ""
+        yield replace(chart, note=joined(chart.note, passes, by=" "))
 
 
 def _name(curve: Curve[SweepRow]) -> str:
@@ -240,7 +243,7 @@ def _time_line(curves: Sequence[Curve[SweepRow]]) -> Chart | None:
     unit, per = ("h", 3600) if seconds.max() > 3 * 3600 else ("min", 60) if seconds.max() > 3 * 60 else ("s", 1)
     shares = np.concatenate([100 * np.median(line[:, 1]) / line[:, 1] for line in lines.values()])
     every.plot(*_lowest(seconds / per, shares), color="#444444", linewidth=1)
-    every.set(ylabel="slowest row, as % of its own median speed", ylim=(0, 120))
+    every.set(ylabel="slowest row (% of its median speed)", ylim=(0, 120))
     legend = []
     tops = (max(curve.points, key=lambda rows: (len(rows) > 1, rows[0].size_bytes or 0)) for curve in curves)
     for colour, rows in zip(COLOURS, (rows for rows in tops if id(rows) in lines), strict=False):
