@@ -134,7 +134,7 @@ def test_installed_it_has_all_its_data_and_runs_every_command(request, command, 
     (tmp_path / "job.yaml").write_text("nranks: 2\nstep: [{test: all_reduce, size: 4K}]\n")
     for name, arguments in MEASURING.items():
         files = ["--jsonl", "all.jsonl", "--html", f"{name}.html", "--prometheus", f"{name}.prom"]
-        result = command([program, name, *arguments.split(), "--nranks", 2, *files], env=OUTSIDE)
+        result = command([program, name, *arguments.split(), "--nranks", 2, *files], env=OUTSIDE, timeout=600)
         assert result.code in (0, 5), result  # on a busy machine, times may not decide
         assert (
             samples(tmp_path / f"{name}.prom", "ccbench_rows") and "<table" in (tmp_path / f"{name}.html").read_text()
