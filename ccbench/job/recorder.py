@@ -94,10 +94,10 @@ class Recorder:
         return self._lost_output
 
     def survives(self, failure: Failure) -> bool:
-        """Whether the judge goes on after this failure of the stage that runs. It is then stored, and fails nothing."""
+        """Whether the judge goes on after this failure of the stage that runs. That then fails and blames nothing."""
         if not self._begun or not self._request.judge.survives(self._stage, failure):
             return False
-        self.take(replace(failure.finding(Exit.OK), topic=Topic.ABANDONED))
+        self.take(replace(failure.finding(Exit.OK), topic=Topic.ABANDONED, hosts=()))
         return True
 
     def replay(self, found: StoredRun) -> int:

@@ -28,6 +28,7 @@ def test_wrong_data_an_error_and_a_hang_each_cost_only_their_variant(job):
     assert "no such protocol" in reasons["raise"] and "it hung" in reasons["hang"] and "rank 1" in reasons["wrong"]
     assert [name for name, best in by_variant(result, "best").items() if best == "1"] == ["fine"], result
     assert exported(result) == ["export GLOO_PLANTED=fine"]
+    assert not any(finding["hosts"] for finding in result.records("finding") if finding["topic"] == "abandoned")
 
 
 def test_the_winner_changes_with_the_size_and_the_page_shows_it(job, ccbench, tmp_path):
