@@ -64,7 +64,7 @@ def test_of_a_flag_that_is_given_twice_the_last_wins_with_a_warning(flag, first,
     assert (twice.code, twice.out, once.err) == (0, once.out, "") and f"{flag} is given more than once" in twice.err
 
 
-@pytest.mark.slow
+@pytest.mark.lab
 def test_the_ranks_end_when_torchrun_is_killed(tmp_path):
     argv = [*TORCHRUN, "2", "-m", "ccbench", "--size", "1K", "--duration", "5m", "--jsonl", "run.jsonl"]
     record = tmp_path / "run.jsonl"

@@ -30,7 +30,7 @@ def all_that_was_written(result):
     return texts
 
 
-@pytest.mark.parametrize("where", ["suite", "environment"])
+@pytest.mark.parametrize("where", ["suite", pytest.param("environment", marks=pytest.mark.lab)])
 def test_no_secret_is_stored_printed_or_put_on_the_page(job, tmp_path, where):
     variables = SECRETS | {"NCCL_IB_PKEY": "0x8001"}
     check = {"name": "a", "test": "barrier", "iters": 2} | ({"env": variables} if where == "suite" else {})

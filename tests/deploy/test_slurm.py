@@ -117,11 +117,11 @@ def test_the_sbatch_script_keeps_a_failure_and_its_code(sbatch, inject, code):
 
 def test_the_sbatch_script_shows_each_rank_its_neighbours_gpus(sbatch, tmp_path):
     """Slurm binds each task to its own under --gpus-per-task, and NCCL then cannot open the others."""
-    (tmp_path / "ccbench").write_text('#!/bin/sh\necho "sees $CUDA_VISIBLE_DEVICES"\n')
+    (tmp_path / "ccbench").write_text('#!/bin/sh\necho "sees ${CUDA_VISIBLE_DEVICES-all}"\n')
     (tmp_path / "ccbench").chmod(0o755)
     script = f"PATH={tmp_path}:$PATH {RECIPES / 'accept.sbatch'}"
     result = sbatch(*TWO_RANKS, "--nodes", 1, "--gpus-per-task", 1, "--wrap", script)
-    assert result.out.splitlines() == ["sees 0,1"] * 2, result
+    assert re.findall("sees (.*)", result.out) in (["all"] * 2, ["0,1"] * 2), result
 
 
 def test_a_cancelled_job_leaves_its_page(slurm, tmp_path):

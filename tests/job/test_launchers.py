@@ -87,6 +87,7 @@ def test_a_gpu_that_the_scheduler_hides_is_no_ranks_fault(job):
     assert result.code == 3 and "--gpu-bind=none" in result.err and not result.records()[-1]["hosts"], result
 
 
+@pytest.mark.lab
 def test_two_jobs_on_one_master_port_do_not_merge(job):
     each = {0: {"SLURM_JOB_ID": 77}, 1: {"SLURM_JOB_ID": 78}}
     result = job(["accept", "smoke", "--timeout", 3, *FILES], each=each, hosts=["ours", "theirs"])
@@ -94,7 +95,7 @@ def test_two_jobs_on_one_master_port_do_not_merge(job):
     assert "rank 1 never joined" in result.err and "theirs" not in result.out
 
 
-@pytest.mark.parametrize("master", ["[::1]", "::1"])
+@pytest.mark.parametrize("master", ["[::1]", pytest.param("::1", marks=pytest.mark.lab)])
 def test_the_ipv6_loopback_is_met_and_nothing_else_is_listened_on(job, master):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
@@ -121,6 +122,7 @@ def test_checks_that_would_start_mpi_twice_are_refused_beforehand(command, tmp_p
     assert result.code == 2 and "MPI starts only once" in result.err and not result.out, result
 
 
+@pytest.mark.lab
 def test_a_bad_flag_on_one_rank_is_named_there_and_excludes_no_host(command, tmp_path):
     rank = f"{' '.join(CCBENCH)} accept smoke --timeout 3 --exclude-file bad"
     env = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}

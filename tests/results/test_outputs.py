@@ -98,7 +98,9 @@ def soak(job, tmp_path):
     return start
 
 
-@pytest.mark.parametrize(("first", "apart_s"), [(0, 0.5), (1, 0.5), (1, 1.0)])
+@pytest.mark.parametrize(
+    ("first", "apart_s"), [(1, 0.5), *(pytest.param(*case, marks=pytest.mark.lab) for case in [(0, 0.5), (1, 1.0)])]
+)
 def test_a_sigterm_that_reaches_one_host_first_excludes_neither(soak, tmp_path, first, apart_s):
     def terminate(ranks):
         families = [[rank, *rank.children()] for rank in ranks]
@@ -111,6 +113,7 @@ def test_a_sigterm_that_reaches_one_host_first_excludes_neither(soak, tmp_path, 
     assert result.code == 3 and "SIGTERM" in result.err and (tmp_path / "bad").read_text() == "unknown\n", result
 
 
+@pytest.mark.lab
 def test_the_error_that_a_lost_worker_causes_is_not_blamed_while_its_supervisor_is_slow(soak, tmp_path):
     def kill(ranks):
         (worker,) = ranks[1].children()
@@ -123,6 +126,7 @@ def test_the_error_that_a_lost_worker_causes_is_not_blamed_while_its_supervisor_
     assert "rank 1 on b (cpu) died" in result.err and (tmp_path / "bad").read_text() == "b\n", result
 
 
+@pytest.mark.lab
 def test_a_killed_rank_0_leaves_no_earlier_pass(soak, passed):
     result = soak(lambda ranks: ranks[0].kill())
     assert result.codes == [-signal.SIGKILL, 3] and not reads_as_success(passed), result
@@ -140,6 +144,7 @@ def assert_gave_up_on(result, output):
     assert not result.records()[-1]["hosts"]
 
 
+@pytest.mark.lab
 def test_a_fifo_that_nobody_reads(job, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert_gave_up_on(job([*SMALL, "--csv", "pipe", "--jsonl", "run.jsonl"], hosts=["a", "b"], timeout=40), "pipe")
@@ -167,6 +172,7 @@ def test_sigterm_ends_the_wait_for_a_locked_file(job, tmp_path):
     assert_gave_up_on(result, "rows.csv")
 
 
+@pytest.mark.lab
 def test_a_standard_output_that_stalls_blames_no_host(command):
     line = " ".join(map(str, [*CCBENCH, *SMALL, "--jsonl", "run.jsonl"]))
     fill = f"{CCBENCH[0]} -c 'import fcntl, os; os.write(1, bytes(fcntl.fcntl(1, fcntl.F_GETPIPE_SZ)))'"

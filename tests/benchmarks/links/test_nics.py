@@ -24,6 +24,7 @@ def make_node(sysfs, gpus, down=()):
         (port / "rate").write_text("400 Gb/sec (4X NDR)\n")
 
 
+@pytest.mark.lab
 def test_each_rank_is_held_to_its_own_nic_and_a_port_that_is_down_is_a_finding(job, tmp_path):
     make_node(tmp_path / "a", 4)
     make_node(tmp_path / "b", 4, down=["mlx5_1"])
