@@ -22,18 +22,30 @@ A_STEP = {  # calls and bytes. FSDP gathers each layer twice and reduces it once
     "fsdp": (3 * LAYERS, 3 * LAYERS * LAYER_BYTES),
     "tp_dp": (5 * LAYERS - 1, 3 * LAYERS * LAYER_BYTES // 2 + (2 * LAYERS - 1) * ACTIVATION_BYTES),
 }
+EXPECTED = {"late-rank": [("straggler", [1])], "slow-link": [("slower_during_job", [])], "healthy": []}
 BLAMES = ("straggler", "slower_during_job")
 
 
 def on_netlab(rate: str, faults: list[str], *arguments: object) -> subprocess.CompletedProcess[str]:
-    command = [ROOT / "tests/support/netlab", "--rate", rate, *faults, "--", sys.executable, "-m", *arguments]
+    command = [
+        ROOT / "tests/support/netlab",
+        "--rate",
+        rate,
+        "--timeout",
+        900,
+        *faults,
+        "--",
+        sys.executable,
+        "-m",
+        *arguments,
+    ]
     return subprocess.run(list(map(str, command)), cwd=ROOT, capture_output=True, text=True)
 
 
 def record(rate: str, job: str, folder: Path, faults: list[str], *more: str) -> None:
     shape = "--width", WIDTH, "--batch", BATCH, "--steps", STEPS, "--bucket-mb", 2
     if (done := on_netlab(rate, faults, "tests.support.training_job", job, folder, *shape, *more)).returncode:
-        sys.exit(done.stderr)
+        sys.exit(f"exit {done.returncode}: {done.stderr}")
 
 
 def replay(rate: str, traces: Path) -> tuple[list[dict], list[dict]]:
@@ -41,7 +53,7 @@ def replay(rate: str, traces: Path) -> tuple[list[dict], list[dict]]:
     records = [json.loads(line) for line in done.stdout.splitlines()]
     rows, findings = ([record for record in records if record["kind"] == kind] for kind in ("replay", "finding"))
     if not rows or any(row["wrong"] for row in rows):
-        sys.exit(done.stderr)
+        sys.exit(f"exit {done.returncode}: {done.stderr}")
     return [row for row in rows if row["calls_a_step"]], findings
 
 
@@ -67,17 +79,21 @@ def accuracy(rate: str, job: str, folder: Path) -> bool:
     return met
 
 
-def conclusion(rate: str, job: str, fault: str, folder: Path) -> bool:
+def conclusions(rate: str, jobs: list[str], fault: str, folder: Path) -> list[bool]:
+    names = [f"{job}.{number}" for number, job in enumerate(jobs)]
     slow_link = ["--slow", f"2={float(rate) / 2}"] if fault == "slow-link" else []
-    record(rate, job, folder, slow_link, *(["--late", "1=1.0"] if fault == "late-rank" else []))
-    _, findings = replay(rate, folder / "profiler")
-    blamed = [(finding["topic"], finding["ranks"]) for finding in findings if finding["topic"] in BLAMES]
-    right = (
-        blamed == {"late-rank": [("straggler", [1])], "slow-link": [("slower_during_job", [])], "healthy": []}[fault]
-    )
-    said = [f"{finding['topic']}: {finding['text']}" for finding in findings if "cpu" not in finding["topic"]]
-    print(f"{job}, {fault}: {'right' if right else 'WRONG'}", *said, sep="\n  ", flush=True)
-    return right
+    folders = [folder / name for name in names] if len(names) > 1 else [folder]
+    record(rate, ",".join(names), folder, slow_link, *(["--late", "1=0.3"] if fault == "late-rank" else []))
+    on_netlab(rate, [], "perf.replay.in_turn", *folders)
+    met = []
+    for name, own in zip(names, folders, strict=True):
+        records = map(json.loads, (own / "replay.jsonl").read_text().splitlines())
+        findings = [record for record in records if record["kind"] == "finding"]
+        blamed = [(finding["topic"], finding["ranks"]) for finding in findings if finding["topic"] in BLAMES]
+        met.append(blamed == EXPECTED[fault] and all(finding["topic"] != "failure" for finding in findings))
+        said = [f"{finding['topic']}: {finding['text']}" for finding in findings if "cpu" not in finding["topic"]]
+        print(f"{name}, {fault}: {'right' if met[-1] else 'WRONG'}", *said, sep="\n  ", flush=True)
+    return met
 
 
 def main() -> int:
@@ -95,9 +111,9 @@ def main() -> int:
         if options.what == "accuracy":
             met = [accuracy(options.rate, job, top / job) for job in jobs]
         else:
-            cases = [(job, fault) for job in jobs for fault in faults if fault != "healthy"]
-            cases += [(jobs[n % len(jobs)], "healthy") for n in range(options.healthy_runs) if "healthy" in faults]
-            met = [conclusion(options.rate, *case, top / f"{'-'.join(case)}-{n}") for n, case in enumerate(cases)]
+            healthy = [jobs[number % len(jobs)] for number in range(options.healthy_runs)]
+            cases = ((healthy if fault == "healthy" else jobs, fault, top / fault) for fault in faults)
+            met = [right for case in cases for right in conclusions(options.rate, *case)]
     print(f"{sum(met)} of {len(met)} met")
     return int(not all(met))
 

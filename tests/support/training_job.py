@@ -140,7 +140,10 @@ def hang(args, folder, rank):
 def main():
     jobs = {job.__name__: job for job in (ddp, fsdp, tp_dp, mixed, pipeline)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", help=f"comma-separated, of {', '.join(jobs)}; several get a subfolder each")
+    parser.add_argument(
+        "jobs",
+        help=f"comma-separated, of {', '.join(jobs)}; several get a subfolder each, so write ddp.1,ddp.2 to repeat one",
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--backend", default="gloo")
     parser.add_argument("--width", type=int, default=64)
@@ -160,7 +163,7 @@ def main():
     drain = torch.cuda.synchronize if on_gpu else lambda: None
     for name in args.jobs.split(","):
         folder = args.folder / name if "," in args.jobs else args.folder
-        step = jobs[name](args, device)
+        step = jobs[name.partition(".")[0]](args, device)
         for _ in range(2):  # DDP rebuilds its buckets in the second
             step()
         drain()

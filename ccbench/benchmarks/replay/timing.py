@@ -62,7 +62,8 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[Findi
     )
     each_step_us = transfer.max(axis=0)
     findings: list[Finding] = []
-    if whole and each_step_us.any():
+    # A rank that waits in calls without durations would look as if it were computing.
+    if whole and step_us and each_step_us.any():
         waited_step_us = float(waited.mean())
         duration_us = matched.records["duration_us"]
         awaited = _by_rank_and_step(matched, step, matched.most(duration_us)[matched.call] - duration_us)
@@ -166,6 +167,7 @@ def _stragglers(matched: MatchedCalls, busy_us: Array, awaited_us: Array, step_u
     least_us, steps = LEAST_LEAD * step_us, lead_us.shape[1]
     marked = (lead_us >= least_us / 2).sum(axis=1)
     steady = (np.median(lead_us, axis=1) >= least_us) & (marked >= _STEADY * steps) & (steps >= _FEWEST_STEPS)
+    at_times = (lead_us.mean(axis=1) >= least_us) & (lead_us.max(axis=1) >= 2 * least_us)
     if steady.any():
         ranks, hosts, who = _named(matched, steady)
         by_us = lead_us[steady].mean(axis=1).max()
@@ -174,7 +176,7 @@ def _stragglers(matched: MatchedCalls, busy_us: Array, awaited_us: Array, step_u
             f"{figure(step_us / 1e3, 3)} ms. That time goes outside communication: look at its compute, input and CPU"
         )
         yield Finding(topic=STRAGGLER, text=text, ranks=ranks, hosts=hosts, exit_code=Exit.VERDICT)
-    elif (at_times := (lead_us.mean(axis=1) >= least_us) & (lead_us.max(axis=1) >= 2 * least_us)).any():
+    elif 0 < at_times.sum() <= len(at_times) / 2:
         ranks, _, who = _named(matched, at_times)
         text = (
             f"the others waited for {who} in {marked[at_times].max()} of {steps} steps, for up to "

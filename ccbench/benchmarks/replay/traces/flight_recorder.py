@@ -162,7 +162,7 @@ def _share_out_coalesced(entries: list[DumpEntry]) -> None:
         while first and _same_batch(entries[first - 1], entries[at - 1]):
             first -= 1
         for entry in entries[first:at]:
-            entry.state, entry.duration_ms = whole.state, whole.duration_ms if at - first == 1 else None
+            entry.state, entry.duration_ms = whole.state, (whole.duration_ms or 0) / (at - first)
 
 
 def _same_batch(one: DumpEntry, other: DumpEntry) -> bool:

@@ -144,7 +144,7 @@ def _steps_marked(events: list[Event]) -> int:
 def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]:
     recorded = [(event, _arguments(event.args)) for event in events if event.name == "record_param_comms"]
     kernels: dict[int, list[Event]] = defaultdict(list)
-    ids, strays = {arguments.id for _, arguments in recorded}, 0
+    ids, strays = {arguments.id for _, arguments in recorded if our_test(arguments.collective)}, 0
     for kernel in (event for event in events if event.cat == "kernel" and "ccl" in event.name[:32].lower()):
         arguments = _arguments(kernel.args)
         if arguments.id not in ids and arguments.collective:
@@ -152,6 +152,7 @@ def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]
             ids.add(arguments.id)
         strays += arguments.id not in ids
         kernels[arguments.id].append(kernel)
+    strays -= _share_batch_kernels(recorded, kernels)
     if strays:
         trace.notes.append(f"{counted(strays, 'kernel')} of NCCL name no call, as in a CUDA graph, and are left out")
     for event, arguments in recorded:
@@ -175,6 +176,21 @@ def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]
             end_us - start_us,
             _numbers(arguments.splits) if test == "all_to_all" else (),
         )
+
+
+def _share_batch_kernels(recorded: list[tuple[Event, _Arguments]], kernels: dict[int, list[Event]]) -> int:
+    """Batched sends and recvs run as one kernel, whose id follows theirs. Returns how many kernels found their calls."""
+    calls = {arguments.id: test for _, arguments in recorded if (test := our_test(arguments.collective))}
+    batch, found = list[int](), 0
+    for number in sorted({*calls, *kernels}):
+        if number not in kernels:
+            batch += [number] if calls[number] in (SEND, RECV) else []
+            continue
+        if number not in calls and batch and "SendRecv" in kernels[number][0].name:
+            kernels |= dict.fromkeys(batch, kernels[number])
+            found += len(kernels[number])
+        batch = []
+    return found
 
 
 class _Operator(NamedTuple):
