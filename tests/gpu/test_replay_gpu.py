@@ -47,7 +47,9 @@ def test_fsdp_gives_one_workload_from_every_format_and_replays(job, tmp_path):
 
 def test_batched_sends_give_one_workload_from_every_format(tmp_path):
     record(tmp_path, "pipeline", nranks=3)
-    (workload,) = {analysed(tmp_path / way).workload for way in ("profiler", "dump", "log")}
+    found = [analysed(tmp_path / way) for way in ("profiler", "dump", "log")]
+    (workload,) = {each.workload for each in found}
+    assert all(row["observed_us"] for each in found[:2] for row in each.rows)
     assert all(f"pairs: '{pair}'" in workload for pair in ("0>1", "1>0", "1>2", "2>1"))
 
 

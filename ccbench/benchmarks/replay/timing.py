@@ -57,6 +57,8 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[Findi
     if all(kind.examples[0].kind in timed for kind in workload.kinds if kind.calls_a_step):
         step_us = longest_path_us(workload.step, {key: own.transfer_us for key, own in timed.items()})
         alone_us = longest_path_us(workload.step, {key: own.alone_us for key, own in timed.items()})
+    if period_us and step_us and 2 * period_us < step_us:
+        period_us = None  # every host ran ahead of its GPU, so that was only the time to queue a step
     transfer, busy, waited = (
         _by_rank_and_step(matched, step, us) for us in (split.transfer_us[matched.call], split.busy_us, split.waited_us)
     )
@@ -67,7 +69,7 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[Findi
         waited_step_us = float(waited.mean())
         duration_us = matched.records["duration_us"]
         awaited = _by_rank_and_step(matched, step, matched.most(duration_us)[matched.call] - duration_us)
-        findings += _stragglers(matched, busy, awaited, period_us or float(busy.max(axis=0).mean()))
+        findings += _stragglers(matched, busy, awaited, max(period_us or 0, float(np.median(busy.max(axis=0)))))
     usual = float(np.median(each_step_us) / each_step_us.mean()) if each_step_us.any() else 1.0
     streams = {(operation.test, operation.groups) for operation in workload.step}
     times = JobTimes(

@@ -37,7 +37,9 @@ def test_saved_another_way(tmp_path, write, how):
 def test_one_log_with_all_ranks_lines_among_the_jobs_own(tmp_path):
     clean = analysed(folder := simulated.write_logs(tmp_path / "logs", RECORDS))
     logs = [path.read_text().splitlines() for path in folder.iterdir()]
-    lines = (f"{task}: loss 2.3\n{task}: {line}" for same in zip(*logs, strict=True) for task, line in enumerate(same))
+    lines = (
+        f"{task}: loss 2.3\n\x1b[32m{line}\x1b[0m" for same in zip(*logs, strict=True) for task, line in enumerate(same)
+    )
     (path := tmp_path / "slurm-7.out").write_text("\n".join(lines))
     assert analysed(path).amounts == clean.amounts
 

@@ -49,6 +49,7 @@ _CALL = re.compile(
 )
 _INIT = re.compile(_WHO + rb"(?:\w+ )?comm (\w+) rank (\d{1,7}) nranks (\d{1,7}) cudaDev (\d+) (.*)- Init COMPLETE")
 _ORIGIN = re.compile(rb"parent (\w+) ((?:\w+Count \d+ )?color -?\d+)|commId (\w+)")
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _WITH_PEER = (SEND, RECV, *ROOTED)
 
 
@@ -93,7 +94,7 @@ class CollLogReader:
         self._damaged = 0
 
     def read(self, data: bytes) -> None:
-        for line in (found[0] for found in re.finditer(rb"[^\n]+", data)):
+        for line in (found[0] for found in re.finditer(rb"[^\n]+", _COLOUR.sub(b"", data))):
             if b": opCount " in line and b"sendbuff" in line:
                 self._damaged += line.count(b": opCount ") - sum(self._call(*f.groups()) for f in _CALL.finditer(line))
             elif b"Init COMPLETE" in line and (init := _INIT.search(line)):

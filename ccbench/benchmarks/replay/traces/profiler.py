@@ -4,6 +4,7 @@ NCCL and its like record a call as `record_param_comms`, and its time as a kerne
 `c10d::` operator on the calling thread, and an annotation on one of the group's worker threads while it runs.
 """
 
+from bisect import bisect
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from math import prod
@@ -152,8 +153,10 @@ def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]
             ids.add(arguments.id)
         strays += arguments.id not in ids
         kernels[arguments.id].append(kernel)
-    strays -= _share_batch_kernels(recorded, kernels)
-    if strays:
+    untimed = [own.id for _, own in recorded if own.id not in kernels and our_test(own.collective) in (SEND, RECV)]
+    batched, batches = _batches(events, untimed)
+    kernels |= batched
+    if (strays := strays - batches) > 0:
         trace.notes.append(f"{counted(strays, 'kernel')} of NCCL name no call, as in a CUDA graph, and are left out")
     for event, arguments in recorded:
         if not (test := our_test(arguments.collective)):
@@ -178,19 +181,16 @@ def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]
         )
 
 
-def _share_batch_kernels(recorded: list[tuple[Event, _Arguments]], kernels: dict[int, list[Event]]) -> int:
-    """Batched sends and recvs run as one kernel, whose id follows theirs. Returns how many kernels found their calls."""
-    calls = {arguments.id: test for _, arguments in recorded if (test := our_test(arguments.collective))}
-    batch, found = list[int](), 0
-    for number in sorted({*calls, *kernels}):
-        if number not in kernels:
-            batch += [number] if calls[number] in (SEND, RECV) else []
-            continue
-        if number not in calls and batch and "SendRecv" in kernels[number][0].name:
-            kernels |= dict.fromkeys(batch, kernels[number])
-            found += len(kernels[number])
-        batch = []
-    return found
+def _batches(events: list[Event], untimed: list[int]) -> tuple[dict[int, list[Event]], int]:
+    """The time of batched sends and recvs, by id, and the number of batches.
+
+    Their one kernel has no id. An annotation on the GPU spans it, and its id is the next after theirs.
+    """
+    spans = (event for event in events if event.cat == "gpu_user_annotation" and event.name.endswith(":coalesced"))
+    by_id = {_arguments(span.args).id: span for span in spans}
+    ids = sorted(by_id)
+    places = {own: place for own in untimed if (place := bisect(ids, own)) < len(ids)}
+    return {own: [by_id[ids[place]]] for own, place in places.items()}, len(set(places.values()))
 
 
 class _Operator(NamedTuple):
