@@ -143,7 +143,7 @@ class NcclCommunicator:
         return one_after_another([self._nccl.bound("ncclGroupStart"), *launches, self._nccl.bound("ncclGroupEnd")])
 
     def barrier(self) -> Launch:
-        return self.all_reduce(self._token, self._token, "sum")
+        return self._bind("ncclAllReduce", self._token, self._token, 1, _OPS.index("sum"))
 
     begin_barrier = barrier
 
