@@ -28,6 +28,7 @@ LEAST_TIMEOUT_S = 10.0
 _NOTICEABLE_LOSS = 0.95
 _HANGS = (FailureKind.STUCK, FailureKind.NOT_STARTED)
 _NO_VARIANT_S_FAULT = (FailureKind.INTERRUPTED, FailureKind.DEADLINE, FailureKind.OUTPUT)
+_OF_A_TRIAL = [column.name for column in fields(SweepRow) if column.name not in ("stage", "row")]
 _WHAT_WAS_MEASURED = ("test", "backend", "device", "nranks", "group", "hosts", "dtype", "op", "root", "placement")
 
 Trials = Generator[Trial, None, None]
@@ -200,15 +201,9 @@ class TuneJudge(Judge):
         trials = fresh or every
         typical = next((row for row in every if row.is_wrong), median_row(trials))
         ran = self._choices.get(variant, {}).get(point, typical)
+        typical = replace(typical, algorithm=ran.algorithm, protocol=ran.protocol, channels=ran.channels)
         row = TuneRow(
-            **{each.name: getattr(typical, each.name) for each in fields(SweepRow)}
-            | {
-                "stage": "",
-                "row": None,
-                "algorithm": ran.algorithm,
-                "protocol": ran.protocol,
-                "channels": ran.channels,
-            },
+            **{name: getattr(typical, name) for name in _OF_A_TRIAL},
             variant=str(variant),
             trials=len(trials),
             fresh=bool(fresh),

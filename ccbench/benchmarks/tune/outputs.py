@@ -53,15 +53,12 @@ def tuner_file(
     if run.backend in nccl.BACKENDS:
         lines = list(nccl.tuner_lines(rows, survey))
         most = max(row.channels or 1 for row in (*rows, *survey))
-        use = f"name it in NCCL_TUNER_CONFIG_FILE, set {nccl.FEWEST_CHANNELS}={most}"
-        return [
-            f"for NCCL's example tuner: {use}",
-            f"and unset {nccl.ALGORITHM}, {nccl.PROTOCOL}, {nccl.MOST_CHANNELS}",
-        ], lines
+        use = f"for NCCL's example tuner: name it in NCCL_TUNER_CONFIG_FILE, set {nccl.FEWEST_CHANNELS}={most}"
+        return [use, f"and unset {nccl.ALGORITHM}, {nccl.PROTOCOL}, {nccl.MOST_CHANNELS}"], lines
     by_test: dict[str, list[tuple[int, int]]] = {}
     for row in sorted((row for row in rows if row.test in algorithms), key=lambda row: row.size_bytes or 0):
         number = algorithms[row.test].index(row.algorithm or open_mpi.OWN_CHOICE)
         by_test.setdefault(row.test, []).append((row.size_bytes or 0, number))
     forced = ", ".join(open_mpi.COLLECTIVES[test].variable for test in by_test)
-    use = [f"name it in {open_mpi.RULES_FILE}, set {open_mpi.DYNAMIC_RULES}=1", f"and unset {forced}"]
-    return use, list(open_mpi.rules_lines(by_test, rows[0].nranks or 0))
+    use = f"name it in {open_mpi.RULES_FILE}, set {open_mpi.DYNAMIC_RULES}=1"
+    return [use, f"and unset {forced}"], list(open_mpi.rules_lines(by_test, rows[0].nranks or 0))
