@@ -1,5 +1,6 @@
 """What every importer shares: a log's line, a run as it is being read, and our conventions."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -13,6 +14,14 @@ from ccbench.results.records import RankInfo, Status
 from ccbench.results.stored import Unreadable
 
 _DTYPES = DTYPE_ALIASES | {"char": "int8", "unsigned_char": "uint8", "signed_char": "int8", "long": "int64"}
+_MOST_CHARS = 4000  # no table is wider, and patterns stay quick
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
+
+
+def plain_text(line: str) -> str:
+    """Without colours, and with plain spaces."""
+    line = line[:_MOST_CHARS].rstrip()
+    return line if line.isprintable() else re.sub(r"\s", " ", _COLOUR.sub("", line)).rstrip()
 
 
 class LogLine(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.compat.imported import plain_text
 from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.topology import short_name
 from ccbench.hardware import path
@@ -14,17 +15,15 @@ from ccbench.hardware.path import RankLog, RankLogReader
 from ccbench.results.records import HostInfo, Run
 from ccbench.results.stored import StoredRun
 
-_MOST_CHARS = 2000  # NCCL's own lines have half as many at most
-
 
 def rank_logs(texts: Iterable[str]) -> list[RankLog]:
     """One for each process. Its rank differs from communicator to communicator, so it has none."""
     readers: dict[tuple[str, int | None], RankLogReader] = {}
     quotes_warning = False
     for text in texts:
-        line = log_line(text[:_MOST_CHARS]) if "NCCL " in text else None
+        line = log_line(plain_text(text)) if "NCCL" in text else None
         if quotes_warning and not line:
-            line = LogLine("WARN", text[:_MOST_CHARS])
+            line = LogLine("WARN", plain_text(text))
         quotes_warning = text.rstrip().endswith("Last error:")  # torch, whatever NCCL_DEBUG is
         if line:
             if (process := (line.host, line.pid)) not in readers:

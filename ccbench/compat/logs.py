@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from ccbench.compat import hccl_test, osu
 from ccbench.compat.hccl_demo import importer as hccl_log
-from ccbench.compat.imported import ImportedRun, LogLine, Supplied
+from ccbench.compat.imported import ImportedRun, LogLine, Supplied, plain_text
 from ccbench.compat.library_log import with_path
 from ccbench.compat.nccl_tests import json_log, rccl_results, text_log
 from ccbench.core.errors import UsageError
@@ -27,8 +27,6 @@ IMPORTERS: tuple[tuple[re.Pattern[str], Importer], ...] = (
 )
 """What only that tool prints, and its importer. The first also gets rows that were pasted with nothing above them."""
 
-_MOST_CHARS = 4000  # no table is wider, and patterns stay quick
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 _MPIRUN_TAG = re.compile(r"\[[^\[\]]{1,100}\]<std(?:out|err)>:")  # also stands where ranks' output met in one line
 _PREFIXES = re.compile(
     r"""(?:\s*(?:
@@ -78,9 +76,7 @@ def read(texts: Iterable[str], name: str, supplied: Supplied) -> list[StoredRun]
 
 
 def _line(number: int, text: str) -> LogLine:
-    text = text[:_MOST_CHARS].rstrip()
-    if not text.isprintable():
-        text = re.sub(r"\s", " ", _COLOUR.sub("", text)).rstrip()
+    text = plain_text(text)
     if "<std" in text:
         text = _MPIRUN_TAG.sub(" ", text)
     if (body := text.lstrip()).partition(" ")[0].isdecimal():

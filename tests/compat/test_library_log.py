@@ -72,6 +72,11 @@ def test_torch_s_quote_of_the_last_warning_is_enough(report):
     assert said.out.startswith("FAIL: an unnamed host: memory cannot be pinned")
 
 
+def test_a_log_pasted_from_a_terminal_or_a_page_reads_the_same(report):
+    said = report("\x1b[31m" + line("node2", SIGNS[9][1]).replace(" ", "\u00a0") + "\x1b[0m")
+    assert said.out.startswith("FAIL: node2: memory cannot be pinned") and 'allocate memory"' in said.out
+
+
 def test_the_files_of_all_ranks_are_one_job(tmp_path):
     for host, via in zip("abc", ["NET/IB/0/GDRDMA", "NET/IB/0", "NET/IB/0/GDRDMA"], strict=True):
         (tmp_path / f"{host}.log.gz").write_bytes(gzip.compress(f"\ufeff{edge(host, via)}\r\n".encode()))
