@@ -64,3 +64,12 @@ def test_lost_packets_fail_a_sweep_s_check_which_cannot_tell_sender_from_receive
     (tmp_path / "suite.yaml").write_text("checks: [{test: all_reduce, size: 4M}]")
     result = netlab(["--loss", "1=1"], ["accept", "suite.yaml", "--exclude-file", "bad"])
     assert (result.code, excluded(result)) == (1, "") and "node1 loses far more packets" in result.out, result
+
+
+@pytest.mark.usefixtures("netlab")
+def test_a_host_that_drops_what_it_receives_is_named_and_not_its_senders(command):
+    drop = """[ $RANK = 2 ] && nft 'add table ip lab; add chain ip lab in { type filter hook input priority 0; };
+    add rule ip lab in numgen random mod 100 < 2 drop'; exec "$@"\n"""
+    result = command([NETLAB, "--", "sh", "-c", drop, "sh", *CCBENCH, "links", "--exclude-file", "bad", *FILES])
+    assert (result.code, excluded(result)) == (1, "node2\n"), result
+    assert "host node2 loses packets when receiving" in result.out
