@@ -54,6 +54,20 @@ def test_a_truncated_file_is_named(tmp_path, write, packed):
     assert str(path) in said and ("truncated" in said or "cut short" in said)
 
 
+@pytest.mark.slow
+def test_many_dumps_are_read_by_several_processes(tmp_path):
+    folder = simulated.write_dumps(tmp_path / "dumps", simulated.run(64, simulated.tp_dp(64, tp=8), steps=3))
+    assert analysed(folder).amounts["all_reduce", "div:8", 4096] == (18, 6)
+    (folder / "trace_40.json").write_text('{"pg_config": {')
+    assert "trace_40.json is truncated" in refusal(folder)
+
+
+def test_a_lone_dump_needs_no_rank_in_its_name(tmp_path):
+    folder = simulated.write_dumps(tmp_path / "dumps", RECORDS)
+    assert "rank 3 is assumed" in analysed((folder / "trace_3.json").rename(folder / "dump.json")).notes
+    assert "has no rank in its name" in refusal(folder)
+
+
 class Harmful:
     def __init__(self, path):
         self.path = path

@@ -1,21 +1,23 @@
-"""Finds a job's files, tells their format from their content, and reads them one at a time."""
+"""Finds a job's files, tells their format from their content, and keeps only the calls of each."""
 
 import codecs
 import gzip
+import multiprocessing
+import os
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from ccbench.benchmarks.replay.traces import flight_recorder, gloo_groups, nccl_log, profiler
-from ccbench.benchmarks.replay.traces.rank_trace import RankTrace, TraceError
+from ccbench.benchmarks.replay.traces.rank_trace import RankTrace, TraceError, listed_numbers
 from ccbench.core.errors import UsageError
 from ccbench.core.text import counted, one_line, some
 from ccbench.core.units import MOST_RANKS, format_memory
@@ -24,6 +26,7 @@ from ccbench.measure.engine import collector_paused
 MOST_BYTES = 2**31  # of one file, unpacked
 _HEAD_BYTES = 2**16
 _READ_BYTES = 2**24
+_DUMPS_A_PROCESS, _MOST_PROCESSES = 32, 4
 
 
 class Format(Enum):
@@ -77,7 +80,7 @@ def read_job(names: Sequence[str]) -> JobTraces:
         why = f"{other.value}s, since the {chosen.value}s tell more" if other else "no traces"
         notes.append(f"not read, as {why}: {some((path.name for path in left), 3)}")
     with collector_paused():  # it would walk a large trace's million events again and again
-        traces = _read_logs(paths) if chosen is Format.LOG else _read_each(paths, chosen, notes)
+        traces = _read_logs(paths) if chosen is Format.LOG else _read_each(paths, chosen)
     nranks = max(max(trace.world_size, trace.rank + 1) for trace in traces)
     if nranks > MOST_RANKS or min(trace.rank for trace in traces) < 0:
         raise UsageError(f"{some(names, 3)} has a rank outside 0 to {MOST_RANKS}; a dump's name must end in its rank")
@@ -162,11 +165,10 @@ def _read_logs(paths: Sequence[Path]) -> list[RankTrace]:
         return reader.rank_traces()
 
 
-def _read_each(paths: Sequence[Path], kind: Format, notes: list[str]) -> list[RankTrace]:
+def _read_each(paths: Sequence[Path], kind: Format) -> list[RankTrace]:
     found: dict[int, tuple[Path, RankTrace]] = {}
-    for path in paths:
-        with _about(path):
-            trace = _read_dump(path, len(paths) == 1, notes) if kind is Format.DUMP else _read_profile(path)
+    traces = _read_dumps(paths) if kind is Format.DUMP else map(_read_profile, paths)
+    for path, trace in zip(paths, traces, strict=True):
         first, _ = found.setdefault(trace.rank, (path, trace))
         if first != path:
             raise UsageError(
@@ -178,20 +180,31 @@ def _read_each(paths: Sequence[Path], kind: Format, notes: list[str]) -> list[Ra
 
 
 def _read_profile(path: Path) -> RankTrace:
-    return profiler.rank_trace(msgspec.json.decode(_whole(path), type=profiler.Profile, strict=False))
+    with _about(path):
+        return profiler.rank_trace(msgspec.json.decode(_whole(path), type=profiler.Profile, strict=False))
 
 
-def _read_dump(path: Path, alone: bool, notes: list[str]) -> RankTrace:
-    data = _whole(path)
-    decode: Any = flight_recorder.unpickled if data.startswith(b"\x80") else _DUMP_DECODER.decode
-    dump = decode(data)
-    if (rank := flight_recorder.rank_in(path.name)) is None:
+def _read_dumps(paths: Sequence[Path]) -> list[RankTrace]:
+    """Dumps are small and many, so a few processes share them."""
+    read = partial(_read_dump, alone=len(paths) == 1)
+    if (processes := min(len(paths) // _DUMPS_A_PROCESS, os.cpu_count() or 1, _MOST_PROCESSES)) < 2:
+        return list(map(read, paths))
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(read, paths, chunksize=_DUMPS_A_PROCESS))
+
+
+def _read_dump(path: Path, alone: bool) -> RankTrace:
+    with _about(path):
+        data = _whole(path)
+        dump = flight_recorder.unpickled(data) if data.startswith(b"\x80") else _DUMP_DECODER.decode(data)
+        if (rank := flight_recorder.rank_in(path.name)) is not None:
+            return flight_recorder.rank_trace(dump, rank)
         if not alone:
             raise TraceError("has no rank in its name, and a dump holds none; end the name with it, as in trace_3")
-        named = [set(flight_recorder.listed_numbers(group.ranks)) for group in (dump.pg_config or {}).values()]
-        rank = min(set.intersection(*filter(None, named)), default=0) if any(named) else 0
-        notes.append(f"{path.name} has no rank in its name: rank {rank} is assumed")
-    return flight_recorder.rank_trace(dump, rank)
+        named = [set(ranks) for group in (dump.pg_config or {}).values() if (ranks := listed_numbers(group.ranks))]
+        trace = flight_recorder.rank_trace(dump, min(set.intersection(*named), default=0) if named else 0)
+    trace.notes.append(f"{path.name} has no rank in its name: rank {trace.rank} is assumed")
+    return trace
 
 
 _DUMP_DECODER = msgspec.json.Decoder(flight_recorder.Dump)
