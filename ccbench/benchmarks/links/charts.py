@@ -155,9 +155,11 @@ class _Scan:
         slowest_last = sorted(filter(has_speed, self._rows), key=lambda row: -(row.bw_GBps or 0))
         for (source, target), row in {(cell[r.src_rank], cell[r.dst_rank]): r for r in slowest_last}.items():
             ink = "white" if states[source, target] >= _SLOW else "black"
-            rate = float(f"{(row.bw_GBps or 0) / unit.scale:.3g}")
-            axes.text(target, source, f"{rate:g}", ha="center", va="center", color=ink)
-        return f"A figure is the median of the pair's measurements in its round, in {unit.unit}."
+            rates = [row.bw_GBps, row.worst_GBps if states[source, target] == _UNSTEADY else None]
+            rounded = (float(f"{rate / unit.scale:.3g}") for rate in rates if rate)
+            axes.text(target, source, "\n".join(f"{rate:g}" for rate in rounded), ha="center", va="center", color=ink)
+        second = "; a second one is its slowest block" if (states == _UNSTEADY).any() else ""
+        return f"A figure is the median of the pair's measurements in its round, in {unit.unit}{second}."
 
     def host_bars(self, path: str) -> Chart:
         rows, limit = [row for row in self._rows if row.path == path and has_speed(row)], self._limit(path)
