@@ -233,10 +233,10 @@ class TuneJudge(Judge):
         return row
 
     def _is_decided(self, point: int, nominees: Sequence[Nominee]) -> bool:
-        """The budget has sufficed for this point."""
+        """The trials have sufficed for this point."""
         rivals = (variant for variant in self._variants if variant.only_for in ("", self._first[point].test))
         tried = all((v, point) in self._timed or (v, point) in self._lacks or v in self._failed for v in rivals)
-        return tried and all(nominee.gain for nominee in nominees)
+        return tried and not any(nominee.is_undecided for nominee in nominees)
 
     def _unmeasured(self, variant: Variant, point: int) -> TuneRow:
         first = self._first[point]
@@ -257,6 +257,10 @@ class TuneJudge(Judge):
             if not nominee.gain:
                 text = f"{nominee.variant} looked faster {where}, but the budget ran out before that was confirmed"
                 yield Finding(topic=NO_GAIN, text=f"{text}; raise --budget", exit_code=Exit.INCONCLUSIVE)
+            elif nominee.is_undecided:
+                text = f"{nominee.variant} measured {nominee.gain} {where}, but the trials scatter too much to tell"
+                mend = "run it on quieter hosts, or with a larger --budget"
+                yield Finding(topic=NO_GAIN, text=f"{text}; {mend}", exit_code=Exit.INCONCLUSIVE)
             elif not nominee.is_confirmed:
                 text = f"no gain shown for {nominee.variant} {where}: {nominee.gain} on fresh runs"
                 yield Finding(topic=NO_GAIN, text=text)
@@ -269,7 +273,7 @@ class TuneJudge(Judge):
             text = f"the budget ran out before {counted(len(untried), 'variant')} had run at every size; raise --budget"
             yield Finding(topic=NO_GAIN, text=text, exit_code=Exit.INCONCLUSIVE)
         confirmed = [nominee for nominee in nominees if nominee.is_confirmed]
-        decided = not untried and all(nominee.gain for nominee in nominees)
+        decided = not untried and not any(nominee.is_undecided for nominee in nominees)
         if confirmed and not any(nominee.is_single_choice for nominee in confirmed):
             yield Finding(topic=NO_GAIN, text="no single choice was shown to beat the current settings over all rows")
         elif decided and not confirmed:

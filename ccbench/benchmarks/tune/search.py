@@ -24,6 +24,7 @@ from ccbench.benchmarks.tune.variants import CURRENT, Variant
 
 LEAST_GAIN = 1.02  # to be nominated
 LEAST_PROVEN = 1.01  # for the interval's low end. Less can come from the length of a variable alone
+LARGE_GAIN = 1.25
 SWITCH_GAIN = 1.05  # that a change of winner between sizes must bring, so that equal variants do not take turns
 CLEARLY_BEHIND = (1.25, 1.1, 1.05, 1.0)  # after each round of screening, unless the trials scatter more
 FAR_BEHIND = 3.0
@@ -58,6 +59,11 @@ class Nominee:
     @property
     def is_confirmed(self) -> bool:
         return self.gain is not None and self.gain.low > LEAST_PROVEN
+
+    @property
+    def is_undecided(self) -> bool:
+        """At the end: it may well be a winner, and "no real difference" would be false."""
+        return self.gain is None or (not self.is_confirmed and self.gain.speedup >= LARGE_GAIN)
 
     @property
     def is_open(self) -> bool:

@@ -64,6 +64,12 @@ def test_the_interval_holds_the_true_gain_though_the_winner_was_picked_among_equ
     assert sum(gain.speedup for gain in gains) / len(gains) == pytest.approx(1.5, rel=0.02)
 
 
+def test_a_large_gain_that_noise_hides_is_left_undecided():
+    searches = [searched(lambda v, _: 2.0 if v == CURRENT else 1.0, 1, 0.6, seed) for seed in range(20)]
+    unproven = [search.nominees for confirmed, _, search in searches if search.nominees and not confirmed]
+    assert len(unproven) > 5 and sum(nominees[0].is_undecided for nominees in unproven) > len(unproven) / 2
+
+
 def test_a_clear_loser_runs_once_and_the_others_take_turns():
     _, orders, _ = searched(lambda variant, _: 3.0 if variant == D else 1.0)
     assert Counter(order.variant for order in orders)[D] == 1
