@@ -45,7 +45,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class HistoryStep:
     """Where rows of a history got slower and stayed so. Runs are numbered from 1."""
 
     number: int  # of the first slow run
@@ -64,7 +64,7 @@ class Comparison:
     warnings: list[str]
     wrong: str
     broken: str  # why NEW's latest run is not whole
-    steps: Sequence[Step] = ()
+    steps: Sequence[HistoryStep] = ()
     history: int = 0  # its runs, where one was compared
     no_baseline: str = ""  # why nothing could be compared, and the mend
 

@@ -18,7 +18,7 @@ from ccbench.compare.comparison import (
     Change,
     Comparison,
     Direction,
-    Step,
+    HistoryStep,
     caveats,
     row_verdict,
     without_baseline,
@@ -35,7 +35,7 @@ _GRAVITY: dict[Direction, int] = {"undecided": 1, "slower": 2}
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _PooledRun:
     stored: StoredRun
     series: dict[SeriesKey, PooledSeries]
     conditions: str
@@ -95,7 +95,7 @@ class _Trace(NamedTuple):
         return {place: fit for at, fit in onset.items() for place in range(places[at - 1] + 1, places[at] + 1)}
 
 
-class _Row(NamedTuple):
+class _TracedRow(NamedTuple):
     series: PooledSeries  # the latest run's
     at: int
     trace: _Trace
@@ -106,7 +106,7 @@ _Pairs = Sequence[tuple[PooledSeries, PooledSeries | None]]  # each series of th
 
 
 def compare_history(runs: Sequence[StoredRun], tolerance_pct: float) -> Comparison:
-    *earlier, latest = (_Entry(stored, pool([stored], False), conditions(stored)) for stored in in_order(runs))
+    *earlier, latest = (_PooledRun(stored, pool([stored], False), conditions(stored)) for stored in in_order(runs))
     entries = [*_comparable(earlier, latest), latest]
     if not latest.series:
         return without_baseline(latest.stored, f"the latest run, {latest.stored.name}, has no figures")
@@ -135,7 +135,7 @@ def compare_history(runs: Sequence[StoredRun], tolerance_pct: float) -> Comparis
     return Comparison(changes, added, changed, list(dict.fromkeys(warnings)), wrong, broken, steps, len(entries))
 
 
-def _rows(entries: Sequence[_Entry], pairs: _Pairs, warnings: list[str]) -> Iterator[_Row]:
+def _rows(entries: Sequence[_PooledRun], pairs: _Pairs, warnings: list[str]) -> Iterator[_TracedRow]:
     """Those of the latest run that an earlier one has. A series that is new goes by the one that stood in its place."""
     *earlier, latest = entries
     stand_ins = {series_key(theirs.example): series_key(mine.example) for mine, theirs in pairs if theirs}
@@ -147,7 +147,7 @@ def _rows(entries: Sequence[_Entry], pairs: _Pairs, warnings: list[str]) -> Iter
         traces = _traces(past, series, len(earlier))
         scatters = levels.steadied([trace.scatter for trace in traces.values()])
         for (at, trace), scatter in zip(traces.items(), scatters, strict=True):
-            yield _Row(series, at, trace, scatter)
+            yield _TracedRow(series, at, trace, scatter)
 
 
 def _traces(past: dict[int, PooledSeries], latest: PooledSeries, last_place: int) -> dict[int, _Trace]:
@@ -163,7 +163,7 @@ def _is_sound(point: Point | None) -> bool:
     return point is not None and point.value is not None and point.status != "wrong"
 
 
-def _comparable(earlier: Sequence[_Entry], latest: _Entry) -> list[_Entry]:
+def _comparable(earlier: Sequence[_PooledRun], latest: _PooledRun) -> list[_PooledRun]:
     """Those that share a series with it. Failing that, as after a change of backend, those that can stand in."""
     sharing = [entry for entry in earlier if not entry.series.keys().isdisjoint(latest.series)]
     return sharing or [e for e in earlier if any(theirs for _, theirs in paired(e.series, latest.series, []))]
@@ -176,7 +176,7 @@ def _missing(pairs: _Pairs) -> Iterator[Change]:
                 yield Change(theirs or mine, at, point, None, "missing")
 
 
-def _judge_all(rows: Sequence[_Row], entries: Sequence[_Entry], tolerance_pct: float) -> list[_Judged]:
+def _judge_all(rows: Sequence[_TracedRow], entries: Sequence[_PooledRun], tolerance_pct: float) -> list[_Judged]:
     """Among many rows a few are slow by chance, so those need more proof. Where a tenth are slow, it is not chance."""
     each_alone = [_judge(row.trace, entries, _Bounds(tolerance_pct, row.scatter, 1)) for row in rows]
     if sum(judged.verdict == "slower" for judged in each_alone) >= max(3, len(rows) / 10):
@@ -189,7 +189,7 @@ def _judge_all(rows: Sequence[_Row], entries: Sequence[_Entry], tolerance_pct: f
     ]
 
 
-def _judge(trace: _Trace, entries: Sequence[_Entry], bounds: _Bounds) -> _Judged:
+def _judge(trace: _Trace, entries: Sequence[_PooledRun], bounds: _Bounds) -> _Judged:
     earlier = range(len(trace.points) - 1)
     if not _is_sound(trace.points[-1]) or trace.higher_is_better is None:
         return _against(trace, earlier, bounds)
@@ -275,7 +275,7 @@ def _lasting_rises(
             floor = lasting
 
 
-def _steps(rises: Sequence[tuple[int, _Rise]], runs: Sequence[StoredRun]) -> Iterator[Step]:
+def _steps(rises: Sequence[tuple[int, _Rise]], runs: Sequence[StoredRun]) -> Iterator[HistoryStep]:
     """Rows whose rises may have begun at one run are one step. `rises` have the place of their row."""
     while rises:
         support: dict[int, float] = defaultdict(float)
@@ -293,5 +293,5 @@ def _steps(rises: Sequence[tuple[int, _Rise]], runs: Sequence[StoredRun]) -> Ite
             changed.append(("label", before.run.label or "-", after.run.label or "-"))
         slowdown_pct = 100 * math.expm1(median(rise.cost for rise in own.values()))
         numbers = range(min(possible) + 1, max(possible) + 2)
-        yield Step(place + 1, runs[place], numbers, list(own), slowdown_pct, changed)
+        yield HistoryStep(place + 1, runs[place], numbers, list(own), slowdown_pct, changed)
         rises = [(row, rise) for row, rise in rises if place not in rise.onset]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from heapq import nsmallest
 
-from ccbench.compare.comparison import ENOUGH_RUNS, Change, Comparison, Step
+from ccbench.compare.comparison import ENOUGH_RUNS, Change, Comparison, HistoryStep
 from ccbench.core.errors import Exit
 from ccbench.core.masking import printable
 from ccbench.core.text import clock_time, counted, joined, some
@@ -68,14 +68,14 @@ def _cause_grids(comparison: Comparison) -> Iterator[Grid]:
         yield Grid(title, ("", "BASE", "NEW"), comparison.differences)
 
 
-def _step_title(comparison: Comparison, step: Step) -> str:
+def _step_title(comparison: Comparison, step: HistoryStep) -> str:
     when = joined(step.stored.name, step.stored.started and clock_time(step.stored.started))
     title = f"{counted(len(step.rows), 'row')} got {step.slowdown_pct:.1f}% slower at run {step.number}"
     doubt = f"the noise allows any run from {step.possible[0]} to {step.possible[-1]}" if len(step.possible) > 1 else ""
     return joined(f"{title} of {comparison.history}: {when}", doubt, by="; ")
 
 
-def step_line(comparison: Comparison, step: Step) -> str:
+def step_line(comparison: Comparison, step: HistoryStep) -> str:
     differed = some(f"{what} {before} -> {after}" for what, before, after in step.differences)
     return joined(_step_title(comparison, step), differed, by=", with ")
 
