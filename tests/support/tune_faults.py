@@ -1,8 +1,10 @@
 """Faults that follow a variable, as those of a bad setting do."""
 
+import ctypes
 import os
 import time
 
+from ccbench.core.communicator import complete
 from tests.support import faults
 
 
@@ -39,8 +41,16 @@ def by_algorithm(*pairs):
 
         return hows.get(control_variable("coll_tuned_allreduce_algorithm").read(), "")
 
-    def after(send, recv):
-        if how() == "wrong":
-            faults._flip(recv, 5)
+    def wrap(name, launch, *buffers):
+        if name != "all_reduce" or not faults.is_rank(1):
+            return launch
 
-    faults.around(1, before=lambda send, recv: _act(how(), send, recv), after=after)
+        def faulty():  # without torch, which each fresh MPI worker would have to load
+            _act(how(), *buffers[:2])
+            complete(launch)
+            if how() == "wrong":
+                ctypes.c_uint8.from_address(buffers[1].data_ptr()).value ^= 1
+
+        return faulty
+
+    faults.wrap_launches(wrap)

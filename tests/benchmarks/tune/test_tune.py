@@ -19,7 +19,7 @@ def by_variant(result, column):
 
 
 def test_wrong_data_an_error_and_a_hang_each_cost_only_their_variant(job):
-    arguments = ["tune", "--size", 64, "--vary", "GLOO_PLANTED=wrong,raise,hang,fine", "--timeout", 6, *BRIEF]
+    arguments = ["tune", "--size", 64, "--vary", "GLOO_PLANTED=wrong,raise,hang,fine", *BRIEF]
     result = job(arguments, env={"GLOO_PLANTED": "ms9+ms9+ms9+ms9"}, inject=PLANTED, timeout=400)
     assert result.code == 4 and not result.left and result.records("outcome")[0]["complete"], result
     statuses = {"current": "ok", "wrong": "wrong", "raise": "unsupported", "hang": "unsupported", "fine": "ok"}
@@ -77,7 +77,7 @@ def test_under_mpirun_it_goes_on_after_algorithms_that_mpi_refuses(command):
 def test_it_searches_open_mpi_s_algorithms_and_starts_mpi_again_after_a_hang(ccbench, tmp_path):
     slow = [f"{name}=ms9" for name in ("ignore", "basic_linear", "recursive_doubling", "segmented_ring")]
     inject = ":".join(["tune_faults:by_algorithm", *slow, "nonoverlapping=wrong", "rabenseifner=hang"])
-    arguments = ["tune", "--backend", "mpi", "--size", 64, "--timeout", 6, "--tuner-file", "rules", *BRIEF]
+    arguments = ["tune", "--backend", "mpi", "--size", 64, "--tuner-file", "rules", *BRIEF]
     result = ccbench(*arguments, env={DYNAMIC_RULES: 1, ALGORITHM: 1}, inject=inject, timeout=400)
     assert result.code == 4 and not result.left and "it hung" in by_variant(result, "reason")["rabenseifner"], result
     assert exported(result) == [f"export {DYNAMIC_RULES}=1", f"export {ALGORITHM}=ring"], result
