@@ -42,8 +42,10 @@ def by_algorithm(*pairs):
         return hows.get(control_variable("coll_tuned_allreduce_algorithm").read(), "")
 
     def wrap(name, launch, *buffers):
-        if name != "all_reduce" or not faults.is_rank(1):
+        if name != "all_reduce":
             return launch
+        if not faults.is_rank(1):
+            return lambda: launch()  # a native block has a barrier more, so no rank's may stay native
 
         def faulty():  # without torch, which each fresh MPI worker would have to load
             _act(how(), *buffers[:2])
