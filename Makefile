@@ -20,7 +20,9 @@ BUILDER ?= docker build
 run: $(VENV)/.installed
 	$(BIN)/ccbench $(ARGS)
 
+# Every rank that a test starts would otherwise compile the package anew where Python writes no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q ccbench
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-quick: $(VENV)/.installed-dev

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from statistics import median, median_low
+from statistics import median_low
 
 from ccbench.core.errors import Failure, Finding
 from ccbench.core.text import ranks_named
@@ -52,11 +52,11 @@ class CpuSpeed(Observer):
 
     def after(self) -> Iterator[Metric]:
         readings_s = []
-        for _ in range(5):
+        for _ in range(5):  # the first ones find the caches cold
             start_s = time.perf_counter()
             sum(range(2000))
             readings_s.append(time.perf_counter() - start_s)
-        yield Metric(source="cpu", name=SLOWDOWN, value=median(readings_s), unit="x")
+        yield Metric(source="cpu", name=SLOWDOWN, value=min(readings_s), unit="x")
 
     def worth_storing(self, metrics: list[Metric]) -> list[Metric]:
         own = [metric for metric in metrics if metric.name == SLOWDOWN]
