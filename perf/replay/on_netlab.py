@@ -84,7 +84,9 @@ def conclusions(rate: str, jobs: list[str], fault: str, folder: Path) -> list[bo
     slow_link = ["--slow", f"2={float(rate) / 2}"] if fault == "slow-link" else []
     folders = [folder / name for name in names] if len(names) > 1 else [folder]
     record(rate, ",".join(names), folder, slow_link, *(["--late", "1=0.3"] if fault == "late-rank" else []))
-    on_netlab(rate, [], "perf.replay.in_turn", *folders)
+    done = on_netlab(rate, [], "perf.replay.in_turn", *folders)
+    if not all((own / "replay.jsonl").exists() for own in folders):
+        sys.exit(done.stderr)
     met = []
     for name, own in zip(names, folders, strict=True):
         records = map(json.loads, (own / "replay.jsonl").read_text().splitlines())

@@ -64,6 +64,8 @@ def _cost(trace: RankTrace, thread: str, members: Members, by_rank: Mapping[int,
     """How far from this thread's calls the other members end theirs, as a share of the calls' durations."""
     if trace.group_sizes.get(thread, len(members)) != len(members):
         return math.inf
+    if all(each.test == "barrier" for each in trace.types if each.group == thread):
+        return 0.0 if len(members) == trace.world_size else 1.0  # a barrier is too short for its ends to tell
     peers = [by_rank[rank] for rank in members if rank != trace.rank and rank in by_rank][:_PEERS_SAMPLED]
     own = trace.calls[np.array([each.group == thread for each in trace.types])[trace.calls["type"]]][-_CALLS_SAMPLED:]
     gaps = []
