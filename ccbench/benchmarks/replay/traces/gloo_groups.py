@@ -8,6 +8,7 @@ call. It is settled by the sizes that all_gather and reduce_scatter show, and by
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,7 +26,9 @@ def assign_groups(traces: Sequence[RankTrace]) -> None:
     for trace, groups in zip(traces, chosen, strict=True):
         default = next(iter(trace.members), "0")
         trace.members.setdefault(default, tuple(range(trace.world_size)))
-        trace.types = [each._replace(group=groups.get(each.group, default)) for each in trace.types]
+        # Groups with the same members cannot be told apart, so all ranks take the first of them.
+        first = {members: name for name, members in reversed(trace.members.items())}
+        trace.types = [e._replace(group=first[trace.members[groups.get(e.group, default)]]) for e in trace.types]
         if len(set(trace.members.values())) > 1:
             trace.notes.append(
                 "gloo's calls name no group, so each one's is inferred from its thread and from which ranks end it "
@@ -42,6 +45,10 @@ def _groups_of_threads(trace: RankTrace, by_rank: Mapping[int, RankTrace]) -> di
     most = max(_THREADS_A_GROUP, math.ceil(len(threads) / len(groups)))
     costs = [[_cost(trace, thread, trace.members[group], by_rank) for group in groups] for thread in threads]
 
+    made = [{each[:2] for each in trace.types if each.group == thread} for thread in threads]
+    # A group deals its calls to both its threads, so neighbours that make the same ones are seldom parted.
+    parting = [0.0, *(float(one == other) for one, other in pairwise(made)), 0.0]
+
     @cache
     def best(thread: int, group: int) -> tuple[float, tuple[str, ...]]:
         """The cheapest way to give the threads from this one on to the groups from this one on."""
@@ -51,6 +58,7 @@ def _groups_of_threads(trace: RankTrace, by_rank: Mapping[int, RankTrace]) -> di
         for taken in range(min(most, len(threads) - thread), -1, -1):
             cost, rest = best(thread + taken, group + 1)
             cost += sum(costs[each][group] for each in range(thread, thread + taken))
+            cost += parting[thread + taken] if taken else 0.0
             ways.append((cost + (0.5 if taken else 0.0), (groups[group],) * taken + rest))  # fewer groups are likelier
         return min(ways, key=lambda way: way[0])
 
