@@ -96,7 +96,7 @@ def late_rank(entries_s: dict[int, float], operation_s: float) -> tuple[int, flo
     """The rank that enters operations late while the others wait, and by how much.
 
     `entries_s` holds each rank's median entry, which a passing stall does not move. A slow link lengthens the wait
-    and not the entry. Lateness that the row's time does not show is no finding.
+    and not the entry. Lateness that the row's time does not show is no finding, nor is under 5% of that time.
     """
     last = max(entries_s, key=entries_s.__getitem__)
     others = [entry for rank, entry in entries_s.items() if rank != last]
@@ -104,7 +104,7 @@ def late_rank(entries_s: dict[int, float], operation_s: float) -> tuple[int, flo
         return None
     usual = statistics.median(others)
     by = entries_s[last] - usual
-    return (last, by) if by > max(LATE_S, 5 * usual) and operation_s > 0.8 * by else None
+    return (last, by) if by > max(LATE_S, 5 * usual) and 0.8 * by < operation_s < 20 * by else None
 
 
 def chance_of_at_least(hits: int, tries: int, each: float) -> float:

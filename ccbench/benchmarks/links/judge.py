@@ -280,7 +280,7 @@ def _of_limits(
     for path, threshold in diagnosis.thresholds.items():
         under = (row for row in diagnosis.slow if row.path == path and not threshold.is_always_slow(row))
         even = [row for row in under if not threshold.dips(row, row.bw_GBps)]
-        if not even:
+        if not even and not threshold.slow_everywhere:
             continue
         share = threshold.median_GBps / (threshold.limit_GBps or threshold.floor_GBps)
         figures = f"the median is {figure(threshold.median_GBps)} GB/s, {share:.0%} of the limit"

@@ -263,3 +263,10 @@ def test_the_matrix_marks_each_direction_and_the_verdict_gives_slurm_s_flag():
         "and 12.00 when measured alone",
         "for Slurm: --exclude=node1",
     ]
+
+
+def test_a_class_that_never_reaches_its_limit_fails_however_unsteady_it_is():
+    fabric = Fabric(2)
+    fabric.faults.append(lambda *_: 1 if len(fabric.steps) % 3 == 1 else 0.2)
+    verdict = fabric.scan(scaleout_bw=1000)
+    assert verdict.exit_code == 1 and "slow_everywhere" in [finding.topic for finding in verdict.findings]

@@ -65,6 +65,7 @@ def test_a_senders_own_clock_never_counts():
 def test_lateness_that_the_row_does_not_show_is_no_finding():
     entries_s = {0: 2e-5, 1: 5e-3, 2: 3e-5}
     assert late_rank(entries_s, 6e-3)[0] == 1 and late_rank(entries_s, 1e-3) is None
+    assert late_rank(entries_s, 1.0) is None, "beside so long an operation it costs nothing"
 
 
 @pytest.mark.parametrize("latency", [False, True])
