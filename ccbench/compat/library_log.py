@@ -10,7 +10,7 @@ from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.topology import short_name
 from ccbench.hardware import path
 from ccbench.hardware.known_faults import KNOWN_FAULTS
-from ccbench.hardware.nccl_log import LogLine, log_line
+from ccbench.hardware.nccl_log import LoggedLine, log_line
 from ccbench.hardware.path import RankLog, RankLogReader
 from ccbench.results.records import HostInfo, Run
 from ccbench.results.stored import StoredRun
@@ -23,7 +23,7 @@ def rank_logs(texts: Iterable[str]) -> list[RankLog]:
     for text in texts:
         line = log_line(plain_text(text)) if "NCCL" in text else None
         if quotes_warning and not line:
-            line = LogLine("WARN", plain_text(text))
+            line = LoggedLine("WARN", plain_text(text))
         quotes_warning = text.rstrip().endswith("Last error:")  # torch, whatever NCCL_DEBUG is
         if line:
             if (process := (line.host, line.pid)) not in readers:

@@ -27,21 +27,21 @@ _PROTOCOLS = dict(enumerate(("LL", "LL128", "SIMPLE")))
 
 
 @dataclass(frozen=True)
-class LogLine:
+class LoggedLine:
     level: str  # INFO, WARN, TRACE or CALL
     message: str
     host: str = ""  # up to its first dot; empty where the line was cut
     pid: int | None = None
 
 
-def log_line(text: str) -> LogLine | None:
+def log_line(text: str) -> LoggedLine | None:
     """None for a line that is not NCCL's, or is the second of a warning."""
     if not (level := _LEVEL.search(text)):
         return None
     message = text[level.end() :].strip()
     if origin := _ORIGIN.search(text, max(0, level.start() - 600), level.start()):
-        return LogLine(level[1], message, origin[1], int(origin[2]))
-    return LogLine(level[1], message)
+        return LoggedLine(level[1], message, origin[1], int(origin[2]))
+    return LoggedLine(level[1], message)
 
 
 @dataclass(frozen=True)

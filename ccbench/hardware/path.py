@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ccbench.core.errors import Finding
 from ccbench.core.text import joined, one_line, ranks_named, some
 from ccbench.hardware.known_faults import KNOWN_FAULTS, NO_GPUDIRECT, SOCKETS, KnownFault, known_fault
-from ccbench.hardware.nccl_log import LogLine, PathReader, RankPath
+from ccbench.hardware.nccl_log import LoggedLine, PathReader, RankPath
 from ccbench.results.records import Nic
 
 PATH = "path"
@@ -29,7 +29,7 @@ class RankLog:
     signs: dict[str, str] = field(default_factory=dict)  # the first line of each known fault, by the fault's name
 
 
-def fault_shown(line: LogLine) -> KnownFault | None:
+def fault_shown(line: LoggedLine) -> KnownFault | None:
     """NCCL also notes errors that it expects and survives, so only a warning shows a fatal fault."""
     fault = known_fault(line.message) if line.level == "WARN" or "NVLS" in line.message else None
     return fault if fault and (line.level == "WARN" or not fault.fatal) else None
@@ -41,7 +41,7 @@ class RankLogReader:
         self._signs: dict[str, str] = {}
         self.paths = PathReader()
 
-    def see(self, line: LogLine) -> None:
+    def see(self, line: LoggedLine) -> None:
         self.paths.see(line.message)
         silent = (fault for fault in (SOCKETS, NO_GPUDIRECT) if re.search(fault.sign, line.message))
         if fault := fault_shown(line) or next(silent, None):

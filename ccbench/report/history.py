@@ -34,7 +34,7 @@ MOST_DRAWN = 1000  # the latest runs
 _LINE_COLOURS = (COLOURS[0], *COLOURS[2:])  # the second is too like the mark of a failure
 
 
-class _Point(NamedTuple):
+class _Dated(NamedTuple):
     day: float
     value: float
     is_bad: bool
@@ -47,10 +47,10 @@ class _Trend:
     title: str
     unit: str
     note: str
-    lines: dict[tuple[str, ...], list[_Point]] = field(default_factory=lambda: defaultdict(list))  # by hosts
+    lines: dict[tuple[str, ...], list[_Dated]] = field(default_factory=lambda: defaultdict(list))  # by hosts
 
     @property
-    def points(self) -> list[_Point]:
+    def points(self) -> list[_Dated]:
         return [point for line in self.lines.values() for point in line]
 
     @property
@@ -78,15 +78,15 @@ def history_charts(runs: Sequence[StoredRun]) -> Iterator[Chart]:
         yield _chart(trend, left_out if trend is drawn[:MOST_CHARTS][-1] else "")
 
 
-def _of_checks(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend, _Point]]:
+def _of_checks(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend, _Dated]]:
     for check in stored.verdicts:
         if check.measured is not None and (limit := limit_of(check, stored.written_check(check.check))):
             note = "Each run's tightest row. Dashed: the limit that it was held to."
-            point = _Point(day, check.measured / limit.scale, check.status != "ok", limit.required / limit.scale)
+            point = _Dated(day, check.measured / limit.scale, check.status != "ok", limit.required / limit.scale)
             yield (check.check, limit.key, limit.unit), _Trend(f"{check.check}: {limit.key}", limit.unit, note), point
 
 
-def _of_rows(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend, _Point]]:
+def _of_rows(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend, _Dated]]:
     """Those that no limit speaks for. Of a curve its two ends, which are its latency and its bandwidth."""
     limited = {check.check for check in stored.verdicts if check.measured is not None}
     series = by_series(row for row in stored.measurements if row.figure and row.stage not in limited)
@@ -107,11 +107,11 @@ def _of_rows(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend, 
         yield (pool, title), *_pooled(title, rows, day, in_bandwidth=False)
 
 
-def _pooled(title: str, rows: list[Measurement], day: float, in_bandwidth: bool) -> tuple[_Trend, _Point]:
+def _pooled(title: str, rows: list[Measurement], day: float, in_bandwidth: bool) -> tuple[_Trend, _Dated]:
     values = [(row.busbw_GBps if in_bandwidth else row.figure) or 0 for row in rows]
     worst = (min if in_bandwidth or rows[0].higher_is_better else max)(values) if len(rows) > 1 else None
     note = "The line is each run's median row, and the shading reaches to its worst." if len(rows) > 1 else ""
-    point = _Point(day, median(values), any(row.status not in FINE for row in rows), worst=worst)
+    point = _Dated(day, median(values), any(row.status not in FINE for row in rows), worst=worst)
     return _Trend(title, "busBW (GB/s)" if in_bandwidth else rows[0].figure_unit, note), point
 
 

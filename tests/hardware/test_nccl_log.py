@@ -2,7 +2,7 @@
 
 import pytest
 
-from ccbench.hardware.nccl_log import Choice, LogLine, RankPath, choices, log_line, path_of
+from ccbench.hardware.nccl_log import Choice, LoggedLine, RankPath, choices, log_line, path_of
 from tests.support.harness import SHARED
 
 NICS = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_4:1/RoCE [RO]; OOB eth0:10.0.0.1<0>"
@@ -26,7 +26,7 @@ def real(name):
 @pytest.mark.parametrize("prefix", ["", "[1,0]<stdout>:", " 12: ", "[2026-01-31 19:28:05] ", "(worker pid=5) "])
 @pytest.mark.parametrize("source", ["", "misc/ibvwrap.cc:262 ", "init.cc:9 (commAlloc) "])
 def test_a_line_gives_its_host_whatever_stands_before_it(prefix, source):
-    assert log_line(f"{prefix}gpu-7:41:52 [0] {source}NCCL WARN oh\r\n") == LogLine("WARN", "oh", "gpu-7", 41)
+    assert log_line(f"{prefix}gpu-7:41:52 [0] {source}NCCL WARN oh\r\n") == LoggedLine("WARN", "oh", "gpu-7", 41)
 
 
 @pytest.mark.parametrize(
