@@ -35,9 +35,11 @@ def test_no_name_is_gone(path):
 def test_jsonl_opens_with_every_value(path):
     (stored,) = read_results(path)
     lines = [line for line in map(json.loads, path.read_text().splitlines()) if line["kind"] != "link_sample"]
-    written = sorted(lines, key=lambda line: {"run": 0, "finding": 2, "outcome": 3}.get(line["kind"], 1))
+    order = {"run": 0, "stage": 2, "metric": 3, "finding": 4, "outcome": 5}
+    written = sorted(lines, key=lambda line: order.get(line["kind"], 1))
+    records = [stored.run, *stored.rows, *stored.stages, *stored.metrics, *stored.findings, stored.outcome]
     assert stored.complete and not stored.warnings
-    for line, record in zip(written, [stored.run, *stored.rows, *stored.findings, stored.outcome], strict=True):
+    for line, record in zip(written, records, strict=True):
         read = json.loads(json.dumps({"kind": record.KIND, "run_id": stored.run.run_id} | asdict(record)))
         assert {key: read[key] for key in line} == line
 
@@ -56,6 +58,13 @@ def test_a_config_measures_the_same_rows_and_appends_to_its_csv(job, tmp_path, p
     result = job(["--config", path, "--csv", "rows.csv"])
     rows = [[row[key] for key in ("test", "dtype", "size_bytes", "iters", "status")] for row in result.rows]
     assert result.code == 0 and rows[: len(rows) // 2] == rows[len(rows) // 2 :]
+
+
+@each("workload.yaml")
+def test_a_workload_gives_the_rows_that_it_gave(tmp_path, path):
+    cli("replay", "--analyze", path, "--csv", tmp_path / "today.csv")
+    then, today = (read_results(file)[0].rows for file in (path.with_name("replay.csv"), tmp_path / "today.csv"))
+    assert [(row.test, row.size_bytes, row.calls) for row in today] == [(r.test, r.size_bytes, r.calls) for r in then]
 
 
 @each("suite.yaml")

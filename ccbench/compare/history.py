@@ -116,7 +116,8 @@ def compare_history(runs: Sequence[StoredRun], tolerance_pct: float) -> Comparis
     previous = next((entry for entry in reversed(entries[:-1]) if entry.stored.complete), entries[-2])
     pairs = list(paired(previous.series, latest.series, warnings))
     rows = list(_rows(entries, pairs, warnings))
-    changes, rises = [], []
+    changes: list[Change] = []
+    rises = []
     for row, judged in zip(rows, _judge_all(rows, entries, tolerance_pct), strict=True):
         rises += [(len(changes), _Rise(row.trace.in_history(rise.onset), rise.cost)) for rise in judged.rises]
         changes.append(Change(row.series, row.at, judged.base, row.trace.points[-1], judged.verdict, judged.noise_pct))
@@ -128,8 +129,8 @@ def compare_history(runs: Sequence[StoredRun], tolerance_pct: float) -> Comparis
         warnings.append(f"left out, for having no test in common with the latest: {counted(left_out, 'run')}")
     steps = sorted(_steps(rises, [entry.stored for entry in entries]), key=lambda step: step.number)
     for step in reversed(steps):
-        for row in step.rows:
-            changes[row] = changes[row]._replace(since=step.number)
+        for place in step.rows:
+            changes[place] = changes[place]._replace(since=step.number)
     changed = [] if steps else differences(previous.stored, latest.stored)
     wrong, broken = wrong_row(latest.stored), latest.stored.lacks
     return Comparison(changes, added, changed, list(dict.fromkeys(warnings)), wrong, broken, steps, len(entries))

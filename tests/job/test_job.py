@@ -106,7 +106,7 @@ def test_a_rank_opens_its_own_gpu_and_no_other(monkeypatch, visible, local_rank,
     chosen = []
     monkeypatch.setattr(device, "find", lambda *_: (accelerators.ACCELERATORS[0], visible))
     monkeypatch.setattr(device, "open_device", lambda accelerator, visible, index, backend: chosen.append(index))
-    task = SimpleNamespace(settings=JobSettings(), host="gpu7", stages=[Stage(print)])
+    task = SimpleNamespace(settings=JobSettings(), host="gpu7", stages=[Stage(print)], needs_backend=True)
     try:
         worker._own_device(task, local_rank, 4)
     except DeviceError as error:
