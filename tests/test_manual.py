@@ -11,8 +11,8 @@ from tests.support.harness import ROOT, environment
 from tests.support.stored_runs import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The first words of commands that have no dry run, or that need a file.
-_NOT_DRY = re.compile(r"compare|report|hccl_demo|\w+_perf|--install-completion|accept \S+\.yaml")
+# Commands that have no dry run, or that need a file or a GPU.
+_NOT_DRY = re.compile(r"compare|report|shims|--install-completion|hccl_demo|\w+_perf|.*(\.yaml|nccl-direct)")
 
 
 def blocks(language):
@@ -21,7 +21,7 @@ def blocks(language):
 
 def command_lines():
     lines = (line for block in blocks("sh") for line in block.splitlines())
-    found = (re.match(r"(?:(?:srun|mpirun|torchrun) [^#]*?)?ccbench ([^#]+)", line) for line in lines)
+    found = (re.match(r"(?:(?:srun|mpirun|torchrun) [^#]*?)?ccbench ([^#&]+)", line) for line in lines)
     return sorted({line[1].strip() for line in found if line and not _NOT_DRY.match(line[1])})
 
 

@@ -35,8 +35,8 @@ MEASURING = {
     "replay": "job.yaml --samples 1",
     "tune": "--size 64 --vary NCCL_ALGO=Tree --budget 60",
     "accept": "smoke",
-    "all_reduce_perf": "-b 1K -e 1K -n 2",
-    "hccl_demo": "--test all_reduce --size 1K --loop 2",
+    "all_reduce_perf": "-b 1K -e 1K -n 2 --backend gloo",
+    "hccl_demo": "--test all_reduce --size 1K --loop 2 --backend gloo",
 }
 OFFLINE = {
     "probe": "--list",  # its measurements need a GPU
@@ -144,7 +144,7 @@ def test_installed_it_has_all_its_data_and_runs_every_command(request, command, 
         result = command([program, name, *arguments.split()], env=OUTSIDE)
         assert result.code == 0 and result.out, result
     assert all("<table" in (tmp_path / page).read_text() for page in ("report.html", "compare.html"))
-    assert command(["bin/all_gather_perf", "-b", "1K", "-e", "1K", "-n", 2], env=OUTSIDE).code == 0
+    assert command(["bin/all_gather_perf", "-b", "1K", "-e", "1K", "--backend", "gloo"], env=OUTSIDE).code == 0
 
 
 @pytest.mark.slow

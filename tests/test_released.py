@@ -27,7 +27,7 @@ def each(pattern):
 @each("interface.txt")
 def test_no_name_is_gone(path):
     today = dict(interface.names())
-    for topic, _, listed in (line.partition(": ") for line in path.read_text().splitlines()):
+    for topic, _, listed in (line.partition(":") for line in path.read_text().splitlines()):
         assert set(listed.split()) <= set(today[topic]), topic
 
 
