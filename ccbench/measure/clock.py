@@ -10,7 +10,7 @@ from time import perf_counter
 
 from ccbench.backends.native import Native, host_stamps, one_after_another
 from ccbench.core.buffers import Stamps
-from ccbench.core.communicator import Launch
+from ccbench.core.communicator import Launch, complete
 
 
 class HostClock:
@@ -41,6 +41,8 @@ class HostClock:
             return self._stamps.between_s(0, 2)
         launches = iter(launches)
         self._meet()
+        for launch in self._last_barrier:  # another rank's block may be native
+            complete(launch)
         start_s = perf_counter()
         for launch in launches:
             work = launch()

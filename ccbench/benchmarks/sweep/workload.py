@@ -26,6 +26,7 @@ from ccbench.measure.policies import Pacing
 from ccbench.results.records import Fault
 
 MOST_REPEATS = 16  # of the exact check, for a row with fewer elements than ranks
+_BURST_ON_CPU = 4  # operations. Where ranks outnumber cores, each can take a second
 _HELD_BACK_S = 0.05
 _FIRST_SET = slice(0, 1)
 _PART_BYTES = 2**20  # of --data-csv at a time
@@ -244,7 +245,8 @@ class CollectiveWorkload(Workload[Checked]):
         # All ranks must decide alike, and their own buffers may differ in length.
         while shape.count > 1 and 2 * need_bytes(case, shape, unalign) > pool_bytes:
             shape = replace(shape, count=shape.count // 2)
-        sets = max(1, min(MOST_SETS, self._pacing.longest_burst, pool_bytes // need_bytes(case, shape, unalign)))
+        most_sets = _BURST_ON_CPU if self._job.device.is_cpu else MOST_SETS
+        sets = max(1, min(most_sets, self._pacing.longest_burst, pool_bytes // need_bytes(case, shape, unalign)))
         buffers = self._cut(case.collective.layout(shape), sets)
         check = replace(self._exact, buffers=buffers, shift=self._exact.shift + 2)
         launches = [case.collective.bind(self._me.comm, send, recv, shape) for send, recv in buffers.pairs()]
