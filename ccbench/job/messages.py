@@ -120,7 +120,7 @@ class Channel:
     def receive(self) -> list[Message] | None:
         """The whole messages that have come; None once the other end is gone, or is not one of ours."""
         try:
-            data = self.socket.recv(2**16)
+            data = self.socket.recv(2**14)
             *lines, self._partial = (self._partial + data).split(b"\n")
             messages = [_DECODER.decode(line) for line in lines]
         except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
