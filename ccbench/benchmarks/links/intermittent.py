@@ -121,9 +121,10 @@ class _Suspects:
                     return None
             return Cause("intermittent", "link", ranks_of(own), tuple(own))
         by_link = Counter[frozenset[int | None]]()
-        for row in own:
+        # A pair that was never fine may be a bad route, whose repeated measurements are no independent moments.
+        for row in (row for row in own if row.times_slow < row.times_loaded + row.times_alone):
             by_link[frozenset(self._units(row))] += row.times_singled_out
-        if by_link.total() - max(by_link.values()) < 2:
+        if by_link.total() - max(by_link.values(), default=0) < 2:
             return None
         nodes = {row.src_rank: row.src_node for row in own} | {row.dst_rank: row.dst_node for row in own}
         of_host = suspect.kind == "host"
