@@ -9,25 +9,9 @@ from ccbench.backends.native import Library, one_after_another
 from ccbench.backends.nccl_library import background_error, mapped_nccl, version_code
 from ccbench.core.buffers import Buffer, dtype_of, shares
 from ccbench.core.communicator import Launch, Rendezvous
-from ccbench.core.dtypes import DTYPES, Dtype
+from ccbench.core.dtypes import DTYPES, NCCL_DTYPES, NCCL_OPS, Dtype
 from ccbench.core.text import nccl_version
 
-# In the order of nccl.h's enums.
-_OPS = ("sum", "prod", "max", "min", "avg")
-_TYPES = (
-    "int8",
-    "uint8",
-    "int32",
-    "uint32",
-    "int64",
-    "uint64",
-    "half",
-    "float",
-    "double",
-    "bfloat16",
-    "f8e4m3",
-    "f8e5m2",
-)
 _WITH_REGISTRATION = {"local": 21900, "symmetric": 22700}
 _WITH_FP8 = 22400
 _SYMMETRIC_WINDOW = 1
@@ -84,17 +68,17 @@ class NcclCommunicator:
         self._registered: list[tuple[str, int]] = []  # each with the function that undoes it
 
     def _bind(self, function: str, send: Buffer, recv: Buffer, count: int, *more: int) -> Launch:
-        addresses, dtype = (send.data_ptr(), recv.data_ptr()), _TYPES.index(dtype_of(send).name)
+        addresses, dtype = (send.data_ptr(), recv.data_ptr()), NCCL_DTYPES.index(dtype_of(send).name)
         return self._nccl.bound(function, *addresses, count, dtype, *more, self._comm, self._memory.stream)
 
     def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch:
-        return self._bind("ncclAllReduce", send, recv, send.numel(), _OPS.index(op))
+        return self._bind("ncclAllReduce", send, recv, send.numel(), NCCL_OPS.index(op))
 
     def reduce(self, send: Buffer, recv: Buffer, op: str, root: int) -> Launch:
-        return self._bind("ncclReduce", send, recv, send.numel(), _OPS.index(op), root)
+        return self._bind("ncclReduce", send, recv, send.numel(), NCCL_OPS.index(op), root)
 
     def reduce_scatter(self, send: Buffer, recv: Buffer, op: str) -> Launch:
-        return self._bind("ncclReduceScatter", send, recv, recv.numel(), _OPS.index(op))
+        return self._bind("ncclReduceScatter", send, recv, recv.numel(), NCCL_OPS.index(op))
 
     def all_gather(self, send: Buffer, recv: Buffer) -> Launch:
         return self._bind("ncclAllGather", send, recv, send.numel())
@@ -132,7 +116,7 @@ class NcclCommunicator:
         return self.together(
             [
                 self._nccl.bound(
-                    function, part.data_ptr(), part.numel(), _TYPES.index(dtype_of(part).name), peer, *ends
+                    function, part.data_ptr(), part.numel(), NCCL_DTYPES.index(dtype_of(part).name), peer, *ends
                 )
                 for function, side in (("ncclSend", sends), ("ncclRecv", recvs))
                 for peer, part in side
@@ -143,7 +127,7 @@ class NcclCommunicator:
         return one_after_another([self._nccl.bound("ncclGroupStart"), *launches, self._nccl.bound("ncclGroupEnd")])
 
     def barrier(self) -> Launch:
-        return self._bind("ncclAllReduce", self._token, self._token, 1, _OPS.index("sum"))
+        return self._bind("ncclAllReduce", self._token, self._token, 1, NCCL_OPS.index("sum"))
 
     begin_barrier = barrier
 

@@ -4,6 +4,23 @@ from dataclasses import dataclass
 
 OPS = ("sum", "prod", "min", "max", "avg")
 
+# In the order of nccl.h's enums.
+NCCL_OPS = ("sum", "prod", "max", "min", "avg")
+NCCL_DTYPES = (
+    "int8",
+    "uint8",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "half",
+    "float",
+    "double",
+    "bfloat16",
+    "f8e4m3",
+    "f8e5m2",
+)
+
 
 @dataclass(frozen=True)
 class Dtype:

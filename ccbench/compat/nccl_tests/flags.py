@@ -14,6 +14,7 @@ from ccbench.benchmarks.sweep.plan import Convention, SweepPlan
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES, Collective
 from ccbench.compat.drop_in import DropInParser, defaults_layer, own_layer
 from ccbench.core import units
+from ccbench.core.dtypes import NCCL_DTYPES, NCCL_OPS
 from ccbench.core.errors import FlagError, UsageError, parsed
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, Layer, refuse_misspelt_variables, resolve, variable_layers
@@ -62,8 +63,8 @@ _REFUSED = (
     ("H", "host_rma_implementation", "0", "nccl-tests' own one-sided implementation"),
 )
 _ALLTOALLV_DEFAULTS = {"MATRIX_FILE": "", "MATRIX_SCALE": r"1(\.0*)?", "SPREAD": r"1(\.0*)?", "PRINT_SUMMARY": "0"}
-_ALL_DTYPES = "int8,uint8,int32,uint32,int64,uint64,half,float,double,bfloat16,f8e4m3,f8e5m2"
-_ALL_OPS = "sum,prod,max,min,avg"
+_ALL_DTYPES = ",".join(NCCL_DTYPES)
+_ALL_OPS = ",".join(NCCL_OPS)
 _SPLITS = {"&": "and", "|": "or", "%": "mod", "/": "div"}
 _FOR_EVER = "36500d"
 

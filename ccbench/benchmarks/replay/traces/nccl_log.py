@@ -26,22 +26,9 @@ from ccbench.benchmarks.replay.traces.rank_trace import (
     TypeTable,
     our_test,
 )
+from ccbench.core.dtypes import NCCL_DTYPES
 
 MARK = b" NCCL INFO "
-_DTYPES = (
-    "int8",
-    "uint8",
-    "int32",
-    "uint32",
-    "int64",
-    "uint64",
-    "half",
-    "float",
-    "double",
-    "bfloat16",
-    "f8e4m3",
-    "f8e5m2",
-)
 _WHO = rb"(?<![\w.-])([\w.-]{1,255}):(\d+):\d+ \[(\d+)\] NCCL INFO "
 _CALL = re.compile(
     _WHO + rb"(\w+): opCount \w+ sendbuff \S+ recvbuff \S+ (?:acc \S+ )?count (\d{1,18}) datatype (\d+) op \d+ "
@@ -108,12 +95,12 @@ class CollLogReader:
 
     def _call(self, *parts: bytes) -> bool:
         host, pid, gpu, name, count, dtype, peer, address, size = parts
-        if int(dtype) >= len(_DTYPES):
+        if int(dtype) >= len(NCCL_DTYPES):
             raise TraceError(f"has a call of datatype {int(dtype)}, whose size is unknown; write a workload file")
         process = self._process(host.decode(), int(gpu), int(pid), address)
         if test := our_test(name.decode()):
             group, own_peer = process.place(address, int(size)), int(peer) if test in _WITH_PEER else UNKNOWN
-            call_type = CallType(test, _DTYPES[int(dtype)], group.name, own_peer)
+            call_type = CallType(test, NCCL_DTYPES[int(dtype)], group.name, own_peer)
             process.calls.extend((process.types[call_type], int(count) * (group.size if test == "all_to_all" else 1)))
         return True
 
