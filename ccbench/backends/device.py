@@ -18,7 +18,6 @@ from ccbench.core.buffers import Memory
 from ccbench.core.communicator import Launch
 from ccbench.core.errors import DeviceError, UsageError
 from ccbench.core.text import ranges
-from ccbench.hardware import nvml
 from ccbench.results.records import RankInfo
 
 if TYPE_CHECKING:
@@ -157,13 +156,20 @@ def device_versions(accelerator: Accelerator) -> dict[str, str]:
         found["torch"] = str(torch.__version__)
         if accelerator.device_type == "cuda":
             found["hip" if torch.version.hip else "cuda"] = str(torch.version.hip or torch.version.cuda)
-    if accelerator.vendor == "NVIDIA" and (driver := nvml.driver_version()):
-        found["driver"] = driver
+    if accelerator.vendor == "NVIDIA":
+        from ccbench.hardware import nvml
+
+        if driver := nvml.driver_version():
+            found["driver"] = driver
     return found
 
 
 def describe_rank(device: Device, rank: int, local_rank: int, host: str, numa_node: int | None = None) -> RankInfo:
-    serial = nvml.serial_number(device.uuid) if device.has_nvml else ""
+    serial = ""
+    if device.has_nvml:
+        from ccbench.hardware import nvml
+
+        serial = nvml.serial_number(device.uuid)
     with contextlib.suppress(OSError):
         serial = serial or Path(f"/sys/bus/pci/devices/{device.pci}/serial_number").read_text().strip()
     return RankInfo(

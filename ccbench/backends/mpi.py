@@ -1,4 +1,4 @@
-"""MPI on host memory. mpi4py starts it as this module is imported; native code then calls its C functions."""
+"""MPI on host memory. It starts as this module is imported. mpi4py gives the handles, and native code the calls."""
 
 import ctypes
 from array import array
@@ -13,10 +13,14 @@ from ccbench.core.communicator import Launch
 from ccbench.core.dtypes import Dtype
 from ccbench.core.errors import UsageError
 
-mpi4py.rc.threads = False  # only one thread calls MPI, and thread support takes a lock at every call
+mpi4py.rc.initialize = False  # mpi4py would keep every other thread waiting meanwhile
 from mpi4py import MPI  # noqa: E402
 
 _C = Library(MPI.__file__, lambda function, code: f"{function} failed: {MPI.Get_error_string(code)}")
+if not MPI.Is_initialized():
+    _C.call("MPI_Init", 0, 0)  # only one thread calls MPI, and thread support takes a lock at every call
+    for _comm in (MPI.COMM_WORLD, MPI.COMM_SELF):
+        _comm.Set_errhandler(MPI.ERRORS_RETURN)
 _LARGE = "_c" if _C.has("MPI_Allreduce_c") else ""  # MPI 4's functions with counts of 64 bits
 MOST_ELEMENTS = 2**63 - 1 if _LARGE else 2**31 - 1
 _STATUS_BYTES = 64  # more than any MPI's

@@ -252,9 +252,14 @@ class Limit:
         return value if value is not None and math.isfinite(value) and (self.signed or value > 0) else None
 
 
-def deferred(function: str) -> Callable[..., Any]:
-    """The function of that full name, imported when it is called: workers load torch, and charts matplotlib."""
-    return lambda *arguments: pkgutil.resolve_name(function)(*arguments)
+class Deferred:
+    """The function `module:name`, imported when it is called: workers load torch, and charts matplotlib."""
+
+    def __init__(self, function: str) -> None:
+        self._function, self.module = function, function.partition(":")[0]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return pkgutil.resolve_name(self._function)(*arguments)
 
 
 @dataclass(frozen=True)
@@ -299,9 +304,14 @@ class Benchmark(Generic[P, M]):
         """Of its command's settings."""
         return self.settings, *self.command_settings, JobSettings
 
+    @property
+    def work_module(self) -> str:
+        return self.work.module if isinstance(self.work, Deferred) else ""
+
     def stage(self, plan: P, job: JobSettings) -> Stage:
         return Stage(
             lambda joined_job: self.work(joined_job, plan),
+            module=self.work_module,
             default_env=plan.default_env(job),
             needs_torch=self.needs_torch,
             needs_backend=self.needs_backend,

@@ -1,25 +1,40 @@
 """Every benchmark. An entry here gets its command, its check in suites, its files, `compare` and `report`."""
 
-from typing import Any
+import importlib
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
-from ccbench.benchmarks import doctor, links, overlap, probes, replay, sweep, tune
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.results.records import CheckRow, Row, TimedRow
 from ccbench.settings.resolve import Setting, settings_of
 
-BENCHMARKS: dict[str, Benchmark[Any, Any]] = {
-    benchmark.command: benchmark
-    for benchmark in (
-        sweep.BENCHMARK,
-        links.BENCHMARK,
-        doctor.BENCHMARK,
-        overlap.BENCHMARK,
-        probes.BENCHMARK,
-        replay.BENCHMARK,
-        tune.BENCHMARK,
-    )
+MODULES = {
+    "run": "sweep",
+    "links": "links",
+    "doctor": "doctor",
+    "overlap": "overlap",
+    "probe": "probes",
+    "replay": "replay",
+    "tune": "tune",
 }
-DEFAULT = sweep.BENCHMARK.command
+"""For each command, the module beside this one that exports its `BENCHMARK`."""
+
+
+class _Benchmarks(Mapping[str, Benchmark[Any, Any]]):
+    """By command. Each is imported when it is asked for, so that a run does not wait for the others."""
+
+    def __getitem__(self, command: str) -> Benchmark[Any, Any]:
+        return cast(Benchmark[Any, Any], importlib.import_module(f"{__package__}.{MODULES[command]}").BENCHMARK)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(MODULES)
+
+    def __len__(self) -> int:
+        return len(MODULES)
+
+
+BENCHMARKS = _Benchmarks()
+DEFAULT = "run"
 """What a bare `ccbench` runs, and a check that names no other."""
 
 
@@ -36,8 +51,9 @@ def all_settings() -> list[Setting]:
     return [setting for benchmark in BENCHMARKS.values() for setting in settings_of(*benchmark.groups).values()]
 
 
-def known_variables() -> set[str]:
+def known_variables() -> Iterator[str]:
     """Those of the benchmarks and of accept, and those that other software makes for any package."""
     # Module systems set ROOT, HOME and the like; a Kubernetes service sets PORT and SERVICE_*.
     others = ("CONFIG", "JOB_ID", "JUNIT", "ROOT", "HOME", "DIR", "PATH", "HOST", "PORT", "VERSION")
-    return {setting.variable for setting in all_settings()} | {f"CCBENCH_{name}" for name in others}
+    yield from (f"CCBENCH_{name}" for name in others)
+    yield from (setting.variable for setting in all_settings())

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from ccbench.benchmarks import links, sweep
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.cli.options import RunIds, TestOption, read_runs, with_settings
@@ -39,9 +38,8 @@ command lines work too: ccbench all_reduce_perf (and its siblings), and ccbench 
 _OWN_FLAGS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 
 
-def commands() -> dict[str, str]:
-    """With the question that each answers."""
-    return {command: benchmark.question for command, benchmark in BENCHMARKS.items()} | _OTHER_COMMANDS
+def commands() -> list[str]:
+    return [*BENCHMARKS, *_OTHER_COMMANDS]
 
 
 def _function_of(command: str) -> Any:
@@ -62,13 +60,13 @@ def _top(
 
 
 def build(loaded: Sequence[str]) -> typer.Typer:
-    """Only the commands in `loaded` get their options, since importing all would slow every start."""
+    """Importing all would slow every start, so only the commands in `loaded` are built. Without any, all are listed."""
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
     app = typer.Typer(help=_HELP, rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
     app.callback()(_top)
-    for name, summary in commands().items():
+    for name in [name for name in commands() if name in loaded] or commands():
         function = _function_of(name) if name in loaded else lambda: None
-        app.command(name, short_help=summary)(function)
+        app.command(name, short_help=_OTHER_COMMANDS.get(name) or BENCHMARKS[name].question)(function)
     return app
 
 
@@ -126,11 +124,11 @@ def _invoke(app: typer.Typer, arguments: list[str]) -> int:
 
 def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
     def command(settings: Settings, dry_run: bool) -> int:
-        if benchmark is sweep.BENCHMARK:
+        if benchmark.command == DEFAULT:
             from ccbench.compat.hccl_demo.scale_validation import as_scan
 
             if scan := as_scan(settings):
-                return _run(links.BENCHMARK, scan, dry_run)
+                return _run(BENCHMARKS["links"], scan, dry_run)
         return _run(benchmark, settings, dry_run)
 
     def command_with_list(

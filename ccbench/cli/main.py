@@ -1,7 +1,7 @@
 """Picks the command, and turns its end into an exit code. It imports late, so that an early Ctrl-C is clean."""
 
 import contextlib
-import importlib
+import gc
 import io
 import os
 import sys
@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from ccbench.compat import DROP_INS, drop_in_named
+from ccbench.core.loading import load_modules
 
 
 def dispatch(arguments: list[str]) -> int:
     if arguments and (name := drop_in_named(arguments[0])) and "_CCBENCH_COMPLETE" not in os.environ:
-        return int(importlib.import_module(f"ccbench.compat.{DROP_INS[name]}.run").main(name, arguments[1:]))
+        load_modules(drop_in := f"ccbench.compat.{DROP_INS[name]}.run")
+        return int(sys.modules[drop_in].main(name, arguments[1:]))
+    load_modules("ccbench.cli.commands")
     from ccbench.cli.commands import run_command
 
     return run_command(arguments)
@@ -34,6 +37,7 @@ def main() -> NoReturn:
             stream.flush()
     if "torch" in sys.modules and not had_torch:
         os._exit(code)  # its teardown takes half a second in each rank
+    gc.freeze()  # Python's own would search all objects for garbage
     sys.exit(code)
 
 

@@ -17,7 +17,7 @@ from ccbench.job.diagnostics import say
 from ccbench.job.exports import withdraw_exports
 from ccbench.job.launchers import own_rank
 from ccbench.results.stored import StoredRun
-from ccbench.settings import resolve, yamlfile
+from ccbench.settings import resolve
 from ccbench.settings.resolve import Layer, Setting, Settings, settings_of
 
 
@@ -26,6 +26,8 @@ def read_settings(groups: Sequence[type], flags: Layer, config: str | None = Non
     resolve.refuse_misspelt_variables(known_variables(), os.environ)
     layers = [flags, *resolve.variable_layers(groups, os.environ)]
     if config := config or os.environ.get("CCBENCH_CONFIG"):
+        from ccbench.settings import yamlfile
+
         layers.append(resolve.file_layer(groups, yamlfile.load(Path(config))))
     return resolve.resolve(groups, layers)
 

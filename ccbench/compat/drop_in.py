@@ -137,6 +137,7 @@ def launch_drop_in(
     if own_rank(os.environ) is None:
         vet_here(name, sweep.settings, files)
         os.environ[STARTED_BY_DROP_IN] = "0"
+    stage = replace(stage, module=SWEEP.work_module)
     stages = [replace(stage, work=rehearse, logs_calls=True)] if sweep.rehearses else []
     judge = Judges(CounterWarnings(), judge)
     request = replace(SWEEP.launch_of(sweep), stages=[*stages, replace(stage, work=work)], view=view, judge=judge)

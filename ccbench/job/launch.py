@@ -113,7 +113,7 @@ def fork_ranks(variables: Sequence[Mapping[str, str]]) -> int | None:
 def share_torch(settings: JobSettings, stages: Sequence[Stage]) -> None:
     """Before ranks are forked."""
     if can_share_torch(settings, stages):
-        Preload(settings).wait(min(settings.timeout, settings.deadline or math.inf))
+        Preload(settings, stages).wait(min(settings.timeout, settings.deadline or math.inf))
 
 
 def count_devices(settings: JobSettings) -> int:

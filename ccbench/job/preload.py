@@ -1,8 +1,6 @@
 """Imports torch once, in a process that has touched no device, so that all workers that are forked from it have it."""
 
 import contextlib
-import gc
-import importlib
 import os
 import re
 import threading
@@ -15,6 +13,7 @@ import psutil
 from ccbench import backends
 from ccbench.backends import accelerators
 from ccbench.core.errors import BrokenError
+from ccbench.core.loading import load_modules
 from ccbench.job.stage import Stage
 from ccbench.settings.job import JobSettings
 
@@ -47,18 +46,15 @@ def can_share_torch(settings: JobSettings, stages: Sequence[Stage]) -> bool:
 class Preload:
     """In a thread, since on a slow file system it takes minutes, in which its process must answer."""
 
-    def __init__(self, settings: JobSettings) -> None:
+    def __init__(self, settings: JobSettings, stages: Sequence[Stage]) -> None:
         set_defaults(settings)
-        self._thread = threading.Thread(target=self._load, daemon=True)
+        self._thread = threading.Thread(target=self._load, args=[stages], daemon=True)
         self._thread.start()
 
     @staticmethod
-    def _load() -> None:
-        gc.disable()
+    def _load(stages: Sequence[Stage]) -> None:
         with contextlib.suppress(Exception):  # the worker meets it again, and reports it
-            importlib.import_module("ccbench.backends.torch_distributed")
-        gc.freeze()  # else a collection in a worker would copy every page
-        gc.enable()
+            load_modules("ccbench.backends.torch_distributed", "ccbench.job.join", *(stage.module for stage in stages))
 
     def is_done(self, within_s: float = 0.0) -> bool:
         self._thread.join(within_s)

@@ -117,6 +117,7 @@ class Stage:
 
     work: Callable[[Job], Results]
     name: str = ""
+    module: str = ""  # which the work will import, so that it can be loaded once for many workers, or during a wait
     env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets a variable
     default_env: Mapping[str, str] = field(default_factory=dict)  # set only where the user has not
     device_index: Callable[[int], int] | None = None  # of a rank, where that is not the one of its local rank

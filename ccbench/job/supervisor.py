@@ -9,6 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NoReturn
 
 from ccbench.core import __version__
@@ -141,7 +142,7 @@ class Supervisor:
         except UsageError as error:
             refusal = Trouble(TroubleKind.REFUSED, str(error))
         log.info("ccbench %s on %s, %s: %s", __version__, self._host, identity, shlex.join(sys.argv[1:]))
-        preload = Preload(self._settings) if self._preloads else None
+        preload = Preload(self._settings, [*chain(*self._listed)]) if self._preloads else None
         self._fork(self._listed.popleft(), None if direct else self._hub_port, preload)
         if refusal:
             self._report(refusal)

@@ -1,8 +1,8 @@
 """The measuring process of a rank. It is forked before a device is touched, and tells its supervisor of a failure."""
 
+import contextlib
 import faulthandler
 import gc
-import importlib
 import os
 import queue
 import re
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ccbench.backends import native, needs_torch
 from ccbench.core.communicator import Communicator
 from ccbench.core.errors import BrokenError, DeviceError, UsageError
+from ccbench.core.loading import load_modules
 from ccbench.core.masking import printable
 from ccbench.core.text import one_line
 from ccbench.hardware import affinity
@@ -216,15 +217,15 @@ def _load_libraries(task: Assignment) -> threading.Thread:
     """The thread loads what it can while the main one waits for the GPU's driver, or for MPI to start."""
     backend = task.settings.backend
     if (task.needs_backend and needs_torch(backend)) or any(stage.needs_torch for stage in task.stages):
-        importlib.import_module("ccbench.backends.torch_distributed")
+        load_modules("ccbench.backends.torch_distributed")
 
     def load() -> None:
-        if backend == "nccl-direct":
-            importlib.import_module("ccbench.measure.check")
-        if not needs_torch(backend):
+        with contextlib.suppress(Exception):  # the main thread meets it again, and reports it
             native.compiled()
+            load_modules("numpy", task.stages[0].module)
 
-    (thread := threading.Thread(target=load if task.needs_backend else None, daemon=True)).start()
+    is_native = task.needs_backend and not needs_torch(backend)
+    (thread := threading.Thread(target=load if is_native else None, daemon=True)).start()
     return thread
 
 

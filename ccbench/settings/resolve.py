@@ -4,11 +4,13 @@ import difflib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ccbench.core import units
 from ccbench.core.errors import FlagError, UsageError, suggestion
-from ccbench.settings.yamlfile import YamlTable
+
+if TYPE_CHECKING:
+    from ccbench.settings.yamlfile import YamlTable
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ def variable_layers(groups: Sequence[type], environ: Mapping[str, str]) -> list[
     return [ours, hccl]
 
 
-def file_layer(groups: Sequence[type], table: YamlTable, besides: Iterable[str] = ()) -> Layer:
+def file_layer(groups: Sequence[type], table: "YamlTable", besides: Iterable[str] = ()) -> Layer:
     """The settings in a YAML mapping. Keys in `besides` are known, but are the caller's to read."""
     known, others = settings_of(*groups), list(besides)
     layer: dict[str, Given] = {}
@@ -187,8 +189,9 @@ def plain_key(written: str) -> str:
 
 def refuse_misspelt_variables(known: Iterable[str], environ: Mapping[str, str]) -> None:
     """Only a near miss is an error: Kubernetes and module systems make CCBENCH_* variables of their own."""
-    ours = {name.removeprefix("CCBENCH_") for name in known}
-    for name in environ:
+    given = [name for name in environ if name.startswith("CCBENCH_")]
+    ours = {name.removeprefix("CCBENCH_") for name in known} if given else set()  # `known` loads every benchmark
+    for name in given:
         rest = name.removeprefix("CCBENCH_")
-        if rest != name and rest not in ours and (near := difflib.get_close_matches(rest.upper(), ours, 1, 0.75)):
+        if rest not in ours and (near := difflib.get_close_matches(rest.upper(), ours, 1, 0.75)):
             raise UsageError(f"{name} (in the environment) is not a setting; did you mean CCBENCH_{near[0]}?")

@@ -15,7 +15,7 @@ def test_a_toy_benchmark_gets_every_command_with_no_other_edit(ccbench, tmp_path
     package = shutil.copytree(ROOT / "ccbench", tmp_path / "ccbench", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "tests/support/toy.py", package / "benchmarks")
     with (package / "benchmarks/registry.py").open("a") as registry:
-        registry.write("from ccbench.benchmarks import toy\nBENCHMARKS['toy'] = toy.BENCHMARK\n")
+        registry.write("MODULES['toy'] = 'toy'\n")
     (tmp_path / "suite.yaml").write_text(SUITE)
     assert "How long does it take to meet?" in ccbench("--help").out
 

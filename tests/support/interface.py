@@ -26,7 +26,7 @@ def settings_groups():
 
 
 def names():
-    for name, command in typer.main.get_command(commands.build(list(commands.commands()))).commands.items():
+    for name, command in typer.main.get_command(commands.build(commands.commands())).commands.items():
         flags = (flag for option in command.params for flag in (*option.opts, *option.secondary_opts))
         yield f"flags of {name}", [flag for flag in flags if flag.startswith("-")]
     yield "drop-ins", DROP_INS

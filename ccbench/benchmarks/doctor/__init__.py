@@ -4,7 +4,7 @@
 findings from the rows' statuses.
 """
 
-from ccbench.benchmarks.benchmark import Benchmark, deferred
+from ccbench.benchmarks.benchmark import Benchmark, Deferred
 from ccbench.benchmarks.doctor.judge import DoctorJudge, evidence_of, review
 from ccbench.benchmarks.doctor.row import DoctorRow
 from ccbench.benchmarks.doctor.settings import DoctorPlan, DoctorSettings
@@ -17,7 +17,7 @@ BENCHMARK = Benchmark(
     settings=DoctorSettings,
     row=DoctorRow,
     plan=DoctorPlan,
-    work=deferred(f"{__name__}.worker:examine"),
+    work=Deferred(f"{__name__}.worker:examine"),
     needs_backend=False,
     judge=DoctorJudge,
     view=lambda plan: DoctorView(),

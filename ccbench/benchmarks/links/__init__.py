@@ -5,12 +5,10 @@ explains those that always are, `intermittent` those that are at times, and `ret
 `ledger` makes the rows and `judge` the verdict. `stored` does it all from other runs' files.
 """
 
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, deferred
-from ccbench.benchmarks.links.judge import ScanJudge, baseline_check, evidence_of, review
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Deferred
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.settings import LinkSettings
-from ccbench.benchmarks.links.view import LinksView
 
 BENCHMARK = Benchmark(
     command="links",
@@ -19,15 +17,15 @@ BENCHMARK = Benchmark(
     settings=LinkSettings,  # which hold its limits too
     row=LinkRow,
     plan=LinksPlan,
-    work=deferred(f"{__name__}.worker:scan"),
-    judge=ScanJudge,
+    work=Deferred(f"{__name__}.worker:scan"),
+    judge=Deferred(f"{__name__}.judge:ScanJudge"),
     judges_counters=True,
-    view=LinksView,
-    evidence=evidence_of,
-    review=review,
-    stored=deferred(f"{__name__}.stored:from_stored"),
-    baseline=Baseline(lambda row: row.size_bytes, baseline_check),
-    charts=deferred(f"{__name__}.charts:charts"),
+    view=Deferred(f"{__name__}.view:LinksView"),
+    evidence=Deferred(f"{__name__}.judge:evidence_of"),
+    review=Deferred(f"{__name__}.judge:review"),
+    stored=Deferred(f"{__name__}.stored:from_stored"),
+    baseline=Baseline(lambda row: row.size_bytes, Deferred(f"{__name__}.judge:baseline_check")),
+    charts=Deferred(f"{__name__}.charts:charts"),
     sample=LinkSample,
     pooled_as="every link",
 )

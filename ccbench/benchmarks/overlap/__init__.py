@@ -3,7 +3,7 @@
 `patterns` writes each way as a list of steps, `lanes` runs and times such a list, and `worker` measures a row.
 """
 
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, deferred
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Deferred, Limit
 from ccbench.benchmarks.overlap.judge import baseline_check, evidence_of
 from ccbench.benchmarks.overlap.plan import OverlapPlan, OverlapSettings
 from ccbench.benchmarks.overlap.row import OverlapRow
@@ -22,7 +22,7 @@ BENCHMARK = Benchmark(
     },
     plan=OverlapPlan,
     needs_torch=True,
-    work=deferred(f"{__name__}.worker:measure"),
+    work=Deferred(f"{__name__}.worker:measure"),
     view=lambda plan: OverlapTable(OverlapRow),
     evidence=evidence_of,
     baseline=Baseline(lambda row: row.identity if row.speedup else None, baseline_check),

@@ -4,7 +4,7 @@ A probe is an entry in `settings.PROBES`, which names its cases, and the module 
 `prepare(context, **parameters)` sets up one case's `Experiment`.
 """
 
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, deferred
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Deferred, Limit
 from ccbench.benchmarks.probes.judge import OddOneOut, baseline_check, evidence_of, review
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.probes.settings import PROBES, ProbePlan, ProbeSettings
@@ -21,7 +21,7 @@ BENCHMARK = Benchmark(
     limits={"min": _LIMIT, "max": _LIMIT},
     plan=ProbePlan.of,
     needs_torch=True,
-    work=deferred(f"{__name__}.worker:measure"),
+    work=Deferred(f"{__name__}.worker:measure"),
     judge=lambda plan: OddOneOut(),
     view=lambda plan: ProbeTable(plan.cases),
     evidence=evidence_of,

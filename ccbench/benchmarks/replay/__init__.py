@@ -6,7 +6,7 @@ worker -> calls                                  the step on the engine
 judge                                            the step here against the job's
 """
 
-from ccbench.benchmarks.benchmark import Benchmark, Limit, deferred
+from ccbench.benchmarks.benchmark import Benchmark, Deferred, Limit
 from ccbench.benchmarks.replay.judge import ReplayJudge, evidence_of
 from ccbench.benchmarks.replay.plan import ReplayCommandSettings, ReplayPlan, ReplaySettings
 from ccbench.benchmarks.replay.row import ReplayRow
@@ -22,7 +22,7 @@ BENCHMARK = Benchmark(
     row=ReplayRow,
     limits={"max_step_us": Limit("step_us", lambda row: row.step_us, "us")},
     plan=ReplayPlan,
-    work=deferred(f"{__name__}.worker:measure"),
+    work=Deferred(f"{__name__}.worker:measure"),
     judge=ReplayJudge,
     view=lambda plan: ReplayTable(),
     evidence=evidence_of,

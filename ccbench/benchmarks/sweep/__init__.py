@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import mul, truediv
 
-from ccbench.benchmarks.benchmark import Baseline, Benchmark, Limit, ShareOfExpected, deferred
+from ccbench.benchmarks.benchmark import Baseline, Benchmark, Deferred, Limit, ShareOfExpected
 from ccbench.benchmarks.links.settings import LinkLimits
 from ccbench.benchmarks.sweep.evidence import baseline_check, baseline_key, evidence_of
 from ccbench.benchmarks.sweep.fit import fit_grid
@@ -17,7 +17,7 @@ from ccbench.core import units
 from ccbench.results.stored import Curve
 from ccbench.views.grid import Grid
 
-_CHARTS = deferred(f"{__name__}.scale_chart:scale_charts"), deferred(f"{__name__}.charts:charts")
+_CHARTS = Deferred(f"{__name__}.scale_chart:scale_charts"), Deferred(f"{__name__}.charts:charts")
 
 
 def _rate_or_share(text: str) -> float:
@@ -62,8 +62,8 @@ BENCHMARK = Benchmark(
         ),
     },
     plan=SweepPlan.of,
-    work=deferred(f"{__name__}.worker:measure"),
-    rehearsal=deferred(f"{__name__}.worker:rehearse"),
+    work=Deferred(f"{__name__}.worker:measure"),
+    rehearsal=Deferred(f"{__name__}.worker:rehearse"),
     judge=lambda plan: SweepSummary(),
     view=lambda plan: SweepTable(),
     evidence=evidence_of,

@@ -7,7 +7,7 @@ worker                     one trial
 outputs                    --export and --tuner-file
 """
 
-from ccbench.benchmarks.benchmark import Benchmark, deferred
+from ccbench.benchmarks.benchmark import Benchmark, Deferred
 from ccbench.benchmarks.tune.judge import TuneJudge
 from ccbench.benchmarks.tune.plan import TunePlan
 from ccbench.benchmarks.tune.row import TuneRow
@@ -22,10 +22,10 @@ BENCHMARK = Benchmark(
     command_settings=(TuneOutputs,),
     row=TuneRow,
     plan=TunePlan,
-    work=deferred(f"{__name__}.worker:run_trial"),
+    work=Deferred(f"{__name__}.worker:run_trial"),
     chosen_stage=TunePlan.stage,
     judge=TuneJudge,
     view=TuneTable,
     summary=lambda curves: winners_grid([row for curve in curves for row in curve.rows]),
-    charts=deferred(f"{__name__}.charts:charts"),
+    charts=Deferred(f"{__name__}.charts:charts"),
 )

@@ -132,6 +132,7 @@ class TunePlan(Plan):
         return Stage(
             lambda job: pkgutil.resolve_name(f"{__package__}.worker:run_trial")(job, self, trial),
             name=str(trial),
+            module=f"{__package__}.worker",
             env={name: value or None for name, value in variables.items()},
             fresh_workers=not self.keeps_workers,
             timeout_s=trial.timeout_s or math.inf,

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-import yaml
-
 from ccbench.benchmarks.sweep.settings import SweepSettings
 from ccbench.core.errors import nearest
 from ccbench.core.masking import is_secret
@@ -96,6 +94,8 @@ def _axis(line: str) -> Axis:
 def _values(text: str) -> list[str]:
     if not text.startswith("["):
         return [value.strip() for value in text.split(",")]
+    import yaml
+
     try:
         listed = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
