@@ -50,7 +50,7 @@ class Counters:
             self._named = names
         if row.started_at:
             self._starts = [min(starts := [*self._starts, row.started_at]), max(starts)]
-        self._elapsed_s = max(self._elapsed_s, getattr(row, "elapsed_s", None) or 0.0)
+        self._elapsed_s = max(self._elapsed_s, row.elapsed_s or 0.0)
         for (host, key), value in parse_rises([row.counters]).items() if row.counters else ():
             self._hosts[host] = None
             self._rises[host, key] += value

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from decimal import Decimal
-from itertools import compress
+from itertools import compress, repeat
 from operator import attrgetter, ne
 from typing import Any, get_args, get_type_hints
 
@@ -139,20 +139,24 @@ def csv_lines(stored: StoredRun, kind: type[Row], names: Sequence[str], delimite
     # rows_planned is all that a CSV has to say that a run was whole, so one that was not must not seem so.
     planned = stored.run.rows_planned if (stored.run.rows_planned or 0) > len(rows) else None
     run = replace(stored.run, rows_planned=len(rows) if stored.complete else planned)
+    own = [name for name in names if name and name not in RUN_COLUMNS]
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         part = rows[first : first + _ROWS_AT_ONCE]
-        of_run = {name: [getattr(run, name, None)] * len(part) for name in ("", *RUN_COLUMNS)}
-        cells = (_as_cells(of_run.get(name) or list(map(attrgetter(name), part)), delimiter) for name in names)
+        own_columns = zip(*map(attrgetter(*own), part), strict=True)
+        by_name: dict[str, Sequence[object]] = dict(zip(own, own_columns, strict=True))
+        cells = (_as_cells(by_name.get(name) or [getattr(run, name, None)] * len(part), delimiter) for name in names)
         yield "\n".join(map(delimiter.join, zip(*cells, strict=True))) + "\n"
 
 
 def _as_cells(column: Sequence[object], delimiter: str) -> Iterator[str]:
     """Most values repeat, so each is spelt once."""
-    cells = {
-        value: csv_line([value], delimiter)[:-1] if value and isinstance(value, str) else _as_cell(value)
-        for value in set(column)
-    }
-    return map(cells.__getitem__, column)
+
+    def spelt(value: object) -> str:
+        return csv_line([value], delimiter)[:-1] if value and isinstance(value, str) else _as_cell(value)
+
+    if column.count(column[0]) == len(column):
+        return repeat(spelt(column[0]), len(column))
+    return map({value: spelt(value) for value in set(column)}.__getitem__, column)
 
 
 def layout_under(first_line: str, kind: type[Row]) -> tuple[list[str], str]:
@@ -205,13 +209,17 @@ class _RowParser:
         hints = get_type_hints(header.kind) | {"run_id": str, "label": str, "rows_planned": int}
         types = {name: (get_args(hints[name]) or [hints[name]])[0] for name in places}
         self._parsers = [(name, _parser(name, types[name]) if name else None) for name in header.names]
+        # msgspec makes a row in half the time when it need not look for what is missing.
+        self._defaults = {
+            f.name: f.default for f in fields(header.kind) if f.default is not MISSING and f.name != "status"
+        }
         self._dialect = csv.reader([], delimiter=header.delimiter, skipinitialspace=True).dialect
         self._above: tuple[str, list[str], dict[str, Any]] = "", [], {}  # the last sound line's mark, cells and values
         self._figure_places = [place for name, place in places.items() if types[name] is float]
         self._last_place, self._status_place = max(places.values()), places["status"]
 
     def values(self, line: str) -> dict[str, Any]:
-        """The cells that are not empty, by column. Raises ValueError or csv.Error."""
+        """By column, with its default for an empty cell. Raises ValueError or csv.Error."""
         cells = next(csv.reader([line], self._dialect), [])
         width = len(self.header.names)
         # Empty cells may trail. But a comma within a figure also pushes an empty one out, and the status off its place.
@@ -222,7 +230,7 @@ class _RowParser:
         # Most cells repeat those above them, so only the others are parsed, and the rows share their values.
         mark_above, above, values = self._above
         if mark != mark_above or len(cells) != len(above):
-            above, values = [""] * len(cells), {}
+            above, values = [""] * len(cells), self._defaults
         values = values.copy()
         for place in compress(range(width), map(ne, cells, above)):
             name, parse = self._parsers[place]
@@ -231,6 +239,8 @@ class _RowParser:
                     values[name] = parse(cell, mark)
                 except ValueError as error:
                     raise type(error)(f"{name} {cell[:40]!r} {error}") from None
+            elif name in self._defaults:
+                values[name] = self._defaults[name]
             else:
                 values.pop(name, None)
         if empty := [name for name in self._required if name not in values]:

@@ -189,6 +189,7 @@ class _CommonColumns:
     busbw_GBps: float | None = None
     spread_pct: float | None = None
     wrong: int | None = None
+    elapsed_s: float | None = None
     shared_device: bool = False
     faults: tuple[Fault, ...] = ()
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, groupby
 from typing import Any, Generic
 
 from ccbench.core.errors import Finding
@@ -77,8 +78,8 @@ class StoredRun:
     def hosts(self) -> list[str]:
         """From the inventory or, where the file has none, from the rows."""
         names = [rank.host for rank in self.run.ranks] or [host.name for host in self.run.hosts]
-        names = names or [name for row in self.measurements for name in row.host_names]
-        return [name for name in dict.fromkeys(names) if name]
+        of_rows = chain.from_iterable(hosts for hosts, _ in groupby(row.host_names for row in self.measurements))
+        return [name for name in dict.fromkeys(names or of_rows) if name]
 
     @cached_property
     def place(self) -> Hashable:

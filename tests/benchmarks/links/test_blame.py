@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ccbench.benchmarks.links.intermittent import intermittent_causes
 from ccbench.benchmarks.links.judge import judge
+from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.schedule import Cluster, path_of
 from ccbench.benchmarks.links.settings import SCOPES, LinkSettings
 from ccbench.benchmarks.links.view import matrix, verdict_lines
@@ -168,6 +170,15 @@ def test_two_hosts_that_flap_at_once_and_one_beside_a_steady_fault():
     assert sorted(two.hosts) == ["node2", "node5"] and {topic for topic, _ in named(two)} == {"intermittent_host"}
     mixed = Fabric(8).flap(0.3, 0.3, sends={2}).host(6, 0.5).scan(passes=20)
     assert named(mixed) == [("intermittent_host", {2}), ("slow_host", {6})]
+
+
+@pytest.mark.parametrize(("times_slow", "blamed"), [(8, [(0,)]), (9, [])])
+def test_two_bad_routes_of_a_host_do_not_make_it_intermittent(times_slow, blamed):
+    """Two of its pairs are slow, and measured nine times. Only if they were once fine is that the host's doing."""
+    ways = [(src, dst) for src in range(40) for dst in range(40) if src != dst]
+    rows = [LinkRow(src_rank=src, dst_rank=dst, src_node=src, dst_node=dst, times_loaded=3) for src, dst in ways]
+    rows[:2] = [replace(row, times_loaded=9, times_slow=times_slow, times_singled_out=times_slow) for row in rows[:2]]
+    assert [cause.ranks for cause in intermittent_causes(rows) if cause.kind != "link"] == blamed
 
 
 def test_a_flapping_link_blames_neither_end():
