@@ -99,6 +99,7 @@ def from_git(tmp_path_factory):
     return install(tmp_path_factory.mktemp("git"), f"git+{source.as_uri()}")
 
 
+@pytest.mark.slow
 def test_the_wheel_and_the_sdist_hold_kernels_templates_and_suites(dist):
     assert {".css", ".cu", ".cuh", ".html", ".yaml", ".typed"} <= {Path(name).suffix for name in PACKAGE}
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.nccl_logs import pair_log
@@ -44,6 +44,7 @@ def test_a_log_that_ends_before_its_ranks_fails_by_its_name(tmp_path):
 FATES = {"good": {}, "slow": {"busbw": 1.0}, "wrong": {"wrong": "3"}, "hung": {"busbw": None}, "dead": {"keep": 2}}
 
 
+@settings(max_examples=15)  # each is six commands
 @given(
     st.dictionaries(
         st.sampled_from(list(combinations("abcde", 2))), st.sampled_from(list(FATES)), min_size=1, max_size=6

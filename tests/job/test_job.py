@@ -156,6 +156,7 @@ def append_rows(folder, run_id, count):
         assert out.write(run, record) is None
 
 
+@pytest.mark.slow
 def test_two_jobs_append_to_one_file(tmp_path):
     context = multiprocessing.get_context("forkserver")
     jobs = [context.Process(target=append_rows, args=(tmp_path, name, 300)) for name in "ab"]

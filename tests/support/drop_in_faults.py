@@ -45,7 +45,7 @@ def note_inputs():
 
 
 def flip_after_checks(count):
-    """Only an exact check beyond so many sees wrong data."""
+    """Only the untimed checks beyond so many see wrong data, and never the ramp."""
     exact = []
 
     def before(send, recv):
@@ -53,6 +53,13 @@ def flip_after_checks(count):
         exact.append(faults.phase() == "checking" and not is_ramp)
 
     faults.around(0, before, after=lambda send, recv: exact[-1] and sum(exact) > int(count) and recv.zero_())
+
+
+def free_memory(nbytes):
+    """Of the whole host."""
+    from ccbench.measure import memory
+
+    memory.free_memory_bytes = lambda: int(nbytes)
 
 
 def devices_in(sysfs):

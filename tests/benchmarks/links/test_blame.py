@@ -18,6 +18,10 @@ from ccbench.core.topology import Topology
 from tests.support.links_fabric import KINDS, UNSTEADY_KINDS, Fabric, named, planted, score, topology_of
 
 
+def large(*cluster):
+    return pytest.param(*cluster, marks=pytest.mark.slow)
+
+
 @given(
     st.lists(st.integers(1, 4), min_size=1, max_size=7),
     st.sampled_from([None, 2, 4]),
@@ -64,14 +68,16 @@ def test_the_rounds_grow_with_the_partners_and_not_with_the_pairs(hosts, per_hos
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("hosts", "per_host", "rounds"), [(4, 1, None), (8, 2, None), (100, 1, None), (24, 4, 4)])
+@pytest.mark.parametrize(
+    ("hosts", "per_host", "rounds"), [(4, 1, None), (8, 2, None), large(100, 1, None), large(24, 4, 4)]
+)
 def test_a_planted_fault_is_named_exactly(kind, hosts, per_host, rounds):
     for seed in (1, 4):
         fabric, expected = planted(kind, hosts, per_host, seed, rounds=rounds)
         assert score(fabric, fabric.scan(rounds=rounds), expected) == (True, set())
 
 
-@pytest.mark.parametrize("hosts", [pytest.param(128, marks=pytest.mark.slow), pytest.param(512, marks=pytest.mark.lab)])
+@pytest.mark.parametrize("hosts", [large(128), pytest.param(512, marks=pytest.mark.lab)])
 def test_faults_of_every_kind_at_once(hosts):
     fabric = Fabric(hosts, 8)
     leaf, link = fabric.ranks(*range(64, 80)), Cluster(topology_of(hosts, 8), LinkSettings()).pairs()[-1]
@@ -84,6 +90,7 @@ def test_faults_of_every_kind_at_once(hosts):
     assert f"20 of {hosts} are shown" in shown[0] and len(shown) == 22 and any(" node7 " in line for line in shown)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["host", "sender", "cut", "uplink"])
 def test_one_partner_each_gives_no_false_name(kind):
     for seed in range(3):
@@ -92,6 +99,7 @@ def test_one_partner_each_gives_no_false_name(kind):
         assert verdict.exit_code == 1 and not score(fabric, verdict, expected)[1]
 
 
+@pytest.mark.slow
 def test_a_leaf_behind_a_bad_uplink_is_no_list_of_bad_hosts():
     fabric = Fabric(200)
     verdict = fabric.cut(side := set(range(40, 48)), 0.5).scan()
@@ -147,7 +155,7 @@ def test_a_host_that_was_slow_for_one_whole_pass_does_not_pass_on_its_retests():
 
 
 @pytest.mark.parametrize("kind", UNSTEADY_KINDS)
-@pytest.mark.parametrize(("hosts", "per_host"), [(4, 1), (8, 2), (20, 1)])
+@pytest.mark.parametrize(("hosts", "per_host"), [(4, 1), large(8, 2), large(20, 1)])
 def test_an_unsteady_fault_gives_no_false_name(kind, hosts, per_host):
     for seed in range(3):
         fabric, expected = planted(kind, hosts, per_host, seed)

@@ -130,6 +130,7 @@ def small_cases():
     yield ProbeCase("gemm", {"dtype": "bfloat16", "n": 64})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", list(small_cases()), ids=lambda case: f"{case.probe} {case.name}")
 def test_a_healthy_probe_passes_its_check(untimed, case):
     row = measure_case(untimed, case)
@@ -148,12 +149,14 @@ def test_a_faulty_kernel_is_caught(untimed, monkeypatch, fault):
     assert re.search(fault.reason, row.reason)
 
 
+@pytest.mark.slow
 def test_time_that_does_not_grow_with_the_count_gives_no_figure(emulated):
     row = measure_case(emulated, ProbeCase("modulo", {"dtype": "uint32", "divisor": "run_time"}))
     assert (row.status, row.value) == ("failed", None)
     assert "1.00 times as long" in row.reason
 
 
+@pytest.mark.slow
 def test_warp_reduce_counts_live_lanes_and_labels_wide_warps(emulated):
     narrow, wide = (
         measure_case(

@@ -164,16 +164,17 @@ def test_the_readmes_commands_and_other_launches(command, launcher, flags, env, 
     assert not result.left
 
 
-@pytest.mark.lab
-def test_a_sweep_that_cannot_fit_is_refused_with_the_size_that_does(job):
-    result = job(["all_reduce_perf", "-b", "1M", "-e", "1024G", "-f", 2, *GLOO])
-    assert result.code == 2 and re.search(r"1024G \(from -e\) needs .* \d+[MG] fits", result.err), result
+def test_a_sweep_that_cannot_fit_ends_at_the_size_that_does(job):
+    arguments = ["all_reduce_perf", "-b", "1M", "-e", "1024G", "-f", 2, "-n", 2, *GLOO]
+    result = job(arguments, inject=f"drop_in_faults:free_memory:{20 * 2**20}")
+    assert result.code == 0 and "the largest size is lowered to 4M" in result.out, result
+    assert [int(row["size_bytes"]) for row in result.rows] == [2**20, 2**21, 2**22]
 
 
-@pytest.mark.parametrize(("checks", "code"), [pytest.param(2, 0, marks=pytest.mark.lab), (3, 4)])
-def test_each_check_that_was_asked_for_is_made(job, checks, code):
+@pytest.mark.parametrize(("checks", "third"), [pytest.param(2, "burst", marks=pytest.mark.lab), (3, "exact")])
+def test_each_check_that_was_asked_for_is_made(job, checks, third):
     result = job(["all_reduce_perf", *ONE_SIZE, "-c", checks, *GLOO], inject="drop_in_faults:flip_after_checks:2")
-    assert result.code == code, result
+    assert result.code == 4 and f"wrong in the {third} check" in result.out, result
 
 
 def test_the_table_has_the_fixed_columns_of_nccl_tests_and_is_read_back(job, tmp_path):
