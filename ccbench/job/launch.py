@@ -71,6 +71,8 @@ def whole_job(nranks: int) -> list[dict[str, str]]:
     with socket.create_server((LOOPBACK, 0)) as trial:
         master = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(trial.getsockname()[1])}
     master["CCBENCH_JOB_ID"] = secrets.token_hex(8)
+    # torch's store asks DNS for the loopback's name on every rank, and a lost answer costs five seconds by default.
+    master["RES_OPTIONS"] = os.environ.get("RES_OPTIONS", "timeout:1 attempts:1")
     sizes = {"WORLD_SIZE": str(nranks), "LOCAL_WORLD_SIZE": str(nranks)}
     return [{"RANK": str(rank), "LOCAL_RANK": str(rank), **sizes, **master} for rank in range(nranks)]
 

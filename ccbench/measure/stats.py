@@ -104,7 +104,12 @@ def late_rank(entries_s: dict[int, float], operation_s: float) -> tuple[int, flo
         return None
     usual = statistics.median(others)
     by = entries_s[last] - usual
-    return (last, by) if by > max(LATE_S, 5 * usual) and 0.8 * by < operation_s < 20 * by else None
+    return (last, by) if by > max(least_lateness_s(operation_s), 5 * usual) and 0.8 * by < operation_s else None
+
+
+def least_lateness_s(operation_s: float) -> float:
+    """Less does not matter to an operation that takes so long."""
+    return max(LATE_S, operation_s / 20)
 
 
 def chance_of_at_least(hits: int, tries: int, each: float) -> float:

@@ -26,7 +26,7 @@ from ccbench.job.stage import Extended, Job, Planned, Rehearsed, Results
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally, Workload
 from ccbench.measure.memory import MOST_SETS, Room
 from ccbench.measure.policies import Pacing, RunningClock
-from ccbench.measure.stats import LATE_S, Samples, late_rank, percentile, spread_pct
+from ccbench.measure.stats import Samples, late_rank, least_lateness_s, percentile, spread_pct
 from ccbench.results.records import Metric, SlowGroup, with_faults
 
 T = TypeVar("T")
@@ -213,8 +213,9 @@ def _policy(pacing: Pacing, warmup: int | None, tally: Tally[Checked]) -> Iterat
     # The first operation of a kind or a size may connect, or load a kernel. The second tells how long one takes.
     yield Round(WARMING_UP, [1, 1], plain=True)
     operation_s = slowest_s(1)
-    if warmup is None:
-        yield Round(WARMING_UP, [block := replace(pacing, whole=False).block(operation_s)])
+    block = replace(pacing, whole=False).block(operation_s)
+    if warmup is None and (block > 1 or pacing.replays):  # else the second operation was such a block
+        yield Round(WARMING_UP, [block])
         operation_s = slowest_s(block)
     while warmup:
         yield Round(WARMING_UP, [block := min(warmup, pacing.longest(operation_s))], plain=True)
@@ -225,7 +226,7 @@ def _policy(pacing: Pacing, warmup: int | None, tally: Tally[Checked]) -> Iterat
     if not pacing.iters and any(group.has_lone_slow_sample for group in tally.groups):
         yield Round(TIMING, pacing.next_round(operation_s, 0, 0, 0.0, 0.0))
     # On a busy host a few entries may all be slow by chance; most of a late rank's are slow however many there are.
-    if any(report.entry_s > LATE_S for report in tally.latest):
+    if any(report.entry_s > least_lateness_s(operation_s) for report in tally.latest):
         yield Round("in barriers after", [0] * _CONFIRMING_BARRIERS)
 
 

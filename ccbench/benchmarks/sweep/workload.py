@@ -26,7 +26,7 @@ from ccbench.measure.policies import Pacing
 from ccbench.results.records import Fault
 
 MOST_REPEATS = 16  # of the exact check, for a row with fewer elements than ranks
-_BURST_ON_CPU = 4  # operations. Where ranks outnumber cores, each can take a second
+_BURST_ON_CPU = 4  # operations, or two if the blocks had no more. Where ranks outnumber cores, each can take a second
 _HELD_BACK_S = 0.05
 _FIRST_SET = slice(0, 1)
 _PART_BYTES = 2**20  # of --data-csv at a time
@@ -79,7 +79,7 @@ class CollectiveWorkload(Workload[Checked]):
         self._fault: Fault | None = None
         self._checks: set[str] = set()
         self._graphs: dict[tuple[int, int, int], Launch] = {}
-        self._next_set = 0
+        self._next_set = self._longest_block = 0
         self._burst_checked = False
         self._issue_s, self._timed_calls = 0.0, 0
         self._iterations_s: list[float] = []
@@ -129,6 +129,7 @@ class CollectiveWorkload(Workload[Checked]):
         return self._graph(slice(index, index + 1), 1) if replayed else self._launches[index]
 
     def run(self, block: int, of: Round) -> list[float]:
+        self._longest_block = max(self._longest_block, block)
         times_s = self._time(block, of) if block else [self._clock.time(())]
         self.entry_s = median_low(self._clock.entries_s)
         return times_s
@@ -245,7 +246,7 @@ class CollectiveWorkload(Workload[Checked]):
         # All ranks must decide alike, and their own buffers may differ in length.
         while shape.count > 1 and 2 * need_bytes(case, shape, unalign) > pool_bytes:
             shape = replace(shape, count=shape.count // 2)
-        most_sets = _BURST_ON_CPU if self._job.device.is_cpu else MOST_SETS
+        most_sets = min(_BURST_ON_CPU, max(2, self._longest_block)) if self._job.device.is_cpu else MOST_SETS
         sets = max(1, min(most_sets, self._pacing.longest_burst, pool_bytes // need_bytes(case, shape, unalign)))
         buffers = self._cut(case.collective.layout(shape), sets)
         check = replace(self._exact, buffers=buffers, shift=self._exact.shift + 2)
