@@ -117,7 +117,6 @@ class Stage:
 
     work: Callable[[Job], Results]
     name: str = ""
-    module: str = ""  # which the work will import, so that it can be loaded once for many workers, or during a wait
     env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets a variable
     default_env: Mapping[str, str] = field(default_factory=dict)  # set only where the user has not
     device_index: Callable[[int], int] | None = None  # of a rank, where that is not the one of its local rank
@@ -128,6 +127,7 @@ class Stage:
     fresh_workers: bool = False  # for a chosen stage: even where those of the one before would do
     timeout_s: float = math.inf  # instead of a longer --timeout, once its ranks have connected
     varied: Collection[str] = ()  # the variables that the stages chosen after it may set
+    module: str = ""  # which the work will import, so that it can be loaded once for many workers, or during a wait
 
     def can_follow(self, earlier: Stage) -> bool:
         """In the same workers."""
