@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch.distributed
 
 from tests.support import harness
 from tests.support import simulated_job as simulated
@@ -13,6 +14,8 @@ from tests.support.stored_runs import cli
 
 SMALL = "nranks: 2\nstep:\n  - {test: all_reduce, size: 4K, repeat: 40}\n  - {test: all_gather, size: 2K}\n"
 QUICK = ["--samples", 1, "--sched-batch", *FILES]
+RECORDS_GLOO = hasattr(torch._C._distributed_c10d, "_dump_fr_trace")
+needs_recorder = pytest.mark.skipif(not RECORDS_GLOO, reason="this torch has no flight recorder for gloo")
 
 
 @pytest.fixture
@@ -95,7 +98,9 @@ def test_analysis_needs_no_torch(command, tmp_path):
 def recorded(tmp_path_factory):
     """A real job of tensor and data parallelism, then one call of every kind, after which rank 2 stays away."""
     folder, port = tmp_path_factory.mktemp("recorded"), harness.free_port()
-    argv = [sys.executable, "-m", "tests.support.training_job", "tp_dp,mixed", folder, "--hang", "2=absent"]
+    # Torch 2.5 runs FSDP only on a GPU, and a hang would leave no dump.
+    jobs = ["tp_dp,mixed", folder, "--hang", "2=absent"] if RECORDS_GLOO else ["mixed", folder / "mixed"]
+    argv = [sys.executable, "-m", "tests.support.training_job", *jobs]
     variables = (harness.rank_variables(rank, 4, port) | {"OMP_NUM_THREADS": 1} for rank in range(4))
     ranks = [subprocess.Popen(argv, cwd=ROOT, env=harness.environment(own)) for own in variables]
     try:
@@ -107,10 +112,13 @@ def recorded(tmp_path_factory):
 
 
 @pytest.mark.slow
+@needs_recorder
 @pytest.mark.parametrize(("way", "steps"), [("profiler", 4), ("dump", 6), ("dump-json", 6)])
 def test_a_real_jobs_calls_and_bytes(recorded, way, steps):
     """Three layers of 2 x 64 x 64 floats, halved by tensor parallelism, and a batch of 8."""
-    scatter = "reduce_scatter" if way == "profiler" else "all_reduce"
+    # Torch 2.13's recorder shows the all_reduce that gloo runs, and 2.16's the call that the job made.
+    as_called = way == "profiler" or "reduce_scatter" in (recorded / "tp_dp/dump-json/trace_0.json").read_text()
+    scatter = "reduce_scatter" if as_called else "all_reduce"
     in_step = {kind: calls for kind, calls in analysed(recorded / "tp_dp" / way).amounts.items() if calls[1]}
     assert in_step == {
         ("all_gather", "mod:2", 16384): (6 * steps, 6),
@@ -120,6 +128,7 @@ def test_a_real_jobs_calls_and_bytes(recorded, way, steps):
 
 
 @pytest.mark.slow
+@needs_recorder
 def test_a_real_hang(recorded):
     found = analysed(recorded / "mixed/dump")
     assert found.code == 1 and found.blamed[0] == ("missing_rank", [2])

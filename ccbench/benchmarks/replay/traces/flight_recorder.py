@@ -130,7 +130,7 @@ def rank_trace(dump: Dump, rank: int) -> RankTrace:
         raise TraceError("is neither a flight-recorder dump nor a profiler trace; leave it out")
     entries, meanings = dump.entries, _Meanings()
     library = entries[0].profiling_name.partition(":")[0].removesuffix("2") if entries else ""
-    # gloo never updates an entry's state. It retires the entry, whether the call ended or failed.
+    # Unlike torch 2.16's, 2.13's gloo never updates an entry's state. It retires the entry, even if the call failed.
     only_retires = library == "gloo" and all(entry.state == "scheduled" for entry in entries)
     _share_out_coalesced(entries)
     fields: list[CallFields] = []
@@ -149,7 +149,7 @@ def rank_trace(dump: Dump, rank: int) -> RankTrace:
     trace.group_sizes, trace.world_size = meanings.group_sizes, world_size
     trace.from_start, trace.failures_look_finished = from_start, only_retires
     if only_retires:
-        trace.notes.append("gloo's dumps have no send or recv, and show reduce_scatter as the all_reduce that it runs")
+        trace.notes.append("these dumps have no send or recv, and show reduce_scatter as the all_reduce that gloo runs")
     if meanings.passed_over:
         trace.notes.append(f"left out, since they cannot be replayed: {some(meanings.passed_over)}")
     return trace
