@@ -4,6 +4,7 @@ The private ones spare a call some microseconds, and let a pair of ranks make a 
 """
 
 import contextlib
+import weakref
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -54,6 +55,10 @@ def new_group(device: Device, store: Any, name: str, ranks: Sequence[int], job: 
     listed = list(ranks) if device.accelerator.needs_rank_lists else []
     group, _ = helper(len(ranks), rank, listed, backend, dist.PrefixStore(name, store), name, **common)
     mapping[group] = {member: index for index, member in enumerate(ranks)}
+    if device.is_cpu and TORCH_VERSION < (2, 8):
+        # The group's destructor joins gloo's threads with the GIL held, and they may need it to free a tensor
+        # (pytorch#154976). The backend's own releases the GIL, so keep the backend until the group is gone.
+        weakref.finalize(group, id, group._get_backend(device.where))
     return group
 
 

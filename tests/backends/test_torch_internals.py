@@ -1,5 +1,6 @@
 """The public way for each private call, on a torch that has lost them all."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -60,3 +61,8 @@ def test_the_store_of_a_group_and_a_backend_that_tells_of_no_errors():
         assert background_error(object(), None) == ""
     finally:
         dist.destroy_process_group()
+
+
+def test_freeing_a_gloo_group_does_not_deadlock_with_its_threads(command):
+    result = command([sys.executable, "-m", "tests.support.late_gloo_threads"])
+    assert result.code == 0 and int(result.out) < 20, result  # the threads left, of three for each of 20 groups
