@@ -267,6 +267,9 @@ class Supervisor:
                 self._report(death)
             else:
                 self._beat(done=True)
+        elif self._running and not self._trouble and (death := self._worker.death):
+            self._hear_worker()
+            self._report(death)
         if self._uplink.connected and self._now() - self._beat_at >= self._heartbeat.beat_s:
             self._beat_at = self._now()
             position = self._worker.position

@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import psutil
 
@@ -110,14 +111,25 @@ class WorkerProcess:
 
     @property
     def death(self) -> Trouble | None:
-        """How an ended worker died; None if it finished its work."""
-        code = self._process.exitcode or 0
+        """How the worker died, or is dying; None while it runs, and if it finished its work."""
+        code = self._process.exitcode
+        if code is None and not (code := self._code_while_exiting()):
+            return None
         if code < 0:
             cause = " (the kernel's out-of-memory killer sends that too)" if code == -signal.SIGKILL else ""
             return Trouble(TroubleKind.DIED, f"its worker was killed by {signal.Signals(-code).name}{cause}", -code)
         if self._finished and code == 0:
             return None
         return Trouble(TroubleKind.DIED, f"its worker exited with code {code}")
+
+    def _code_while_exiting(self) -> int:
+        """Its peers lose it at once, while a device's driver may keep it from being reaped for seconds. Linux tells."""
+        with contextlib.suppress(OSError, IndexError, ValueError):
+            after_name = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+            memory, status = int(after_name[20]), int(after_name[49])  # vsize and exit_code of proc_pid_stat(5)
+            if not memory:
+                return os.waitstatus_to_exitcode(status)
+        return 0
 
     def relay_output(self, echo: bool = True) -> None:
         """Under --log-dir, what the worker and its libraries print goes to the log as well as to stderr."""

@@ -51,6 +51,12 @@ def test_the_report_names_the_culprit(job, fault, said, ranks):
     assert ("3 other ranks waited" if ranks else "ccbench links") in result.err
 
 
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_worker_that_is_slow_to_die_is_named_and_not_the_peers_that_lose_it(job, rank):
+    result = job(TWO_ROWS, 4, inject=f"faults:die_slowly:{rank}:2048:3", hosts=HOSTS)
+    assert_broke(result, f"rank {rank} on n{rank} (cpu) died: its worker was killed by SIGKILL", [rank])
+
+
 def test_a_rank_that_is_behind(job):
     result = job(TWO_ROWS, 4, inject="faults:hang_between:1", hosts=HOSTS)
     assert_broke(result, "rank 1 on n1 (cpu) is behind", [1], rows=0)

@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -240,6 +241,21 @@ def signal_at(rank, name, whom, size):
         for pid in [os.getppid()] * (whom != "worker") + [os.getpid()] * (whom != "supervisor"):
             os.kill(pid, signal.Signals[name])
         time.sleep(600)
+
+    around(rank, before=before, size=size)
+
+
+def die_slowly(rank, size, seconds):
+    """Killed, the worker loses its connections at once and cannot be reaped for a while, as when a GPU's driver cleans
+    up after it. Here a tracer holds it."""
+    ptrace_seize = 0x4206
+    hold = (
+        f"import ctypes, os, time; assert not ctypes.CDLL(None).ptrace({ptrace_seize}, os.getppid(), 0, 0); "
+        f"os.kill(os.getppid(), 9); time.sleep({seconds})"
+    )
+
+    def before(send, recv):
+        subprocess.run([sys.executable, "-c", hold], check=True)
 
     around(rank, before=before, size=size)
 
