@@ -73,11 +73,12 @@ class SweepSummary(Judge):
         self._late: dict[int, tuple[int, float]] = {}
         self._stalls: list[SweepRow] = []  # the longest
         self._rows = self._stalled = 0
-        self._explains = False
+        self._explains = self._is_soak = False
 
     def see(self, record: Record) -> list[Finding]:
         if isinstance(record, Run):
             self._explains = bool(record.settings.get("explain"))
+            self._is_soak = bool(record.settings.get("duration"))
             self._hosts = {rank.rank: rank.host for rank in record.ranks}
             self._rates_GBps = {h.name: sum(nic.rate_Gbps or 0 for nic in h.cards) / 8 for h in record.hosts}
         elif isinstance(record, SweepRow) and record.time_us:
@@ -86,7 +87,8 @@ class SweepSummary(Judge):
             if key not in self.histories:
                 self.histories[key] = History(record)
             self.histories[key].add(record, record.time_us)
-            if record.cycle and record.stalled_s >= STALL_S:
+            self._is_soak |= record.cycle > 0  # a CSV has no settings
+            if record.stalled_s >= STALL_S:
                 self._stalled += 1
                 self._stalls = heapq.nlargest(MOST_DIPS, [*self._stalls, record], key=lambda row: row.stalled_s)
             if record.late_rank is not None:
@@ -123,6 +125,10 @@ class SweepSummary(Judge):
             yield Finding(
                 topic="late", text=text, ranks=(rank,), hosts=(self._hosts[rank],) if rank in self._hosts else ()
             )
+        if self._is_soak:
+            yield from self._soak_stalls()
+
+    def _soak_stalls(self) -> Iterator[Finding]:
         for row in sorted(self._stalls, key=lambda row: row.elapsed_s or 0):
             text = f"stall {_when(row)}: {_what(row)} stood still for {row.stalled_s:.1f} s"
             yield Finding(topic="stall", text=f"{text}; `ccbench links --duration` looks for a link that does so")

@@ -16,8 +16,9 @@ def topics(result):
     return {finding["topic"]: finding for finding in result.records("finding")}
 
 
-def test_an_outage_in_a_soak_is_reported_with_its_time_and_does_not_count_as_running(job):
-    result = job(SOAK, inject="faults:stall_once:1:1:3")
+@pytest.mark.parametrize("after_s", [0, 2], ids=["in the first pass", "later"])
+def test_an_outage_in_a_soak_is_reported_with_its_time_and_does_not_count_as_running(job, after_s):
+    result = job(SOAK, inject=f"faults:stall_once:1:{after_s}:3")
     assert re.search(r"\d\d:\d\d:\d\d UTC.*stood still for [23]\.", topics(result)["stall"]["text"]), result
     assert result.records("outcome")[0]["elapsed_s"] > 5.5
 
