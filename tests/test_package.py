@@ -128,7 +128,7 @@ def test_installed_it_passes_the_smoke_suite_and_writes_a_page(request, command,
 @pytest.mark.lab
 @pytest.mark.parametrize("source", ["from_wheel", "from_git"])
 def test_installed_it_has_all_its_data_and_runs_every_command(request, command, tmp_path, source):
-    assert MEASURING.keys() | OFFLINE.keys() >= commands().keys()
+    assert MEASURING.keys() | OFFLINE.keys() >= set(commands())
     program = request.getfixturevalue(source)
     (packages,) = program.parents[1].glob("lib/python*.*/site-packages")
     assert [name for name in PACKAGE if not (packages / name).is_file()] == []
