@@ -35,7 +35,7 @@ def test_each_row_has_its_time_stage_method_and_samples_and_each_stage_its_varia
 
 
 def test_an_observers_metric_names_its_row_and_rank(job, tmp_path):
-    result = job(["--size", "4M", "-n", 20, *FILES], hosts="ab", inject="faults:share_the_cpu:1")
+    result = job(["--size", "1M", "-n", 10, *FILES], hosts="ab", inject="faults:share_the_cpu:1")
     [row] = result.records("sweep")
     waits = {metric["rank"]: metric for metric in result.records("metric") if metric["name"] == "run_queue_delay"}
     assert (waits[1]["row"], waits[1]["host"]) == (row["row"], "b")

@@ -338,10 +338,14 @@ def print_as_a_library(rank, text):
 
 
 def share_the_cpu(rank):
-    """A busy process on the one core that the rank may use. It ends with the worker."""
+    """A busy process of higher priority on the one core that the rank may use. It ends with the worker.
+
+    The priority keeps this rank the slowest, whatever else the machine runs.
+    """
     if is_rank(rank):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         subprocess.Popen(["sh", "-c", f"while kill -0 {os.getpid()} 2>&-; do :; done"])
+        os.nice(7)
 
 
 def open_slowly(rank):

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from ccbench.measure.observers import RUN_QUEUE_DELAY
 from ccbench.read import read_results
 from tests.support.harness import FILES, TORCHRUN
 from tests.support.sweeps import QUICK
@@ -50,8 +51,10 @@ def test_every_row_has_checked_back_to_back_operations(job, more):
 
 
 def test_a_contended_cpu_is_a_finding_on_its_rank(job):
-    result = job(["--size", "16M", "-n", 20, *FILES], inject="faults:share_the_cpu:1")
+    result = job(["--size", "4M", "-n", 10, *FILES], inject="faults:share_the_cpu:1")
     assert 1 in topics(result)["contended_cpu"]["ranks"] and result.code == 0, result
+    waits = {m["rank"]: m["value"] for m in result.records("metric") if m["name"] == RUN_QUEUE_DELAY}
+    assert waits[1] > 2 * waits.get(0, 0), "a busy machine delays both ranks alike, and the fault only one"
 
 
 @pytest.mark.parametrize(("flag", "column"), [([], ""), (["--sched-batch"], "batch")])
