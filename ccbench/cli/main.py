@@ -37,6 +37,8 @@ def main() -> NoReturn:
             stream.flush()
     if "torch" in sys.modules and not had_torch:
         os._exit(code)  # its teardown takes half a second in each rank
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.active_children():
+        os._exit(code)  # Python would wait for a killed worker that a hung driver holds
     gc.freeze()  # Python's own would search all objects for garbage
     sys.exit(code)
 

@@ -20,6 +20,8 @@ from ccbench.job.progress import LOADING, Position
 from ccbench.job.worker import DUMP_STACK, Assignment, Finished, work
 from ccbench.results.patience import patience
 
+_REAPING_S = 3.0
+
 
 class WorkerProcess:
     def __init__(
@@ -151,5 +153,8 @@ class WorkerProcess:
                 self.relay_output(echo=False)
             for process in (*self._status.children(recursive=True), self._status):
                 process.kill()
-        self._process.join(3)
+        give_up_at = time.monotonic() + _REAPING_S
+        # `join` drops its timeout once the process has closed its files, and a driver can hold it after that.
+        while self._process.is_alive() and time.monotonic() < give_up_at:
+            time.sleep(0.005)
         self._library_log.pass_on(self._status.pid)

@@ -57,6 +57,13 @@ def test_a_worker_that_is_slow_to_die_is_named_and_not_the_peers_that_lose_it(jo
     assert_broke(result, f"rank {rank} on n{rank} (cpu) died: its worker was killed by SIGKILL", [rank])
 
 
+@pytest.mark.parametrize("backend", ["gloo", "mpi"])
+def test_a_run_ends_though_its_worker_can_never_be_reaped(ccbench, backend):
+    arguments = "--backend", backend, "--nranks", 1, "--size", "1K,2K", *QUICK
+    result = ccbench(*arguments, inject="faults:die_slowly:0:2048:600", timeout=120)
+    assert result.code == 3 and "killed by SIGKILL" in result.err, result
+
+
 def test_a_rank_that_is_behind(job):
     result = job(TWO_ROWS, 4, inject="faults:hang_between:1", hosts=HOSTS)
     assert_broke(result, "rank 1 on n1 (cpu) is behind", [1], rows=0)
