@@ -7,7 +7,7 @@ import pytest
 
 from ccbench.measure.observers import RUN_QUEUE_DELAY
 from ccbench.read import read_results
-from tests.support.harness import FILES, TORCHRUN
+from tests.support.harness import FILES, TORCHRUN, wait_until
 from tests.support.sweeps import QUICK
 
 SOAK = ["--size", "1K", "--duration", 3, *FILES]
@@ -24,8 +24,13 @@ def test_an_outage_in_a_soak_is_reported_with_its_time_and_does_not_count_as_run
     assert result.records("outcome")[0]["elapsed_s"] > 5.5
 
 
-def test_the_csv_of_a_soak_that_lost_a_rank_is_incomplete(job):
-    result = job(["--size", "1K", "--duration", 60, "--deadline", 6, *FILES])
+def test_the_csv_of_a_soak_that_lost_a_rank_is_incomplete(job, tmp_path):
+    def lose_a_rank(ranks):
+        file = tmp_path / "rows.csv"
+        wait_until(lambda: file.exists() and file.read_text().count("\n") > 2, "two passes were not written")
+        ranks[1].kill()
+
+    result = job(["--size", "1K", "-n", 2, "--duration", "5m", *FILES], stuck=[1], meanwhile=lose_a_rank)
     assert result.code == 3 and len(result.rows) > 1 and not read_results(result.folder / "rows.csv")[0].complete
 
 
