@@ -91,8 +91,22 @@ def test_a_lost_rank_is_named(job, backend, rank, signal, fate):
     began = time.monotonic()
     arguments = ["--size", "1K,2K", "--timeout", 6, *shared(backend), *QUICK]
     result = job(arguments, 4, inject=f"faults:signal_at:{rank}:{signal}:worker:2048")
-    assert result.code == 3 and not result.left
-    assert f"rank {rank} on" in result.err and f"(cuda:0) {fate}" in result.err
+    assert result.code == 3 and not result.left, result
+    assert f"rank {rank} on" in result.err and f"(cuda:0) {fate}" in result.err, result
     assert [row["status"] for row in result.rows] == ["ok"]
     assert result.records()[-1]["ranks"] == [rank]
     print(f"{backend} {signal}: {time.monotonic() - began:.1f} s", result.err)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_worker_that_is_slow_to_die_is_named_and_not_the_peers_that_lose_it(job, backend):
+    result = job(["--size", "1K,2K", *shared(backend), *QUICK], 4, inject="faults:die_slowly:2:2048:3")
+    assert result.code == 3 and "(cuda:0) died: its worker was killed by SIGKILL" in result.err, result
+    assert result.records()[-1]["ranks"] == [2]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_run_ends_though_its_worker_can_never_be_reaped(ccbench, backend):
+    arguments = "--backend", backend, "--nranks", 1, "--size", "1K,2K", *QUICK
+    result = ccbench(*arguments, inject="faults:die_slowly:0:2048:600", timeout=120)
+    assert result.code == 3 and "killed by SIGKILL" in result.err, result
