@@ -4,7 +4,7 @@ import contextlib
 import os
 import platform
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,6 +135,18 @@ def open_device(accelerator: Accelerator, visible: int, index: int, backend: str
             # The default stream orders itself against every other, and cannot be captured in a graph.
             module.set_stream(module.Stream())
     return current_device(accelerator, visible)
+
+
+def reopened(device: Device, backend: str) -> Device:
+    """The same device and stream, with the kind of memory that another backend takes."""
+    if device.is_cpu:
+        return device
+    stream = device.module.current_stream()  # torch now has the device's own
+    if backend != "nccl-direct":
+        return current_device(device.accelerator, device.visible)
+    memory = cuda.CudaMemory(device.index, direct_nccl())
+    memory.use_stream(stream.cuda_stream)
+    return replace(device, memory=memory)
 
 
 def current_device(accelerator: Accelerator, visible: int) -> Device:

@@ -167,6 +167,9 @@ class MpiCommunicator:
     def begin_barrier(self) -> Launch:
         return lambda: _TwoBarriers(self._comm)
 
+    def direct(self) -> None:
+        """These are MPI's own calls already."""
+
     def register(self, pool: Buffer, how: str) -> None:
         """MPI registers by itself."""
 

@@ -1,7 +1,7 @@
 """NCCL's own functions, called by native code and without torch: a call costs what it costs in C."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from ccbench.backends.cuda import CudaMemory
@@ -51,7 +51,8 @@ class NcclBackend:
         rank = ranks.index(self._rendezvous.rank)
         unique_id = _UniqueId.from_buffer_copy(bytes.fromhex(self._rendezvous.share(ranks, self._unique_id)))
         comm = self._nccl.result("ncclCommInitRank", ..., len(ranks), unique_id, rank)
-        return NcclCommunicator(self._nccl, self._memory, comm, rank, len(ranks))
+        token = self._memory.zeros(4).typed(0, 1, DTYPES["float"])
+        return NcclCommunicator(self._nccl, comm, rank, len(ranks), token, lambda: self._memory.stream)
 
     def close(self) -> None:
         """NCCL holds nothing beyond the communicators."""
@@ -60,16 +61,18 @@ class NcclBackend:
 class NcclCommunicator:
     """A bound call holds bare addresses: its caller keeps the buffers alive."""
 
-    def __init__(self, nccl: Library, memory: CudaMemory, comm: int, rank: int, size: int) -> None:
+    def __init__(
+        self, nccl: Library, comm: int, rank: int, size: int, token: Buffer, current_stream: Callable[[], int]
+    ) -> None:
+        """`token` is one float, which the barrier adds up."""
         self.rank, self.size = rank, size
-        self._nccl, self._memory, self._comm = nccl, memory, comm
-        self._token = memory.zeros(4).typed(0, 1, DTYPES["float"])
+        self._nccl, self._comm, self._token, self._current_stream = nccl, comm, token, current_stream
         self._has_gather = nccl.has("ncclGather")  # from 2.28, with scatter and all_to_all
         self._registered: list[tuple[str, int]] = []  # each with the function that undoes it
 
     def _bind(self, function: str, send: Buffer, recv: Buffer, count: int, *more: int) -> Launch:
         addresses, dtype = (send.data_ptr(), recv.data_ptr()), NCCL_DTYPES.index(dtype_of(send).name)
-        return self._nccl.bound(function, *addresses, count, dtype, *more, self._comm, self._memory.stream)
+        return self._nccl.bound(function, *addresses, count, dtype, *more, self._comm, self._current_stream())
 
     def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch:
         return self._bind("ncclAllReduce", send, recv, send.numel(), NCCL_OPS.index(op))
@@ -112,7 +115,7 @@ class NcclCommunicator:
         return self.exchange(parts(send, sends), parts(recv, recvs))
 
     def exchange(self, sends: Sequence[tuple[int, Buffer]], recvs: Sequence[tuple[int, Buffer]]) -> Launch:
-        ends = self._comm, self._memory.stream
+        ends = self._comm, self._current_stream()
         return self.together(
             [
                 self._nccl.bound(
@@ -130,6 +133,9 @@ class NcclCommunicator:
         return self._bind("ncclAllReduce", self._token, self._token, 1, NCCL_OPS.index("sum"))
 
     begin_barrier = barrier
+
+    def direct(self) -> None:
+        """These are NCCL's own calls already."""
 
     def register(self, pool: Buffer, how: str) -> None:
         what = self._comm, pool.data_ptr(), pool.nbytes

@@ -14,10 +14,11 @@ from torch import Tensor
 
 from ccbench.backends import torch_internals
 from ccbench.backends.device import Device
+from ccbench.backends.nccl_direct import NcclCommunicator
 from ccbench.backends.nccl_library import load_nccl, mapped_nccl, version_code
 from ccbench.backends.torch_device import TORCH_VERSION, require_recent_torch
 from ccbench.core.buffers import Buffer, Span, dtype_of, shares
-from ccbench.core.communicator import NEVER, AllOf, Launch, Rendezvous, Work, complete, in_sequence
+from ccbench.core.communicator import NEVER, AllOf, Communicator, Launch, Rendezvous, Work, complete, in_sequence
 from ccbench.core.dtypes import DTYPES, Dtype
 from ccbench.core.text import nccl_version
 
@@ -74,13 +75,19 @@ class TorchBackend:
         require_recent_torch()
         self.name = "mpi" if existing and dist.get_backend(existing) == "mpi" else device.accelerator.backend
         self.has_graphs = device.kind == "cuda"
-        self._store = rendezvous.torch_store() if rendezvous else None
-        if rendezvous:
-            torch_internals.start(device, self._store, rendezvous)
+        self._store: Any = rendezvous.torch_store() if rendezvous else None
         self._device = device
         self._rendezvous = rendezvous
         self._existing = existing
         self._sched_batch = sched_batch and device.is_cpu
+        if device.accelerator.needs_rank_lists:  # torch takes a list of ranks only where there is a default group
+            self.make_default_group()
+
+    def make_default_group(self) -> None:
+        """Of the whole job. All ranks call this."""
+        if (job := self._rendezvous) and not dist.is_initialized():
+            backend, store = self._device.accelerator.torch_backend, dist.PrefixStore("job", self._store)
+            dist.init_process_group(backend, store=store, rank=job.rank, world_size=job.size, timeout=NEVER)
 
     def versions(self) -> dict[str, str]:
         return nccl_versions(self.name) if self.has_graphs else {}
@@ -127,6 +134,10 @@ class TorchBackend:
         """torch holds nothing beyond the communicators."""
 
 
+def _current_stream() -> int:
+    return int(torch.cuda.current_stream().cuda_stream)
+
+
 class _Post(NamedTuple):
     src: int
     dst: int
@@ -142,7 +153,7 @@ class TorchCommunicator:
     def __init__(self, group: Any, device: Device, owned: bool) -> None:
         self.rank: int = group.rank()
         self.size: int = group.size()
-        self._group = group
+        self.group = group
         self._device = device
         self._owned = owned
         self._native = {name for name in device.accelerator.dtypes if not name.startswith("f8")}
@@ -155,14 +166,14 @@ class TorchCommunicator:
         return as_tensor(buffer).view(getattr(torch, carrier.torch_name))
 
     def _public(self, function: Any, *arguments: Any) -> Launch:
-        return partial(function, *arguments, group=self._group)
+        return partial(function, *arguments, group=self.group)
 
     def _in_job(self, rank: int) -> int:
         """The public functions name a rank as the whole job does."""
-        return dist.get_process_group_ranks(self._group)[rank]
+        return dist.get_process_group_ranks(self.group)[rank]
 
     def _bound(self, methods: str, arguments: Sequence[Any], kind: str, public: Launch, **options: Any) -> Launch:
-        return torch_internals.bound(self._group, methods.split(), arguments, kind, public, **options)
+        return torch_internals.bound(self.group, methods.split(), arguments, kind, public, **options)
 
     def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch:
         data = as_tensor(recv)
@@ -222,7 +233,7 @@ class TorchCommunicator:
         return self._bound("all_to_all_single alltoall_base", arguments, "AllToAll", public)
 
     def exchange(self, sends: Sequence[tuple[int, Buffer]], recvs: Sequence[tuple[int, Buffer]]) -> Launch:
-        group, device = self._group, self._device
+        group, device = self.group, self._device
         posts = [_Post(peer, self.rank, self._moved(buffer), False) for peer, buffer in recvs]
         posts += [_Post(self.rank, peer, self._moved(buffer), True) for peer, buffer in sends]
         # Only NCCL can send to its own rank.
@@ -260,23 +271,29 @@ class TorchCommunicator:
 
     def barrier(self) -> Launch:
         if self._device.is_cpu:
-            return self._bound("barrier", [], "Barrier", partial(dist.barrier, self._group, async_op=True))
+            return self._bound("barrier", [], "Barrier", partial(dist.barrier, self.group, async_op=True))
         # torch's own barrier is this all_reduce, plus an allocation and a host wait that no graph can capture.
-        return self.all_reduce(self._token, self._token, "sum")
+        return TorchCommunicator.all_reduce(self, self._token, self._token, "sum")  # whatever a subclass measures
 
     begin_barrier = barrier
+
+    def direct(self) -> Communicator | None:
+        """A caller's own group, like one under that variable, may not block, and NCCL's calls would then fail."""
+        blocks = self._owned and os.environ.get("TORCH_NCCL_USE_COMM_NONBLOCKING", "0") == "0"
+        found = torch_internals.nccl_of(self.group, self._device.where) if blocks and self._device.has_nvml else None
+        return NcclCommunicator(*found, self.rank, self.size, self._token, _current_stream) if found else None
 
     def register(self, pool: Buffer, how: str) -> None:
         """torch's allocator decides that."""
 
     def error(self) -> str:
-        return torch_internals.background_error(self._group, self._device.where) if self._device.kind == "cuda" else ""
+        return torch_internals.background_error(self.group, self._device.where) if self._device.kind == "cuda" else ""
 
     def close(self) -> None:
         if self._owned:
-            dist.destroy_process_group(self._group)
+            dist.destroy_process_group(self.group)
 
     def abort(self) -> None:
         with contextlib.suppress(AttributeError):  # torch 2.5 cannot
-            self._group.abort()
+            self.group.abort()
         self.close()

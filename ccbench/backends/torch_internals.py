@@ -16,20 +16,13 @@ from torch.distributed import distributed_c10d
 
 from ccbench.backends import nccl_library
 from ccbench.backends.device import Device
+from ccbench.backends.native import Library
 from ccbench.backends.nccl_library import load_nccl, mapped_nccl
 from ccbench.backends.torch_device import TORCH_VERSION
-from ccbench.core.communicator import NEVER, Launch, Rendezvous, Work
+from ccbench.core.communicator import Launch, Rendezvous, Work
 from ccbench.core.errors import BrokenError
 
 _CORE: Any = torch._C._distributed_c10d
-
-
-def start(device: Device, store: Any, job: Rendezvous) -> None:
-    """All ranks call this. torch takes a list of ranks only where there is a default group."""
-    if device.accelerator.needs_rank_lists:
-        whole_job = dist.PrefixStore("job", store)
-        backend = device.accelerator.torch_backend
-        dist.init_process_group(backend, store=whole_job, rank=job.rank, world_size=job.size, timeout=NEVER)
 
 
 def new_group(device: Device, store: Any, name: str, ranks: Sequence[int], job: Rendezvous, timeout: timedelta) -> Any:
@@ -98,14 +91,22 @@ def coalesced(group: Any, where: torch.device, posts: Sequence[Launch], public: 
     return launch
 
 
-def background_error(group: Any, where: torch.device) -> str:
-    """NCCL's own words where torch hands out its communicator, else that torch's watchdog has seen an error."""
+def nccl_of(group: Any, where: torch.device) -> tuple[Library, int] | None:
+    """The library and the communicator behind a group that has connected, where torch hands that out."""
     with contextlib.suppress(AttributeError, RuntimeError):
         backend = group._get_backend(where)
         if hasattr(backend, "_comm_ptr") and (path := mapped_nccl()):
-            torch.cuda.set_device(where)  # this is another thread, and torch looks the communicator up by its device
+            torch.cuda.set_device(where)  # this may be another thread, and torch looks the communicator up by device
             if comm := backend._comm_ptr():
-                return nccl_library.background_error(load_nccl(path), comm)
-        if backend.get_error().name == "COMM_ERROR":
+                return load_nccl(path), comm
+    return None
+
+
+def background_error(group: Any, where: torch.device) -> str:
+    """NCCL's own words where torch hands out its communicator, else that torch's watchdog has seen an error."""
+    with contextlib.suppress(AttributeError, RuntimeError):
+        if found := nccl_of(group, where):
+            return nccl_library.background_error(*found)
+        if group._get_backend(where).get_error().name == "COMM_ERROR":
             return "NCCL error in the background; NCCL_DEBUG=WARN shows it"
     return ""

@@ -73,6 +73,12 @@ class Communicator(Protocol):
     def together(self, launches: Sequence[Launch]) -> Launch:
         """The launches as one group, where the library has groups."""
 
+    def direct(self) -> Communicator | None:
+        """The same communicator through the library's own calls, where a framework stands before them.
+
+        It lasts as long as this one, and is never closed itself.
+        """
+
     def register(self, pool: Buffer, how: str) -> None:
         """One of the backend's `registrations`, until the communicator is closed. All members call it alike."""
 

@@ -141,6 +141,7 @@ class Failure:
     ranks: tuple[int, ...] = ()
     waiting: str = ""  # where the other ranks were
     pair: tuple[int, int] | None = None  # the two ranks of a point-to-point transfer that hung
+    subject: str = ""  # of the progress of rank 0's worker: what was running
 
     @property
     def is_refusal(self) -> bool:

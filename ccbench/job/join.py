@@ -13,6 +13,7 @@ import psutil
 
 from ccbench.backends.accelerators import Accelerator, too_many_ranks
 from ccbench.backends.device import Device, device_versions
+from ccbench.backends.nccl_library import load_nccl, mapped_nccl, version_code
 from ccbench.core.communicator import NEVER, Backend
 from ccbench.core.errors import DeviceError, UsageError
 from ccbench.core.text import ranges, some
@@ -28,6 +29,8 @@ from ccbench.job.stage import Job, Roster
 from ccbench.results.records import HostInfo, RankInfo
 from ccbench.settings.job import JobSettings
 from ccbench.settings.tuning import affects_figures, nccl_allows
+
+_SHARES_A_GPU = 23000  # the version from which NCCL can
 
 
 def find_hub(identity: Identity, own_port: int) -> tuple[str, int]:
@@ -95,10 +98,20 @@ def prepare_libraries(device: Device, settings: JobSettings, rank: int, one_host
     if device.kind == "cuda":
         # torch would otherwise abort the healthy neighbours of a lost rank, which then look like culprits.
         os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"
-        if settings.share_device and os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1":
-            os.environ["NCCL_HOSTID"] = f"ccbench-rank-{rank}"  # NCCL refuses two ranks of one host on one GPU
-            if one_host:
-                os.environ.setdefault(variable, "lo")
+        if settings.share_device:
+            _let_ranks_share_a_gpu(rank, one_host)
+
+
+def _let_ranks_share_a_gpu(rank: int, one_host: bool) -> None:
+    """An older NCCL refuses two ranks of one host on one GPU, so each passes for a host and they meet over sockets."""
+    os.environ.setdefault("TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES", "1")
+    if one_host:
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    can_share = (path := mapped_nccl()) and "libnccl" in path and version_code(load_nccl(path)) >= _SHARES_A_GPU
+    if os.environ.setdefault("NCCL_MULTI_RANK_GPU_ENABLE", "1" if can_share else "0") == "1":
+        os.environ.setdefault("NCCL_MAX_CTAS", "8")  # the kernels of all ranks must fit on the GPU at once
+    else:
+        os.environ["NCCL_HOSTID"] = f"ccbench-rank-{rank}"
 
 
 def _check_interface(variable: str, wanted: str) -> None:

@@ -106,9 +106,10 @@ class Recorder:
 
     def survives(self, failure: Failure) -> bool:
         """Whether the controller goes on after this failure of its stage. That then fails and blames nothing."""
-        if not self._begun or not self._request.controller.survives(self._stage, failure):
+        if not self._request.controller.survives(self._stage, failure):
             return False
-        self.take(replace(failure.finding(Exit.OK), topic=Topic.ABANDONED, hosts=()))
+        if self._begun:
+            self.take(replace(failure.finding(Exit.OK), topic=Topic.ABANDONED, hosts=()))
         return True
 
     def replay(self, found: StoredRun, sources: Sequence[str] = ()) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from ccbench.core.communicator import Backend, Communicator
+from ccbench.core.communicator import Backend, Communicator, Rendezvous
 from ccbench.core.errors import Failure, Finding
 from ccbench.core.topology import Topology
 from ccbench.hardware.job_nics import JobNics
@@ -55,6 +55,7 @@ class Job:
     nics: JobNics = field(default_factory=JobNics)  # as the variables were when the workers began
     watched: WeakSet[Communicator] = field(default_factory=WeakSet)  # asked for their errors when the rank stands still
     paths: Paths = field(default_factory=Paths)
+    meeting: Rendezvous | None = None  # for further backends; None in a job that we did not launch
 
     @property
     def rank(self) -> int:

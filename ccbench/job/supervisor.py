@@ -9,6 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NoReturn
 
@@ -283,8 +284,9 @@ class Supervisor:
             self._follow(self._worker, overdue_s)
 
     def _lead(self, hub: Hub, overdue: bool) -> None:
-        assert self._recorder
+        assert self._recorder and self._worker
         if failure := hub.verdict():
+            failure = replace(failure, subject=self._worker.position.subject)
             if overdue or self._holds_launchers_mpi or not hub.can_go_on or not self._recorder.survives(failure):
                 self._conclude(failure)
             hub.abandon_stage()

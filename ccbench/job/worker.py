@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ccbench.backends import native, needs_torch
@@ -147,9 +148,14 @@ def _is_of_device(error: object) -> bool:
 def _described(error: Exception) -> str:
     if isinstance(error, UsageError | BrokenError):
         return printable(masked_output(str(error)))
-    ours = [f for f in traceback.extract_tb(error.__traceback__) if "ccbench" in Path(f.filename).parts]
-    where = f"{Path(ours[-1].filename).name} line {ours[-1].lineno}"
+    frame, line = [place for place in traceback.walk_tb(error.__traceback__) if _is_ours_or_a_users(place[0])][-1]
+    where = f"{Path(frame.f_code.co_filename).name} line {line}"
     return f"{type(error).__name__}: {printable(one_line(error, 400))} (in {where})"
+
+
+def _is_ours_or_a_users(frame: FrameType) -> bool:
+    """A file of --impl is loaded as `ccbench_impl_<name>`."""
+    return str(frame.f_globals.get("__name__")).startswith("ccbench")
 
 
 def _run(task: Assignment, supervisor: _Parent) -> None:
@@ -198,7 +204,8 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     backend = open_backend(settings, device, meeting) if task.needs_backend else NoBackend()
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
-    job = replace(job, paths=Paths(supervisor.library_log, job.roster.hosts if job.roster else (), job.shares_device))
+    paths = Paths(supervisor.library_log, job.roster.hosts if job.roster else (), job.shares_device)
+    job = replace(job, paths=paths, meeting=meeting)
     declare_public(job.topology.hosts)
     supervisor.watched = job.watched
     loading.join()

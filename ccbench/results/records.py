@@ -193,6 +193,7 @@ class _CommonColumns:
     """Columns that only some kinds of row have. This is no dataclass, so the others read them and do not store them."""
 
     __slots__ = ()
+    impl: str = ""
     backend: str = ""
     device: str = ""
     device_name: str = ""

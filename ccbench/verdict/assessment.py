@@ -45,6 +45,7 @@ class Symptom:
     ranks: tuple[int, ...] = ()
     stage: str = ""
     code: Exit | None = None  # where the status does not tell, as for a run that broke
+    of_library: bool = False  # it follows an implementation or its input, and so casts doubt on no host
 
     @property
     def exit_code(self) -> Exit:
@@ -154,6 +155,8 @@ class Assessment:
 
     def doubted_by(self, fault: Symptom) -> Sequence[str]:
         """A symptom that points nowhere casts doubt on every host."""
+        if fault.of_library:
+            return ()
         points_nowhere = fault.suspects is None or not (fault.suspects or fault.blamed)
         return [*self.hosts, *self.untested] if points_nowhere else fault.suspects or ()
 
@@ -184,7 +187,7 @@ class Assessment:
         for symptom in self.symptoms:
             blamed = tuple(host for host in symptom.blamed if host in hosts)
             suspects = tuple(host for host in self.doubted_by(symptom) if host in hosts)
-            if not symptom.exit_code or symptom.status == "wrong":
+            if not symptom.exit_code or symptom.status == "wrong" or symptom.of_library:
                 kept.append(symptom)
             elif blamed or (suspects and not symptom.blamed):
                 kept.append(replace(symptom, blamed=blamed, suspects=suspects))

@@ -1,0 +1,148 @@
+"""Opens what `--impl` names, on every rank alike."""
+
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from ccbench import backends
+from ccbench.backends import accelerators
+from ccbench.backends.device import reopened
+from ccbench.core.errors import UsageError
+from ccbench.core.text import one_line, printable
+from ccbench.implementations.implementation import Implementation
+from ccbench.job.stage import Job
+from ccbench.settings.implementations import (
+    NAMED_BACKENDS,
+    SYMM_MEM,
+    SYMM_MEM_VARIANTS,
+    entry_points,
+    is_file,
+    names_of,
+)
+from ccbench.settings.resolve import Settings
+
+OPENING = "opening"  # the phase of progress; its subject is the implementation's name
+
+
+def open_implementations(
+    job: Job, settings: Settings, broken: Collection[str] = (), all_reduce_variants: bool = True
+) -> list[Implementation]:
+    """Without --impl, the job's backend alone. Those that are named in `broken` are not loaded, and are missing.
+
+    On a GPU `symm-mem` stands for its three all_reduces, unless `all_reduce_variants` is off.
+    """
+    listed: list[str] = []
+    for given in settings.values.get("impl", ()):
+        has_variants = given == SYMM_MEM and all_reduce_variants and job.device.kind == "cuda"
+        listed += SYMM_MEM_VARIANTS if has_variants else [given]
+    opener, opened = _Opener(job, settings), []
+    for given, name in zip(listed, names_of(listed), strict=True):
+        job.progress.mark(OPENING, name)
+        own = Implementation(name, job, "it broke earlier") if name in broken else opener.open(given, name)
+        missing = job.control.decide(own.missing, lambda reasons: next(filter(None, reasons), ""))
+        opened.append(replace(own, missing=missing))
+    job.progress.mark(OPENING, "")
+    return opened or [Implementation("", job)]
+
+
+class _Opener:
+    def __init__(self, job: Job, settings: Settings) -> None:
+        self._job, self._settings = job, settings
+
+    def open(self, given: str, name: str) -> Implementation:
+        if given in NAMED_BACKENDS:
+            return self._backend(given, name)
+        if given in (SYMM_MEM, *SYMM_MEM_VARIANTS):
+            return self._symmetric_memory(given, name)
+        return self._plug_in(given, name)
+
+    def _with_backend(self, backend: str) -> Job:
+        job = self._job
+        if job.backend.name == backend:
+            return job
+        assert job.meeting
+        device = reopened(job.device, backend)
+        opened = backends.open_backend(replace(job.settings, backend=backend), device, job.meeting)
+        return replace(job, device=device, backend=opened)
+
+    @cached_property
+    def _through_torch(self) -> Job:
+        """Once, since the ranks make torch's store together."""
+        return self._with_backend(self._job.device.accelerator.backend)
+
+    def _backend(self, backend: str, name: str) -> Implementation:
+        job, accelerator = self._job, self._job.device.accelerator
+        on_cpu = accelerators.is_cpu(backend, "auto")
+        if not (job.device.is_cpu if on_cpu else accelerator in accelerators.candidates(backend, "auto")):
+            return Implementation(name, job, f"{backend} does not run on this job's device, {job.device.kind}")
+        if backend == "mpi" and job.backend.name != "mpi":
+            return Implementation(name, job, "mpi needs mpi4py, --backend mpi, and mpirun, srun or no launcher")
+        if backends.needs_torch(backend):
+            return Implementation(name, self._through_torch)
+        try:
+            return Implementation(name, self._with_backend(backend))
+        except UsageError as error:
+            return Implementation(name, job, str(error))
+
+    def _of_functions(self, name: str, functions: Any, declines: Any) -> Implementation:
+        from ccbench.implementations.functions import FunctionBackend
+
+        def lacking_or_declined(test: str, *case: Any) -> str:
+            return declines(test, *case) if hasattr(functions, test) else f"{name} has no {test}"
+
+        job: Any = self._through_torch
+        job = replace(job, backend=FunctionBackend(functions, job.backend, job.device))
+        return Implementation(name, job, functions=functions, declines=lacking_or_declined)
+
+    def _symmetric_memory(self, given: str, name: str) -> Implementation:
+        if self._job.device.kind != "cuda":
+            return Implementation(name, self._job, "symmetric memory needs a GPU")
+        job: Any = self._through_torch
+        job.backend.make_default_group()
+        from ccbench.implementations import symmetric_memory
+
+        functions, declines = symmetric_memory.FUNCTIONS[given](), partial(symmetric_memory.declines, job)
+        return replace(self._of_functions(name, functions, declines), missing=symmetric_memory.why_missing(job, given))
+
+    def _plug_in(self, given: str, name: str) -> Implementation:
+        """A file, or an entry point."""
+        job: Any = self._through_torch
+        job.backend.make_default_group()  # dist.get_rank(group) and many others need one
+        try:
+            functions = _load_file(given, name) if is_file(given) else entry_points()[given].load()
+        except (Exception, SystemExit) as error:
+            if isinstance(error, ImportError) and not is_file(given):
+                return Implementation(name, self._job, f"it cannot be imported: {one_line(error, 200)}")
+            raise self._settings.refuse("impl", f"cannot load {given}: {_described(error, given)}") from None
+        return self._of_functions(name, functions, partial(_declined_by, functions))
+
+
+def _load_file(path: str, name: str) -> Any:
+    """As a module, so that it can import the files beside it, and Triton can find its source."""
+    source = Path(path).absolute()
+    sys.path.append(str(source.parent))
+    module_name = f"ccbench_impl_{name}"
+    loader = importlib.machinery.SourceFileLoader(module_name, str(source))
+    spec = importlib.util.spec_from_loader(module_name, loader)
+    assert spec
+    sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
+    exec(compile(source.read_bytes(), source, "exec"), vars(module))  # the loader would write bytecode beside it
+    return module
+
+
+def _described(error: BaseException, path: str) -> str:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if Path(path).name in frame.filename]
+    where = f" at line {lines[-1]}" if lines else ""
+    return f"{type(error).__name__}{where}: {printable(one_line(error, 300))}; fix that, or leave it out"
+
+
+def _declined_by(functions: Any, test: str, dtype: str, op: str, size_bytes: int, members: Sequence[int]) -> str:
+    if hasattr(functions, "supports") and not functions.supports(test, dtype, op, size_bytes, len(members)):
+        return "its supports() declines this case"
+    return ""

@@ -1,0 +1,98 @@
+"""`--impl`: which implementations a command measures. Nothing here imports one."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ccbench.core import units
+from ccbench.core.errors import suggestion
+from ccbench.core.text import printable
+from ccbench.settings.job import BACKENDS
+from ccbench.settings.resolve import Settings, setting
+
+ENTRY_POINTS = "ccbench.implementations"
+SYMM_MEM = "symm-mem"
+SYMM_MEM_VARIANTS = ("symm-mem-one-shot", "symm-mem-two-shot", "symm-mem-multimem")
+NAMED_BACKENDS = tuple(name for name in BACKENDS if name != "auto")
+MOST_IMPLEMENTATIONS = 16
+_LONGEST_NAME = 64
+
+
+def is_file(given: str) -> bool:
+    return given.lower().endswith(".py")
+
+
+def entry_points() -> Any:
+    from importlib import metadata  # late, since it takes 20 ms
+
+    return metadata.entry_points(group=ENTRY_POINTS)
+
+
+def _implementation(text: str) -> str:
+    if is_file(text):
+        return text
+    shipped = (*NAMED_BACKENDS, SYMM_MEM, *SYMM_MEM_VARIANTS)
+    if (name := text.lower().replace("_", "-")) in shipped:
+        return name
+    if text not in (installed := sorted(entry_points().names)):
+        raise ValueError(f"is neither a .py file nor a known name; {suggestion(name, [*shipped, *installed])}")
+    return text
+
+
+def _implementations(text: str) -> tuple[str, ...]:
+    listed = units.listed(_implementation, unique=False)(text)
+    if len(listed) > MOST_IMPLEMENTATIONS:
+        raise ValueError(f"names {len(listed)} and the limit is {MOST_IMPLEMENTATIONS}; make several runs")
+    return listed
+
+
+@dataclass(frozen=True)
+class ImplSettings:
+    """A suite's check has no such key, so that a suite cannot run code."""
+
+    impl: tuple[str, ...] = setting(
+        (),
+        _implementations,
+        f"Implementations to measure side by side: backends, {SYMM_MEM}, Python files or installed plug-ins.",
+        metavar="LIST",
+        shown_default="the backend",
+    )
+
+
+def names_of(listed: Sequence[str]) -> list[str]:
+    """For the column `impl`: a file goes by its stem, and the second of one name is `name#2`."""
+    names, taken = [], Counter[str]()
+    for given in listed:
+        name = printable(Path(given).stem)[:_LONGEST_NAME] if is_file(given) else given
+        if is_file(given) and name in NAMED_BACKENDS:
+            name += ".py"  # its rows must not pass for the backend's
+        taken[name] += 1
+        names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
+    return names
+
+
+def with_backend_for(settings: Settings) -> Settings:
+    """Where --impl names only backends of the CPU, the job runs there. MPI must be the job's own backend to start."""
+    values = settings.values
+    named = set(values.get("impl", ())) & set(NAMED_BACKENDS)
+    if not named or values["backend"] != "auto" or values["device"] not in ("auto", "cpu"):
+        return settings
+    if values["device"] == "auto" and not named <= {"gloo", "mpi"}:
+        return settings
+    can_start_mpi = find_spec("mpi4py") and "WORLD_SIZE" not in os.environ  # as torchrun's ranks cannot
+    return replace(settings, values={**values, "backend": "mpi" if "mpi" in named and can_start_mpi else "gloo"})
+
+
+def check_implementation_files(settings: Settings) -> None:
+    """Refuses a file that is absent or is no Python, before any rank has loaded torch. It runs none."""
+    for path in filter(is_file, settings.values.get("impl", ())):
+        try:
+            compile(Path(path).read_bytes(), path, "exec")
+        except OSError as error:
+            raise settings.refuse("impl", f"cannot read {path}: {error.strerror}; check the path") from None
+        except (SyntaxError, ValueError) as error:
+            raise settings.refuse("impl", f"cannot load {path}: {error}; fix that file") from None
