@@ -215,6 +215,9 @@ class CudaMemory:
         owners = _Owned(_release, "cuGraphExecDestroy", ready), _Owned(_release, "cuGraphDestroy", graph)
         return cuda.bound("cuGraphLaunch", ready, self.own_stream, kept=owners)
 
+    def pause(self, seconds: float) -> None:
+        """Its calls are native, so nothing need be queued ahead."""
+
     def stamps(self, count: int) -> Stamps:
         cuda = self._cuda
         events = [cuda.result("cuEventCreate", ..., 0) for _ in range(count)]

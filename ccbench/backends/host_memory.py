@@ -72,5 +72,8 @@ class HostMemory:
     def stamps(self, count: int) -> Stamps:
         return host_stamps(count)
 
+    def pause(self, seconds: float) -> None:
+        """The host has no queue."""
+
     def use_default_stream(self) -> None:
         """The host has no streams."""

@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from ccbench.hardware import nvml
 OLDEST_TORCH = (2, 5)
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FASTEST_CLOCK_HZ = 3e9
 _MOST_FLAGS = 2**26  # of one comparison: little beside the buffers
 
 
@@ -142,6 +144,10 @@ class TorchMemory:
         finally:
             graph.capture_end()
         return graph.replay
+
+    def pause(self, seconds: float) -> Launch | None:
+        sleep = getattr(self._module, "_sleep", None) if self._where.type == "cuda" else None
+        return partial(sleep, int(seconds * _FASTEST_CLOCK_HZ)) if sleep else None
 
     def stamps(self, count: int) -> Stamps:
         events = [self._module.Event(enable_timing=True) for _ in range(count)]

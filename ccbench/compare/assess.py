@@ -9,6 +9,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from ccbench.benchmarks.registry import assess_measurements
+from ccbench.compare.clocks import on_common_clocks
 from ccbench.compare.comparison import Change, Comparison, Direction
 from ccbench.compare.pairing import Point
 from ccbench.compare.steps import steps_of
@@ -45,7 +46,7 @@ class _Judged(NamedTuple):
 
 def assess(traces: Traces, tolerance_pct: float) -> Comparison:
     tolerance = math.log1p(tolerance_pct / 100)
-    rows = _with_baselines(traces.rows, tolerance)
+    rows = _with_baselines(on_common_clocks(traces.rows), tolerance)
     changes = _with_unsteady(rows, _changes(rows, tolerance, is_history=bool(traces.history)), tolerance)
     slower = {place: rows[place].trace for place, change in enumerate(changes) if change.verdict == "slower"}
     steps = steps_of(slower, traces.history, tolerance) if traces.history else []
@@ -73,7 +74,7 @@ def _with_baselines(traces: Sequence[Trace], tolerance: float) -> list[_Judged]:
     alike: dict[Hashable, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for place, trace in enumerate(traces):
         example = trace.series.example
-        alike[example.subject, example.stage][trace.at if example.IS_CURVE else 0].append(place)
+        alike[example.subject, example.stage, trace.library_time][trace.at if example.IS_CURVE else 0].append(place)
     costs, found = [[point.cost for point in trace.earlier.values()] for trace in traces], dict[int, PastLevel]()
     for by_size in alike.values():
         sizes = sorted(by_size)
@@ -114,7 +115,9 @@ def _changes(rows: Sequence[_Judged], tolerance: float, is_history: bool) -> lis
 def _change(row: _Judged, tolerance: float, comparisons: int, is_history: bool) -> Change:
     trace, baseline, base, new = *row, row.trace.new
     name = trace.night.stored.name if trace.night and trace.tries > 1 else ""
-    change = Change(trace.series, trace.at, base, new, "same", run_name=name, hosts=trace.hosts)
+    change = Change(
+        trace.series, trace.at, base, new, "same", run_name=name, hosts=trace.hosts, library_time=trace.library_time
+    )
     if new is None or not new.is_sound:
         return change._replace(verdict="wrong" if new and new.is_wrong else "missing")
     if new.row.higher_is_better is None:
@@ -128,6 +131,9 @@ def _change(row: _Judged, tolerance: float, comparisons: int, is_history: bool) 
         verdict = lasting
     elif verdict == "same" and -rise > max(tolerance, bounds.sure):
         verdict = "faster"
+    # The side through torch is at most as slow as it reads: NEW can then not be shown slower, nor BASE to be matched.
+    if trace.unknown_host_cost and (verdict == "slower") == (new.row.without_host is None):
+        verdict, change = "undecided", change._replace(unknown_host_cost=True)
     return change._replace(
         verdict=verdict, noise_pct=100 * math.expm1(bounds.excused if baseline.freedom else bounds.sure)
     )
@@ -188,7 +194,7 @@ def _standing_out(rows: Sequence[_Judged], tolerance_pct: float) -> set[int]:
     for place, (trace, _, _) in enumerate(rows):
         if trace.new and trace.new.is_sound:
             row = trace.new.row
-            alike[row.subject, row.stage, row.IS_CURVE and trace.at][place] = trace.new
+            alike[row.subject, row.stage, trace.library_time, row.IS_CURVE and trace.at][place] = trace.new
     found: set[int] = set()
     for points in alike.values():
         known = [rows[place].baseline.scatter for place in points if rows[place].baseline.freedom]

@@ -24,10 +24,13 @@ class Change(NamedTuple):
     since: int = 0  # in a history, the number of the run from which it is slower
     run_name: str = ""  # that has `new`, where several count
     hosts: str = ""  # where the row is judged apart for several sets of them
+    library_time: bool = False  # both figures are without the host's calls
+    unknown_host_cost: bool = False  # one figure may be that of torch's calls, and the other is not
 
     @property
     def title(self) -> str:
-        return joined(self.series.example.title, self.hosts, by=" on ")
+        title = joined(self.series.example.title, self.hosts, by=" on ")
+        return f"{title}, library_us" if self.library_time else title
 
     @property
     def ratio(self) -> float | None:

@@ -49,6 +49,8 @@ class Trace(NamedTuple):
     night: Night | None = None  # that has `new`
     tries: int = 1  # the runs that count
     hosts: str = ""  # where the row is judged apart for several sets of them
+    library_time: bool = False  # its points are without the host's calls
+    unknown_host_cost: bool = False  # one side's figure may be that of torch's calls, and the other's is not
 
 
 @dataclass

@@ -143,6 +143,8 @@ def last_line(comparison: Comparison, tolerance_pct: float) -> str:
         mend = "to decide, measure again with more --iters"
     if comparison.history:
         mend = "to decide, append another run"
+    if any(change.unknown_host_cost for change in comparison.changes):
+        mend = "small sizes through torch lack library_us; to decide, measure them anew or with nccl-direct"
     if code != Exit.INCONCLUSIVE or not undecided:
         mend = ""
     return joined(f"{word}: {joined(*tally)}", mend, f"exit {int(code)}", by="; ")

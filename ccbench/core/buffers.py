@@ -136,6 +136,9 @@ class Memory(Hashable, Protocol):
 
     def stamps(self, count: int) -> Stamps: ...
 
+    def pause(self, seconds: float) -> Launch | None:
+        """Keeps the device's queue waiting for at least so long, where it can."""
+
     def use_default_stream(self) -> None:
         """For all that is bound from now on."""
 

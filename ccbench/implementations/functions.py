@@ -14,8 +14,6 @@ from ccbench.core.communicator import Launch, Work
 from ccbench.core.dtypes import Dtype
 from ccbench.core.errors import BrokenError
 
-COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast")
-
 
 class FunctionBackend:
     """The functions get a process group of torch's backend, which also makes the barriers around them."""
@@ -32,7 +30,7 @@ class FunctionBackend:
     def placements(self, test: str) -> tuple[str, ...]:
         """In place, `input` is `output`, so the two must be equally long."""
         usual = ("out", "in") if test in ("all_reduce", "broadcast") else ("out",)
-        return tuple(getattr(self._functions, "PLACEMENTS", usual))
+        return tuple(getattr(self._functions, "PLACEMENTS", usual)) if hasattr(self._functions, test) else usual
 
     def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         """`Implementation.lacks` asks the functions themselves."""

@@ -27,6 +27,11 @@ from ccbench.settings.implementations import (
 )
 from ccbench.settings.resolve import Settings
 
+FUNCTIONS = (
+    *("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast"),
+    *("all_gather_gemm", "gemm_reduce_scatter"),
+)
+"""Those that an implementation may define."""
 OPENING = "opening"  # the phase of progress; its subject is the implementation's name
 
 
@@ -94,7 +99,7 @@ class _Opener:
         from ccbench.implementations.functions import FunctionBackend
 
         def lacking_or_declined(test: str, *case: Any) -> str:
-            return declines(test, *case) if hasattr(functions, test) else f"{name} has no {test}"
+            return declines(test, *case) if test in FUNCTIONS and hasattr(functions, test) else f"it has no {test}"
 
         job: Any = self._through_torch
         job = replace(job, backend=FunctionBackend(functions, job.backend, job.device))
@@ -120,6 +125,9 @@ class _Opener:
             if isinstance(error, ImportError) and not is_file(given):
                 return Implementation(name, self._job, f"it cannot be imported: {one_line(error, 200)}")
             raise self._settings.refuse("impl", f"cannot load {given}: {_described(error, given)}") from None
+        if not any(hasattr(functions, function) for function in FUNCTIONS):
+            problem = f"finds no collective in {given}; define one of {', '.join(FUNCTIONS)}"
+            raise self._settings.refuse("impl", problem)
         return self._of_functions(name, functions, partial(_declined_by, functions))
 
 

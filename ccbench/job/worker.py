@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ccbench.backends import native, needs_torch
+from ccbench.backends import accelerators, native, needs_torch
 from ccbench.core.communicator import Communicator
 from ccbench.core.errors import BrokenError, DeviceError, UsageError
 from ccbench.core.loading import load_modules
@@ -232,7 +232,8 @@ def _load_libraries(task: Assignment) -> threading.Thread:
             native.compiled()
             load_modules("numpy", task.stages[0].module)
 
-    is_native = task.needs_backend and not needs_torch(backend)
+    on_nvidia = any(each.vendor == "NVIDIA" for each in accelerators.likely(backend, task.settings.device))
+    is_native = task.needs_backend and (on_nvidia or not needs_torch(backend))  # torch's NCCL is also called natively
     (thread := threading.Thread(target=load if is_native else None, daemon=True)).start()
     return thread
 

@@ -9,6 +9,7 @@ is ever timed. Several groups of ranks may measure at once: each gets its own `S
 
 import contextlib
 import gc
+import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,6 +58,7 @@ class Workload(Generic[V]):
 
     only_sends = False  # its clock stops when its data is queued, and not when it has arrived
     entry_s = 0.0  # the time that it usually took to enter a barrier
+    host_bound = False  # making the calls took most of its last block, so the device may have waited for them
 
     def prepare(self) -> None:
         """Allocates, binds and fills."""
@@ -82,6 +84,7 @@ class RoundReport:
     only_sends: bool
     entry_s: float
     error: RowError | None
+    host_bound: bool = False
 
 
 @dataclass
@@ -112,6 +115,16 @@ Policy = Callable[[Tally[Any]], Iterator[Orders]]
 """Yields each round. When it is resumed, the tally holds what that round gave."""
 
 
+@dataclass(frozen=True)
+class Entry(Generic[V]):
+    """What the engine needs for one row of each group."""
+
+    workload: Workload[V]
+    policy: Policy
+    groups: Sequence[Samples]
+    subject: str = ""  # of the progress while it is this entry's turn, so that a crash or a hang can be traced to it
+
+
 class Engine:
     def __init__(
         self, control: Control, host: str, own_rounds: bool = False, counters: CounterObserver | None = None
@@ -130,33 +143,43 @@ class Engine:
 
     def measure(self, workload: Workload[V], verified: Any, policy: Policy, groups: Sequence[Samples]) -> Tally[V]:
         """Every rank calls this for every row. `verified` is the type that the workload's `verify` returns."""
+        return self.measure_in_turns([Entry(workload, policy, groups)], verified)[0]
+
+    def measure_in_turns(self, entries: Sequence[Entry[V]], verified: Any) -> list[Tally[V]]:
+        """Rivals take a round each, in an order that is shuffled anew, so that a drift or a stall favours none.
+
+        The first one's tally gets what the observers read.
+        """
         self.rows += 1
         self._error = None
-        tally = Tally[V](self.rows, utc_now(), groups)
+        tallies = [Tally[V](self.rows, utc_now(), entry.groups) for entry in entries]
         for observer in reversed(self._observers):  # so that the first does not observe the others
             observer.before()
         with collector_paused():
-            with self._guarded(workload, "preparing"):
-                workload.prepare()
-            self._run_rounds(workload, policy(tally), tally)
-            found = None
-            with self._guarded(workload, "checking"):
-                found = workload.verify()
+            for entry in entries:
+                with self._turn(entry, "preparing"):
+                    entry.workload.prepare()
+            self._run_rounds(entries, tallies)
+            found: list[V | None] = [None] * len(entries)
+            for place, entry in enumerate(entries):
+                with self._turn(entry, "checking"):
+                    found[place] = entry.workload.verify()
         read = (metric for observer in self._observers for metric in observer.after())
-        mine = found, self._error, self._signed(read)
-        kind = tuple[verified | None, RowError | None, list[Metric]]
+        mine, first = (found, self._error, self._signed(read)), tallies[0]
+        kind = tuple[list[verified | None], RowError | None, list[Metric]]
         for rank, (found, error, metrics) in enumerate(self._control.gather(mine, kind)):
-            if found is not None:
-                tally.verified[rank] = found
-            if error:
-                tally.errors[rank] = error
-            tally.metrics += metrics
+            for tally, own in zip(tallies, found, strict=True):
+                if own is not None:
+                    tally.verified[rank] = own
+                if error:
+                    tally.errors[rank] = error
+            first.metrics += metrics
         for observer in self._observers:
-            tally.metrics = observer.worth_storing(tally.metrics)
+            first.metrics = observer.worth_storing(first.metrics)
         if self._counters:
-            members = [tuple(group.members) for group in groups]
-            tally.counters = dict(zip(members, self._counters.cells(tally.metrics, members), strict=True))
-        return tally
+            members = [tuple(group.members) for group in first.groups]
+            first.counters = dict(zip(members, self._counters.cells(first.metrics, members), strict=True))
+        return tallies
 
     def finish(self, records: Sequence[T], groups: Sequence[Sequence[int]]) -> list[T | Metric]:
         """Every rank calls this after its last row. That row's records get the last reading, with the run's totals.
@@ -190,23 +213,39 @@ class Engine:
             log.exception("the row failed while %s", phase)
             self._error = self._error or replace(meaning, phase=phase, at=failed_at)
 
-    def _run_rounds(self, workload: Workload[V], rounds: Iterator[Orders], tally: Tally[V]) -> None:
-        control, operations = self._control, 0
+    def _turn(self, entry: Entry[V], phase: str) -> contextlib.AbstractContextManager[None]:
+        if entry.subject:
+            self._control.barrier()  # no rank is still in its rival's turn
+            self._control.progress.mark(phase, entry.subject)
+        return self._guarded(entry.workload, phase)
+
+    def _run_rounds(self, entries: Sequence[Entry[V]], tallies: Sequence[Tally[V]]) -> None:
+        running = [self._rounds(entry, tally) for entry, tally in zip(entries, tallies, strict=True)]
+        order = random.Random(self.rows)  # the same on every rank
+        while running:
+            order.shuffle(running)
+            running = [rounds for rounds in running if next(rounds, False)]
+
+    def _rounds(self, entry: Entry[V], tally: Tally[V]) -> Iterator[bool]:
+        """Runs one round each time that it is resumed."""
+        control, workload, operations = self._control, entry.workload, 0
+        ordered = entry.policy(tally)
         while True:
-            orders = next(rounds, None) if control.rank == 0 else None
+            orders = next(ordered, None) if control.rank == 0 else None
             if (own := self._own(orders)) is None:
                 return
             times_s: list[float] = []
             began_at = time.time()
             with self._guarded(workload, own.phase):
                 for block in () if self._error else own.blocks:
-                    control.progress.mark(own.phase, operation=operations + 1)
+                    control.progress.mark(own.phase, entry.subject or None, operation=operations + 1)
                     times_s += workload.run(block, own)
                     operations += block
-            report = RoundReport(times_s, workload.only_sends, workload.entry_s, self._error)
+            report = RoundReport(times_s, workload.only_sends, workload.entry_s, self._error, workload.host_bound)
             tally.latest = control.gather(report, RoundReport)
             if orders is not None:
                 _count(tally, orders, began_at)
+            yield True
 
     def _own(self, orders: Orders | None) -> Round | None:
         if not self._own_rounds:

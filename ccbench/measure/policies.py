@@ -3,12 +3,13 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
 
-from ccbench.measure.engine import TIMING, WARMING_UP, Policy, Round
+from ccbench.measure.engine import TIMING, WARMING_UP, Orders, Policy, Round
 from ccbench.measure.stats import Samples, spread_pct
+from ccbench.results.records import RACE_TURNS
 
 LONGEST_BLOCK_S = 1.0
 ROUND_BLOCKS, SLOW_ROUND_BLOCKS = 5, 3
@@ -20,6 +21,15 @@ LATENCY_BLOCK = 25
 def fixed(warmup: int, timed: int, block: int = 1) -> Policy:
     """So many untimed blocks, then so many timed ones."""
     return lambda tally: iter([Round(WARMING_UP, [block] * warmup), Round(TIMING, [block] * timed)])
+
+
+def block_by_block(rounds: Iterable[Orders]) -> Iterator[Orders]:
+    """Each timed block as a round of its own, so that a rival can have its turn in between."""
+    for one in rounds:
+        if isinstance(one, Round) and one.phase == TIMING:
+            yield from (replace(one, blocks=[block]) for block in one.blocks)
+        else:
+            yield one
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Pacing:
     longest_burst: int = 2**20  # of operations that are checked back to back, where no timed block was
     round_blocks: int = ROUND_BLOCKS
     most_blocks: int = 40
+    fixed_blocks: int = 0  # so many, however steady they are
 
     @property
     def brief(self) -> "Pacing":
@@ -57,6 +68,12 @@ class Pacing:
             budget_s=0.0,
             unsteady_budget_s=0.0,
         )
+
+    @property
+    def for_race(self) -> "Pacing":
+        """Rivals run equally many blocks, so that their turns alternate to the end. `iters` is a block's length."""
+        own = replace(self, iters=None, fixed_blocks=RACE_TURNS)
+        return replace(own, fewest_operations=self.iters, usual_operations=self.iters) if self.iters else own
 
     def longest(self, operation_s: float) -> int:
         """The most operations that may pass between two signs of life."""
@@ -77,6 +94,8 @@ class Pacing:
     def next_round(self, operation_s: float, done: int, samples: int, spent_s: float, spread_pct: float) -> list[int]:
         """The operations in each block of the next round; none when the row is finished."""
         block = self.block(operation_s)
+        if self.fixed_blocks:
+            return [] if samples else [block] * self.fixed_blocks
         if self.iters is not None:
             left = self.iters - done
             blocks = max(left // block, math.ceil(left / self.longest(operation_s)))

@@ -19,6 +19,7 @@ FINE = ("ok", "unchecked")
 VERDICT_WORDS = ("MEASURED", "PASS", "INCONCLUSIVE", "INCOMPLETE", "FAIL", "WRONG DATA")
 SLOW_SAMPLE = 1.5  # times the median
 _SLOW_BESIDE_STEADY = 1.08  # or so many times, where that is also twice as far above it as the quickest is below
+RACE_TURNS = 15  # the timed blocks of each implementation in a row of a race
 MOST_FAULTS = 8  # that a row keeps
 
 JSONL_ONLY = {"csv": False}
@@ -277,6 +278,21 @@ class Measurement(TimedRow, _CommonColumns, ABC):
         return value if value and value > 0 and self.status not in ("failed", "unsupported", "missing") else None
 
     @property
+    def own_impl(self) -> str:
+        """Its implementation, where that is not simply its backend."""
+        return "" if self.impl == self.backend else self.impl
+
+    @property
+    def without_host(self) -> "Measurement | None":
+        """The row with the library's own time, where the host's calls bound it. None where that time is not known."""
+        return self
+
+    @property
+    def is_held_back_by_host(self) -> bool:
+        """The host's calls are known to have bound it."""
+        return False
+
+    @property
     def noise_pct(self) -> float:
         """How far the row's own samples scatter: their interquartile range over their median."""
         return self.spread_pct or 0.0
@@ -336,7 +352,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     def caveats(self, other: Any) -> Iterator[str]:
         """Why its figure and that of another row of its kind may differ though the cluster does not."""
-        for name in ("backend", "measure", "placement", "graph", "device", "dtype", "registered"):
+        for name in ("impl", "backend", "measure", "placement", "graph", "device", "dtype", "registered"):
             if (mine := self.conditions.get(name)) != (theirs := other.conditions.get(name)):
                 yield f"not alike: {name} {str(mine) or 'unknown'} against {str(theirs) or 'unknown'}"
 

@@ -277,7 +277,7 @@ def conditions_in_words(row: Measurement) -> str:
 
 
 def _in_words(name: str, value: Hashable) -> str:
-    if not value or name == "dtype":  # the title has it
+    if not value or name in ("dtype", "impl"):  # the title has it
         return ""
     words = {"placement": PLACEMENTS.get(str(value)), "graph": f"graph {value}", "shared_device": "shared device"}
     return words.get(name) or str(value)

@@ -1,6 +1,7 @@
 """`--impl`: which implementations a command measures. Nothing here imports one."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,6 @@ from typing import Any
 
 from ccbench.core import units
 from ccbench.core.errors import suggestion
-from ccbench.core.text import printable
 from ccbench.settings.job import BACKENDS
 from ccbench.settings.resolve import Settings, setting
 
@@ -19,7 +19,7 @@ SYMM_MEM = "symm-mem"
 SYMM_MEM_VARIANTS = ("symm-mem-one-shot", "symm-mem-two-shot", "symm-mem-multimem")
 NAMED_BACKENDS = tuple(name for name in BACKENDS if name != "auto")
 MOST_IMPLEMENTATIONS = 16
-_LONGEST_NAME = 64
+_LONGEST_NAME = 40
 
 
 def is_file(given: str) -> bool:
@@ -67,7 +67,7 @@ def names_of(listed: Sequence[str]) -> list[str]:
     """For the column `impl`: a file goes by its stem, and the second of one name is `name#2`."""
     names, taken = [], Counter[str]()
     for given in listed:
-        name = printable(Path(given).stem)[:_LONGEST_NAME] if is_file(given) else given
+        name = re.sub(r"[^\w.+-]", "_", Path(given).stem)[:_LONGEST_NAME] if is_file(given) else given
         if is_file(given) and name in NAMED_BACKENDS:
             name += ".py"  # its rows must not pass for the backend's
         taken[name] += 1

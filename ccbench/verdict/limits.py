@@ -53,8 +53,12 @@ def held_to_limits(
             continue
         own = []
         for row in (row for row in rows if row.figure):
-            found = _margin(key, value, limit, row)
-            if isinstance(found, Margin):
+            found = _margin(key, value, limit, row.without_host or row)
+            if isinstance(found, Margin) and found.margin_pct < 0 and row.is_held_back_by_host and not row.without_host:
+                unknown = "the host's calls bound it, and the library's own time is not known"
+                text = f"{row.description} misses {key}, but {unknown}; limit larger sizes"
+                symptoms.append(Symptom("inconclusive", "inconclusive", text, suspects=tuple(row.host_names)))
+            elif isinstance(found, Margin):
                 own.append(found)
             else:
                 symptoms.append(found)

@@ -14,6 +14,7 @@ from ccbench.verdict.counters import Counters
 from ccbench.verdict.limits import Limit, held_to_limits
 
 ROWS = "rows"  # the topic where a benchmark itself called rows slow or failed
+IMPLEMENTATION = "implementation"  # one of a race had wrong data, or failed
 SETUP = "setup"  # one rank, or a shared device: no limit can be met so
 
 
@@ -89,7 +90,8 @@ def _hosts_of(rows: Sequence[Measurement]) -> tuple[str, ...]:
 
 def wrong_data(rows: Sequence[Measurement]) -> Iterator[Symptom]:
     """Corruption spreads to healthy ranks, so where it was seen says nothing. Only which groups had it does."""
-    if wrong := [row for row in rows if row.is_wrong]:
+    yield from _of_implementations("wrong", "wrong data", [row for row in rows if row.is_wrong], rows)
+    if wrong := [row for row in rows if row.is_wrong and not row.impl]:
         subjects = {(row.subject, row.point) for row in wrong}
         witnesses = (row for row in rows if row.status == "ok" and (row.subject, row.point) in subjects)
         groups = [(row.host_names, Pattern.ALWAYS) for row in wrong] + [(r.host_names, Pattern.GOOD) for r in witnesses]
@@ -98,7 +100,21 @@ def wrong_data(rows: Sequence[Measurement]) -> Iterator[Symptom]:
         yield Symptom("wrong", "wrong", _about("wrong data", wrong, "wrong") + advice, *blame)
 
 
+def _of_implementations(
+    status: Status, problem: str, bad: Sequence[Measurement], rows: Sequence[Measurement]
+) -> Iterator[Symptom]:
+    """In a race no host is blamed. None is in doubt either, where a rival has had right data on all of them."""
+    for impl in dict.fromkeys(row.impl for row in bad if row.impl):
+        own, troubled = [row for row in bad if row.impl == impl], {row.impl for row in bad}
+        rivals = [row for row in rows if row.impl not in troubled and row.status == "ok"]
+        is_alone = bool(rivals) and set(_hosts_of(own)) <= set(_hosts_of(rivals))
+        text = _about(problem, own, status)
+        yield Symptom(status, IMPLEMENTATION, text, suspects=_hosts_of(own), of_library=is_alone)
+
+
 def _by_status(rows: Sequence[Measurement]) -> Iterator[Symptom]:
+    yield from _of_implementations("failed", "failed", [row for row in rows if row.status == "failed"], rows)
+    rows = [row for row in rows if not (row.impl and row.status == "failed")]
     for status in ("missing", "failed", "slow", "inconclusive"):
         if these := [row for row in rows if row.status == status]:
             blame = Blame((), _hosts_of(these))

@@ -42,7 +42,9 @@ from ccbench.verdict.assessment import Criteria
 BYTES = DTYPES["uint8"]
 _MOST_TRANSFERS = 256  # in a block. More could fill the device's queue, and a host that is blocked cannot time out
 _TOKEN_BYTES = 8
-_TRIPS, _PING_BLOCKS = 4, 5
+_MOST_DIRECT_BYTES = 2**23
+_PING_BLOCKS = 5
+_TRIPS_ON_CPU, _TRIPS_ON_DEVICE = 4, 32  # in a block. On a device its start and its end cost as much as a trip
 _PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, and must give up before the watchdog
 _ASKING_S = 0.2
 PINGING = "pinging"
@@ -58,9 +60,11 @@ class Endpoint:
     def __init__(self, job: Job, size_bytes: int, sets: int, checking: bool) -> None:
         self.job, self.size_bytes, self.checking = job, size_bytes, checking
         self.sets, self.pool = sets, job.device.memory.allocate(sets * one_set_bytes(size_bytes))
-        self.token_pools = [job.device.memory.allocate(_TRIPS * one_set_bytes(_TOKEN_BYTES)) for _ in range(2)]
+        self.trips = _TRIPS_ON_CPU if job.device.is_cpu else _TRIPS_ON_DEVICE
+        self.token_pools = [job.device.memory.allocate(self.trips * one_set_bytes(_TOKEN_BYTES)) for _ in range(2)]
         self._patience_s = job.settings.timeout * _PATIENCE
         self._comm: Communicator | None = None
+        self._direct: Communicator | None = None
 
     def connect(self, peer: int) -> None:
         job = self.job
@@ -68,6 +72,7 @@ class Endpoint:
         timeout_s = self._patience_s if job.device.is_cpu else NEVER.total_seconds()
         self._comm = job.backend.connect(sorted((job.rank, peer)), timeout_s)
         self._drain()
+        self._direct = self._comm.direct()
 
     def close(self, broken: bool) -> None:
         comm, self._comm = self._comm, None
@@ -89,9 +94,11 @@ class Endpoint:
                     raise RuntimeError(f"nothing arrived for {self._patience_s:g} s")
 
     def bound(self, buffer: Buffer, sending: bool) -> Launch:
+        """A call through torch takes several times as long as a small message, so those go to the library itself."""
         assert self._comm
-        post = [(1 - self._comm.rank, buffer)]
-        return self._comm.exchange(post, []) if sending else self._comm.exchange([], post)
+        comm = (self._direct if buffer.nbytes <= _MOST_DIRECT_BYTES else None) or self._comm
+        post = [(1 - comm.rank, buffer)]
+        return comm.exchange(post, []) if sending else comm.exchange([], post)
 
     def timed(self, launches: Sequence[Launch]) -> float:
         assert self._comm
@@ -293,7 +300,7 @@ class _Scanner:
 
         if connecting:
             yield to_all(Round(CONNECTING, [0]))
-        yield to_all(Round(PINGING, [1] + [_TRIPS] * _PING_BLOCKS))  # the first may have to connect
+        yield to_all(Round(PINGING, [1] + [self._end.trips] * _PING_BLOCKS))  # the first may have to connect
         for way in self._unbroken(tally):
             self._latencies_us[way.members[0]] = 1e6 * median(tally.latest[way.members[0]].times_s[1:])
         # A brief fault can pass unseen while a pair warms up, so a pair that is known warms up only once.

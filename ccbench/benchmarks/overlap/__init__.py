@@ -4,27 +4,29 @@
 """
 
 from ccbench.benchmarks.benchmark import Baseline, Benchmark, Deferred
+from ccbench.benchmarks.overlap.assess import LIMITS, assess
 from ccbench.benchmarks.overlap.check import baseline_check, select
 from ccbench.benchmarks.overlap.plan import OverlapPlan, OverlapSettings
 from ccbench.benchmarks.overlap.row import OverlapRow
 from ccbench.benchmarks.overlap.view import OverlapTable
-from ccbench.core import units
-from ccbench.verdict.limits import Limit
+from ccbench.benchmarks.race.plan import race_controller
+from ccbench.job.stage import Controller
+from ccbench.settings.implementations import ImplSettings
 
 BENCHMARK = Benchmark(
     command="overlap",
     question="How much communication hides behind compute?",
     help="Times a GEMM and its all-gather or reduce-scatter, one after the other and pipelined, and checks the output.",
     settings=OverlapSettings,
+    command_settings=(ImplSettings,),
     row=OverlapRow,
-    limits={
-        "min_speedup": Limit("speedup", lambda row: row.speedup),
-        "min_overlap": Limit("overlap_pct", lambda row: row.overlap_pct, "%", units.share_pct, signed=True),
-    },
+    limits=LIMITS,
     plan=OverlapPlan,
     needs_torch=True,
     work=Deferred(f"{__name__}.worker:measure"),
+    controller=lambda plan: race_controller(plan) or Controller(),
+    assess=assess,
     view=lambda plan: OverlapTable(OverlapRow),
     select=select,
-    baseline=Baseline(lambda row: row.identity if row.speedup else None, baseline_check),
+    baseline=Baseline(lambda row: row.identity if row.speedup and not row.own_impl else None, baseline_check),
 )

@@ -9,7 +9,7 @@ from ccbench.benchmarks.overlap.row import OverlapRow
 
 
 def select(plan: OverlapPlan, stage: StageRows) -> Selection:
-    options, measured = plan.options, [row for row in stage.rows if isinstance(row, OverlapRow)]
+    options, measured = plan.options, [row for row in stage.rows if isinstance(row, OverlapRow) and not row.own_impl]
     wanted, offers = [], []
     for case in planned_cases(options, on_cpu=bool(measured) and measured[0].device == "cpu"):
         wanted.append(measurement := (str(case) + (f" in {options.chunks} chunks" if options.chunks else ""), ""))

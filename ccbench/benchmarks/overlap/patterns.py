@@ -8,7 +8,7 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ccbench.benchmarks.overlap.lanes import Lanes, LaneStep
 from ccbench.core.communicator import Communicator, Launch
+from ccbench.core.errors import BrokenError
 
 
 def _gemm(a: Tensor, b: Tensor, out: Tensor, after: int | None = None) -> LaneStep:
@@ -121,3 +122,29 @@ class GemmReduceScatter:
 
     def _add_up(self) -> None:
         torch.sum(self._terms, 0, out=self.output)  # torch adds 16-bit floats up in float32
+
+
+class Fused:
+    """An implementation's one call for both, in place of a pattern's pipeline. The other ways stay the pattern's."""
+
+    def __init__(self, pattern: AllGatherGemm | GemmReduceScatter, call: Callable[[], Tensor]) -> None:
+        self.compute, self._pattern, self._call = pattern.compute, pattern, call
+        self.output = pattern.output
+
+    def poison(self) -> None:
+        """The last result's memory may well be the next one's."""
+        self.output.fill_(math.nan)
+        self._pattern.poison()
+        self.output = self._pattern.output
+
+    def sequential(self) -> list[LaneStep]:
+        return self._pattern.sequential()
+
+    def pipelined(self, chunks: int) -> list[LaneStep]:
+        return [LaneStep(self._run)]
+
+    def _run(self) -> None:
+        result, due = self._call(), self._pattern.output
+        if not isinstance(result, Tensor) or (result.shape, result.dtype) != (due.shape, due.dtype):
+            raise BrokenError(f"it must return a tensor of {due.dtype} with the shape {tuple(due.shape)}")
+        self.output = result

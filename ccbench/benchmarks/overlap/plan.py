@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ccbench.backends import accelerators
-from ccbench.benchmarks.benchmark import Plan
+from ccbench.benchmarks.benchmark import Deferred, Plan
+from ccbench.benchmarks.race.plan import RacePlan
 from ccbench.core import units
 from ccbench.core.dtypes import DTYPE_ALIASES, DTYPES
 from ccbench.job.launch import foresee
+from ccbench.settings.implementations import with_backend_for
 from ccbench.settings.job import JobSettings
-from ccbench.settings.resolve import setting, show
+from ccbench.settings.resolve import Settings, setting, show
 
 ALL_GATHER_GEMM, GEMM_REDUCE_SCATTER = PATTERNS = ("all_gather_gemm", "gemm_reduce_scatter")
 GEMM_DTYPES = ("half", "bfloat16", "float")
@@ -141,6 +143,14 @@ class OverlapPlan(Plan):
     def options(self) -> OverlapSettings:
         return self.settings.of(OverlapSettings)
 
+    @classmethod
+    def of(cls, settings: Settings) -> "OverlapPlan":
+        if not settings.values.get("impl"):
+            return cls(settings)
+        if settings.values["data_dir"]:
+            raise settings.refuse("impl", f"and {settings.cite('data_dir')} exclude each other; keep one")
+        return OverlapRacePlan(with_backend_for(settings))
+
     def __post_init__(self) -> None:
         settings, options = self.settings, self.options
         if options.data_dir is None:
@@ -164,3 +174,9 @@ class OverlapPlan(Plan):
         for case in cases:
             padding = f", M padded to {case.shard_rows(nranks) * nranks}" if case.m % nranks else ""
             yield f"  {case}: chunks {show(chunk_counts(self.options, case, nranks))}{padding}"
+
+
+@dataclass(frozen=True)
+class OverlapRacePlan(OverlapPlan, RacePlan):
+    WORK = Deferred(f"{__package__}.worker:race")
+    NEEDS_TORCH = True

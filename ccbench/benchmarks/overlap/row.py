@@ -7,7 +7,8 @@ from statistics import fmean, stdev
 from typing import Any, ClassVar
 
 from ccbench.benchmarks.overlap.plan import OverlapCase
-from ccbench.results.records import JSONL_ONLY, Fault, Measurement, with_faults
+from ccbench.core.text import joined
+from ccbench.results.records import ADDED, JSONL_ONLY, Fault, Measurement, with_faults
 
 Iteration = dict[str, dict[str, float]]
 """One iteration on one rank: for each way, the seconds from its start until "comm", "compute" and "total" ended."""
@@ -65,6 +66,7 @@ class OverlapRow(Measurement):
     tolerance: float | None = None
     wrong: int | None = None
     shared_device: bool = False
+    impl: str = field(default="", metadata=ADDED)  # under --impl
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
     @property
@@ -81,7 +83,19 @@ class OverlapRow(Measurement):
 
     @property
     def title(self) -> str:
-        return str(self.case)
+        return joined(self.own_impl, str(self.case), by=" ")
+
+    @property
+    def conditions(self) -> dict[str, Hashable]:
+        return super(OverlapRow, self).conditions | {"impl": self.own_impl}  # slots make a new class
+
+    @property
+    def subject(self) -> tuple[Hashable, ...]:
+        return *super(OverlapRow, self).subject, self.own_impl
+
+    @property
+    def sample_count(self) -> int:
+        return self.iters or 0
 
     @property
     def raw_figure(self) -> float | None:
@@ -111,6 +125,7 @@ class RankResult:
     iterations: list[Iteration]
     error: float | None  # the largest in a pipelined output, over the output's scale; None where it is not finite
     faults: dict[str, Fault]  # the first of each way
+    chunks: int = 0  # none for a fused call
 
 
 def overlap_pct(comm: float, compute: float, pipelined: float) -> float:
@@ -145,15 +160,18 @@ def with_times(row: OverlapRow, ranks: Sequence[Sequence[Iteration]]) -> Overlap
     first, second = ("comm", "compute") if case.gathers else ("compute", "comm")
     found[f"sequential_{first}_us"] = fmean(samples_us("sequential", first))
     found[f"sequential_{second}_us"] = fmean(samples_us("sequential", second, since=first))
-    found["compute_done_us"] = fmean(samples_us("pipelined", "compute"))
-    found["compute_share_pct"] = 100 * found["compute_us"] / found["compute_done_us"]
     if nranks > 1:
-        found["comm_done_us"] = fmean(samples_us("pipelined", "comm"))
         received_bytes = (nranks - 1) / nranks * case.m * case.travelling_width * case.element_bytes
-        for way, time in (("comm", "comm_us"), ("sequential", "sequential_comm_us"), ("pipelined", "comm_done_us")):
-            found[f"{way}_GBps"] = received_bytes / found[time] / 1e3
+        found["sequential_GBps"] = received_bytes / found["sequential_comm_us"] / 1e3
         found["speedup"] = found["sequential_us"] / found["pipelined_us"]
         found["saved_us"] = found["sequential_us"] - found["pipelined_us"]
+    if "compute" in ranks[0][0]["pipelined"]:  # a fused call does not show its parts
+        found["compute_done_us"] = fmean(samples_us("pipelined", "compute"))
+        found["compute_share_pct"] = 100 * found["compute_us"] / found["compute_done_us"]
+    if "comm" in ranks[0][0]:
+        found["comm_done_us"] = fmean(samples_us("pipelined", "comm"))
+        found["comm_GBps"] = received_bytes / found["comm_us"] / 1e3
+        found["pipelined_GBps"] = received_bytes / found["comm_done_us"] / 1e3
         found["overlap_pct"] = overlap_pct(found["comm_us"], found["compute_us"], found["pipelined_us"])
     return replace(row, **found)
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from ccbench.benchmarks.overlap.plan import ALL_GATHER_GEMM
 from ccbench.benchmarks.overlap.row import OverlapRow, overlap_noise_pct
-from ccbench.core.text import counted, figure, printable
+from ccbench.core.text import counted, figure, joined, printable
 from ccbench.results.records import Outcome
 from ccbench.views.grid import plain_table
 from ccbench.views.terminal import Terminal
@@ -25,12 +25,14 @@ class OverlapTable(Terminal[OverlapRow]):
 
 
 def _lines(row: OverlapRow, chosen: bool) -> Iterator[str]:
+    title = joined(row.impl, str(row.case), by=": ")
     if row.pipelined_us is None:
-        yield f"{row.title}: {row.status}: {row.reason}"
+        yield f"{title}: {row.status}: {row.reason}"
         return
     padding = f" (M padded to {row.padded_m})" if row.padded_m != row.m else ""
     chunks = f"{counted(row.chunks or 1, 'chunk')} a rank" + (" (the best tried)" if chosen else "")
-    yield f"{row.title}{padding}: {chunks}, slowest rank of {counted(row.iters or 0, 'iteration')}"
+    how = chunks if row.chunks else "one fused call"
+    yield f"{title}{padding}: {how}, slowest rank of {counted(row.iters or 0, 'iteration')}"
     table = plain_table(_ways(row), ["", *_TIMES, *_RATES])
     yield from (f"  {line}".rstrip() for line in table.splitlines())
     yield from (f"  {line}" for line in _verdict(row))
@@ -48,6 +50,8 @@ def _ways(row: OverlapRow) -> list[list[str]]:
     gathers = row.pattern == ALL_GATHER_GEMM
     order = 1 if gathers else -1
     collective = part("all_gather" if gathers else "reduce_scatter", row.sequential_comm_us)
+    if not row.chunks:
+        return [way("compute", "compute only"), way("sequential", "sequential"), way("pipelined", "fused")]
     return [
         way("compute", "compute only"),
         way("comm", "comm only"),
@@ -59,11 +63,12 @@ def _ways(row: OverlapRow) -> list[list[str]]:
 
 
 def _verdict(row: OverlapRow) -> Iterator[str]:
-    if row.speedup is None or row.saved_us is None or row.overlap_pct is None:
+    if row.speedup is None or row.saved_us is None:
         yield "one rank: nothing travelled, so there is no speedup and no overlap"
     else:
         gain = f"{figure(row.saved_us)} us saved" if row.saved_us >= 0 else f"a LOSS of {figure(-row.saved_us)} us"
         yield f"speedup {row.speedup:.3f}x over sequential: {gain}"
+    if row.overlap_pct is not None:
         noise = "" if (noise_pct := overlap_noise_pct(row)) is None else f" +- {noise_pct:.1f}"
         yield f"overlap {row.overlap_pct:.1f}%{noise}{_remark(row.overlap_pct)}"
         yield f"pipelined compute ran at {row.compute_share_pct:.1f}% of the rate of compute only"

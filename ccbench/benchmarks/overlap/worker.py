@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from statistics import median
@@ -10,6 +10,7 @@ from statistics import median
 import torch
 from torch import Tensor
 
+from ccbench.backends.torch_distributed import TorchCommunicator
 from ccbench.benchmarks.overlap.lanes import Lanes, Streams, Threads, Timer
 from ccbench.benchmarks.overlap.operands import (
     BLOCK_ELEMENTS,
@@ -21,17 +22,23 @@ from ccbench.benchmarks.overlap.operands import (
     tolerance,
     write_output,
 )
-from ccbench.benchmarks.overlap.patterns import AllGatherGemm, GemmReduceScatter, without_gemms
+from ccbench.benchmarks.overlap.patterns import AllGatherGemm, Fused, GemmReduceScatter, without_gemms
 from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, OverlapSettings, chunk_counts, planned_cases
 from ccbench.benchmarks.overlap.row import Iteration, OverlapRow, RankResult, with_checks, with_times
+from ccbench.benchmarks.race.controller import RaceSoFar
+from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_race
 from ccbench.core.communicator import Communicator
 from ccbench.core.dtypes import DTYPES
+from ccbench.implementations.functions import FunctionCommunicator
+from ccbench.implementations.implementation import Implementation
+from ccbench.implementations.opening import open_implementations
 from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import TIMING, Engine, Orders, Round, Tally, Workload
+from ccbench.measure.engine import TIMING, Engine, Entry, Orders, Round, Tally, Workload
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import fixed
 from ccbench.measure.stats import Samples
+from ccbench.results.records import Status
 from ccbench.settings.resolve import Settings
 
 TRIES = 3  # timed runs of each number of chunks, when choosing
@@ -42,36 +49,86 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
     """Every rank must run it to its end; only rank 0's rows are whole."""
     settings, options = plan.settings, plan.options
     cases = planned_cases(options, job.device.where.type == "cpu")
-    lacking = {case: _lacks(job, case) for case in cases}
-    _refuse_too_large(job, settings, [case for case in cases if not lacking[case]])
-    loaded = [_load(job, settings, case) for case in cases if options.data_dir and not lacking[case]]
+    backend = Implementation("", job)
+    runner = _Runner(backend, options, cases, [_lacks(backend, case) for case in cases])
+    running = [place for place, lack in enumerate(runner.lacks) if not lack]
+    _refuse_too_large(job, Room.agreed(job), settings, [cases[place] for place in running])
+    runner.loaded = [_load(job, settings, cases[place]) for place in running if options.data_dir]
     yield Planned(len(cases), tuple(_notes(job, options, cases)))
     job.progress.mark(CONNECTING, "")
-    comm = job.connect(range(job.size))
-    lanes = Threads(comm) if job.device.is_cpu else Streams(job.device, comm)
+    runner.connect()
     engine = Engine.of(job)
-    for case in cases:
-        row = _describe(job, case)
-        if reason := lacking[case]:
-            yield replace(row, status="unsupported", reason=reason)
+    for place, case in enumerate(cases):
+        if reason := runner.lacks[place]:
+            yield from runner.unmeasured(place, "unsupported", reason)
             continue
         job.progress.mark("preparing", str(case))
-        workload = OverlapWorkload(job, options, case, comm, lanes, loaded.pop() if loaded else None)
-        counts, samples = chunk_counts(options, case, job.size), Samples(range(job.size))
+        entry = runner.entry(place)
         with float32_sums():
-            tally = engine.measure(workload, RankResult, partial(_policy, options, counts), [samples])
-        row = replace(tally.stamped(row, samples), chunks=workload.chunks, tolerance=tolerance(case))
-        del workload  # its buffers, before the next case allocates its own
-        rows = []
-        if ranks := list(tally.verified.values()):
-            row = with_times(row, [rank.iterations for rank in ranks])
-            rows.append(with_checks(row, ranks, from_files=bool(options.data_dir)))
-        is_last = case is next(other for other in reversed(cases) if not lacking[other])
-        yield from engine.finish(rows, [samples.members]) if is_last else rows
+            (tally,) = engine.measure_in_turns([entry], RankResult)
+        rows = runner.rows(place, tally)
+        del entry  # its buffers, before the next case allocates its own
+        yield from engine.finish(rows, [range(job.size)]) if place == running[-1] else rows
         yield from tally.metrics
     job.leave_together()
-    lanes.close()
-    comm.close()
+    runner.close()
+
+
+def race(job: Job, plan: OverlapPlan, so_far: RaceSoFar) -> Results:
+    """A backend runs our pipeline, and any other implementation its own fused call."""
+    options, cases = plan.options, planned_cases(plan.options, job.device.where.type == "cpu")
+    rivals = {}
+    for each in open_implementations(job, plan.settings, so_far.ruled_out, all_reduce_variants=False):
+        lacks = agreed_lacks(each, partial(_lacks, each), cases)
+        rivals[each.name] = _Runner(each, options, cases, lacks)
+    _refuse_too_large(job, room_for_each(job, (rival.lacks for rival in rivals.values())), plan.settings, cases)
+    if not so_far.has_begun:
+        yield Planned(len(cases) * len(rivals), tuple(_notes(job, options, cases)))
+    with float32_sums():
+        yield from run_race(job, rivals, [range(job.size)], RankResult, so_far)
+
+
+@dataclass
+class _Runner:
+    """The cases of one implementation."""
+
+    implementation: Implementation
+    options: OverlapSettings
+    cases: Sequence[OverlapCase]
+    lacks: Sequence[str]
+    loaded: list[Operands] = field(default_factory=list)  # from --data-dir
+
+    def connect(self) -> None:
+        job = self.implementation.job
+        self._comm = job.connect(range(job.size))
+        if isinstance(self._comm, FunctionCommunicator):
+            self._group = self._comm.group
+            self._comm = TorchCommunicator(self._group, job.device, owned=True)  # for the sequential way
+        self._lanes: Lanes = Threads(self._comm) if job.device.is_cpu else Streams(job.device, self._comm)
+
+    def entry(self, place: int) -> Entry[RankResult]:
+        job, functions, case = self.implementation.job, self.implementation.functions, self.cases[place]
+        fused = functions and (lambda a, b: getattr(functions, case.pattern)(a, b, self._group))
+        loaded = self.loaded.pop() if self.loaded else None
+        workload = OverlapWorkload(job, self.options, case, self._comm, self._lanes, loaded, fused)
+        counts = [0] if fused else chunk_counts(self.options, case, job.size)
+        return Entry(workload, partial(_policy, self.options, counts), [Samples(range(job.size))])
+
+    def rows(self, place: int, tally: Tally[RankResult]) -> list[OverlapRow]:
+        if not (ranks := list(tally.verified.values())):
+            return []
+        case = self.cases[place]
+        row = tally.stamped(_describe(self.implementation, case), tally.groups[0])
+        row = replace(row, chunks=ranks[0].chunks or None, tolerance=tolerance(case))
+        row = with_times(row, [rank.iterations for rank in ranks])
+        return [with_checks(row, ranks, from_files=bool(self.options.data_dir))]
+
+    def unmeasured(self, place: int, status: Status, reason: str) -> list[OverlapRow]:
+        return [replace(_describe(self.implementation, self.cases[place]), status=status, reason=reason)]
+
+    def close(self) -> None:
+        self._lanes.close()
+        self._comm.close()
 
 
 @contextlib.contextmanager
@@ -91,9 +148,12 @@ def float32_sums() -> Iterator[None]:
             setattr(matmul, name, value)
 
 
-def _lacks(job: Job, case: OverlapCase) -> str | None:
-    shard = case.shard_rows(job.size) * case.travelling_width
-    return job.backend.lacks(DTYPES[case.dtype], None if case.gathers else "sum", shard)
+def _lacks(implementation: Implementation, case: OverlapCase) -> str:
+    nranks = implementation.job.size
+    shard, op = case.shard_rows(nranks) * case.travelling_width, None if case.gathers else "sum"
+    return implementation.lacks(
+        case.pattern, DTYPES[case.dtype], op, shard, shard * nranks * case.element_bytes, range(nranks)
+    )
 
 
 def _load(job: Job, settings: Settings, case: OverlapCase) -> Operands:
@@ -127,9 +187,11 @@ def _notes(job: Job, options: OverlapSettings, cases: Sequence[OverlapCase]) -> 
             yield f"{case.shape}: {rows} chunks instead of {options.chunks}, since a rank has no more rows"
 
 
-def _describe(job: Job, case: OverlapCase) -> OverlapRow:
+def _describe(implementation: Implementation, case: OverlapCase) -> OverlapRow:
+    job = implementation.job
     return OverlapRow(
         **asdict(case),
+        impl=implementation.name,
         nranks=job.size,
         backend=job.backend.name,
         device=job.device.where.type,
@@ -160,8 +222,7 @@ def _need_bytes(case: OverlapCase, nranks: int, on_cpu: bool) -> int:
     return kept + max(preparing, measuring)
 
 
-def _refuse_too_large(job: Job, settings: Settings, cases: Sequence[OverlapCase]) -> None:
-    room = Room.agreed(job)
+def _refuse_too_large(job: Job, room: Room, settings: Settings, cases: Sequence[OverlapCase]) -> None:
     free, on_cpu = room.free_bytes, room.on_cpu
     for case in cases:
         if (needed := _need_bytes(case, job.size, on_cpu)) > free:
@@ -191,6 +252,7 @@ class OverlapWorkload(Workload[RankResult]):
     _comm: Communicator
     _lanes: Lanes
     _loaded: Operands | None
+    _fused: Callable[[Tensor, Tensor], Tensor] | None = None  # of A and B, in place of the pipeline
     chunks: int = 0
     _timers: dict[tuple[str, int], Timer] = field(default_factory=dict)
     _iterations: list[Iteration] = field(default_factory=list)
@@ -206,15 +268,14 @@ class OverlapWorkload(Workload[RankResult]):
         a = _padded(given.a.to(where), case.shard_rows(job.size) * (1 if case.gathers else job.size))
         b = given.b.to(where)
         del given
-        self._pattern: AllGatherGemm | GemmReduceScatter = (AllGatherGemm if case.gathers else GemmReduceScatter)(
-            self._comm, self._lanes, a, b
-        )
+        pattern = (AllGatherGemm if case.gathers else GemmReduceScatter)(self._comm, self._lanes, a, b)
+        self._pattern = Fused(pattern, partial(self._fused, a, b)) if self._fused else pattern
 
     def run(self, block: int, of: Round) -> list[float]:
         """The ways take turns, so that a clock or a load that drifts does not pass for a difference between them."""
         self.chunks, pattern = block, self._pattern
         ways = {"sequential": pattern.sequential, "compute": pattern.compute} if of.phase != CHOOSING else {}
-        if of.phase != CHOOSING and self._job.size > 1:
+        if of.phase != CHOOSING and self._job.size > 1 and not self._fused:
             ways["comm"] = lambda: without_gemms(pattern.pipelined(block))
         ways["pipelined"] = partial(pattern.pipelined, block)
         for way, steps in ways.items():
@@ -238,4 +299,5 @@ class OverlapWorkload(Workload[RankResult]):
         if folder := self._options.data_dir:
             job.progress.mark("writing")
             write_output(folder, job.rank, self._pattern.output[: len(self._case.output_rows(job.rank, job.size))])
-        return RankResult(self._iterations, check.error if math.isfinite(check.error) else None, check.faults)
+        error = check.error if math.isfinite(check.error) else None
+        return RankResult(self._iterations, error, check.faults, self.chunks)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ccbench.benchmarks.benchmark import Baseline, Benchmark, Deferred
 from ccbench.benchmarks.links.settings import LinkLimits
+from ccbench.benchmarks.race.plan import race_controller
 from ccbench.benchmarks.sweep.assess import assess
 from ccbench.benchmarks.sweep.fit import fit_grid
 from ccbench.benchmarks.sweep.limits import LIMITS
@@ -14,6 +15,7 @@ from ccbench.benchmarks.sweep.settings import ExplainSettings, SweepSettings
 from ccbench.benchmarks.sweep.summary import SweepSummary
 from ccbench.benchmarks.sweep.view import SweepTable
 from ccbench.results.stored import Curve
+from ccbench.settings.implementations import ImplSettings
 from ccbench.views.grid import Grid
 
 _CHARTS = Deferred(f"{__name__}.scale_chart:scale_charts"), Deferred(f"{__name__}.charts:charts")
@@ -29,13 +31,13 @@ BENCHMARK = Benchmark(
     question="How fast is it, and is the data right? The default command.",
     help="Times collectives over a range of sizes, and checks their data.",
     settings=SweepSettings,
-    command_settings=(ExplainSettings, LinkLimits),
+    command_settings=(ImplSettings, ExplainSettings, LinkLimits),
     row=SweepRow,
     limits=LIMITS,
     plan=SweepPlan,
     work=Deferred(f"{__name__}.worker:measure"),
     rehearsal=Deferred(f"{__name__}.worker:rehearse"),
-    controller=lambda plan: SweepSummary(),
+    controller=lambda plan: race_controller(plan) or SweepSummary(),
     assess=assess,
     select=Deferred(f"{__name__}.check:select"),
     baseline=Baseline(Deferred(f"{__name__}.check:baseline_key"), Deferred(f"{__name__}.check:baseline_check")),

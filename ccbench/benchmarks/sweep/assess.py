@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -12,6 +12,7 @@ from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.scale import falls
 from ccbench.benchmarks.sweep.summary import MOST_DIPS, what, when
 from ccbench.core.errors import Topic
+from ccbench.core.text import counted, figure
 from ccbench.core.units import format_size
 from ccbench.results.stored import StoredRun, by_point, by_series, median_row
 from ccbench.verdict.assessment import Assessment, BestLevel, Criteria, Margin, Symptom, remark
@@ -19,8 +20,10 @@ from ccbench.verdict.equals import Costs, Standard
 from ccbench.verdict.host_names import names_a_machine
 from ccbench.verdict.limits import of_margins
 from ccbench.verdict.noise import MOST_NOISE, scatter
+from ccbench.verdict.race import winners
 from ccbench.verdict.rows import assess_rows
 
+HOST_BOUND = "host_bound"  # the topic
 DIP_SHARE = 0.5  # of the best bus bandwidth at a smaller size
 DIP_FROM_BYTES = 2**16  # below it, bandwidth only mirrors a noisy latency
 _FEWEST_REPEATS = 32  # for the noise to be known from them
@@ -31,17 +34,44 @@ def assess(run: StoredRun, rows: Sequence[SweepRow], criteria: Criteria) -> Asse
     timed = [row for row in rows if row.figure]
     curves = [_typical(own) for on_hosts in _by_hosts(timed) for own in by_series(on_hosts).values()]
     of_speed = [*(dip for curve in curves for dip in _size_dips(curve)), *_late(run, timed), *_stalls(run, timed)]
-    among_equals = _against_equals(run, timed, criteria)
+    among_equals = _against_equals(run, [row.without_host or row for row in timed], criteria)
     symptoms = [
         *among_equals.symptoms,
         *(symptom if criteria.limits else replace(symptom, status="ok") for symptom in of_speed),
         *_above_nominal(run, [row for curve in curves for row in curve]),
         *falls(row for curve in curves for row in curve),
+        *_host_bound(timed),
+        *winners(rows, _contest_of(rows)),
     ]
     if "min_efficiency" in criteria.limits and timed and len({row.nhosts for row in timed}) < 2:
         symptoms.append(Symptom("inconclusive", "inconclusive", "min_efficiency needs two steps; add hosts"))
     margins = [*found.margins, *among_equals.margins]
     return replace(found.with_symptoms(symptoms), margins=margins, levels=among_equals.levels)
+
+
+def _contest_of(rows: Sequence[SweepRow]) -> Callable[[SweepRow], str]:
+    """Each rival runs in the placement that it prefers. Only where both were asked for do they race apart."""
+    placements = defaultdict(set)
+    for row in (row for row in rows if row.impl):
+        placements[row.impl, row.test].add(row.placement)
+    apart = any(len(own) > 1 for own in placements.values())
+    return lambda row: replace(row, impl="", placement=row.placement if apart else "").series_name
+
+
+def _host_bound(rows: Sequence[SweepRow]) -> Iterator[Symptom]:
+    if not (bound := [row for row in rows if row.is_held_back_by_host]):
+        return
+    largest = max(row.size_bytes or 0 for row in bound)
+    text = (
+        f"in {counted(len(bound), 'row')}{f' of up to {format_size(largest)}' if largest else ''}, the time is that of "
+        "making the call through Python and torch, and not the network's"
+    )
+    if smallest := min((row for row in bound if row.library_us), key=lambda row: row.size_bytes or 0, default=None):
+        text += (
+            f": where a call takes {figure(smallest.time_us, 3)} us, the library alone needs "
+            f"{figure(smallest.library_us, 3)}. That is library_us, which limits and comparisons with nccl-tests go by"
+        )
+    yield remark(HOST_BOUND, text)
 
 
 def _by_hosts(rows: Sequence[SweepRow]) -> list[list[SweepRow]]:
@@ -63,7 +93,7 @@ def _against_equals(run: StoredRun, rows: Sequence[SweepRow], criteria: Criteria
     classes, margins, uncompared = _classes(rows), [], list[SweepRow]()
     levels = defaultdict(list)
     asked = {(row.operation, row.size_bytes, row.hosts) for row in rows}  # in any placement
-    timed = (row for row in run.measurements if isinstance(row, SweepRow) and row.figure)
+    timed = (row.without_host or row for row in run.measurements if isinstance(row, SweepRow) and row.figure)
     most_noise = _most_noise(_classes(row for row in timed if (row.operation, row.size_bytes, row.hosts) in asked))
     for alike in classes:
         costs = dict(zip(map(id, alike), _costs(alike), strict=True))

@@ -126,7 +126,8 @@ def _drawable(curve: Curve[SweepRow]) -> list[SweepRow]:
     """Of a soak that a suite judged, the slowest pass: every pass is held to the limit."""
     rows = curve.rows
     if curve.stored.verdicts and rows[0].stage:
-        rows = [max(same, key=lambda row: row.figure or 0) for same in curve.points]
+        held = ([row.without_host or row for row in same] for same in curve.points)
+        rows = [max(same, key=lambda row: row.figure or 0) for same in held]
     rows = sorted((row for row in rows if row.figure and (row.size_bytes or row.test == "barrier")), key=_size)
     stride = len(rows) // MOST_POINTS + 1
     # Of each stretch the slowest for its size, so that a dip is not thinned away.

@@ -118,6 +118,7 @@ def _mismatch(sweep: SweepPlan, wanted: _Wanted, row: SweepRow, stage: StageRows
     same_buffers = row.buffers == "same" if row.buffers else stage.settings.get("same_buffers", "").lower() in ON
     split = stage.settings.get("split", "").lower()
     differences = {
+        f"impl {row.impl}": row.own_impl,
         f"dtype {row.dtype or 'unknown'}": wanted.dtype
         and row.dtype != wanted.dtype
         and (row.dtype or "dtype" in given),
@@ -171,7 +172,7 @@ def _at(
 
 def baseline_key(row: SweepRow) -> Hashable:
     group = Group.parse(row.group)
-    if row.test not in COLLECTIVES or row.dtype not in ("", *DTYPES) or row.op not in ("", *OPS):
+    if row.own_impl or row.test not in COLLECTIVES or row.dtype not in ("", *DTYPES) or row.op not in ("", *OPS):
         return None
     # Reference tools have groups of their own, and nccl-tests times an in-place all_to_all, which has no such form.
     if group.kind in ("split", "receiver", "hosts") or (
@@ -183,6 +184,7 @@ def baseline_key(row: SweepRow) -> Hashable:
 
 
 def baseline_check(rows: list[SweepRow], stage: StageRows, slack: float) -> tuple[str, dict[str, Any]]:
+    rows = [row.without_host or row for row in rows]  # which is what a limit is held against
     row, group = rows[0], Group.parse(rows[0].group)
     split = None if group.kind in ("all", "ranks") else stage.settings.get("split") or group.kind
     if split and ":" not in split and split not in ("node", "rail"):

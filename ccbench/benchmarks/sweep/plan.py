@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import groupby, product
 
-from ccbench.benchmarks.benchmark import Plan
+from ccbench.benchmarks.benchmark import Deferred, Plan
+from ccbench.benchmarks.race.plan import RacePlan
 from ccbench.benchmarks.sweep.settings import ALL_HOSTS, SweepSettings
 from ccbench.collectives.definitions import ALIGN_BYTES, COLLECTIVES, Collective, Layout, Shape
 from ccbench.core.dtypes import DTYPES, Dtype
@@ -15,6 +16,7 @@ from ccbench.core.text import joined
 from ccbench.core.topology import Group, Topology
 from ccbench.core.units import format_size
 from ccbench.job.launch import foresee
+from ccbench.settings.implementations import names_of, with_backend_for
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
 
@@ -22,6 +24,7 @@ MOST_ROWS = 100_000
 SMALLEST_BYTES = 8
 LARGEST_BYTES = {True: 16 * 2**20, False: 2**30}  # by default, on a CPU and on an accelerator
 _EXCLUSIVE = (("factor", "step"), ("group", "split"), *(("scale", other) for other in ("group", "split", "duration")))
+_NOT_IN_A_RACE = ("scale", "duration", "explain", "data_csv", "load")
 Groups = Mapping[Group, Sequence[int]]
 
 
@@ -89,6 +92,7 @@ class SweepPlan(Plan):
     @classmethod
     def of(cls, settings: Settings) -> "SweepPlan":
         """As `ccbench run` reads its settings."""
+        settings = with_backend_for(settings)
         options, given = settings.of(SweepSettings), settings.given
         if "scale_validation" in options.test:
             raise settings.refuse("test", "is a scan of links; write `links: {}` in a suite, or run ccbench links")
@@ -100,14 +104,16 @@ class SweepPlan(Plan):
             # hccl_demo takes its single size for whichever bound is not given.
             size = options.size[0]
             options = replace(options, size=None, min_size=options.min_size or size, max_size=options.max_size or size)
-        for one, other in _EXCLUSIVE:
-            if settings.values[one] and settings.values[other]:
+        for one, other in (*_EXCLUSIVE, *(("impl", other) for other in _NOT_IN_A_RACE)):
+            if settings.values.get(one) and settings.values.get(other):
                 raise settings.refuse(one, f"and {settings.cite(other)} exclude each other; keep one")
         if options.min_size and options.max_size and options.min_size > options.max_size:
             raise settings.refuse("min_size", f"is above {settings.cite('max_size')}; swap or change them")
         if options.pairs and "send_recv" not in options.test and given["pairs"].layer != "hccl":
             raise settings.refuse("pairs", "is for send_recv; add that test, or leave it out")
-        plan = cls(settings, options, Convention(size_is_input=from_hccl))
+        plan = (SweepRacePlan if settings.values.get("impl") else cls)(
+            settings, options, Convention(size_is_input=from_hccl)
+        )
         plan.sizes(on_cpu=True)  # refuses too many rows at once, before the devices are counted
         return plan
 
@@ -296,6 +302,8 @@ class SweepPlan(Plan):
         cases = self.cases(groups, on_cpu)
         where = "the CPU" if on_cpu else "accelerators"
         yield f"plan: {len(cases) * len(groups)} rows on {nranks} ranks on {where}, as if on one host"
+        if raced := self.settings.values.get("impl"):
+            yield f"all of them for each of: {', '.join(names_of(raced))}"
         if self.options.scale:
             yield f"all of them on each of these numbers of hosts: {' '.join(map(str, self.options.scale))}"
         if self.convention.size_is_input:
@@ -303,3 +311,8 @@ class SweepPlan(Plan):
         for name, alike in groupby(cases, lambda case: joined(case.collective.name, case.dtype.name, case.op, by=" ")):
             sizes = list(dict.fromkeys(format_size(case.largest_bytes) for case in alike))
             yield f"  {name}: {' '.join(sizes if len(sizes) <= 32 else [*sizes[:8], '...', *sizes[-2:]])}"
+
+
+@dataclass(frozen=True)
+class SweepRacePlan(SweepPlan, RacePlan):
+    WORK = Deferred(f"{__package__}.race:race")

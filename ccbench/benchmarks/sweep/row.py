@@ -10,6 +10,7 @@ from ccbench.core.units import format_size
 from ccbench.results.records import ADDED, JSONL_ONLY, REFERENCE_TOOLS, Fault, Measurement, SlowGroup
 from ccbench.results.stored import PLACEMENTS
 
+LONGEST_CALL_US = 200  # a call through torch that takes the host longer is waiting for the device
 _STALL_S = 0.5
 _FEW_BLOCKS = 20
 _MOST_TAIL = 6  # times the interquartile range
@@ -72,6 +73,13 @@ class SweepRow(Measurement):
     fell_back: str = field(default="", metadata=ADDED)  # the hosts on which NCCL used TCP unasked, comma-separated
     late_host: str = field(default="", metadata=ADDED)  # that of late_rank
     device_name: str = field(default="", metadata=ADDED)  # the model of its first rank's device
+    impl: str = field(default="", metadata=ADDED)  # under --impl
+    # What set its pace, where calls go through Python: host or library. Empty where that was not looked into.
+    bound_by: str = field(default="", metadata=ADDED)
+    library_us: float | None = field(
+        default=None, metadata=ADDED
+    )  # the time without the host's calls, if they bound it
+    library_p99_us: float | None = field(default=None, metadata=ADDED)
     iteration_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # the slowest rank's, if asked
     rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
@@ -84,11 +92,11 @@ class SweepRow(Measurement):
     def conditions(self) -> dict[str, Hashable]:
         what = {"dtype": self.dtype, "stage": self.stage, "measure": self.measure, "placement": self.placement}
         how = {"backend": self.backend, "graph": self.graph, "device": self.device, "registered": self.registered}
-        return what | how | {"shared_device": self.shared_device}
+        return what | how | {"shared_device": self.shared_device, "impl": self.own_impl}
 
     @property
     def subject(self) -> tuple[Hashable, ...]:
-        how = self.placement, self.measure, self.backend, self.graph, self.group.partition(":")[0]
+        how = self.placement, self.measure, self.backend, self.graph, self.group.partition(":")[0], self.own_impl
         return self.KIND, self.test, self.dtype, self.op, self.root, *how
 
     @property
@@ -111,17 +119,43 @@ class SweepRow(Measurement):
     @property
     def series_name(self) -> str:
         """What sets its series apart within one run."""
-        return joined(self.operation, PLACEMENTS.get(self.placement), "" if self.group == "all" else self.group, by=" ")
+        group = "" if self.group == "all" else self.group
+        return joined(self.impl, self.operation, PLACEMENTS.get(self.placement), group, by=" ")
 
     @property
     def title(self) -> str:
         ranks = counted(self.nranks, "rank") if self.nranks else "unknown ranks"
         group = "" if self.group == "all" else joined(self.group, some(self.host_names, 2), by=" on ")
-        return joined(self.operation, ranks, group)
+        return joined(self.own_impl, self.operation, ranks, group)
 
     @property
     def raw_figure(self) -> float | None:
         return self.time_us
+
+    @property
+    def is_held_back_by_host(self) -> bool:
+        return self.bound_by == "host" or bool(self.library_us)
+
+    @property
+    def without_host(self) -> "SweepRow | None":
+        if not self.library_us or not self.time_us:
+            through_python = self.backend in _THROUGH_TORCH and self.device != "cpu" and not self.graph
+            may_be_bound = through_python and not self.bound_by and (self.time_us or 0) < LONGEST_CALL_US
+            return None if may_be_bound or self.is_held_back_by_host else self
+        gain = self.time_us / self.library_us
+        return replace(
+            self,
+            time_us=self.library_us,
+            p99_us=self.library_p99_us,
+            algbw_GBps=self.algbw_GBps and self.algbw_GBps * gain,
+            busbw_GBps=self.busbw_GBps and self.busbw_GBps * gain,
+            bound_by="library",
+            library_us=None,
+            # These describe the host's samples.
+            worst_us=None,
+            slow_samples=None,
+            samples_us=(),
+        )
 
     @property
     def noise_pct(self) -> float:
@@ -185,6 +219,7 @@ class SweepRow(Measurement):
             "size": self.point_name(self.size_bytes or 0),
             "count": self.count or None,
             "time (us)": self.time_us,
+            "library (us)": self.library_us,
             "p99 (us)": self.single_p99_us,
             "worst (us)": self.worst_us,
             "spread": None if self.spread_pct is None else f"{self.spread_pct:.1f}%",
@@ -203,7 +238,7 @@ class SweepRow(Measurement):
         if self.backend != other.backend and self.backend and other.backend:
             pair = {self.backend, other.backend}
             why = "they are different libraries or programs"
-            if pair & set(_THROUGH_TORCH) and pair & {*REFERENCE_TOOLS, "nccl-direct"}:
+            if pair & {*REFERENCE_TOOLS, "nccl-direct"} and not (self.without_host and other.without_host):
                 why = "a call through torch costs about 15 us more, which dominates small sizes"
             if pair & set(REFERENCE_TOOLS):
                 why += "; a C tool's figure is a mean, ours the median of the slowest rank"

@@ -14,6 +14,7 @@ from ccbench.views.grid import plain_table
 from ccbench.views.terminal import Bar, Terminal
 
 _COLUMNS: tuple[tuple[str, int, Callable[[SweepRow], object]], ...] = (
+    ("impl", -17, lambda row: row.impl),
     ("test", -14, lambda row: row.test),
     ("group", -8, lambda row: _short(row.group)),
     ("hosts", 5, lambda row: row.nhosts),
@@ -25,6 +26,7 @@ _COLUMNS: tuple[tuple[str, int, Callable[[SweepRow], object]], ...] = (
     ("count", 11, lambda row: row.count),
     ("iters", 7, lambda row: row.iters),
     ("time(us)", 9, lambda row: figure(row.time_us)),
+    ("library(us)", 11, lambda row: figure(row.library_us)),
     ("p99(us)", 9, lambda row: figure(row.p99_us)),
     ("worst(us)", 9, lambda row: figure(row.worst_us)),
     ("spread", 6, lambda row: None if row.spread_pct is None else f"{row.spread_pct:.1f}%"),
@@ -60,6 +62,10 @@ class SweepTable(Terminal[SweepRow]):
         left_out = {"worst(us)" if run.settings.get("measure") == "latency" else "p99(us)"}
         if not (run.settings.get("split") or run.settings.get("group")):
             left_out.add("group")
+        if not run.settings.get("impl"):
+            left_out.add("impl")
+        if run.device == "cpu" or run.settings.get("graph") or (run.backend == "nccl-direct" and "impl" in left_out):
+            left_out.add("library(us)")
         if not run.settings.get("scale"):
             left_out |= {"hosts", "efficiency"}
         if not run.settings.get("explain"):
@@ -94,8 +100,10 @@ class SweepTable(Terminal[SweepRow]):
         if (steps := scale_grid(history.first for history in histories)).rows:
             yield from plain_table(steps.rows, steps.headers).splitlines()
             yield from steps.notes
+        disqualified = {h.first.impl for h in histories if h.first.impl and h.first.status == "wrong"}
         for test in dict.fromkeys(history.first.test for history in histories):
             rows = [h.first for h in histories if h.first.test == test and h.first.status != "wrong"]
+            rows = [row for row in rows if row.impl not in disqualified]
             if peak := max((row for row in rows if row.busbw_GBps), key=lambda row: row.busbw_GBps or 0, default=None):
                 yield f"peak busBW: {figure(peak.busbw_GBps)} GB/s, {_at(peak)}{_against_expected(peak)}"
             if least := min(rows, key=lambda row: row.time_us or 0, default=None):

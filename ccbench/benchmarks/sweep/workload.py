@@ -1,18 +1,20 @@
 """One rank's side of a sweep's row: its bound calls, the blocks that it times, and what it finds wrong."""
 
+import copy
 import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, cycle, islice
 from pathlib import Path
 from statistics import median_low
 
-from ccbench.backends.native import one_after_another
+from ccbench.backends.native import Native, one_after_another
 from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
+from ccbench.benchmarks.sweep.row import LONGEST_CALL_US
 from ccbench.collectives.definitions import Layout, Shape
 from ccbench.collectives.patterns import ExactReduction, Ramp
 from ccbench.core.buffers import Buffer, Region
@@ -31,6 +33,10 @@ from ccbench.results.records import Fault
 
 _BURST_ON_CPU = 4  # operations, or two if the blocks had no more. Where ranks outnumber cores, each can take a second
 _HELD_BACK_S = 0.05
+LIBRARY = "timing the library alone"  # the phase
+_MOST_QUEUED = 128  # calls, well within what a device's queue holds
+# Making the calls takes this share of a block or more where it may set the pace; and of one operation, where it shows.
+_HOST_SHARE, _HOST_SHARE_OF_ONE = 0.7, 0.1
 _PART_BYTES = 2**20  # of --data-csv at a time
 
 
@@ -43,6 +49,7 @@ class Checked:
     coverage: float | None  # the share of ranks whose loss the exact pattern would show
     issue_s: float = 0.0  # that making a timed call took, on average
     iterations_s: list[float] = field(default_factory=list)  # each timed one's, by the device's clock, if asked
+    library_s: list[float] | None = None  # samples without the host's calls, if ordered; 0 for one that failed
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Participant:
     comm: Communicator
     members: Sequence[int]
     pool: Buffer
+    direct: Communicator | None = None  # the same as `comm`, without torch
 
 
 def need_bytes(case: SweepCase, shape: Shape, unalign: int = 0) -> int:
@@ -84,6 +92,7 @@ class CollectiveWorkload(Workload[Checked]):
         self._burst_checked = False
         self._issue_s, self._timed_calls = 0.0, 0
         self._iterations_s: list[float] = []
+        self._library_s: list[float] | None = None
         # Only libraries on the host return from a send once it is queued; with --pairs a rank may have nothing to do.
         receives = any(piece.source != comm.rank for piece in layout.pieces)
         self.only_sends = bool(job.device.is_cpu or options.pairs) and not receives
@@ -93,11 +102,14 @@ class CollectiveWorkload(Workload[Checked]):
         return Buffers.cut(self._memory, self._me.pool, layout, dtype, in_place, most_sets, self._convention.unalign)
 
     def prepare(self) -> None:
-        comm, bind = self._me.comm, self._case.collective.bind
+        self._bind(self._me.comm)
+        self._exact.prepare(slice(None))
+
+    def _bind(self, comm: Communicator) -> None:
+        bind = self._case.collective.bind
         begin_barrier, self._barrier = comm.begin_barrier(), comm.barrier()
         self._clock = HostClock(begin_barrier, self._memory.drain, self._barrier if self._job.device.is_cpu else None)
         self._launches = [bind(comm, send, recv, self._shape) for send, recv in self._buffers.pairs()]
-        self._exact.prepare(slice(None))
 
     def _window(self, operations: int) -> slice:
         """The sets of the next block. They were prepared longest ago, and so have left the cache."""
@@ -130,6 +142,9 @@ class CollectiveWorkload(Workload[Checked]):
         return self._graph(slice(index, index + 1), 1) if replayed else self._launches[index]
 
     def run(self, block: int, of: Round) -> list[float]:
+        if of.phase == LIBRARY:
+            self._library_s = [*(self._library_s or ()), *self._time_library(block, of)]
+            return []
         self._longest_block = max(self._longest_block, block)
         times_s = self._time(block, of) if block else [self._clock.time(())]
         self.entry_s = median_low(self._clock.entries_s)
@@ -168,7 +183,41 @@ class CollectiveWorkload(Workload[Checked]):
         if of.phase == TIMING:
             self._issue_s += self._clock.issue_s
             self._timed_calls += calls
+            share = _HOST_SHARE_OF_ONE if self._pacing.latency else _HOST_SHARE
+            is_no_wait = 1e6 * self._clock.issue_s / calls < LONGEST_CALL_US
+            self.host_bound = self._calls_python and is_no_wait and self._clock.issue_s > share * time_s
         return time_s / calls
+
+    @property
+    def _calls_python(self) -> bool:
+        """For each operation, before the library gets it. On the CPU such a call is the library's own work."""
+        return not (self._job.device.is_cpu or self._pacing.replays or isinstance(self._launches[0], Native))
+
+    @cached_property
+    def _through_library(self) -> "CollectiveWorkload | None":
+        """This row on the same buffers and with the same check, through the library's own calls."""
+        if not self._me.direct:
+            return None
+        twin = copy.copy(self)
+        twin._bind(self._me.direct)
+        return twin
+
+    def _time_library(self, iterations: int, of: Round) -> list[float]:
+        if twin := self._through_library:
+            return twin._time(iterations, of)
+        return [0.0 if self._pacing.latency else self._time_queued(min(iterations, _MOST_QUEUED))]
+
+    def _time_queued(self, calls: int) -> float:
+        """By the device's clock, of calls that were all queued while it paused. 0 where that did not succeed."""
+        pause_s = 1e-3 + 2 * calls * self._issue_s / max(1, self._timed_calls)
+        if not (pause := self._memory.pause(pause_s)):
+            return 0.0
+        window, stamps = self._window(calls), self._memory.stamps(2)
+        start, end = stamps.launches
+        self._clock.time([pause, self._barrier, start, *in_turn(self._launches[window], calls), end])
+        if self._checking:
+            self._check.after_block(window, calls, "exact")
+        return stamps.between_s(0, 1) / calls if self._clock.issue_s < pause_s else 0.0
 
     def rehearse(self) -> Choice | None:
         """Makes one iteration, untimed, as the row would. Only the first rank of a group learns how NCCL ran it."""
@@ -190,7 +239,9 @@ class CollectiveWorkload(Workload[Checked]):
         elif self._checking:
             self._check_barrier()
         issue_s = self._issue_s / max(1, self._timed_calls)
-        return Checked(self._check.fault, sorted(self._check.names), coverage, issue_s, self._iterations_s)
+        return Checked(
+            self._check.fault, sorted(self._check.names), coverage, issue_s, self._iterations_s, self._library_s
+        )
 
     def _check_exactly(self) -> float:
         """Returns the share of ranks whose loss would have shown."""

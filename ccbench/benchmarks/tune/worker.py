@@ -8,7 +8,8 @@ from typing import Any
 from ccbench.benchmarks.replay.worker import measure_step
 from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.benchmarks.sweep.worker import RowRunner, pool_bytes, refuse_what_the_backend_lacks, supported_cases
+from ccbench.benchmarks.sweep.runner import RowRunner
+from ccbench.benchmarks.sweep.worker import pool_bytes, refuse_what_the_backend_lacks, supported_cases
 from ccbench.benchmarks.tune import nccl, open_mpi
 from ccbench.benchmarks.tune.plan import Purpose, TunePlan, VariantTrial
 from ccbench.benchmarks.tune.row import STEP

@@ -1,0 +1,114 @@
+"""A race on every rank: in each case the implementations take turns, each on its own communicator and buffers."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+from ccbench.benchmarks.race.controller import RaceSoFar, subject_of
+from ccbench.core.errors import Finding
+from ccbench.implementations.implementation import Implementation
+from ccbench.implementations.opening import OPENING
+from ccbench.job.progress import CONNECTING, LEAVING
+from ccbench.job.stage import Job, Results
+from ccbench.measure.engine import Engine, Entry, Tally
+from ccbench.measure.memory import Room
+from ccbench.measure.policies import block_by_block
+from ccbench.results.records import Measurement, Metric, Status
+
+T = TypeVar("T")
+
+
+class Rival(Protocol):
+    """One implementation's side of a benchmark. A case is known by its place in the plan."""
+
+    @property
+    def cases(self) -> Sequence[object]:
+        """Each names itself in `str`."""
+
+    @property
+    def lacks(self) -> Sequence[str]:
+        """For each case, why it is unsupported; empty where it runs."""
+
+    def connect(self) -> None: ...
+
+    def entry(self, place: int) -> Entry[Any]: ...
+
+    def rows(self, place: int, tally: Tally[Any]) -> Iterable[Measurement]:
+        """On rank 0, one for each group of ranks; like the next."""
+
+    def unmeasured(self, place: int, status: Status, reason: str) -> Iterable[Measurement]: ...
+
+    def close(self) -> None: ...
+
+
+def agreed_lacks(implementation: Implementation, lack_of: Callable[[T], str], cases: Sequence[T]) -> list[str]:
+    """A case that it declines on one rank is unsupported on all."""
+
+    def first_reasons(of_ranks: Sequence[Sequence[str]]) -> list[str]:
+        return [next(filter(None, reasons), "") for reasons in zip(*of_ranks, strict=True)]
+
+    job = implementation.job
+    job.progress.mark(OPENING, implementation.name)
+    lacks = job.control.decide([lack_of(case) for case in cases], first_reasons)
+    _end_turn(job)
+    return lacks
+
+
+def room_for_each(job: Job, lacks: Iterable[Sequence[str]]) -> Room:
+    """The implementations that run anything hold their buffers at the same time."""
+    room = Room.agreed(job)
+    return replace(room, free_bytes=room.free_bytes // max(1, sum(not all(own) for own in lacks)))
+
+
+def run_race(
+    job: Job, rivals: Mapping[str, Rival], groups: Sequence[Sequence[int]], verified: type, so_far: RaceSoFar
+) -> Results:
+    """`rivals` are by name, and `verified` is the type that their workloads' `verify` returns."""
+    starters = {name: rival for name, rival in rivals.items() if not all(rival.lacks)}
+    for name, rival in starters.items():
+        job.progress.mark(CONNECTING, name)
+        rival.connect()
+        _end_turn(job)
+    engine = Engine.of(job, short_rows=True)
+    ncases, rows_each = len(next(iter(rivals.values())).cases), len(rivals) * len(groups)
+    for place in range(so_far.rows_done // rows_each, ncases):
+        numbers = range(place * rows_each, (place + 1) * rows_each)
+        failed = {name: so_far.why_failed(name, numbers) for name in rivals}
+        running = {name: rival for name, rival in starters.items() if not failed[name] and not rival.lacks[place]}
+        measured = yield from _measure(job, engine, running, place, verified)
+        rows: list[Measurement] = []
+        for name, rival in rivals.items():
+            status: Status = "failed" if failed[name] else "unsupported"
+            rows += measured.get(name) or rival.unmeasured(place, status, failed[name] or rival.lacks[place])
+        rows = rows[max(0, so_far.rows_done - numbers.start) :]  # the workers before may have written some
+        yield from engine.finish(rows, groups) if place == ncases - 1 else rows
+    job.leave_together()
+    for name, rival in starters.items():
+        job.progress.mark(LEAVING, name)
+        rival.close()
+        _end_turn(job)
+
+
+def _measure(
+    job: Job, engine: Engine, running: Mapping[str, Rival], place: int, verified: type
+) -> Generator[Metric | Finding, None, dict[str, list[Measurement]]]:
+    """Returns each one's rows. The entries end here with their graphs, which must go before their communicators."""
+    if not running:
+        return {}
+    entries = [_in_turns(name, rival, place) for name, rival in running.items()]
+    tallies = engine.measure_in_turns(entries, verified)
+    _end_turn(job)
+    yield from tallies[0].metrics
+    yield from job.paths.update(job.control)
+    return {name: list(running[name].rows(place, tally)) for name, tally in zip(running, tallies, strict=True)}
+
+
+def _in_turns(name: str, rival: Rival, place: int) -> Entry[Any]:
+    entry, subject = rival.entry(place), subject_of(name, rival.cases[place])
+    return replace(entry, subject=subject, policy=lambda tally: block_by_block(entry.policy(tally)))
+
+
+def _end_turn(job: Job) -> None:
+    """From here on, a failure is no implementation's."""
+    job.control.barrier()
+    job.progress.mark("between turns", "")

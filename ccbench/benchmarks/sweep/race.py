@@ -1,0 +1,67 @@
+"""A sweep under --impl."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ccbench.benchmarks.race.controller import RaceSoFar
+from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_race
+from ccbench.benchmarks.sweep.plan import Groups, SweepCase, SweepPlan
+from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.benchmarks.sweep.runner import RowRunner
+from ccbench.benchmarks.sweep.worker import lack_of, notes, pool_bytes, refuse_what_the_backend_lacks
+from ccbench.benchmarks.sweep.workload import Checked
+from ccbench.implementations.implementation import Implementation
+from ccbench.implementations.opening import open_implementations
+from ccbench.job.stage import Job, Planned, Results
+from ccbench.measure.engine import Entry, Tally
+from ccbench.results.records import Status
+
+
+def race(job: Job, sweep: SweepPlan, so_far: RaceSoFar) -> Results:
+    """Every rank must run it to its end; only rank 0 yields rows."""
+    groups, opened = sweep.groups(job.topology), open_implementations(job, sweep.settings, so_far.ruled_out)
+    if not so_far.setbacks:  # else the only one that can register may be out
+        registering = (each.job for each in opened if sweep.options.register in each.job.backend.registrations)
+        refuse_what_the_backend_lacks(next(registering, job), sweep)
+    cases = [_agreed_cases(each, sweep, groups) for each in opened]
+    room = room_for_each(job, ([case.unsupported for case in own] for own in cases))
+    rivals = {
+        each.name: _SweepRival(RowRunner(each.job, sweep, pool_bytes(sweep, own, room), racing=each), own, groups)
+        for each, own in zip(opened, cases, strict=True)
+    }
+    if not so_far.has_begun:
+        yield Planned(sum(map(len, cases)) * len(groups), tuple(notes(job, sweep, groups)))
+    yield from run_race(job, rivals, list(groups.values()), Checked, so_far)
+
+
+def _agreed_cases(implementation: Implementation, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
+    cases = sweep.cases(groups, implementation.job.device.is_cpu, implementation.job.backend.placements)
+    lacks = agreed_lacks(implementation, lambda case: lack_of(implementation, case, groups), cases)
+    return [replace(case, unsupported=lack) for case, lack in zip(cases, lacks, strict=True)]
+
+
+@dataclass(frozen=True)
+class _SweepRival:
+    runner: RowRunner
+    cases: Sequence[SweepCase]
+    groups: Groups
+
+    @cached_property
+    def lacks(self) -> list[str]:
+        return [case.unsupported for case in self.cases]
+
+    def connect(self) -> None:
+        self.runner.connect(self.groups)
+
+    def entry(self, place: int) -> Entry[Checked]:
+        return self.runner.entry(self.cases[place], place)
+
+    def rows(self, place: int, tally: Tally[Checked]) -> Iterator[SweepRow]:
+        return self.runner.rows(self.cases[place], tally)
+
+    def unmeasured(self, place: int, status: Status, reason: str) -> Iterator[SweepRow]:
+        return self.runner.unmeasured(self.cases[place], self.groups, status, reason)
+
+    def close(self) -> None:
+        self.runner.close()
