@@ -28,6 +28,7 @@ class Rival:
     argv: list
     read: Callable  # from what it printed to {size in bytes: microseconds}
     env: dict = field(default_factory=dict)
+    fine_codes: tuple = (0,)
     runs: list = field(default_factory=list)
     walls_s: list = field(default_factory=list)
     peaks_bytes: list = field(default_factory=list)
@@ -46,7 +47,7 @@ class Rival:
             code = process.wait()
             out.seek(0)
             printed = out.read()
-        if code:
+        if code not in self.fine_codes:
             raise SystemExit(f"{self.name} exited with {code}:\n{printed[-3000:]}")
         if memory:
             self.peaks_bytes.append(peak)

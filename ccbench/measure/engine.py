@@ -116,13 +116,13 @@ Policy = Callable[[Tally[Any]], Iterator[Orders]]
 
 
 @dataclass(frozen=True)
-class Entry(Generic[V]):
+class RowTask(Generic[V]):
     """What the engine needs for one row of each group."""
 
     workload: Workload[V]
     policy: Policy
     groups: Sequence[Samples]
-    subject: str = ""  # of the progress while it is this entry's turn, so that a crash or a hang can be traced to it
+    subject: str = ""  # of the progress while it is this task's turn, so that a crash or a hang can be traced to it
 
 
 class Engine:
@@ -143,27 +143,27 @@ class Engine:
 
     def measure(self, workload: Workload[V], verified: Any, policy: Policy, groups: Sequence[Samples]) -> Tally[V]:
         """Every rank calls this for every row. `verified` is the type that the workload's `verify` returns."""
-        return self.measure_in_turns([Entry(workload, policy, groups)], verified)[0]
+        return self.measure_in_turns([RowTask(workload, policy, groups)], verified)[0]
 
-    def measure_in_turns(self, entries: Sequence[Entry[V]], verified: Any) -> list[Tally[V]]:
+    def measure_in_turns(self, tasks: Sequence[RowTask[V]], verified: Any) -> list[Tally[V]]:
         """Rivals take a round each, in an order that is shuffled anew, so that a drift or a stall favours none.
 
         The first one's tally gets what the observers read.
         """
         self.rows += 1
         self._error = None
-        tallies = [Tally[V](self.rows, utc_now(), entry.groups) for entry in entries]
+        tallies = [Tally[V](self.rows, utc_now(), task.groups) for task in tasks]
         for observer in reversed(self._observers):  # so that the first does not observe the others
             observer.before()
         with collector_paused():
-            for entry in entries:
-                with self._turn(entry, "preparing"):
-                    entry.workload.prepare()
-            self._run_rounds(entries, tallies)
-            found: list[V | None] = [None] * len(entries)
-            for place, entry in enumerate(entries):
-                with self._turn(entry, "checking"):
-                    found[place] = entry.workload.verify()
+            for task in tasks:
+                with self._turn(task, "preparing"):
+                    task.workload.prepare()
+            self._run_rounds(tasks, tallies)
+            found: list[V | None] = [None] * len(tasks)
+            for place, task in enumerate(tasks):
+                with self._turn(task, "checking"):
+                    found[place] = task.workload.verify()
         read = (metric for observer in self._observers for metric in observer.after())
         mine, first = (found, self._error, self._signed(read)), tallies[0]
         kind = tuple[list[verified | None], RowError | None, list[Metric]]
@@ -213,23 +213,23 @@ class Engine:
             log.exception("the row failed while %s", phase)
             self._error = self._error or replace(meaning, phase=phase, at=failed_at)
 
-    def _turn(self, entry: Entry[V], phase: str) -> contextlib.AbstractContextManager[None]:
-        if entry.subject:
+    def _turn(self, task: RowTask[V], phase: str) -> contextlib.AbstractContextManager[None]:
+        if task.subject:
             self._control.barrier()  # no rank is still in its rival's turn
-            self._control.progress.mark(phase, entry.subject)
-        return self._guarded(entry.workload, phase)
+            self._control.progress.mark(phase, task.subject)
+        return self._guarded(task.workload, phase)
 
-    def _run_rounds(self, entries: Sequence[Entry[V]], tallies: Sequence[Tally[V]]) -> None:
-        running = [self._rounds(entry, tally) for entry, tally in zip(entries, tallies, strict=True)]
+    def _run_rounds(self, tasks: Sequence[RowTask[V]], tallies: Sequence[Tally[V]]) -> None:
+        running = [self._rounds(task, tally) for task, tally in zip(tasks, tallies, strict=True)]
         order = random.Random(self.rows)  # the same on every rank
         while running:
             order.shuffle(running)
             running = [rounds for rounds in running if next(rounds, False)]
 
-    def _rounds(self, entry: Entry[V], tally: Tally[V]) -> Iterator[bool]:
+    def _rounds(self, task: RowTask[V], tally: Tally[V]) -> Iterator[bool]:
         """Runs one round each time that it is resumed."""
-        control, workload, operations = self._control, entry.workload, 0
-        ordered = entry.policy(tally)
+        control, workload, operations = self._control, task.workload, 0
+        ordered = task.policy(tally)
         while True:
             orders = next(ordered, None) if control.rank == 0 else None
             if (own := self._own(orders)) is None:
@@ -238,7 +238,7 @@ class Engine:
             began_at = time.time()
             with self._guarded(workload, own.phase):
                 for block in () if self._error else own.blocks:
-                    control.progress.mark(own.phase, entry.subject or None, operation=operations + 1)
+                    control.progress.mark(own.phase, task.subject or None, operation=operations + 1)
                     times_s += workload.run(block, own)
                     operations += block
             report = RoundReport(times_s, workload.only_sends, workload.entry_s, self._error, workload.host_bound)

@@ -1,6 +1,5 @@
 """nccl-direct without torch: its memory, nccl-tests' flags, registered buffers, and errors in the background."""
 
-import os
 import re
 import sys
 
@@ -54,20 +53,20 @@ def test_a_size_above_the_memory_is_lowered(ccbench):
 
 
 @pytest.mark.parametrize(("how", "sign"), [(1, r"[Rr]egister"), (2, r"AllReduce \[Symmetric\]")])
-def test_registered_buffers_between_two_ranks_of_one_host(ccbench, how, sign):
-    if not (folder := os.environ.get("NCCL_2_30")):
-        pytest.skip("NCCL_2_30 names no folder with a libnccl.so.2 that lets ranks of one host share a GPU")
-    env = {"NCCL_MULTI_RANK_GPU_ENABLE": 1, "NCCL_MAX_CTAS": 4, "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING,REG"}
-    env["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+def test_registered_buffers_between_two_ranks_of_one_host(ccbench, p2p, how, sign):
+    env = p2p | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING,REG"}
     result = ccbench(
         "all_reduce_perf", "-b", "1M", "-e", "1M", "-n", 3, "-R", how, "-g", 2, "--share-device", *FILES, env=env
     )
-    assert result.code == 0 and {row["status"] for row in result.rows} == {"ok"} and folder in result.out, result
+    assert result.code == 0 and {row["status"] for row in result.rows} == {"ok"} and p2p["LD_PRELOAD"] in result.out, (
+        result
+    )
     assert re.search(sign, result.err), result
     print(*re.findall(f".*{sign}.*", result.err)[:2], sep="\n")
 
 
 @pytest.mark.parametrize("backend", ["nccl", "nccl-direct"])
+@pytest.mark.without_mps
 def test_a_broken_connection_ends_the_run_with_nccl_s_error_and_not_at_the_timeout(job, backend):
     arguments = ["--size", "1K,4M", "--backend", backend, "--share-device", "--timeout", 100, *QUICK]
     result = job(arguments, inject="faults:sever_nccl:1:4194304", timeout=40)

@@ -21,6 +21,7 @@ def values(result):
     return {row["check"]: (row["value"], row["status"]) for row in result.rows}
 
 
+@pytest.mark.without_mps
 def test_the_doctor_passes_a_free_gpu_and_names_another_process_on_it(ccbench, tmp_path):
     free = ccbench("doctor", *FILES)
     assert free.code == 0, free
@@ -34,6 +35,7 @@ def test_the_doctor_passes_a_free_gpu_and_names_another_process_on_it(ccbench, t
     assert busy.code == 1 and values(busy)["gpu_processes"] == ("1", "failed"), busy
 
 
+@pytest.mark.without_mps
 def test_a_suite_s_own_ranks_are_not_other_processes(ccbench, tmp_path):
     (tmp_path / "suite.yaml").write_text("checks: [{doctor: {}}, {test: all_reduce, size: 4K, iters: 2}]")
     result = ccbench("accept", "suite.yaml", "--backend", "nccl-direct", "--nranks", 2, "--share-device", *FILES)

@@ -29,6 +29,7 @@ def test_two_ranks_from_0_bytes_pass_no_limit_on_a_shared_device(job):
     assert [(cells[3], cells[7]) for cells in figures(result.out)] == [("0", "N/A")] * 3
 
 
+@pytest.mark.without_mps
 def test_a_device_that_is_not_there(job):
     result = job(["all_reduce_perf"], 1, env={"NCCL_TESTS_DEVICE": "64"})
     assert result.code == 2 and "device 64" in result.err, result

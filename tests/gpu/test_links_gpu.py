@@ -10,6 +10,7 @@ SCAN = ["links", "--share-device", "--size", "1M", "-n", 2, "--exclude-file", "b
 
 
 @pytest.mark.parametrize("backend", ["nccl", "nccl-direct"])
+@pytest.mark.without_mps
 def test_wrong_data_is_traced_and_a_hung_pair_is_given_up(job, backend):
     inject, own_choice = "links_faults:several:corrupt=0:swallow=2>1:note_resources", {"NCCL_MIN_P2P_NCHANNELS": "2"}
     result = job([*SCAN, "--backend", backend, "--timeout", 14], 4, own_choice, inject, hosts=HOSTS, timeout=40)

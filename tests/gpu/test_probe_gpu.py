@@ -8,6 +8,7 @@ from ccbench.backends.device import current_device, find
 from ccbench.benchmarks.probes import fifo_consumer, gpu
 from ccbench.benchmarks.probes.gpu import ProbeContext
 from ccbench.benchmarks.probes.settings import PROBES, ProbeSettings, planned_cases
+from tests.support.harness import FILES
 from tests.support.probe_faults import FAULTS, case_named, inject, measure_case
 
 pytestmark = pytest.mark.gpu
@@ -55,3 +56,8 @@ def test_a_faulty_kernel_is_caught(context, monkeypatch, fault):
     row = measure_case(context, case_named(fault))
     assert (row.status, row.value) == (fault.status, None)
     assert re.search(fault.reason, row.reason)
+
+
+def test_two_ranks_probe_one_gpu(ccbench):
+    result = ccbench("probe", "gemm", "copy", "modulo", "--trials", 3, "--share-device", "--nranks", 2, *FILES)
+    assert result.code == 0 and {row["rank"] for row in result.rows if row["status"] == "ok"} == {"0", "1"}, result

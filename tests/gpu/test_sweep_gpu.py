@@ -60,12 +60,14 @@ def test_info_lists_the_gpu(job):
     assert result.code == 0 and "a run would use: nccl on cuda" in result.out and "cuda:0" in result.out
 
 
+@pytest.mark.without_mps
 def test_two_ranks_on_one_gpu_are_refused(job):
     result = job(["--size", 8], env={"CUDA_VISIBLE_DEVICES": 0})
     assert result.code == 2
     assert result.err.count("has 2 ranks and 1 device") == 1 and "--share-device" in result.err
 
 
+@pytest.mark.without_mps
 def test_a_sweep_that_cannot_fit_is_refused(job):
     result = job(["all_gather", "-b", "1M", "-e", "1024G"], 1)
     assert result.code == 2
@@ -87,6 +89,7 @@ def test_a_flipped_bit_is_located(job):
         ("nccl-direct", 2, "SIGSTOP", "fell silent"),
     ],
 )
+@pytest.mark.without_mps
 def test_a_lost_rank_is_named(job, backend, rank, signal, fate):
     began = time.monotonic()
     arguments = ["--size", "1K,2K", "--timeout", 6, *shared(backend), *QUICK]
@@ -99,6 +102,7 @@ def test_a_lost_rank_is_named(job, backend, rank, signal, fate):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.without_mps
 def test_a_worker_that_is_slow_to_die_is_named_and_not_the_peers_that_lose_it(job, backend):
     result = job(["--size", "1K,2K", *shared(backend), *QUICK], 4, inject="faults:die_slowly:2:2048:3")
     assert result.code == 3 and "(cuda:0) died: its worker was killed by SIGKILL" in result.err, result
@@ -106,6 +110,7 @@ def test_a_worker_that_is_slow_to_die_is_named_and_not_the_peers_that_lose_it(jo
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.without_mps
 def test_a_run_ends_though_its_worker_can_never_be_reaped(ccbench, backend):
     arguments = "--backend", backend, "--nranks", 1, "--size", "1K,2K", *QUICK
     result = ccbench(*arguments, inject="faults:die_slowly:0:2048:600", timeout=120)

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.gpu
 SHARED = ["--backend", "nccl-direct", "--share-device", "--nranks", 2, "-n", 3, "-w", 0]
 
 
+@pytest.mark.without_mps
 def test_it_finds_simple_proves_it_from_the_log_and_survives_what_nccl_cannot_do(ccbench, tmp_path):
     vary = ["--vary", 'NCCL_PROTO=[Simple, "^LL,LL128,Simple"]', "--export", "best.sh", "--tuner-file", "tuner.csv"]
     result = ccbench("tune", "--size", "2M", *SHARED, *vary, *FILES, env={"NCCL_PROTO": "LL", "NCCL_ALGO": "Ring"})
@@ -28,3 +29,9 @@ def test_the_default_search_starts_and_keeps_to_its_budget_on_a_workload(ccbench
     result = ccbench("tune", "--workload", "step.yaml", *SHARED[:5], "--budget", 14, *FILES)
     assert result.code == 5 and result.records("outcome")[0]["elapsed_s"] < 18, result
     assert sum(row["status"] == "ok" for row in result.rows) > 1 and "is not proven" not in result.out, result
+
+
+def test_ll_is_the_quicker_protocol_for_small_messages_over_p2p(ccbench, real_times, p2p):
+    vary = ["--vary", "NCCL_PROTO=LL", "--budget", 40]
+    result = ccbench("tune", "--size", "1K", *SHARED[:5], *vary, *FILES, env=p2p | {"NCCL_PROTO": "Simple"})
+    assert result.code == 0 and [(row["protocol"], row["best"]) for row in result.rows][1] == ("LL", "1"), result

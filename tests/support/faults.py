@@ -73,6 +73,7 @@ def wrap_communicators(change=None, before=None):
                 before(ranks)
             comm = real_connect(ranks, timeout_s)
             if change:
+                comm.direct = lambda: None  # which would pass the fault by
                 change(comm, ranks)
             return comm
 

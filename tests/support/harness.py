@@ -22,6 +22,7 @@ CCBENCH = [sys.executable, "-m", "ccbench"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node"]
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np"]
 FILES = ["--csv", "rows.csv", "--jsonl", "run.jsonl"]
+FOR_EVERY_PROCESS = {}  # variables that a fixture gives the processes of a test, and not pytest's own
 _FOREIGN = ("CCBENCH_", "HCCL_", "NCCL_TESTS_", "SLURM_", "OMPI_COMM", "PMI", "MASTER_", "RANK", "WORLD_SIZE", "LOCAL_")
 
 
@@ -56,6 +57,7 @@ class Result:
 def environment(extra=None, inject=None):
     env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
     paths = [ROOT, env.get("PYTHONPATH"), ROOT / "tests/support/inject" if inject else None]
+    env |= FOR_EVERY_PROCESS
     env["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
     return env | ({"INJECT": inject} if inject else {}) | {name: str(value) for name, value in (extra or {}).items()}
 

@@ -34,7 +34,7 @@ from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
 from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import TIMING, Engine, Entry, Orders, Round, Tally, Workload
+from ccbench.measure.engine import TIMING, Engine, Orders, Round, RowTask, Tally, Workload
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import fixed
 from ccbench.measure.stats import Samples
@@ -63,11 +63,11 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
             yield from runner.unmeasured(place, "unsupported", reason)
             continue
         job.progress.mark("preparing", str(case))
-        entry = runner.entry(place)
+        task = runner.task(place)
         with float32_sums():
-            (tally,) = engine.measure_in_turns([entry], RankResult)
+            (tally,) = engine.measure_in_turns([task], RankResult)
         rows = runner.rows(place, tally)
-        del entry  # its buffers, before the next case allocates its own
+        del task  # its buffers, before the next case allocates its own
         yield from engine.finish(rows, [range(job.size)]) if place == running[-1] else rows
         yield from tally.metrics
     job.leave_together()
@@ -106,13 +106,13 @@ class _Runner:
             self._comm = TorchCommunicator(self._group, job.device, owned=True)  # for the sequential way
         self._lanes: Lanes = Threads(self._comm) if job.device.is_cpu else Streams(job.device, self._comm)
 
-    def entry(self, place: int) -> Entry[RankResult]:
+    def task(self, place: int) -> RowTask[RankResult]:
         job, functions, case = self.implementation.job, self.implementation.functions, self.cases[place]
         fused = functions and (lambda a, b: getattr(functions, case.pattern)(a, b, self._group))
         loaded = self.loaded.pop() if self.loaded else None
         workload = OverlapWorkload(job, self.options, case, self._comm, self._lanes, loaded, fused)
         counts = [0] if fused else chunk_counts(self.options, case, job.size)
-        return Entry(workload, partial(_policy, self.options, counts), [Samples(range(job.size))])
+        return RowTask(workload, partial(_policy, self.options, counts), [Samples(range(job.size))])
 
     def rows(self, place: int, tally: Tally[RankResult]) -> list[OverlapRow]:
         if not (ranks := list(tally.verified.values())):

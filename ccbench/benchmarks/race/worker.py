@@ -10,7 +10,7 @@ from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import OPENING
 from ccbench.job.progress import CONNECTING, LEAVING
 from ccbench.job.stage import Job, Results
-from ccbench.measure.engine import Engine, Entry, Tally
+from ccbench.measure.engine import Engine, RowTask, Tally
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import block_by_block
 from ccbench.results.records import Measurement, Metric, Status
@@ -31,7 +31,7 @@ class Rival(Protocol):
 
     def connect(self) -> None: ...
 
-    def entry(self, place: int) -> Entry[Any]: ...
+    def task(self, place: int) -> RowTask[Any]: ...
 
     def rows(self, place: int, tally: Tally[Any]) -> Iterable[Measurement]:
         """On rank 0, one for each group of ranks; like the next."""
@@ -92,20 +92,20 @@ def run_race(
 def _measure(
     job: Job, engine: Engine, running: Mapping[str, Rival], place: int, verified: type
 ) -> Generator[Metric | Finding, None, dict[str, list[Measurement]]]:
-    """Returns each one's rows. The entries end here with their graphs, which must go before their communicators."""
+    """Returns each one's rows. The tasks end here with their graphs, which must go before their communicators."""
     if not running:
         return {}
-    entries = [_in_turns(name, rival, place) for name, rival in running.items()]
-    tallies = engine.measure_in_turns(entries, verified)
+    tasks = [_in_turns(name, rival, place) for name, rival in running.items()]
+    tallies = engine.measure_in_turns(tasks, verified)
     _end_turn(job)
     yield from tallies[0].metrics
     yield from job.paths.update(job.control)
     return {name: list(running[name].rows(place, tally)) for name, tally in zip(running, tallies, strict=True)}
 
 
-def _in_turns(name: str, rival: Rival, place: int) -> Entry[Any]:
-    entry, subject = rival.entry(place), subject_of(name, rival.cases[place])
-    return replace(entry, subject=subject, policy=lambda tally: block_by_block(entry.policy(tally)))
+def _in_turns(name: str, rival: Rival, place: int) -> RowTask[Any]:
+    task, subject = rival.task(place), subject_of(name, rival.cases[place])
+    return replace(task, subject=subject, policy=lambda tally: block_by_block(task.policy(tally)))
 
 
 def _end_turn(job: Job) -> None:

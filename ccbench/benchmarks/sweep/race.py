@@ -14,7 +14,7 @@ from ccbench.benchmarks.sweep.workload import Checked
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import Entry, Tally
+from ccbench.measure.engine import RowTask, Tally
 from ccbench.results.records import Status
 
 
@@ -54,8 +54,8 @@ class _SweepRival:
     def connect(self) -> None:
         self.runner.connect(self.groups)
 
-    def entry(self, place: int) -> Entry[Checked]:
-        return self.runner.entry(self.cases[place], place)
+    def task(self, place: int) -> RowTask[Checked]:
+        return self.runner.task(self.cases[place], place)
 
     def rows(self, place: int, tally: Tally[Checked]) -> Iterator[SweepRow]:
         return self.runner.rows(self.cases[place], tally)

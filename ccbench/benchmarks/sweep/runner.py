@@ -21,7 +21,7 @@ from ccbench.hardware.nccl_log import Choice
 from ccbench.implementations.implementation import Implementation
 from ccbench.job.progress import CONNECTING, LEAVING
 from ccbench.job.stage import Job, Rehearsed
-from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Entry, Round, Tally, Workload
+from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowTask, Tally, Workload
 from ccbench.measure.policies import LATENCY_BLOCK, LATENCY_SAMPLES, ROUND_BLOCKS, Pacing, RunningClock
 from ccbench.measure.stats import Samples, late_rank, least_lateness_s, percentile, spread_pct
 from ccbench.results.records import Metric, SlowGroup, Status, with_faults
@@ -147,20 +147,20 @@ class RowRunner:
             yield from (replace(row, elapsed_s=self.clock.elapsed_s) for row in rows)
             return
         self._job.progress.mark("preparing", str(case))
-        entry = self.entry(case, self._engine.rows)
-        (tally,) = self._engine.measure_in_turns([entry], Checked)
-        stall_s = self.clock.lap(id(case), entry.groups)
+        task = self.task(case, self._engine.rows)
+        (tally,) = self._engine.measure_in_turns([task], Checked)
+        stall_s = self.clock.lap(id(case), task.groups)
         findings = self._job.paths.update(self._job.control)
         for row in self.rows(case, tally):
             yield replace(row, cycle=cycle, elapsed_s=self.clock.elapsed_s, stall_s=stall_s if cycle else None)
         yield from tally.metrics
         yield from findings
 
-    def entry(self, case: SweepCase, rows_before: int) -> Entry[Checked]:
+    def task(self, case: SweepCase, rows_before: int) -> RowTask[Checked]:
         options, groups = self._sweep.options, self._groups if self._job.rank == 0 else {}
         workload = CollectiveWorkload(self._me, case, (rows_before + 1) * SHIFT) if self._me else Workload[Checked]()
         samples = [Samples(members, options.ranks_time) for members in groups.values()]
-        return Entry(workload, partial(_policy, self._pacing, options.warmup, self._times_library), samples)
+        return RowTask(workload, partial(_policy, self._pacing, options.warmup, self._times_library), samples)
 
     def rows(self, case: SweepCase, tally: Tally[Checked]) -> Iterator[SweepRow]:
         """On rank 0, one for each group."""
