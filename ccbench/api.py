@@ -22,7 +22,7 @@ from ccbench.job.progress import Progress
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, resolve, settings_of, show
 
-_NOT_HERE = ("group", "split", "scale", "duration")
+_NOT_HERE = ("group", "split", "scale", "duration", "load")
 
 
 class _StoreStar:

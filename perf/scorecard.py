@@ -11,10 +11,10 @@ from functools import partial
 from tabulate import tabulate
 
 from ccbench.measure.engine import collector_paused
-from tests.support.scorecard import accept, compare, links
+from tests.support.scorecard import accept, compare, links, load
 from tests.support.scorecard.world import BANDWIDTH, HOSTS, Fault, Site
 
-JUDGES = {"links": links.case, "accept": accept.case, "compare": compare.case}
+JUDGES = {"links": links.case, "accept": accept.case, "compare": compare.case, "load": load.case}
 SIZES = {"2-7": range(2, 8), "8-63": range(8, 64), "64-512": range(64, 513)}
 TRIES = 40
 
@@ -76,7 +76,8 @@ def main():
                 for mistake in ("is_false_pass", "blames_innocent", "is_unnamed", "is_false_alarm"):
                     if getattr(case, mistake):
                         print(f"{name} {seed} {mistake}: {case.site}, {case.setup}\n  {case.faults}\n  {case.said}")
-            lines.append(line(name, cases) + [smallest_fault(pool, JUDGES[name], noise) for noise in (0.01, 0.05)])
+            noises = () if name == "load" else (0.01, 0.05)  # a wrong bit has no depth
+            lines.append(line(name, cases) + [smallest_fault(pool, JUDGES[name], noise) for noise in noises])
     headers = ["judge", "false PASS", "passed, same\neverywhere", "innocent\nblamed", "guilty\nnamed"]
     headers += [f"healthy passed,\n{hosts} hosts" for hosts in SIZES]
     print(tabulate(lines, [*headers, "smallest fault,\n1% noise", "smallest fault,\n5% noise"]))

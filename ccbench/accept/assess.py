@@ -18,6 +18,7 @@ from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import INCOMPLETE, Assessment, Symptom, combined, held_to_each_other
 from ccbench.verdict.blame import Pattern, blame_hosts
 from ccbench.verdict.checks import COMPLETE, INTERRUPTED, NO_VERDICT, RANKS, asked_column, check_row
+from ccbench.verdict.compute import wrong_compute
 from ccbench.verdict.events import beyond_the_rows, is_event
 from ccbench.verdict.overall import Overall
 from ccbench.verdict.rows import crosses_hosts, wrong_data
@@ -142,6 +143,8 @@ def row_of(suite: Suite, check: Check, evidence: Evidence, assessment: Assessmen
     settings = check.plan.settings.values
     amounts = {**check.limits, **{key: settings[key] for key in _AMOUNTS if settings.get(key)}}
     measurement = {key: value for key, value in settings.items() if key not in _AMOUNTS}
+    if not check.plan.load:  # so that it asks the same as a check from before that key
+        measurement.pop("load", None)
     asked = {
         "command": check.benchmark.command,
         **measurement,
@@ -205,7 +208,8 @@ def _uncovered(evidence: Evidence, used: Sequence[StoredRun]) -> Iterator[Sympto
 def _wrong_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -> Iterator[Symptom]:
     judged = {id(row) for evidence in gathered for row in evidence.rows}
     others = [row for stored in runs for row in stored.measurements if not (row.is_wrong and id(row) in judged)]
-    for symptom in wrong_data(others):
+    of_judged_stages = {id(row) for evidence in gathered for stage in evidence.stages for row in stage.rows}
+    for symptom in (*wrong_data(others), *wrong_compute(row for row in others if id(row) not in of_judged_stages)):
         yield replace(symptom, text=f"in rows that no check covers, {symptom.text}")
 
 

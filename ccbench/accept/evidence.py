@@ -102,5 +102,5 @@ def _claim(stage: StageRows, offer: Offer) -> Claim[Offered]:
         offer.ranks or 0,
         soak=Soak.of(offer.rows),
         is_whole=not stage.lacks and not offer.shortfall,
-        is_wrong=any(row.is_wrong for row in offer.rows),
+        is_wrong=any(row.is_wrong for row in offer.rows) or stage.has_wrong_compute,
     )

@@ -45,7 +45,7 @@ class SuiteView:
             print(check_lines(record, self._width))
         elif (
             isinstance(record, Finding)
-            and record.topic in (Topic.NOTE, Topic.PROGRESS, Topic.WITHOUT_BLAMED, PATH, *CPU_TOPICS)
+            and record.topic in (Topic.NOTE, Topic.PROGRESS, Topic.LOAD, Topic.WITHOUT_BLAMED, PATH, *CPU_TOPICS)
             and record.text not in self._said
         ):
             self._said.add(record.text)

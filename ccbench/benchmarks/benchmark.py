@@ -5,10 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from ccbench.backends.accelerators import is_cpu
 from ccbench.benchmarks.offers import Selection, StageRows, all_rows
+from ccbench.core.errors import Topic
 from ccbench.job.launch import prepare_files
 from ccbench.job.recorder import Recorder
-from ccbench.job.stage import Controller, Controllers, Job, JobRequest, Render, Results, Stage, View
+from ccbench.job.stage import Controller, Controllers, Job, JobRequest, Rehearsed, Render, Results, Stage, View
+from ccbench.measure.load.timeline import LoadSummary
 from ccbench.measure.observers import CpuFindings
 from ccbench.results.outputs import Output
 from ccbench.results.records import M
@@ -16,6 +19,7 @@ from ccbench.results.stored import Curve, StoredRun
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
 from ccbench.verdict.assessment import Assessment, Criteria
+from ccbench.verdict.compute import wrong_compute
 from ccbench.verdict.events import with_events
 from ccbench.verdict.limits import Limit
 from ccbench.verdict.rows import assess_rows
@@ -49,6 +53,11 @@ class Plan:
     def within_nodes(self) -> bool:
         """Nothing crosses the network. A suite runs such checks first, so that a hung link costs none of them."""
         return False
+
+    @property
+    def load(self) -> str:
+        """What keeps the devices busy meanwhile; empty for nothing."""
+        return self.settings.values.get("load") or ""
 
     @property
     def rehearses(self) -> bool:
@@ -115,6 +124,9 @@ class Deferred:
         return pkgutil.resolve_name(self._function)(*arguments)
 
 
+_under_load = Deferred("ccbench.measure.load.stage:under_load")
+
+
 @dataclass(frozen=True)
 class Baseline(Generic[M]):
     """How --from-baseline writes a check from a known-good run."""
@@ -155,20 +167,30 @@ class Benchmark(Generic[P, M]):
         return self.work.module if isinstance(self.work, Deferred) else ""
 
     def stage(self, plan: P, job: JobSettings) -> Stage:
+        def work(joined_job: Job) -> Results:
+            return self.work(joined_job, plan)
+
         return Stage(
-            lambda joined_job: self.work(joined_job, plan),
+            (lambda joined_job: _under_load(joined_job, plan.settings, work)) if plan.load else work,
             module=self.work_module,
             default_env=plan.default_env(job),
             fresh_workers=plan.needs_fresh_workers(job),
-            needs_torch=self.needs_torch,
+            needs_torch=self.needs_torch or (bool(plan.load) and not is_cpu(job.backend, job.device)),
             needs_backend=self.needs_backend,
         )
 
     def controllers(self, plan: P) -> Controller:
-        return Controllers(CpuFindings(), self.controller(plan))
+        return Controllers(CpuFindings(), self.controller(plan), *([LoadSummary()] if plan.load else ()))
 
     def assessed(self, run: StoredRun, rows: Sequence[M], criteria: Criteria) -> Assessment:
-        return self.assess(run, rows, criteria) if self.assess else assess_rows(run, rows, criteria, self.limits)
+        found = self.assess(run, rows, criteria) if self.assess else assess_rows(run, rows, criteria, self.limits)
+        if not (loaded_stages := {row.stage for row in rows if row.load or row.wrong_compute}):
+            return found
+        # A wrong GEMM stands in whichever row came next, and a check may have no use for that one.
+        of_stages = (row for row in run.measurements if row.stage in loaded_stages)
+        faults = list(wrong_compute([*rows, *of_stages]))
+        others = [symptom for symptom in found.symptoms if not (faults and symptom.topic == Topic.HEALTHY)]
+        return replace(found, symptoms=[*faults, *others], asked={**found.asked, "load": 1.0})
 
     def assess_run(self, run: StoredRun) -> Assessment:
         """The verdict of its command, at the end of a launch or from a file."""
@@ -176,7 +198,10 @@ class Benchmark(Generic[P, M]):
         return with_events(self.assessed(run, rows, Criteria()), run)
 
     def selected(self, plan: P, stage: StageRows) -> Selection:
-        return self.select(plan, stage) if self.select else all_rows(self.command, self.row, stage)
+        selection = self.select(plan, stage) if self.select else all_rows(self.command, self.row, stage)
+        if others := {row.load for offer in selection.offers for row in offer.rows} - {plan.load}:
+            return Selection(selection.wanted, near_misses=[f"load {load or 'unset'}" for load in sorted(others)])
+        return selection
 
     def record(self, plan: P, found: StoredRun, render: Render) -> int:
         """Rows that were made from files go through the same judge, outputs and view as a launch's."""
@@ -188,7 +213,9 @@ class Benchmark(Generic[P, M]):
         chosen = plan.chosen_stage if plan.has("chosen_stage") else None
         stages = [chosen("") if chosen else self.stage(plan, plan.settings.of(JobSettings))]
         if plan.rehearses and (rehearsal := self.rehearsal):
-            stages.insert(0, replace(stages[0], work=lambda job: rehearsal(job, plan), logs_calls=True))
+            stages.insert(
+                0, replace(stages[0], work=lambda job: _for_load(rehearsal(job, plan), plan), logs_calls=True)
+            )
         return JobRequest(
             command=self.command,
             row=self.row,
@@ -204,3 +231,9 @@ class Benchmark(Generic[P, M]):
             check_files=plan.check_files,
             chosen_stage=chosen,
         )
+
+
+def _for_load(rehearsal: Results, plan: Plan) -> Results:
+    """A rehearsal runs without the load, but names the rows that will have it."""
+    for record in rehearsal:
+        yield replace(record, row=replace(record.row, load=plan.load)) if isinstance(record, Rehearsed) else record

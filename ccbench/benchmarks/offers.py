@@ -26,6 +26,10 @@ class StageRows:
     def _series(self) -> list[tuple[Measurement, dict[int, list[Any]]]]:
         return [(rows[0], by_point(rows)) for rows in by_series(self.rows).values()]
 
+    @cached_property
+    def has_wrong_compute(self) -> bool:
+        return any(row.wrong_compute for row in self.rows)
+
     def series(self, kind: type[M]) -> list[tuple[M, dict[int, list[M]]]]:
         """An example of each series of this kind, and its rows by point."""
         own = ((example, points) for example, points in self._series if example.KIND == kind.KIND)  # and no subclass's

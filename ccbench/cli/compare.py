@@ -122,7 +122,8 @@ def _between(runs: list[StoredRun], since: str | None, last_id: str | None) -> l
 
 def _of_two(base: str, base_runs: list[StoredRun], new: str, new_runs: list[StoredRun]) -> Traces:
     traces = between(base_runs, new_runs)
-    is_sound = all(stored.complete and not any(row.is_wrong for row in stored.measurements) for stored in new_runs)
+    is_wrong = any(row.is_wrong or row.wrong_compute for stored in new_runs for row in stored.measurements)
+    is_sound = all(stored.complete for stored in new_runs) and not is_wrong
     if is_sound and not traces.no_baseline and not any(trace.new for trace in traces.rows):
         held = [
             next((row.title for s in runs for row in s.measurements), "no figures") for runs in (base_runs, new_runs)

@@ -86,6 +86,8 @@ class Topic:
     HEALTHY = "healthy"  # nothing was found
     UNSETTLED = "unsettled"  # what a log shows short of a failure: an error that may be survived, or an end in setup
     STALL = "stall"  # a soak stood still
+    LOAD = "load"  # the TFLOP/s and the bandwidth over time
+    WRONG_COMPUTE = "wrong_compute"  # a GEMM of the load was wrong
     FAILURE = "failure"  # why the run broke
     DEVICE = "device"  # a device that the run needs is not there
     OUTPUT = "output"  # a file could not be written

@@ -51,7 +51,7 @@ class BoundedRun:
         key = series_key(row), row.point
         if (key, row.status) not in self._first:
             self._first[key, row.status] = self._count, row
-        elif row.is_notable and len(self._notable) < MOST_REPEATS:
+        elif row.wrong_compute or (row.is_notable and len(self._notable) < MOST_REPEATS):  # a device has few of those
             self._notable.append((self._count, row))
         else:
             if row.counters:

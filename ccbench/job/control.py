@@ -153,6 +153,7 @@ class Control:
         self.progress = progress
         self._star = star
         self._calls = 0
+        self._extra: tuple[Callable[[], Any], Any, Callable[[list[Any]], None]] | None = None
 
     def _agree(self) -> None:
         self._calls += 1
@@ -161,8 +162,27 @@ class Control:
     def gather(self, value: T, kind: Any = Any) -> list[T]:
         """Every rank's value, in rank order, on rank 0; an empty list on the others, which do not wait."""
         self._agree()
-        others = self._star.collect(own := msgspec.json.encode(value))
-        return [] if self.rank else [_decoder(kind).decode(line) for line in (own, *others)]
+        own = msgspec.json.encode(value)
+        lines = self._collect_with_extra(own) if self._extra else [own, *self._star.collect(own)]
+        return [] if self.rank else [_decoder(kind).decode(line) for line in lines]
+
+    @contextlib.contextmanager
+    def also_gathering(self, read: Callable[[], T], kind: Any, hear: Callable[[list[T]], None]) -> Iterator[None]:
+        """Meanwhile every gather also brings each rank's `read()` to rank 0's `hear`, in the same message."""
+        self._extra = read, kind, hear
+        try:
+            yield
+        finally:
+            self._extra = None
+
+    def _collect_with_extra(self, own: bytes) -> list[bytes]:
+        assert self._extra
+        read, kind, hear = self._extra
+        own += b"\t" + msgspec.json.encode(read())  # JSON holds no bare tab
+        parts = [line.split(b"\t") for line in (own, *self._star.collect(own))]
+        if self.rank == 0:
+            hear([_decoder(kind).decode(extra) for _, extra in parts])
+        return [line for line, _ in parts]
 
     def broadcast(self, value: T | None, kind: Any = Any) -> T:
         """Rank 0's value."""

@@ -37,6 +37,7 @@ _TITLES = {
     "intermittent_link": "A link is slow at times",
     "inconclusive": "The evidence does not decide",
     "wrong": "Wrong data",
+    Topic.WRONG_COMPUTE: "A device computes wrongly",
     "missing": "Not measured",
     "unsupported": "Not supported",
     "unchecked": "The data was not checked",

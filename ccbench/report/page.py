@@ -17,6 +17,7 @@ from ccbench.report.history import history_charts
 from ccbench.report.hosts import HostLine, alike, host_lines
 from ccbench.report.inventory import inventory_grids
 from ccbench.report.limits import lone_figure_charts
+from ccbench.report.load_chart import load_charts
 from ccbench.report.tables import MOST_ROWS, Report, row_grids, runs_grid, summary_grids
 from ccbench.results.outcome import coverage
 from ccbench.results.stored import StoredRun
@@ -118,6 +119,7 @@ def _charts(report: Report, drawn: Report, detailed: Sequence[StoredRun]) -> dic
             found += (own := list(benchmark.charts(curves)))
             charted |= {(id(curve.stored), curve.rows[0].stage) for curve in curves if own}
         for stored in detailed:
+            found += load_charts(stored)
             found += lone_figure_charts(stored, [c for c in stored.verdicts if (id(stored), c.check) not in charted])
     for chart in found:
         sections[chart.section].append(chart)

@@ -121,7 +121,8 @@ _PARSER_OF_TYPE = {float: _as_figure, int: _as_whole, bool: _as_switch}
 def columns(kind: type[Row]) -> list[str]:
     own = [f for f in fields(kind) if f.metadata.get("csv", True) and f.name not in ("status", "reason")]
     first = [f.name for f in own if "added" not in f.metadata]
-    return [*first, "status", "reason", *RUN_COLUMNS, *(f.name for f in own if "added" in f.metadata)]
+    added = sorted((f for f in own if "added" in f.metadata), key=lambda f: f.metadata["added"])
+    return [*first, "status", "reason", *RUN_COLUMNS, *(f.name for f in added)]
 
 
 def csv_row(run: Run, row: Row, names: Sequence[str], delimiter: str = ",") -> str:

@@ -26,6 +26,8 @@ JSONL_ONLY = {"csv": False}
 """Metadata of a field that has no CSV column."""
 ADDED = {"added": 1}
 """Metadata of a field that version 0.1.0 lacked. Its column follows the older ones, which so keep their places."""
+ADDED_LATER = {"added": 2}
+"""Likewise, of a field that version 0.2.0 lacked and that several kinds of row share."""
 
 TCP_NETWORK = re.compile(r"socket|/tcp", re.IGNORECASE)  # in the name that NCCL gives it
 LIBRARY_LOG = "NCCL's log"  # the tool of a run that was made of nothing else
@@ -158,6 +160,11 @@ class Fault:
         )
 
 
+class Bandwidth(NamedTuple):
+    of: str  # what was measured, in words
+    GBps: float
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TimedRow(Row):
     """A row that the engine measured, with how its figure was made."""
@@ -170,6 +177,26 @@ class TimedRow(Row):
     counters: str = field(default="", metadata=ADDED)  # the error counters that rose meanwhile, on any host
     row: int | None = field(default=None, metadata=JSONL_ONLY)  # rows that were measured at once share this number
     samples_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # in order; evenly thinned where many
+    load: str = field(default="", metadata=ADDED_LATER)  # gemm under --load. The rest are of all the job's devices
+    load_elapsed_s: float | None = field(default=None, metadata=ADDED_LATER)  # since it began, at the row's end
+    load_gemms: int | None = field(default=None, metadata=ADDED_LATER)  # checked by then
+    load_tflops: float | None = field(default=None, metadata=ADDED_LATER)  # the mean of the devices
+    load_min_tflops: float | None = field(default=None, metadata=ADDED_LATER)
+    load_min_rank: int | None = field(default=None, metadata=ADDED_LATER)  # whose device that is
+    load_power_W: float | None = field(default=None, metadata=ADDED_LATER)  # the mean of the devices
+    load_temperature_C: float | None = field(default=None, metadata=ADDED_LATER)  # of the hottest
+    load_throttle: str = field(default="", metadata=ADDED_LATER)  # the reasons on any device, joined by +
+    wrong_compute: str = field(default="", metadata=ADDED_LATER)  # see `compute_column`
+
+    @property
+    def sums_up_samples(self) -> bool:
+        """It stands for the whole run, and not for one moment of it."""
+        return False
+
+    @property
+    def bandwidth(self) -> Bandwidth | None:
+        """Its point on a line of bandwidth over time."""
+        return None
 
 
 class SlowGroup(NamedTuple):
@@ -233,7 +260,15 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     def conditions(self) -> dict[str, Hashable]:
         """What they should share. Where the other file has no such row, one that differs in these may stand in."""
         where = {"backend": self.backend, "device": self.device, "shared_device": self.shared_device}
-        return {"stage": self.stage, **where}
+        return {"stage": self.stage, **where, "load": self.load}
+
+    @property
+    def sums_up_samples(self) -> bool:
+        return self.SAMPLE is not None
+
+    @property
+    def bandwidth(self) -> Bandwidth | None:
+        return Bandwidth(f"{self.description} (busBW)", self.busbw_GBps) if self.busbw_GBps else None
 
     @property
     def subject(self) -> tuple[Hashable, ...]:
@@ -243,7 +278,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     @property
     def is_notable(self) -> bool:
         """A long run keeps such a row, where it keeps only a sample of the others."""
-        return self.status not in FINE or bool(self.counters)
+        return self.status not in FINE or bool(self.counters or self.wrong_compute)
 
     @property
     @abstractmethod
@@ -355,6 +390,8 @@ class Measurement(TimedRow, _CommonColumns, ABC):
         for name in ("impl", "backend", "measure", "placement", "graph", "device", "dtype", "registered"):
             if (mine := self.conditions.get(name)) != (theirs := other.conditions.get(name)):
                 yield f"not alike: {name} {str(mine) or 'unknown'} against {str(theirs) or 'unknown'}"
+        if self.load != other.load:
+            yield f"not alike: load {self.load or 'none'} against {other.load or 'none'}"
 
 
 M = TypeVar("M", bound=Measurement)

@@ -115,9 +115,10 @@ class StoredRun:
         def respelt(row: Row) -> Row:
             cells = {name: cell for name in _HOST_COLUMNS if (cell := getattr(row, name, ""))}
             changes: dict[str, Any] = {name: ",".join(listed(cell.split(","))) for name, cell in cells.items()}
-            if isinstance(row, TimedRow) and row.counters:
-                entries = (entry.strip().rpartition(" ") for entry in row.counters.split(";"))
-                changes["counters"] = "; ".join(f"{names.get(host, host)} {rise}" for host, _, rise in entries)
+            for name in ("counters", "wrong_compute"):
+                if cell := getattr(row, name, ""):
+                    entries = (entry.strip().rpartition(" ") for entry in cell.split(";"))
+                    changes[name] = "; ".join(f"{names.get(host, host)} {rest}" for host, _, rest in entries)
             return replace(row, **changes)
 
         hosts = tuple(replace(host, name=names.get(host.name, host.name)) for host in self.run.hosts)
@@ -280,7 +281,7 @@ def _in_words(name: str, value: Hashable) -> str:
     if not value or name in ("dtype", "impl"):  # the title has it
         return ""
     words = {"placement": PLACEMENTS.get(str(value)), "graph": f"graph {value}", "shared_device": "shared device"}
-    return words.get(name) or str(value)
+    return f"load {value}" if name == "load" else words.get(name) or str(value)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def beyond_the_rows(findings: Sequence[Finding], rows: Sequence[Measurement]) ->
 def not_judged(stored: StoredRun, why: str) -> Finding:
     """For an input that says nothing of what was asked."""
     code = Exit.INCONCLUSIVE if stored.complete else Exit.VERDICT
-    code = Exit.WRONG_DATA if any(row.is_wrong for row in stored.measurements) else code
+    code = Exit.WRONG_DATA if any(row.is_wrong or row.wrong_compute for row in stored.measurements) else code
     return Finding(topic=Topic.NOT_JUDGED, text=f"{stored.source} {why}", exit_code=int(code))
 
 

@@ -22,6 +22,6 @@ BENCHMARK = Benchmark(
     assess=Deferred(f"{__name__}.assess:assess"),
     view=Deferred(f"{__name__}.view:LinksView"),
     select=Deferred(f"{__name__}.check:select"),
-    baseline=Baseline(lambda row: row.size_bytes, Deferred(f"{__name__}.check:baseline_check")),
+    baseline=Baseline(lambda row: (row.size_bytes, row.load), Deferred(f"{__name__}.check:baseline_check")),
     charts=Deferred(f"{__name__}.charts:charts"),
 )

@@ -98,7 +98,7 @@ def _asked(rows: Sequence[LinkRow], settings: LinkSettings) -> dict[Hashable, fl
     asked: dict[Hashable, float] = {}
     for path, row in {row.path: row for row in rows}.items():
         limit = settings.limit_GBps(path)
-        asked[path, row.size_bytes, "limit" if limit else "tolerance"] = limit or -settings.tolerance
+        asked[path, row.size_bytes, row.load, "limit" if limit else "tolerance"] = limit or -settings.tolerance
         asked |= {
             "duration": row.duration_s or 0,
             "partners": row.rounds or float("inf"),
@@ -110,7 +110,7 @@ def _asked(rows: Sequence[LinkRow], settings: LinkSettings) -> dict[Hashable, fl
 def _levels(diagnosis: Diagnosis) -> Iterator[tuple[str, BestLevel]]:
     for path, pairs in diagnosis.classes.items():
         if not pairs.limit_GBps:
-            yield f"{path}:{pairs.rows[0].size_bytes}", pairs.standard.best_level
+            yield joined(path, str(pairs.rows[0].size_bytes), pairs.rows[0].load, by=":"), pairs.standard.best_level
     yield from ((f"{LATENCY}:{path}", standard.best_level) for path, standard in diagnosis.latency_standards.items())
 
 

@@ -49,9 +49,10 @@ def baseline_check(rows: list[LinkRow], stage: StageRows, slack: float) -> tuple
         "size": format_size(rows[0].size_bytes or 0),
         "scope": stage.settings.get("scope"),
         "rounds": stage.settings.get("rounds"),
+        "load": rows[0].load,
     }
     own["check"] = False if any(row.status == "unchecked" for row in rows) else None
     for limit, inside in (("scaleup_bw", True), ("scaleout_bw", False)):
         if speeds := [row.bw_GBps or 0 for row in rows if (row.path == SCALEUP) == inside]:
             own[limit] = rounded_limit(min(speeds) * (1 - slack) / (1 - MARGIN_PCT / 100))  # the scan has a margin
-    return f"every link at {own['size']}", {"links": without_empty(own)}
+    return f"every link at {own['size']}" + (" under load" if own["load"] else ""), {"links": without_empty(own)}

@@ -86,7 +86,8 @@ class PairClass:
 
     @cached_property
     def nominal_floors_GBps(self) -> dict[Pair, float]:
-        rated = (row for row in self.rows if row.nominal_of and row.nominal_GBps and not self.limit_GBps)
+        """Under load a transfer waits for the GEMM's SMs, and need not come near the nominal rate."""
+        rated = (row for row in self.rows if row.nominal_of and row.nominal_GBps and not (self.limit_GBps or row.load))
         return {
             row.ends: NOMINAL_SHARE * (row.nominal_GBps or 0)
             for row in rated
@@ -172,7 +173,8 @@ class Diagnosis:
 
     @cached_property
     def _latency_costs(self) -> dict[Pair, Costs]:
-        timed = ((row.ends, row.latencies) for row in self.rows if row.has_speed and self.judges_speed)
+        """Under load, latency is the time that the running GEMM has left, and says nothing of a link."""
+        timed = ((r.ends, r.latencies) for r in self.rows if r.has_speed and self.judges_speed and not r.load)
         return {ends: _costs(tuple(own), math.log) for ends, own in timed if own}
 
     @cached_property

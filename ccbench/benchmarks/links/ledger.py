@@ -14,9 +14,12 @@ from ccbench.benchmarks.links.settings import LinkSettings
 from ccbench.core.topology import Pair, Topology
 from ccbench.hardware.counter_column import added
 from ccbench.measure.stats import MOST_STORED
+from ccbench.results.compute_column import all_faults
 
 MOST_TIMES = 8  # in a row's slow_at
-_SHARED_COLUMNS = [f.name for f in fields(LinkSample) if f.name in {f.name for f in fields(LinkRow)}]
+_SHARED_COLUMNS = {f.name for f in fields(LinkSample) if not f.name.startswith("load")} & {
+    f.name for f in fields(LinkRow)
+}
 
 
 class _Taken(NamedTuple):
@@ -50,6 +53,8 @@ class Ledger:
             row = replace(row, samples_us=(*row.samples_us, *sample.samples_us)[:MOST_STORED])
         if sample.counters and pair in self._rows:
             row = replace(row, counters=added(row.counters, sample.counters))
+        if sample.wrong_compute:
+            row = replace(row, wrong_compute=all_faults(row.wrong_compute, sample.wrong_compute))
         if sample.status in ("wrong", "failed") and row.status not in (
             "wrong",
             sample.status,
@@ -80,6 +85,7 @@ class Ledger:
             tolerance_pct=self._settings.tolerance,
             duration_s=self._settings.duration,
             rounds=self._settings.rounds,
+            load=self._settings.load or "",
             **{name: getattr(sample, name) for name in _SHARED_COLUMNS},
         )
 

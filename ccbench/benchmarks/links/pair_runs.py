@@ -24,6 +24,7 @@ from ccbench.core.text import counted, joined, some
 from ccbench.core.units import format_size
 from ccbench.hardware.counter_column import added, without_hosts
 from ccbench.hardware.path import NO_NETWORK
+from ccbench.results.compute_column import all_faults
 from ccbench.results.records import HostInfo, Measurement, Run
 from ccbench.results.stored import StoredRun, by_point, by_series
 from ccbench.verdict.equals import Costs, Standard
@@ -66,9 +67,8 @@ def of_pair_runs(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
         soak, sender = Soak.of(stored.measurements), _sender(stored, measured, spelt)
         for way in _both_ways(row):
             if not sender or not row.has_speed or way.src_host == sender:
-                claims.append(
-                    Claim(way, stored, [str(way.ends)], soak=soak, is_whole=row.has_speed, is_wrong=row.is_wrong)
-                )
+                is_wrong = row.is_wrong or bool(row.wrong_compute)
+                claims.append(Claim(way, stored, [str(way.ends)], soak=soak, is_whole=row.has_speed, is_wrong=is_wrong))
     by_pair = defaultdict(list)
     for claim in still_counting(claims):
         by_pair[claim.item.ends].append(claim.item)
@@ -122,7 +122,8 @@ def _sender(stored: StoredRun, measured: _Measured, spelt: HostNames) -> str:
 def _method(stored: StoredRun) -> str:
     """What changes a figure whatever the link is like. Pairs that differ in it are no equals."""
     variables = (f"{name}={value}" for name, value in sorted(stored.run.tuning.items()) if _CHOOSES_HOW.match(name))
-    return joined(*variables, "no warm-up" if stored.run.settings.get("warmup") == 0 else "")
+    load = next((f"load {row.load}" for row in stored.measurements if row.load), "")
+    return joined(*variables, "no warm-up" if stored.run.settings.get("warmup") == 0 else "", load)
 
 
 def _title(row: Measurement) -> str:
@@ -195,6 +196,8 @@ def _row(
         counters=added(*(other.counters for other in stored.measurements)),
         fell_back=max((other.fell_back for other in stored.measurements), default=""),
         shared_device=any(other.shared_device for other in stored.measurements),
+        load=max((other.load for other in stored.measurements), default=""),
+        wrong_compute=all_faults(*(other.wrong_compute for other in stored.measurements)),
     )
     rates = _rates(stored, measured)
     if any(other.is_wrong for other in stored.measurements):

@@ -10,7 +10,8 @@ from ccbench.benchmarks.links.histogram import Counted
 from ccbench.core.text import joined
 from ccbench.core.units import format_size
 from ccbench.hardware.counter_column import added
-from ccbench.results.records import ADDED, Measurement, TimedRow
+from ccbench.results.compute_column import all_faults
+from ccbench.results.records import ADDED, Bandwidth, Measurement, TimedRow
 from ccbench.verdict.assessment import GRAVITY
 
 SCAN = "scan"  # the pair's first measurement
@@ -37,6 +38,10 @@ class LinkSample(TimedRow):
     wrong: int | None = None
     timed_s: float = 0.0
     cpu_wait_s: float = 0.0  # of the end that waited longer for a CPU
+
+    @property
+    def bandwidth(self) -> Bandwidth | None:
+        return Bandwidth("the mean pair", self.bw_GBps) if self.bw_GBps else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -138,7 +143,7 @@ class LinkRow(Measurement):
 
     @property
     def subject(self) -> tuple[Hashable, ...]:
-        return self.KIND, self.path, self.size_bytes
+        return self.KIND, self.path, self.size_bytes, self.load
 
     @property
     def point(self) -> int:
@@ -192,5 +197,6 @@ def pooled(rows: Sequence[LinkRow]) -> LinkRow:
         times_stalled=sum(row.times_stalled for row in rows),
         times_wrong=sum(row.times_wrong for row in rows),
         counters=added(*(row.counters for row in rows)),
+        wrong_compute=all_faults(*(row.wrong_compute for row in rows)),
         fell_back=",".join(filter(None, (row.fell_back for row in rows))),
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ccbench.core import units
+from ccbench.settings.load import load_setting
 from ccbench.settings.resolve import setting
 
 SCALEUP, RAIL, CROSS = "scaleup", "rail", "cross"
@@ -91,6 +92,7 @@ class LinkSettings(LinkLimits):
     duration: float | None = setting(
         None, units.seconds, "Scan again and again for this long, to find what is slow only at times.", metavar="TIME"
     )
+    load: str | None = load_setting()
     check: bool = setting(True, units.boolean, "Check the data.", hccl={"HCCL_DEMO_CHECK_CORRECTNESS": str})
     exclude_file: str | None = setting(
         None,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from ccbench.benchmarks.links import BENCHMARK
 from ccbench.benchmarks.links.assess import assess
 from ccbench.benchmarks.links.causes import ranks_of
 from ccbench.benchmarks.links.pair_runs import of_pair_runs
@@ -30,7 +31,7 @@ def _of_scans(runs: Sequence[StoredRun]) -> StoredRun:
     if other := next((stored for stored in runs if stored.run.command != "links"), None):
         raise UsageError(f"{other.source} holds a run that is no scan; give the scans alone, or pick with --run-id")
     scans = with_one_spelling(runs)
-    counting = still_counting([claim_of(stored, assess(stored, _links_of(stored), Criteria())) for stored in scans])
+    counting = still_counting([claim_of(own, BENCHMARK.assessed(own, _links_of(own), Criteria())) for own in scans])
     if len(counting) == 1:
         (stored,) = (claim.run for claim in counting)
         lacks = stored.lacks and f"{stored.source} is incomplete: {stored.lacks}"
@@ -41,6 +42,8 @@ def _of_scans(runs: Sequence[StoredRun]) -> StoredRun:
         by_pair[row.ends].append(row)
     if len(sizes := {row.size_bytes or 0 for row in rows}) > 1:
         raise UsageError(f"these scans are at {some(map(format_size, sorted(sizes)))}; pick one with --run-id")
+    if len({row.load for row in rows}) > 1:
+        raise UsageError("some of these scans ran under --load and some did not; pick one with --run-id")
     broken = [
         replace(
             not_judged(stored, f"is incomplete: {stored.lacks}"), hosts=stored.outcome.hosts if stored.outcome else ()
@@ -72,7 +75,8 @@ def _with_common_ranks(scans: Sequence[Claim[Assessment]]) -> list[LinkRow]:
         repaired = replaced.intersection(scan.blamed)
         for row in (row for row in rows if repaired.isdisjoint(row.host_names) and not replaced >= {*row.host_names}):
             (src, src_node), (dst, dst_node) = new[row.src_rank], new[row.dst_rank]
-            if scan.is_whole or row.status in ("wrong", "failed"):  # else its suspects were not measured again
+            # A scan that broke has not measured its suspects again, so only its faults count.
+            if scan.is_whole or row.status in ("wrong", "failed") or row.wrong_compute:
                 found.append(replace(row, src_rank=src, dst_rank=dst, src_node=src_node, dst_node=dst_node))
     return found
 

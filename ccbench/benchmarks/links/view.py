@@ -24,7 +24,7 @@ from ccbench.views.terminal import Bar, Terminal
 
 MOST_COLUMNS = 20
 MOST_FINDINGS = 30
-_REMARKS = (Topic.REMARK, PATH, *CPU_TOPICS)
+_REMARKS = (Topic.REMARK, Topic.LOAD, PATH, *CPU_TOPICS)
 
 
 class LinksView(Terminal[LinkRow]):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES, STANDARD_TESTS
 from ccbench.core import units
 from ccbench.core.dtypes import DTYPE_ALIASES, DTYPES, OPS
+from ccbench.settings.load import load_setting
 from ccbench.settings.resolve import setting
 
 ALL_HOSTS = "all"
@@ -215,6 +216,7 @@ class SweepSettings:
     duration: float | None = setting(
         None, units.seconds, "Soak: repeat the plan for this long, such as 8h.", metavar="TIME"
     )
+    load: str | None = load_setting()
     data_csv: str | None = setting(
         None,
         str,

@@ -1,0 +1,87 @@
+"""Any benchmark's work under load. Its rows get the load's columns on their way out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ccbench.core.errors import BrokenError, UsageError
+from ccbench.job.stage import Extended, Job, Planned, Results
+from ccbench.measure.load.cpu import CpuGemms
+from ccbench.measure.load.monitor import Monitor
+from ccbench.measure.load.thread import Gemms, LoadThread, Reading
+from ccbench.results.compute_column import format_faults
+from ccbench.results.records import Measurement, TimedRow
+from ccbench.settings.resolve import Settings
+
+
+def under_load(job: Job, settings: Settings, work: Callable[[Job], Results]) -> Results:
+    """The load starts first, so that the benchmark sizes its buffers by the memory that is left."""
+    job.progress.mark("starting the load", "")
+    gemms = _gemms_for(job, settings)
+    load = LoadThread(job.device, gemms)
+    try:
+        earliest = job.control.gather(load.earliest, Reading)
+        monitor = Monitor(job.roster.ranks if job.roster else (), gemms.shape.flop, earliest)
+        with job.control.also_gathering(load.reading, Reading, monitor.hear):
+            job.control.barrier()  # no data moves before every device is busy
+
+            def finish() -> None:
+                job.progress.mark("stopping the load", "")
+                load.stop()
+                job.control.gather(None)
+
+            if job.rank == 0:
+                note = f"load: on every device, {gemms.description}; the figures include their effect"
+                yield from _with_columns(work(job), settings.values["load"], note, monitor, finish)
+            else:
+                yield from work(job)
+                finish()
+    except UsageError:  # a suite goes on to its next check
+        load.stop()
+        raise
+    finally:
+        load.ask_to_stop()  # and no more: after an error the device may never answer
+
+
+def _gemms_for(job: Job, settings: Settings) -> Gemms:
+    device = job.device
+    if device.is_cpu:
+        return CpuGemms()
+    if device.kind != "cuda":  # where the timed loop waits for the whole device, and so would time the load
+        raise settings.refuse("load", f"runs on NVIDIA, AMD and CPUs, not on {device.accelerator.vendor}; leave it out")
+    import torch
+
+    if not torch.cuda.is_available():
+        raise settings.refuse("load", f"needs torch for the GPU, and {torch.__version__} cannot use it; install one")
+    from ccbench.measure.load.gpu import GpuGemms
+
+    return GpuGemms(device.index)
+
+
+def _with_columns(records: Results, name: str, note: str, monitor: Monitor, finish: Callable[[], None]) -> Results:
+    """The last row waits until the load has stopped, since it must tell of the last GEMMs too."""
+    rows = rows_planned = 0
+    last: Measurement | None = None
+    try:
+        for record in records:
+            if isinstance(record, Planned | Extended):
+                rows_planned = record.rows
+            if isinstance(record, Planned):
+                record = replace(record, notes=(*record.notes, note))
+            elif isinstance(record, TimedRow):
+                record = replace(record, load=name, **monitor.columns(of_whole_run=record.sums_up_samples))
+            if isinstance(record, Measurement):
+                rows += 1
+                if last:
+                    yield last
+                last = record if rows >= rows_planned else None
+            if record is not last:
+                yield record
+        finish()
+    except Exception:
+        if last:
+            yield last
+        raise
+    if last:
+        yield replace(last, wrong_compute=format_faults(monitor.faults()))
+    elif monitor.faults():
+        raise BrokenError(f"the run ended short of its rows, with wrong compute: {format_faults(monitor.faults())}")
