@@ -24,6 +24,7 @@ MODULES = {
     "probe": "probes",
     "replay": "replay",
     "tune": "tune",
+    "verify": "verify",
 }
 """For each command, the module beside this one that exports its `BENCHMARK`."""
 

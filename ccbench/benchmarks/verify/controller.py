@@ -1,0 +1,187 @@
+"""On rank 0: keeps the ledger, shrinks a crash or a hang in fresh workers, and confirms each shrunk case in them."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from ccbench.benchmarks.verify.avoided import Avoided
+from ccbench.benchmarks.verify.case import Case
+from ccbench.benchmarks.verify.ledger import Ledger
+from ccbench.benchmarks.verify.messages import CONTROL, BugKey, Diagnosis, Order, Step, bug_key
+from ccbench.benchmarks.verify.plan import VerifyPlan
+from ccbench.benchmarks.verify.result import FATAL, Result
+from ccbench.benchmarks.verify.search import control_of
+from ccbench.benchmarks.verify.shrink import simpler
+from ccbench.core.errors import Failure, FailureKind, Finding, Topic
+from ccbench.core.text import counted
+from ccbench.job.stage import Controller
+from ccbench.results.records import Record, Row, Run
+from ccbench.settings.job import JobSettings
+
+_FATES = {
+    FailureKind.STUCK: "hang",
+    FailureKind.LOST: "crash",
+    FailureKind.ERROR: "crash",
+    FailureKind.DEVICE_ERROR: "crash",
+}
+_MOST_STEPS = {"crash": 6, "hang": 2}  # of shrinking, each of which costs fresh workers, and a hang its timeout
+_MOST_LATE_CRASHES = 4  # after the budget, while rows still lack their first case
+_MOST_CONFIRMED = 6
+
+
+@dataclass
+class _Crash:
+    """One that is being shrunk: the next workers try simpler cases, and last the case itself."""
+
+    key: BugKey
+    case: Case
+    trials: tuple[Case, ...]
+    steps: int = 0
+
+
+class VerifyController(Controller):
+    """In a suite it sees no `Step`, and does nothing."""
+
+    def __init__(self, plan: VerifyPlan) -> None:
+        self._plan, self._run = plan, Run(run_id="", command="verify")
+        self._ledger: Ledger | None = None
+        self._began_at = self._searched_until = 0.0
+        self._running: Case | None = None
+        self._crash: _Crash | None = None
+        self._confirming: BugKey | None = None
+        self._confirmed: list[BugKey] = []
+        self._has_failed_again = False  # the case that is being confirmed
+        self._is_search_over = False
+        self._late_crashes = 0
+        self._order: Order | None = None
+        self._unsaid: list[Finding] = []
+
+    @property
+    def _left_s(self) -> float:
+        return self._plan.budget_s - (time.monotonic() - self._began_at)
+
+    def see(self, record: Record) -> Iterator[Finding]:
+        if isinstance(record, Run):
+            self._run = record
+        elif isinstance(record, Finding) and record.topic == Topic.ABANDONED:
+            yield from self._unsaid
+            self._unsaid = []
+        elif isinstance(record, Step):
+            yield from self._see_step(record)
+
+    def _see_step(self, step: Step) -> Iterator[Finding]:
+        if not self._ledger:
+            hosts, job = [rank.host for rank in self._run.ranks], self._plan.settings.of(JobSettings)
+            self._ledger, self._began_at = Ledger(self._plan, job, hosts, self._run.device), time.monotonic()
+        yield from self._ledger.see(step)
+        self._running = step.running
+        if not self._is_search_over:
+            self._searched_until = time.monotonic()
+        if step.ended and self._confirming:
+            self._has_failed_again = bug_key(step.ended[0], step.ended[1].failure) == self._confirming
+        if self._crash and (step.is_last or (step.ended and step.ended[0] == self._crash.case)):
+            self._close_crash(repeats=False)
+        if step.is_last:
+            self._is_search_over = True
+            self._order = self._after_search(self._ledger)
+
+    def next_stage(self) -> str:
+        return msgspec.json.encode(self._order).decode() if self._order else ""
+
+    def survives(self, stage: str, failure: Failure) -> bool:
+        """Only a failure within a case is the case's."""
+        ledger, case, self._running = self._ledger, self._running, None
+        if not (ledger and case and failure.subject and failure.kind in _FATES):
+            return False
+        fate = _FATES[failure.kind]
+        if case.impl == CONTROL and self._crash:
+            return False  # the backend itself fails in fresh workers, so the cluster is at fault
+        is_new = bug_key(case, fate) not in ledger.bugs
+        self._unsaid = list(ledger.add(case, Result(fate, _without_case(failure))))
+        if self._confirming:
+            self._order = self._after_search(ledger)
+            return True
+        if self._crash and case in self._crash.trials and bug_key(case, fate) == self._crash.key:
+            self._shrink(self._crash, case, ledger)
+        elif self._crash:  # a trial has failed in the other way, so the case itself is still to be tried again
+            self._crash.trials = (self._crash.case,)
+            if case == self._crash.case:
+                self._close_crash(repeats=False)
+        else:
+            self._late_crashes += self._left_s < 0
+            if is_new and case.impl != CONTROL:
+                self._crash = _Crash(bug_key(case, fate), case, self._trials(case, ledger))
+        self._order = self._going_on(ledger)
+        return True
+
+    def _trials(self, case: Case, ledger: Ledger) -> tuple[Case, ...]:
+        """The user's own case is only tried again."""
+        return control_of(case), *([] if self._plan.cases else simpler(case, ledger.scope.groups)), case
+
+    def _shrink(self, crash: _Crash, case: Case, ledger: Ledger) -> None:
+        """After this one of its trials has crashed."""
+        is_smallest, crash.case, crash.steps = case == crash.case, case, crash.steps + 1
+        if is_smallest or crash.steps >= _MOST_STEPS[crash.key[2]] or (self._left_s < 0 and crash.key[2] == "hang"):
+            self._close_crash(repeats=True)
+        else:
+            crash.trials = self._trials(case, ledger)
+
+    def _close_crash(self, repeats: bool) -> None:
+        crash, self._crash = self._crash, None
+        assert crash and self._ledger
+        failed, tries = (1, 1) if repeats else (crash.steps, crash.steps + 1)
+        self._ledger.bugs[crash.key].diagnosis = Diagnosis(crash.key, (crash.case,), failed, tries)
+
+    def _going_on(self, ledger: Ledger) -> Order | None:
+        is_covered = ledger.drawn >= ledger.scope.first_cases or self._late_crashes >= _MOST_LATE_CRASHES
+        searches = not self._plan.cases and (self._left_s > 0 or not is_covered)
+        if not searches and not self._crash:
+            self._is_search_over = True
+            return self._after_search(ledger)
+        return Order(
+            is_first=False,
+            trials=self._crash.trials if self._crash else (),
+            searches=searches,
+            index=ledger.drawn,
+            left_s=None if self._left_s == math.inf else self._left_s,
+            known=tuple(ledger.bugs),
+            avoided=tuple(Avoided.like(list(bug.failures)) for key, bug in ledger.bugs.items() if key[2] in FATAL),
+        )
+
+    def _after_search(self, ledger: Ledger) -> Order | None:
+        """The printed command starts fresh processes, where a case that failed after thousands of others may pass."""
+        if self._confirming:
+            ledger.bugs[self._confirming].needs_history = not self._has_failed_again
+        self._confirming, self._has_failed_again = None, False
+        can_restart = self._run.backend != "mpi" or self._run.launcher == "local"
+        if self._plan.cases or not can_restart or len(self._confirmed) >= _MOST_CONFIRMED:
+            return None
+        for key, bug in ledger.bugs.items():
+            if key[2] not in FATAL and key not in self._confirmed and bug.diagnosis and bug.diagnosis.is_reliable:
+                self._confirming = key
+                self._confirmed.append(key)
+                return Order(is_first=False, trials=bug.diagnosis.cases, searches=False)
+        return None
+
+    def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
+        if not (ledger := self._ledger):
+            return
+        if failure and failure.subject and failure.kind in _FATES and self._running:
+            # The launch cannot go on, as under a launcher's MPI. The row still says which case it was.
+            yield from ledger.add(self._running, Result(_FATES[failure.kind], _without_case(failure)))
+        yield from (rows := list(ledger.rows()))
+        if cases := sum(row.cases for row in rows):
+            elapsed_s = self._searched_until - self._began_at
+            text = f"{counted(cases, 'case')} in {elapsed_s:.1f} s, {cases / elapsed_s:.0f} a second"
+            yield Finding(topic=Topic.REMARK, text=text)
+
+
+def _without_case(failure: Failure) -> str:
+    """The command names it. A hang's usual advice is for a network, and not for a library."""
+    text = failure.text.replace(f" {failure.subject}", "")
+    if failure.kind is FailureKind.STUCK:
+        return text.partition("; run `ccbench links`")[0] + "; raise --timeout if it is only slow"
+    return text

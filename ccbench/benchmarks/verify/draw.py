@@ -1,0 +1,233 @@
+"""Draws cases. The case at each index follows from the seed and from what the implementations can run."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, count
+
+from ccbench.benchmarks.verify.case import VALUES, WITH_SPLITS, Case, Operation
+from ccbench.collectives.definitions import COLLECTIVES
+from ccbench.core.dtypes import DTYPES
+
+KiB, MiB = 2**10, 2**20
+Ranks = tuple[int, ...]
+
+_SMALL_BYTES = 16 * KiB
+_SIZE_BANDS = {(1, _SMALL_BYTES): 55, (_SMALL_BYTES, 2 * MiB): 37, (2 * MiB, 16 * MiB): 7, (16 * MiB, 2**62): 1}
+"""The share of cases in each. A band's share of the time grows with its sizes, so the last three take most of it."""
+_TEST_WEIGHTS = {"all_reduce": 5.0, "reduce_scatter": 3.0, "reduce": 2.0, "barrier": 0.2}  # the others have 1
+_DTYPE_WEIGHTS = {"float": 3.0, "bfloat16": 3.0, "half": 2.0}
+_VALUE_WEIGHTS = {"normal": 3, "wide": 3, "special": 3, "whole": 2, "tiny": 2}
+_MODE_WEIGHTS = {"": 55, "serial": 6, "mixed": 10, "overlapped": 5, "grouped": 3, "reused": 10, "graph": 10}
+_MOST_GROUP_SIZES = 12
+_TRIES = 50  # for one index, where an implementation takes few cases
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What one implementation offers."""
+
+    placements: Callable[[str], Sequence[str]]  # of a test
+    lacks: Callable[[Case], str]  # why it cannot run the case, if it cannot
+    has_graphs: bool = False
+
+
+def groups_of(nranks: int, seed: int, sizes: Sequence[int] = ()) -> list[Ranks]:
+    """The largest first. A communicator is dear, so there is one group of each size, and two of the end sizes.
+
+    Subgroups are shuffled, since a library can mistake a rank of the group for one of the job.
+    """
+    draw = random.Random(seed)
+    if not sizes:
+        few = range(1, min(nranks, 9))
+        others = draw.sample(range(9, nranks), min(max(nranks - 9, 0), _MOST_GROUP_SIZES - 9))
+        sizes = [*few, *others, nranks]
+    groups: list[Ranks] = []
+    for size in sorted(sizes, reverse=True):
+        if size == nranks:
+            groups += [tuple(range(nranks)), tuple(reversed(range(nranks)))]
+        elif size == 1:
+            groups += [(0,), (nranks - 1,)]
+        else:
+            groups.append(tuple(draw.sample(range(nranks), size)))
+    return list(dict.fromkeys(groups))
+
+
+@dataclass
+class Space:
+    """All cases that a run may draw."""
+
+    seed: int
+    groups: Sequence[Ranks]
+    max_bytes: int
+    abilities: Mapping[str, Abilities]  # by implementation
+    wanted: Sequence[Operation]
+    lacking: dict[Operation, str] = field(init=False, default_factory=dict)  # with the reason
+    _first_cases: list[Case] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        for operation in self.wanted:
+            if found := next((case for case in self._probes(operation) if not self.lacks(case)), None):
+                self._first_cases.append(found)
+            else:
+                self.lacking[operation] = self.lacks(next(self._probes(operation)))
+        for case in list(self._first_cases):
+            # Two ranks can add in only one order. With more, libraries change their order with the size.
+            size_bytes = min(self.max_bytes, MiB if case.nranks > 2 else 32 * KiB)
+            larger = replace(case, count=size_bytes // case.shares // case.element_bytes, mode="repeated")
+            if is_rounded(case.operation) and not self.lacks(larger):
+                self._first_cases.append(larger)
+
+    @property
+    def first_cases(self) -> int:
+        """So many run whatever the budget: one of each operation, and one for the numerics of each that rounds."""
+        return len(self._first_cases)
+
+    def _probes(self, operation: Operation) -> Iterator[Case]:
+        impl, test, dtype, op = operation
+        placement = next(iter(self.placements(operation)), "out")
+        for ranks in self.groups:
+            case = Case(test, dtype, op, ranks=ranks, impl=impl)
+            if not dtype:
+                yield replace(case, late=len(ranks) - 1)
+                continue
+            for size_bytes in (4 * KiB, 64, 8, MiB, self.max_bytes):
+                elements = max(1, min(size_bytes, self.max_bytes) // case.shares // case.element_bytes)
+                yield replace(case, count=elements, placement=placement, values="normal", seed=self.seed)
+
+    def placements(self, operation: Operation) -> list[str]:
+        offered = self.abilities[operation.impl].placements(operation.test)
+        return [each for each in offered if each == "out" or COLLECTIVES[operation.test].has_in_place]
+
+    def lacks(self, case: Case) -> str:
+        own = self.abilities[case.impl]
+        if reason := own.lacks(case):
+            return reason
+        if case.dtype and case.placement not in self.placements(case.operation):
+            return f"{case.impl} has no {case.test} {'in' if case.placement == 'in' else 'out of'} place"
+        return f"{case.impl} has no graphs" if case.mode == "graph" and not own.has_graphs else ""
+
+    def fits(self, case: Case) -> bool:
+        """A large --max-size bounds all calls of a case together, so that it bounds the memory too."""
+        return case.size_bytes <= self.max_bytes and case.total_bytes <= max(self.max_bytes, 8 * MiB)
+
+    @cached_property
+    def _weighted(self) -> tuple[list[Operation], list[float]]:
+        """Each implementation gets an equal share, and each test its own whatever dtypes and ops it has."""
+        by_test: dict[str, dict[str, list[Operation]]] = defaultdict(lambda: defaultdict(list))
+        for operation in self.wanted:
+            if operation not in self.lacking:
+                by_test[operation.impl][operation.test].append(operation)
+        weights: dict[Operation, float] = {}
+        for tests in by_test.values():
+            of_tests = sum(_TEST_WEIGHTS.get(test, 1) for test in tests)
+            for test, operations in tests.items():
+                own = {operation: _DTYPE_WEIGHTS.get(operation.dtype, 1) for operation in operations}
+                share = _TEST_WEIGHTS.get(test, 1) / of_tests / sum(own.values())
+                weights |= {operation: share * weight for operation, weight in own.items()}
+        return list(weights), list(accumulate(weights.values()))
+
+    def case_at(self, index: int) -> Case | None:
+        if index < self.first_cases:
+            return self._first_cases[index]
+        draw = random.Random(self.seed << 40 | index)
+        operations, weights = self._weighted
+        operation = draw.choices(operations, cum_weights=weights)[0]
+        for _ in range(_TRIES):
+            case = self._drawn(operation, draw)
+            if self.fits(case) and not self.lacks(case):
+                return case
+        return None
+
+    def _group(self, draw: random.Random) -> Ranks:
+        """Half of the cases run on the largest groups."""
+        largest = [ranks for ranks in self.groups if len(ranks) == len(self.groups[0])]
+        smaller = self.groups[len(largest) :]
+        if smaller and draw.random() < 0.5:
+            return draw.choice(smaller)
+        return largest[0] if draw.random() < 0.75 else largest[-1]
+
+    def _drawn(self, operation: Operation, draw: random.Random) -> Case:
+        impl, test, dtype, op = operation
+        case = Case(test, dtype, op, ranks=self._group(draw), impl=impl)
+        if not dtype:
+            return replace(case, calls=draw.choice((1, 1, 2, 3, 20)), late=draw.randrange(case.nranks))
+        case = replace(case, count=_count(draw, case, self.max_bytes))
+        placement = draw.choice(self.placements(operation))
+        is_offset = draw.random() < 0.4
+        offsets = [_offset(draw, case.element_bytes) if is_offset else 0 for _ in range(2)]
+        mode, calls = _calls(draw, case, self.abilities[impl].has_graphs)
+        if case.ranks == self.groups[0] and is_rounded(operation) and draw.random() < 0.05:
+            mode, calls = "repeated", 1
+        return replace(
+            case,
+            placement=placement,
+            root=draw.randrange(case.nranks) if case.collective.rooted else 0,
+            input_offset=offsets[0],
+            output_offset=offsets[1] if placement == "out" else 0,
+            skewed=is_offset and case.nranks > 1 and draw.random() < 0.3,
+            uneven=test in WITH_SPLITS and draw.random() < 0.8,
+            values="normal" if mode == "repeated" else _weighted(draw, dict.fromkeys(VALUES, 1) | _VALUE_WEIGHTS),
+            mode=mode,
+            calls=calls,
+            late=draw.randrange(case.nranks) if case.nranks > 1 and draw.random() < 0.1 else None,
+            seed=draw.randrange(10_000),
+        )
+
+
+def is_rounded(operation: Operation) -> bool:
+    """Its result depends on the order in which the ranks' values meet."""
+    return operation.op in ("sum", "prod", "avg") and DTYPES[operation.dtype].floating
+
+
+def _weighted(draw: random.Random, weights: Mapping[str, int]) -> str:
+    return draw.choices(list(weights), list(weights.values()))[0]
+
+
+def _log_uniform(draw: random.Random, least: float, most: float) -> float:
+    return math.exp(draw.uniform(math.log(least), math.log(most)))
+
+
+def _count(draw: random.Random, case: Case, max_bytes: int) -> int:
+    """Libraries cut a buffer into packs, chunks and shares, and go wrong at the cuts and in what is left over."""
+    dice = draw.random()
+    if dice < 0.07:
+        return 0 if dice < 0.015 else draw.randint(1, 2 * case.nranks + 8)
+    bands = [band for band in _SIZE_BANDS if band[0] < max_bytes or band[0] == 1]
+    least, most = draw.choices(bands, [_SIZE_BANDS[band] for band in bands])[0]
+    elements = _log_uniform(draw, max(least, min(16, max_bytes)), min(most, max_bytes)) / case.element_bytes
+    about = max(1, int(elements / case.shares))
+    if dice < 0.45:
+        return about
+    if dice < 0.53:
+        return next(n for n in count(max(2, about)) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
+    # A boundary of a rank's share, or of the whole buffer.
+    of_whole = case.shares if draw.random() < 0.5 else 1
+    if dice < 0.83:
+        factor = draw.choice((1, 1, 1, 3, 5, case.nranks))
+        boundary = factor * 2 ** max(0, round(math.log2(about * of_whole / factor)))
+    else:
+        unit = draw.choice((10, 1000, case.nranks, *(2**power for power in range(1, 13))))
+        boundary = max(about * of_whole // unit * unit, min(unit, 2 * about * of_whole))
+    past = draw.choice((0, 0, 0, 1, 1, -1, -1, draw.randint(-8, 8), draw.randint(-64, 64), draw.randint(2, 32)))
+    return max(1, boundary // of_whole + past)
+
+
+def _offset(draw: random.Random, element_bytes: int) -> int:
+    """So that the address is a multiple of each power of two, from the element's size up."""
+    in_bytes = (4, 8, 16, 32, 64, 128)
+    return draw.choice((0, 0, 1, 1, 1, 3, draw.randrange(128), *(max(1, each // element_bytes) for each in in_bytes)))
+
+
+def _calls(draw: random.Random, case: Case, has_graphs: bool) -> tuple[str, int]:
+    mode = _weighted(draw, _MODE_WEIGHTS)
+    if not mode:
+        return "serial", 1
+    mode = "reused" if mode == "graph" and not has_graphs else mode
+    # Long runs wrap a library's counters and rings of buffers.
+    is_long = case.size_bytes <= _SMALL_BYTES and mode not in ("overlapped", "grouped") and draw.random() < 0.04
+    calls = int(_log_uniform(draw, 10, 600)) if is_long else draw.choice((2, 2, 3, 3, 4, 5, 9))
+    return mode, min(calls, max(2, 8 * MiB // max(1, case.size_bytes)))

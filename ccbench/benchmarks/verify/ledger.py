@@ -1,0 +1,182 @@
+"""Keeps what became of every case, and sums it up as rows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ccbench.benchmarks.verify.case import Case, Operation
+from ccbench.benchmarks.verify.command import Commands
+from ccbench.benchmarks.verify.draw import is_rounded
+from ccbench.benchmarks.verify.in_common import in_common
+from ccbench.benchmarks.verify.messages import CONTROL, BugKey, Diagnosis, Scope, Step, bug_key
+from ccbench.benchmarks.verify.plan import VerifyPlan
+from ccbench.benchmarks.verify.result import FAILURES, FATAL, Result
+from ccbench.benchmarks.verify.row import CHANCE, INPUT, RANKS, UNKNOWN, VerifyRow
+from ccbench.core.errors import Finding, Topic
+from ccbench.core.text import joined, ranks_named
+from ccbench.settings.job import JobSettings
+
+_MOST_KEPT = 3000  # failures of a bug, and experiments on a test
+
+
+@dataclass
+class Bug:
+    drawn: int  # how many cases had been, when it was first seen
+    failures: dict[Case, str] = field(default_factory=dict)  # each with what was seen
+    diagnosis: Diagnosis | None = None
+    needs_history: bool = False  # its shrunk case passed in fresh workers
+
+
+@dataclass
+class _Tally:
+    passed: int = 0
+    failed: dict[str, int] = field(default_factory=dict)  # by the kind of failure, like the next
+    smallest: dict[str, tuple[Case, str]] = field(default_factory=dict)
+    error: float | None = None
+    repeatable: bool | None = None
+    size_dependent: bool | None = None
+    liberties: set[str] = field(default_factory=set)
+    largest_bytes: int = 0
+
+    def add(self, case: Case, result: Result) -> None:
+        self.largest_bytes = max(self.largest_bytes, case.size_bytes)
+        if kind := result.failure:
+            self.failed[kind] = self.failed.get(kind, 0) + 1
+            if kind not in self.smallest or case.total_bytes < self.smallest[kind][0].total_bytes:
+                self.smallest[kind] = case, result.text
+            return
+        self.passed += 1
+        self.liberties.update(result.liberties)
+        if result.error is not None:
+            self.error = max(self.error or 0.0, result.error)
+        if result.repeatable is not None and self.repeatable is not False:
+            self.repeatable = result.repeatable
+        if result.size_dependent is not None and not self.size_dependent:
+            self.size_dependent = result.size_dependent
+
+
+class Ledger:
+    def __init__(self, plan: VerifyPlan, job: JobSettings, hosts: Sequence[str], device: str) -> None:
+        """`hosts` has each rank's."""
+        self._commands, self._hosts, self._device = Commands(plan, job, hosts, device), hosts, device
+        self._shared_device = job.share_device and device != "cpu"
+        self.scope = Scope({}, {}, (), 0)
+        self.bugs: dict[BugKey, Bug] = {}
+        self.drawn = 0
+        self._tallies: dict[Operation, _Tally] = defaultdict(_Tally)
+        self._passed_experiments: dict[tuple[str, str], list[Case]] = defaultdict(list)
+        self._largest_passed: dict[frozenset[int], int] = {}  # in bytes, by the ranks of the group
+
+    def see(self, step: Step) -> Iterator[Finding]:
+        self.scope = step.scope or self.scope
+        if step.ended:
+            yield from self.add(*step.ended, step.was_drawn)
+        if step.diagnosis:
+            self.bugs[step.diagnosis.key].diagnosis = step.diagnosis
+        self.drawn = max(self.drawn, step.index)
+
+    def add(self, case: Case, result: Result, was_drawn: bool = False) -> Iterator[Finding]:
+        if not result.failure and not case.uneven:
+            ranks = frozenset(case.ranks)
+            self._largest_passed[ranks] = max(self._largest_passed.get(ranks, 0), case.size_bytes)
+        if case.impl == CONTROL:
+            return
+        self._tallies[case.operation].add(case, result)
+        if not result.failure:
+            if not was_drawn and len(passed := self._passed_experiments[case.impl, case.test]) < _MOST_KEPT:
+                passed.append(case)
+            return
+        if (key := bug_key(case, result.failure)) not in self.bugs:
+            self.bugs[key] = Bug(self.drawn)
+            yield Finding(topic=Topic.PROGRESS, text=f"{case.impl} {FAILURES[result.failure]} in: {case}")
+        if len(failures := self.bugs[key].failures) < _MOST_KEPT or not was_drawn:
+            failures[case] = result.text
+
+    def rows(self) -> Iterator[VerifyRow]:
+        # Experiments on a failure may have tried a dtype or an op that was not asked for.
+        others = {operation: "" for operation, tally in self._tallies.items() if tally.failed}
+        for operation, lack in {**self.scope.operations, **others, **self.scope.operations}.items():
+            yield from self._rows_of(operation, lack)
+
+    def _rows_of(self, operation: Operation, lack: str) -> Iterator[VerifyRow]:
+        tally = self._tallies[operation]
+        row = VerifyRow(
+            impl=operation.impl,
+            test=operation.test,
+            dtype=operation.dtype,
+            op=operation.op,
+            backend=self.scope.backends[operation.impl],
+            device=self._device,
+            nranks=len(self._hosts),
+            hosts=",".join(dict.fromkeys(self._hosts)),
+            shared_device=self._shared_device,
+        )
+        if not tally.failed and (lack or not tally.passed):
+            yield replace(row, status="unsupported" if lack else "inconclusive", reason=lack or "no case of it ran")
+            return
+        row = replace(row, wrong=0, crashed=0, largest_bytes=tally.largest_bytes)
+        first = replace(row, cases=tally.passed, unspecified=joined(*sorted(tally.liberties), by="; "))
+        if operation.dtype and is_rounded(operation):
+            numerics = tally.repeatable, tally.size_dependent
+            first = replace(first, repeatable=numerics[0], size_dependent=numerics[1], max_rel_error=tally.error)
+        elif operation.dtype and not tally.failed:  # every result was the exact one
+            first = replace(first, repeatable=True, size_dependent=False, max_rel_error=0.0)
+        if not tally.failed:
+            yield first
+        for place, kind in enumerate(kind for kind in FAILURES if kind in tally.failed):
+            yield self._with_failure(row if place else first, tally, kind)
+
+    def _with_failure(self, row: VerifyRow, tally: _Tally, kind: str) -> VerifyRow:
+        (case, text), failed = tally.smallest[kind], tally.failed[kind]
+        key = bug_key(case, kind)
+        bug = self.bugs[key]
+        # Without one, the run ended first, or the failure showed only in an experiment on another.
+        diagnosis = bug.diagnosis or Diagnosis(key, (min(bug.failures, key=lambda each: each.total_bytes),), 0, 0)
+        cases = (*diagnosis.cases[:-1], case)
+        if diagnosis.cases[-1].operation == case.operation:
+            cases, text = diagnosis.cases, bug.failures.get(diagnosis.cases[-1], text)
+            row = replace(row, shrunk=True, repeats=_repeats(bug, diagnosis))
+            if bug.diagnosis and diagnosis.is_reliable and len(cases) == 1 and not bug.needs_history:
+                row = replace(row, in_common=in_common(list(bug.failures), self._passed_experiments[key[:2]]))
+        if bug.needs_history or (diagnosis.tries and not diagnosis.failed):
+            command = self._commands.of_search(bug.drawn)
+        else:
+            # Ten failures are then due, so that a run with none is a chance of 1 in 20000.
+            repeat = 1 if diagnosis.is_reliable else math.ceil(10 * diagnosis.tries / diagnosis.failed)
+            command = self._commands.of_cases(cases, row.backend, repeat)
+        if kind in FATAL:
+            row = replace(row, status="failed", crashed=failed)
+        else:
+            row = replace(row, status="wrong", wrong=failed)
+        return replace(
+            row,
+            cases=row.cases + failed,
+            failure=kind,
+            reason=text,
+            follows=self._follows(bug, diagnosis),
+            command=command,
+            hosts=",".join(dict.fromkeys(self._hosts[rank] for rank in cases[-1].ranks)),
+        )
+
+    def _follows(self, bug: Bug, diagnosis: Diagnosis) -> str:
+        """The input, only where it fails each time and its hosts have shown that they are not the cause."""
+        case = diagnosis.cases[-1]
+        if not diagnosis.tries or bug.needs_history:
+            return UNKNOWN
+        if not diagnosis.is_reliable:
+            return CHANCE
+        if diagnosis.passes_on:
+            return RANKS
+        carried = (size for ranks, size in self._largest_passed.items() if ranks.issuperset(case.ranks))
+        return INPUT if diagnosis.fails_elsewhere or max(carried, default=-1) >= case.size_bytes else UNKNOWN
+
+
+def _repeats(bug: Bug, diagnosis: Diagnosis) -> str:
+    if bug.needs_history:
+        return "its smallest case passes in fresh processes, so it depends on earlier calls"
+    if not diagnosis.is_reliable:
+        return f"it failed again in {diagnosis.failed} of {diagnosis.tries} tries"
+    if diagnosis.passes_on:
+        return f"the same case passes on {ranks_named(diagnosis.passes_on)}"
+    return "it needs the calls before it" if len(diagnosis.cases) > 1 else ""

@@ -1,0 +1,47 @@
+"""What became of a case, on one rank and in its whole group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ccbench.core.text import ranks_named, some
+
+FAILURES = {
+    "wrong_result": "gives a wrong result",
+    "out_of_bounds": "writes outside its output",
+    "input_changed": "changes its input",
+    "ranks_disagree": "gives the ranks different results",
+    "early_exit": "lets a rank leave before all have entered",
+    "crash": "crashes",
+    "hang": "hangs",
+}
+"""Where a case shows several, it counts as the first."""
+FATAL = ("crash", "hang")
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    failure: str = ""  # one of FAILURES
+    text: str = ""  # where it was seen, and what
+    digest: int | None = None  # of one rank's outputs, where all ranks' must be the same
+    error: float | None = None  # the largest relative one, where the values are ordinary
+    repeatable: bool | None = None
+    size_dependent: bool | None = None
+    liberties: tuple[str, ...] = ()  # what the library did where no standard binds it
+
+
+def of_group(ranks: Sequence[int], results: Sequence[Result]) -> Result:
+    """From the result of each of these ranks."""
+    if failed := [(rank, result) for rank, result in zip(ranks, results, strict=True) if result.failure]:
+        rank, first = min(failed, key=lambda entry: list(FAILURES).index(entry[1].failure))
+        return Result(first.failure, f"rank {rank}: {first.text}")
+    if others := [rank for rank, result in zip(ranks, results, strict=True) if result.digest != results[0].digest]:
+        named = ranks_named(others) if len(others) < 7 else f"ranks {some(map(str, others))}"
+        return Result("ranks_disagree", f"rank {ranks[0]} and {named} hold different bits, each within the error bound")
+    repeats = [result.repeatable for result in results if result.repeatable is not None]
+    changes = [result.size_dependent for result in results if result.size_dependent is not None]
+    return Result(
+        error=max((result.error for result in results if result.error is not None), default=None),
+        repeatable=all(repeats) if repeats else None,
+        size_dependent=any(changes) if changes else None,
+        liberties=tuple(dict.fromkeys(liberty for result in results for liberty in result.liberties)),
+    )

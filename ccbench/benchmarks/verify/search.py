@@ -1,0 +1,189 @@
+"""On rank 0: which case runs next. It draws them, and looks into the first failure of each kind."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
+
+from ccbench.benchmarks.verify.case import Case
+from ccbench.benchmarks.verify.draw import MiB, Space
+from ccbench.benchmarks.verify.messages import CONTROL, Diagnosis, Order, Step, bug_key
+from ccbench.benchmarks.verify.result import Result
+from ccbench.benchmarks.verify.shrink import other_counts, other_groups, simpler, variations
+
+T = TypeVar("T")
+Steps = Generator[Step, None, T]
+
+_RETRIES = 3
+_HISTORY = 32  # the cases before a failure that it may depend on
+_REPEATING_S, _SHRINKING_S, _VARYING_S = 3.0, 6.0, 4.0  # at most, for each bug
+_SAFE_BYTES, _TIMED_FROM_BYTES, _LONGEST_CASE_S = 4 * MiB, MiB // 4, 2.0
+
+
+class Search:
+    def __init__(
+        self, space: Space, order: Order, nranks: int, connect: Callable[[Case], None], run: Callable[[Case], Result]
+    ) -> None:
+        """`connect` and `run` act on all ranks."""
+        self._space, self._order, self._nranks, self._connect, self._run = space, order, nranks, connect, run
+        self._index, self._known = order.index, set(order.known)
+        self._recent: deque[Case] = deque(maxlen=_HISTORY)
+        self._most_bytes: dict[tuple[str, int], float] = {}
+        self._unsaid = Step()
+        self._connecting_s = 0.0
+
+    def _now(self) -> float:
+        """It stands still while a new group connects, which can take longer than all the shrinking on it."""
+        return time.monotonic() - self._connecting_s
+
+    def trials(self) -> Steps[None]:
+        for case in self._order.trials:
+            if not self._space.lacks(case):
+                yield from self._attempt(case)
+
+    def drawn(self, budget_s: float, most_cases: float) -> Steps[None]:
+        ends_at = time.monotonic() + budget_s
+        while self._index < most_cases and (self._index < self._space.first_cases or time.monotonic() < ends_at):
+            case, self._index = self._space.case_at(self._index), self._index + 1
+            if case and self._may_run(case):
+                yield from self._check(case)
+
+    def given(self, cases: Sequence[Case], repeat: int) -> Steps[None]:
+        """Until one fails."""
+        while self._index < repeat * len(cases) and not self._known:
+            case, self._index = cases[self._index % len(cases)], self._index + 1
+            if not self._space.lacks(case):
+                yield from self._check(case)
+
+    def last_step(self) -> Step:
+        return self._step(is_last=True)
+
+    def _step(self, running: Case | None = None, diagnosis: Diagnosis | None = None, is_last: bool = False) -> Step:
+        step, self._unsaid = self._unsaid, Step()
+        return replace(step, running=running, diagnosis=diagnosis, index=self._index, is_last=is_last)
+
+    def _may_run(self, case: Case) -> bool:
+        """A case that a slow network would take long over could pass for a hang."""
+        is_quick = case.total_bytes <= max(_SAFE_BYTES, self._most_bytes.get((case.impl, case.nranks), 0))
+        return is_quick and not any(avoided.covers(case) for avoided in self._order.avoided)
+
+    def _attempt(self, case: Case, was_drawn: bool = False) -> Steps[Result]:
+        yield self._step(running=case)
+        asked_at = time.monotonic()
+        self._connect(case)
+        began_at = time.monotonic()
+        result = self._run(case)
+        self._connecting_s += began_at - asked_at
+        if case.size_bytes >= _TIMED_FROM_BYTES and not (case.uneven or result.failure or case.mode == "mixed"):
+            rate = case.total_bytes / (time.monotonic() - began_at)
+            self._most_bytes[case.impl, case.nranks] = rate * _LONGEST_CASE_S
+        self._unsaid = Step(ended=(case, result), was_drawn=was_drawn)
+        return result
+
+    def _check(self, case: Case) -> Steps[None]:
+        result = yield from self._attempt(case, was_drawn=True)
+        if result.failure and (key := bug_key(case, result.failure)) not in self._known:
+            self._known.add(key)
+            diagnosis = yield from self._diagnosed(case, result.failure)
+            yield self._step(diagnosis=diagnosis)
+            if diagnosis.is_reliable and len(diagnosis.cases) == 1:
+                yield from self._vary(diagnosis.cases[0], case)
+        self._recent.append(case)
+
+    def _fails(self, cases: Sequence[Case], failure: str) -> Steps[bool]:
+        """Whether the last fails in this way, after the others."""
+        for case in cases[:-1]:
+            yield from self._attempt(case)
+        return (yield from self._attempt(cases[-1])).failure == failure
+
+    def _failures_in(self, tries: int, cases: Sequence[Case], failure: str) -> Steps[int]:
+        failed = 0
+        for _ in range(tries):
+            failed += yield from self._fails(cases, failure)
+        return failed
+
+    def _diagnosed(self, case: Case, failure: str) -> Steps[Diagnosis]:
+        key, tries = bug_key(case, failure), _RETRIES
+        failed = yield from self._failures_in(tries, [case], failure)
+        if not failed and (sequence := (yield from self._with_history(case, failure))):
+            return (yield from self._located(Diagnosis(key, sequence)))
+        if failed == tries:
+            shrunk = yield from self._shrunk(case, failure, 1)
+            # By luck, a race can fail several times running. The smaller case is cheap to try more often.
+            again = yield from self._failures_in(_RETRIES, [shrunk], failure)
+            if again == _RETRIES:
+                return (yield from self._located(Diagnosis(key, (shrunk,))))
+            return Diagnosis(key, (shrunk if again else case,), failed + again, 2 * _RETRIES)
+        ends_at = self._now() + _REPEATING_S
+        while failed < 5 and self._now() < ends_at:
+            failed, tries = failed + (yield from self._fails([case], failure)), tries + 1
+        if failed > 1:
+            case = yield from self._shrunk(case, failure, math.ceil(2 * tries / failed))
+        return Diagnosis(key, (case,), failed, tries)
+
+    def _with_history(self, case: Case, failure: str) -> Steps[tuple[Case, ...]]:
+        """The fewest of the cases before it after which it fails each time, as where a library keeps a stale plan."""
+        earlier = [each for each in self._recent if each.impl == case.impl]
+        ends_at, length = self._now() + _REPEATING_S, 1
+        while length < 2 * len(earlier) and self._now() < ends_at:
+            sequence = [*earlier[-length:], case]
+            if (yield from self._fails(sequence, failure)):
+                for place in reversed(range(len(sequence) - 1)):
+                    shorter = sequence[:place] + sequence[place + 1 :]
+                    if len(shorter) > 1 and self._now() < ends_at and (yield from self._fails(shorter, failure)):
+                        sequence = shorter
+                is_reliable = (yield from self._failures_in(_RETRIES, sequence, failure)) == _RETRIES
+                return tuple(sequence) if is_reliable else ()
+            length *= 2
+        return ()
+
+    def _runnable(self, cases: Iterable[Case]) -> Iterable[Case]:
+        space = self._space
+        return (case for case in cases if space.fits(case) and self._may_run(case) and not space.lacks(case))
+
+    def _shrunk(self, case: Case, failure: str, tries: int) -> Steps[Case]:
+        """Takes the first simpler case that fails within so many tries, until there is none."""
+        ends_at, tried = self._now() + _SHRINKING_S, {case}
+        while True:
+            for candidate in self._runnable(each for each in simpler(case, self._space.groups) if each not in tried):
+                tried.add(candidate)
+                if (yield from self._ever_fails(candidate, failure, tries, ends_at)):
+                    case = candidate
+                    break
+            else:
+                return case
+
+    def _ever_fails(self, case: Case, failure: str, tries: int, ends_at: float) -> Steps[bool]:
+        for _ in range(tries):
+            if self._now() < ends_at and (yield from self._fails([case], failure)):
+                return True
+        return False
+
+    def _located(self, diagnosis: Diagnosis) -> Steps[Diagnosis]:
+        """Whether the failure goes with its input or stays with its ranks."""
+        *earlier, case = diagnosis.cases
+        others = [] if earlier else list(self._runnable(map(case.on, other_groups(case.ranks, self._nranks))))
+        for other in others:
+            if not (yield from self._attempt(other)).failure:
+                return replace(diagnosis, passes_on=other.ranks)
+        for control in self._runnable([control_of(case)]):
+            yield from self._attempt(control)
+        is_each_left_out = all(any(rank not in other.ranks for other in others) for rank in case.ranks)
+        return replace(diagnosis, fails_elsewhere=is_each_left_out)
+
+    def _vary(self, shrunk: Case, drawn: Case) -> Steps[None]:
+        """The drawn case too, since the few values of a shrunk one may suit only its own dtype and group."""
+        groups, ends_at = self._space.groups, self._now() + _VARYING_S
+        varied = chain(variations(shrunk, groups), other_counts(shrunk), variations(drawn, groups))
+        for case in self._runnable(dict.fromkeys(varied)):
+            if self._now() < ends_at:
+                yield from self._attempt(case)
+
+
+def control_of(case: Case) -> Case:
+    """As much traffic between the same ranks, in a call that every backend has."""
+    count = math.ceil(case.size_bytes / 4) or 1
+    return Case("all_reduce", "float", "sum", count, case.ranks, "in", values="normal", impl=CONTROL)

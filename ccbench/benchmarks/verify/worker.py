@@ -1,0 +1,131 @@
+"""Every rank's side. Rank 0 chooses each case and sums up its results; the others run what they are told."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from ccbench.benchmarks.verify.case import Case
+from ccbench.benchmarks.verify.draw import Abilities, Space, groups_of
+from ccbench.benchmarks.verify.ledger import Ledger
+from ccbench.benchmarks.verify.messages import CONTROL, Order, Scope, Step
+from ccbench.benchmarks.verify.plan import VerifyPlan
+from ccbench.benchmarks.verify.result import Result, of_group
+from ccbench.benchmarks.verify.runner import Runner, has_own_memory
+from ccbench.benchmarks.verify.search import Search
+from ccbench.core.dtypes import DTYPES
+from ccbench.core.units import format_memory, format_size
+from ccbench.hardware.host import free_memory_bytes
+from ccbench.implementations.implementation import Implementation
+from ccbench.implementations.opening import open_implementations
+from ccbench.job.stage import Interim, Job, Planned, Results
+from ccbench.settings.implementations import SYMM_MEM_VARIANTS
+
+_COPIES = 10  # of the largest case: its input and output in a pool with room to grow, before the calls and after them
+_SYMMETRIC_ALIGN_BYTES = 16
+
+
+def run_order(job: Job, plan: VerifyPlan, order: Order) -> Results:
+    """A stage of `ccbench verify`."""
+    for step in _steps(job, plan, order):
+        if step.scope and order.is_first:
+            yield Planned(len(step.scope.operations))
+        yield Interim(step)
+
+
+def run_check(job: Job, plan: VerifyPlan) -> Results:
+    """A suite's check. It has one set of workers, so a crash ends the suite and the worker can keep the ledger."""
+    ledger = Ledger(plan, job.settings, job.topology.hosts, job.device.kind)
+    try:
+        for step in _steps(job, plan, Order()):
+            if step.scope:
+                yield Planned(len(step.scope.operations))
+            yield from ledger.see(step)
+    except Exception:
+        yield from ledger.rows()  # wrong data must outlive the error
+        raise
+    yield from ledger.rows()
+
+
+def _steps(job: Job, plan: VerifyPlan, order: Order) -> Iterator[Step]:
+    options, implementations = plan.options, _opened(job, plan)
+    _refuse_what_cannot_fit(job, plan, len(implementations))
+    with_control = {**implementations, CONTROL: Implementation(CONTROL, job)}
+    runner = Runner(job, with_control)
+
+    def connect(case: Case) -> None:
+        runner.connect(job.control.broadcast(case))
+
+    def run(case: Case) -> Result:
+        results = job.control.gather(runner.run(case), Result)
+        job.progress.mark("choosing a case", "")  # so that a failure from here on is not this case's
+        return of_group(case.ranks, [results[rank] for rank in case.ranks])
+
+    if job.rank:
+        case: Case | None
+        while case := job.control.broadcast(None, Case | None):
+            runner.connect(case)
+            job.control.gather(runner.run(case))
+        runner.close()
+        return
+
+    abilities = {name: _abilities(each, options.graphs) for name, each in with_control.items()}
+    groups = groups_of(job.size, options.seed, options.group_size or ())
+    given = plan.given_cases(list(implementations))
+    max_bytes = max([options.max_size, *(case.size_bytes for case in given)])
+    space = Space(options.seed, groups, max_bytes, abilities, [] if given else plan.operations(list(implementations)))
+    operations = {operation: space.lacking.get(operation, "") for operation in space.wanted}
+    for case in given:
+        operations[case.operation] = operations.get(case.operation) or space.lacks(case)
+    backends = {name: each.job.backend.name for name, each in implementations.items()}
+    yield Step(scope=Scope(operations, backends, tuple(groups), space.first_cases), index=order.index)
+
+    search = Search(space, order, job.size, connect, run)
+    yield from search.trials()
+    if order.searches and given:
+        yield from search.given(given, options.repeat)
+    elif order.searches and space.first_cases:
+        yield from search.drawn(plan.budget_s if order.left_s is None else order.left_s, options.cases or math.inf)
+    yield search.last_step()
+    job.control.broadcast(None)
+    runner.close()
+
+
+def _opened(job: Job, plan: VerifyPlan) -> Mapping[str, Implementation]:
+    """By name. By default NCCL is also called directly: torch reduces only in place, and hides some of its bugs."""
+    settings = plan.settings
+    is_default = not settings.values.get("impl") and job.settings.backend == "auto" and not plan.options.case
+    adds_direct = is_default and job.backend.name == "nccl"
+    if adds_direct:
+        settings = replace(settings, values={**settings.values, "impl": ("nccl", "nccl-direct")})
+    opened = [each for each in open_implementations(job, settings) if not (adds_direct and each.missing)]
+    return {each.name or job.backend.name: each for each in opened}
+
+
+def _refuse_what_cannot_fit(job: Job, plan: VerifyPlan, pools: int) -> None:
+    sharers = job.local_size if job.shares_device or job.device.is_cpu else 1
+    own = min(job.device.memory.free_bytes() // sharers // pools, free_memory_bytes() // job.local_size)
+    free_bytes, cases = job.control.decide(own, min), plan.cases
+    largest = max((case.total_bytes for case in cases), default=plan.options.max_size)
+    if _COPIES * largest > free_bytes:
+        fitting = format_size(2 ** max(0, (free_bytes // _COPIES).bit_length() - 1))
+        problem = f"needs {format_memory(_COPIES * largest)} for each rank, and {format_memory(free_bytes)} are free"
+        raise plan.settings.refuse("case" if cases else "max_size", f"{problem}; {fitting} fits")
+
+
+def _abilities(implementation: Implementation, with_graphs: bool) -> Abilities:
+    def lacks(case: Case) -> str:
+        if case.skewed and has_own_memory(implementation):
+            return "memory of an implementation's own may be symmetric, so all ranks must use the same offsets"
+        offsets_bytes = (offset * case.element_bytes for offset in (case.input_offset, case.output_offset))
+        is_aligned = not any(offset % _SYMMETRIC_ALIGN_BYTES for offset in offsets_bytes)
+        if implementation.name.startswith(SYMM_MEM_VARIANTS) and not is_aligned:
+            return f"symmetric memory's kernels take buffers at multiples of {_SYMMETRIC_ALIGN_BYTES} bytes"
+        dtype = DTYPES[case.dtype or "float"]
+        for count in {call.count for call in case.each_call()}:
+            size_bytes = count * case.shares * dtype.size_bytes
+            if reason := implementation.lacks(case.test, dtype, case.op or None, count, size_bytes, case.ranks):
+                return reason
+        return ""
+
+    backend = implementation.job.backend
+    return Abilities(backend.placements, lacks, with_graphs and backend.has_graphs)
