@@ -34,6 +34,7 @@ MEASURING = {
     "overlap": "--shape 48x32x16 --chunks 2 -n 2 -w 0",
     "replay": "job.yaml --samples 1",
     "tune": "--size 64 --vary NCCL_ALGO=Tree --budget 60",
+    "verify": "all_reduce -d float --cases 20 --max-size 64K",
     "accept": "smoke",
     "all_reduce_perf": "-b 1K -e 1K -n 2 --backend gloo",
     "hccl_demo": "--test all_reduce --size 1K --loop 2 --backend gloo",

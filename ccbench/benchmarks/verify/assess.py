@@ -12,7 +12,7 @@ from ccbench.verdict.rows import crosses_hosts, measured_hosts, nothing_measured
 
 UNSPECIFIED = "unspecified"  # a topic, like each of FAILURES
 _CAUSES = {
-    INPUT: "It follows the input, so the fault is {impl}'s and no host's",
+    INPUT: "It follows the input, so the fault is in {impl}, and in no host",
     RANKS: "So the cause is those ranks' hardware, or how {impl} numbers them; `ccbench links` tests the hardware",
     CHANCE: "So the cause is a race in {impl}, or faulty hardware; `ccbench links` tests the hardware",
 }
@@ -55,9 +55,9 @@ def _bugs(rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
         what = joined(f"{impl}: {test} {FAILURES.get(failure, 'fails')} in {failed}", row.in_common, by="; ")
         cause = _CAUSES.get(row.follows, _OPEN_CAUSE).format(impl=impl)
         repeats = row.repeats[:1].upper() + row.repeats[1:]
-        text = joined(what, f"In the smallest, {row.reason}", repeats, cause, f"Reproduce: {row.command}", by=". ")
-        # A worker may die of anything, such as a lack of memory. Only a crash that follows its case counts as a bug.
-        is_bug = failure not in FATAL or row.follows == INPUT or any(each.is_wrong for each in own)
+        text = joined(what, f"Smallest case: {row.reason}", repeats, cause, f"Reproduce: {row.command}", by=". ")
+        # A worker may die of anything, such as a lack of memory. Only a crash that repeats counts as a bug.
+        is_bug = failure not in FATAL or row.follows in (INPUT, RANKS) or any(each.is_wrong for each in own)
         suspects = tuple(dict.fromkeys(host for each in own for host in each.host_names))
         if row.follows == INPUT:
             yield Symptom("wrong", failure, text, suspects=(), of_library=True)

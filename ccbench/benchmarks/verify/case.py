@@ -200,7 +200,7 @@ def _parse_case(words: list[str]) -> Case:
             raise ValueError(f"has {word[:40]}, which {error}") from None
     collective, moves_data = COLLECTIVES[given["test"]], given["test"] != "barrier"
     applies = {"op": collective.reduces, "root": collective.rooted, "uneven": collective.name in WITH_SPLITS}
-    for key in given.keys() - {"test", "ranks", "late"}:
+    for key in given.keys() - {"test", "ranks", "calls", "late"}:
         if not applies.get(key, moves_data):
             raise ValueError(f"has {key}, which {collective.name} does not take; leave it out")
     case = Case(**{"dtype": "float" if moves_data else "", "op": "sum" if collective.reduces else "", **given})

@@ -11,7 +11,7 @@ from ccbench.benchmarks.verify.avoided import Avoided
 from ccbench.benchmarks.verify.case import Case
 from ccbench.benchmarks.verify.ledger import Ledger
 from ccbench.benchmarks.verify.messages import CONTROL, BugKey, Diagnosis, Order, Step, bug_key
-from ccbench.benchmarks.verify.plan import VerifyPlan
+from ccbench.benchmarks.verify.plan import HANG_S, VerifyPlan
 from ccbench.benchmarks.verify.result import FATAL, Result
 from ccbench.benchmarks.verify.search import control_of
 from ccbench.benchmarks.verify.shrink import simpler
@@ -29,7 +29,7 @@ _FATES = {
 }
 _MOST_STEPS = {"crash": 6, "hang": 2}  # of shrinking, each of which costs fresh workers, and a hang its timeout
 _MOST_LATE_CRASHES = 4  # after the budget, while rows still lack their first case
-_MOST_CONFIRMED = 6
+_MOST_CONFIRMED = 8
 
 
 @dataclass
@@ -51,8 +51,8 @@ class VerifyController(Controller):
         self._began_at = self._searched_until = 0.0
         self._running: Case | None = None
         self._crash: _Crash | None = None
-        self._confirming: BugKey | None = None
-        self._confirmed: list[BugKey] = []
+        self._confirming: tuple[BugKey, tuple[Case, ...]] | None = None
+        self._confirmed: list[tuple[BugKey, tuple[Case, ...]]] = []
         self._has_failed_again = False  # the case that is being confirmed
         self._is_search_over = False
         self._late_crashes = 0
@@ -81,7 +81,7 @@ class VerifyController(Controller):
         if not self._is_search_over:
             self._searched_until = time.monotonic()
         if step.ended and self._confirming:
-            self._has_failed_again = bug_key(step.ended[0], step.ended[1].failure) == self._confirming
+            self._has_failed_again = bug_key(step.ended[0], step.ended[1].failure) == self._confirming[0]
         if self._crash and (step.is_last or (step.ended and step.ended[0] == self._crash.case)):
             self._close_crash(repeats=False)
         if step.is_last:
@@ -124,7 +124,8 @@ class VerifyController(Controller):
     def _shrink(self, crash: _Crash, case: Case, ledger: Ledger) -> None:
         """After this one of its trials has crashed."""
         is_smallest, crash.case, crash.steps = case == crash.case, case, crash.steps + 1
-        if is_smallest or crash.steps >= _MOST_STEPS[crash.key[2]] or (self._left_s < 0 and crash.key[2] == "hang"):
+        fate = crash.key[2]
+        if is_smallest or crash.steps >= _MOST_STEPS[fate] or (fate == "hang" and self._left_s < 4 * HANG_S):
             self._close_crash(repeats=True)
         else:
             crash.trials = self._trials(case, ledger)
@@ -133,7 +134,8 @@ class VerifyController(Controller):
         crash, self._crash = self._crash, None
         assert crash and self._ledger
         failed, tries = (1, 1) if repeats else (crash.steps, crash.steps + 1)
-        self._ledger.bugs[crash.key].diagnosis = Diagnosis(crash.key, (crash.case,), failed, tries)
+        passes_on = self._ledger.passes_on(crash.case)
+        self._ledger.bugs[crash.key].diagnosis = Diagnosis(crash.key, (crash.case,), failed, tries, passes_on=passes_on)
 
     def _going_on(self, ledger: Ledger) -> Order | None:
         is_covered = ledger.drawn >= ledger.scope.first_cases or self._late_crashes >= _MOST_LATE_CRASHES
@@ -152,18 +154,28 @@ class VerifyController(Controller):
         )
 
     def _after_search(self, ledger: Ledger) -> Order | None:
-        """The printed command starts fresh processes, where a case that failed after thousands of others may pass."""
+        """The printed command starts fresh processes, so each is tried in such.
+
+        There a case that failed after thousands of others may pass, and one that fails only the first time fails again.
+        """
         if self._confirming:
-            ledger.bugs[self._confirming].needs_history = not self._has_failed_again
+            key, cases = self._confirming
+            bug = ledger.bugs[key]
+            assert bug.diagnosis
+            if bug.diagnosis.is_reliable:
+                bug.needs_history = not self._has_failed_again
+            elif self._has_failed_again:
+                bug.diagnosis = Diagnosis(key, cases, once=True)
         self._confirming, self._has_failed_again = None, False
         can_restart = self._run.backend != "mpi" or self._run.launcher == "local"
         if self._plan.cases or not can_restart or len(self._confirmed) >= _MOST_CONFIRMED:
             return None
         for key, bug in ledger.bugs.items():
-            if key[2] not in FATAL and key not in self._confirmed and bug.diagnosis and bug.diagnosis.is_reliable:
-                self._confirming = key
-                self._confirmed.append(key)
-                return Order(is_first=False, trials=bug.diagnosis.cases, searches=False)
+            for cases in _to_confirm(bug.diagnosis) if bug.diagnosis and key[2] not in FATAL else ():
+                if (key, cases) not in self._confirmed:
+                    self._confirming = key, cases
+                    self._confirmed.append(self._confirming)
+                    return Order(is_first=False, trials=cases, searches=False)
         return None
 
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
@@ -177,6 +189,12 @@ class VerifyController(Controller):
             elapsed_s = self._searched_until - self._began_at
             text = f"{counted(cases, 'case')} in {elapsed_s:.1f} s, {cases / elapsed_s:.0f} a second"
             yield Finding(topic=Topic.REMARK, text=text)
+
+
+def _to_confirm(diagnosis: Diagnosis) -> list[tuple[Case, ...]]:
+    if diagnosis.is_reliable:
+        return [diagnosis.cases]
+    return [] if diagnosis.failed else [diagnosis.cases, (*diagnosis.history, *diagnosis.cases)]
 
 
 def _without_case(failure: Failure) -> str:

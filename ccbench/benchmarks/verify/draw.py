@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, count
+from itertools import accumulate
 
 from ccbench.benchmarks.verify.case import VALUES, WITH_SPLITS, Case, Operation
 from ccbench.collectives.definitions import COLLECTIVES
@@ -75,11 +75,17 @@ class Space:
             else:
                 self.lacking[operation] = self.lacks(next(self._probes(operation)))
         for case in list(self._first_cases):
-            # Two ranks can add in only one order. With more, libraries change their order with the size.
-            size_bytes = min(self.max_bytes, MiB if case.nranks > 2 else 32 * KiB)
-            larger = replace(case, count=size_bytes // case.shares // case.element_bytes, mode="repeated")
-            if is_rounded(case.operation) and not self.lacks(larger):
-                self._first_cases.append(larger)
+            if is_rounded(case.operation) and not self.lacks(repeated := self._for_numerics(case)):
+                self._first_cases.append(repeated)
+
+    def _for_numerics(self, case: Case) -> Case:
+        """Two ranks can add in only one order. With more, libraries change their order with the size."""
+        count = min(self.max_bytes, MiB if case.nranks > 2 else 256 * KiB) // case.shares // case.element_bytes
+        # The smaller call gets most of a period, and both get a multiple of 4, which any implementation takes.
+        fewer, step = case.period // 4 * 4, 4 * case.period
+        if count >= fewer + step:
+            count -= (count - fewer) % step
+        return replace(case, count=max(1, count), mode="repeated")
 
     @property
     def first_cases(self) -> int:
@@ -203,7 +209,9 @@ def _count(draw: random.Random, case: Case, max_bytes: int) -> int:
     if dice < 0.45:
         return about
     if dice < 0.53:
-        return next(n for n in count(max(2, about)) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
+        return next(
+            n for n in range(max(2, about), 2 * about + 2) if all(n % factor for factor in range(2, math.isqrt(n) + 1))
+        )
     # A boundary of a rank's share, or of the whole buffer.
     of_whole = case.shares if draw.random() < 0.5 else 1
     if dice < 0.83:

@@ -25,7 +25,8 @@ _SHOWN_INPUTS = 8
 
 @cache
 def _noise() -> Bytes:
-    return np.random.default_rng(0).integers(1, 256, _NOISE_BYTES, np.uint8)
+    """Two periods, so that one from any point lies in a row."""
+    return np.tile(np.random.default_rng(0).integers(1, 256, _NOISE_BYTES, np.uint8), 2)
 
 
 def _from(period: NDArray[Any], start: int) -> NDArray[Any]:
@@ -70,11 +71,11 @@ class Image:
         self.nbytes = self.slots[-1].stop
 
     def write(self, memory: Bytes) -> None:
-        """Guards differ between ranks, so that one which is copied from a peer shows. Outputs start wrong."""
-        noise = _from(_noise(), 101 * self._rank + self._case.seed)
+        """No two guards are alike, here or on a peer, so that a copy which runs too far shows. Outputs start wrong."""
         for slot in self.slots:
             for guard in _around(slot, [slot.input, *map(slot.place_of, slot.layout.pieces)]):
-                _repeat_into(memory[guard], noise)
+                start = (guard.start + 101 * self._rank + self._case.seed) % _NOISE_BYTES
+                _repeat_into(memory[guard], _noise()[start : start + _NOISE_BYTES])
             for piece in slot.layout.pieces:
                 _repeat_into(memory[slot.place_of(piece)].view(self._word), self._poison(slot, piece))
             _repeat_into(memory[slot.input].view(self._word), _from(self._inputs[self._rank], slot.call.shift))
@@ -221,7 +222,7 @@ def _out_of_bounds(slot: Slot, changed: NDArray[Any], call: str) -> str:
     places = {}
     for name, buffer in (("input", slot.input), ("output", slot.output)):
         if first >= buffer.stop:
-            places[first - buffer.stop] = f"{first - buffer.stop} bytes past the end of the {name}"
+            places[first - buffer.stop] = f"at byte {first - buffer.stop} after the {name}"
         elif first < buffer.start:
             places[buffer.start - first] = f"{counted(buffer.start - first, 'byte')} before the {name}"
     return f"{written}, the first {places[min(places)]}{call}"

@@ -79,7 +79,10 @@ def in_common(failures: Sequence[Case], passes: Sequence[Case]) -> str:
     found = []
     for trait in _TRAITS:
         failed = {trait.of(case) for case in failures}
-        if any(trait.of(case) not in failed for case in _counterparts(failures, passes, trait.fields)):
+        counterparts = _counterparts(failures, passes, trait.fields)
+        if trait.fields == _GROUP:  # that one rank alone passes is no news
+            counterparts = [case for case in counterparts if case.nranks > 1]
+        if any(trait.of(case) not in failed for case in counterparts):
             found.append(trait.phrase(failed))
     if not any(case.ranks == tuple(range(case.nranks)) for case in failures):
         sizes = {case.nranks for case in failures}

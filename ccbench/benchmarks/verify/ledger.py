@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ccbench.benchmarks.verify.case import Case, Operation
 from ccbench.benchmarks.verify.command import Commands
-from ccbench.benchmarks.verify.draw import is_rounded
+from ccbench.benchmarks.verify.draw import Ranks, is_rounded
 from ccbench.benchmarks.verify.in_common import in_common
 from ccbench.benchmarks.verify.messages import CONTROL, BugKey, Diagnosis, Scope, Step, bug_key
 from ccbench.benchmarks.verify.plan import VerifyPlan
@@ -61,7 +61,7 @@ class Ledger:
         """`hosts` has each rank's."""
         self._commands, self._hosts, self._device = Commands(plan, job, hosts, device), hosts, device
         self._shared_device = job.share_device and device != "cpu"
-        self.scope = Scope({}, {}, (), 0)
+        self.scope = Scope({}, {}, (), 0, 0)
         self.bugs: dict[BugKey, Bug] = {}
         self.drawn = 0
         self._tallies: dict[Operation, _Tally] = defaultdict(_Tally)
@@ -93,10 +93,16 @@ class Ledger:
         if len(failures := self.bugs[key].failures) < _MOST_KEPT or not was_drawn:
             failures[case] = result.text
 
+    def passes_on(self, case: Case) -> Ranks:
+        """Another group of its size on which an experiment with this case passed, if there is one."""
+        passed = self._passed_experiments[case.impl, case.test]
+        elsewhere = (each for each in passed if each.nranks == case.nranks and set(each.ranks) != set(case.ranks))
+        return next((each.ranks for each in elsewhere if each.on(case.ranks) == case), ())
+
     def rows(self) -> Iterator[VerifyRow]:
         # Experiments on a failure may have tried a dtype or an op that was not asked for.
         others = {operation: "" for operation, tally in self._tallies.items() if tally.failed}
-        for operation, lack in {**self.scope.operations, **others, **self.scope.operations}.items():
+        for operation, lack in (self.scope.operations | others).items():
             yield from self._rows_of(operation, lack)
 
     def _rows_of(self, operation: Operation, lack: str) -> Iterator[VerifyRow]:
@@ -137,7 +143,13 @@ class Ledger:
         if diagnosis.cases[-1].operation == case.operation:
             cases, text = diagnosis.cases, bug.failures.get(diagnosis.cases[-1], text)
             row = replace(row, shrunk=True, repeats=_repeats(bug, diagnosis))
-            if bug.diagnosis and diagnosis.is_reliable and len(cases) == 1 and not bug.needs_history:
+            # Else a case that passed proves nothing.
+            if (
+                diagnosis.tries
+                and diagnosis.is_reliable
+                and len(cases) == 1
+                and not (diagnosis.once or bug.needs_history)
+            ):
                 row = replace(row, in_common=in_common(list(bug.failures), self._passed_experiments[key[:2]]))
         if bug.needs_history or (diagnosis.tries and not diagnosis.failed):
             command = self._commands.of_search(bug.drawn)
@@ -179,4 +191,6 @@ def _repeats(bug: Bug, diagnosis: Diagnosis) -> str:
         return f"it failed again in {diagnosis.failed} of {diagnosis.tries} tries"
     if diagnosis.passes_on:
         return f"the same case passes on {ranks_named(diagnosis.passes_on)}"
+    if diagnosis.once:
+        return "it fails once in a process" + (", after the calls before it" if len(diagnosis.cases) > 1 else "")
     return "it needs the calls before it" if len(diagnosis.cases) > 1 else ""

@@ -42,6 +42,8 @@ class Diagnosis:
     tries: int = 1
     fails_elsewhere: bool = False  # on other ranks too, so that none of them is needed
     passes_on: Ranks = ()  # a group of the same size
+    once: bool = False  # in each process
+    history: tuple[Case, ...] = ()  # where it hardly fails again: the cases of its test and group before it
 
     @property
     def is_reliable(self) -> bool:
@@ -56,6 +58,7 @@ class Scope:
     backends: dict[str, str]  # of each implementation
     groups: tuple[Ranks, ...]
     first_cases: int
+    max_bytes: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

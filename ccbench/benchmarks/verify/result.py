@@ -33,7 +33,7 @@ def of_group(ranks: Sequence[int], results: Sequence[Result]) -> Result:
     """From the result of each of these ranks."""
     if failed := [(rank, result) for rank, result in zip(ranks, results, strict=True) if result.failure]:
         rank, first = min(failed, key=lambda entry: list(FAILURES).index(entry[1].failure))
-        return Result(first.failure, f"rank {rank}: {first.text}")
+        return Result(first.failure, f"on rank {rank}, {first.text}")
     if others := [rank for rank, result in zip(ranks, results, strict=True) if result.digest != results[0].digest]:
         named = ranks_named(others) if len(others) < 7 else f"ranks {some(map(str, others))}"
         return Result("ranks_disagree", f"rank {ranks[0]} and {named} hold different bits, each within the error bound")

@@ -1,6 +1,7 @@
 """Runs a case on one rank: copies its image to the device, makes the calls, and has what they left judged."""
 
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -10,12 +11,12 @@ from ccbench.benchmarks.verify.case import Case
 from ccbench.benchmarks.verify.draw import MiB, Ranks
 from ccbench.benchmarks.verify.image import Image
 from ccbench.benchmarks.verify.result import Result
-from ccbench.benchmarks.verify.slots import Slot
+from ccbench.benchmarks.verify.slots import ALIGN_BYTES, Slot
 from ccbench.core.buffers import Buffer, Memory
 from ccbench.core.communicator import Communicator, Launch, complete
 from ccbench.core.dtypes import DTYPES
 from ccbench.implementations.implementation import Implementation
-from ccbench.job.progress import CONNECTING
+from ccbench.job.progress import CONNECTING, LEAVING
 from ccbench.job.stage import Job
 
 _LATE_S = 0.003
@@ -26,7 +27,8 @@ class Runner:
     def __init__(self, job: Job, implementations: Mapping[str, Implementation]) -> None:
         self._job, self._implementations = job, implementations
         self._comms: dict[tuple[str, Ranks], Communicator | None] = {}  # None where this rank is no member
-        self._pools: dict[tuple[str, Ranks], Buffer] = {}
+        # The last is in use. A library may hold registrations of the earlier ones, so none is freed.
+        self._pools: dict[tuple[str, Ranks], list[Buffer]] = defaultdict(list)
         self._before = np.empty(0, np.uint8)
 
     def connect(self, case: Case) -> None:
@@ -40,6 +42,7 @@ class Runner:
     def close(self) -> None:
         self._job.leave_together()
         for comm in filter(None, reversed(self._comms.values())):
+            self._job.progress.mark(LEAVING)
             comm.close()
 
     def run(self, case: Case) -> Result:
@@ -54,11 +57,13 @@ class Runner:
         if len(self._before) < image.nbytes:
             self._before = np.empty(2 * image.nbytes, np.uint8)
         image.write(before := self._before[: image.nbytes])
-        pool = self._pool(case, comm, image.nbytes + (image.slots[0].stop if case.reuses_buffers else 0))
+        pool = self._pool(case, comm, image.nbytes + (image.slots[0].stop + ALIGN_BYTES if case.reuses_buffers else 0))
         # Nothing waits between the copies and the calls, so a library that ignores the stream's order is caught.
         uploaded = memory.upload(before)
-        pool[: image.nbytes].copy_(uploaded)
         launches = self._launches(case, comm, memory, pool, image.slots)
+        if comm.rank == case.late and (pause := memory.pause(2 * _LATE_S)):
+            pause()  # so its input is not there yet when its host makes the call
+        pool[: image.nbytes].copy_(uploaded)
         self._call(case, comm, memory, launches)
         after = memory.download(pool, 0, image.nbytes)
         self._job.progress.mark("checking")
@@ -67,11 +72,10 @@ class Runner:
     def _pool(self, case: Case, comm: Communicator, nbytes: int) -> Buffer:
         """All members ask for the same size. An implementation's own memory serves one group alone."""
         implementation = self._implementations[case.impl]
-        key = case.impl, case.ranks if has_own_memory(implementation) else ()
-        if key not in self._pools or self._pools[key].nbytes < nbytes:
-            self._pools.pop(key, None)
-            self._pools[key] = implementation.allocate(comm, max(4 * MiB, 2 * nbytes))
-        return self._pools[key]
+        pools = self._pools[case.impl, case.ranks if has_own_memory(implementation) else ()]
+        if not pools or pools[-1].nbytes < nbytes:
+            pools.append(implementation.allocate(comm, max(4 * MiB, 2 * nbytes)))
+        return pools[-1]
 
     def _launches(
         self, case: Case, comm: Communicator, memory: Memory, pool: Buffer, slots: Sequence[Slot]
@@ -84,14 +88,15 @@ class Runner:
         if not case.reuses_buffers:
             return [bound(slot) for slot in slots]
         # Each slot in turn is copied to one after the last, where the call is bound, and back.
-        shared, call = pool[slots[-1].stop : slots[-1].stop + slots[0].stop], bound(slots[0], slots[-1].stop)
+        start, stop = slots[-1].stop, slots[-1].stop + slots[0].stop
+        shared, spare, call = pool[start:stop], pool[stop : stop + ALIGN_BYTES], bound(slots[0], start)
         graphs: list[Launch] = []
 
         def through_shared(slot: Slot) -> None:
             own = pool[slot.start : slot.stop]
             if case.mode == "graph" and slot is not slots[0] and not graphs:
                 # Captured after the first call has connected. The copy keeps the graph from being empty.
-                graphs.append(memory.captured([call, partial(_copy, shared[:16], pool[:16])]))
+                graphs.append(memory.captured([call, partial(_copy, shared[:ALIGN_BYTES], spare)]))
             shared.copy_(own)
             complete(graphs[0] if graphs else call)
             own.copy_(shared)

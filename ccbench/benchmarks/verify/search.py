@@ -18,7 +18,7 @@ T = TypeVar("T")
 Steps = Generator[Step, None, T]
 
 _RETRIES = 3
-_HISTORY = 32  # the cases before a failure that it may depend on
+_MOST_REMEMBERED, _MOST_ALIKE, _MOST_EARLIER = 2000, 8, 32  # cases before a failure, on which it may depend
 _REPEATING_S, _SHRINKING_S, _VARYING_S = 3.0, 6.0, 4.0  # at most, for each bug
 _SAFE_BYTES, _TIMED_FROM_BYTES, _LONGEST_CASE_S = 4 * MiB, MiB // 4, 2.0
 
@@ -30,7 +30,7 @@ class Search:
         """`connect` and `run` act on all ranks."""
         self._space, self._order, self._nranks, self._connect, self._run = space, order, nranks, connect, run
         self._index, self._known = order.index, set(order.known)
-        self._recent: deque[Case] = deque(maxlen=_HISTORY)
+        self._recent: deque[Case] = deque(maxlen=_MOST_REMEMBERED)
         self._most_bytes: dict[tuple[str, int], float] = {}
         self._unsaid = Step()
         self._connecting_s = 0.0
@@ -80,6 +80,7 @@ class Search:
         if case.size_bytes >= _TIMED_FROM_BYTES and not (case.uneven or result.failure or case.mode == "mixed"):
             rate = case.total_bytes / (time.monotonic() - began_at)
             self._most_bytes[case.impl, case.nranks] = rate * _LONGEST_CASE_S
+        self._recent.append(case)
         self._unsaid = Step(ended=(case, result), was_drawn=was_drawn)
         return result
 
@@ -91,7 +92,6 @@ class Search:
             yield self._step(diagnosis=diagnosis)
             if diagnosis.is_reliable and len(diagnosis.cases) == 1:
                 yield from self._vary(diagnosis.cases[0], case)
-        self._recent.append(case)
 
     def _fails(self, cases: Sequence[Case], failure: str) -> Steps[bool]:
         """Whether the last fails in this way, after the others."""
@@ -107,9 +107,12 @@ class Search:
 
     def _diagnosed(self, case: Case, failure: str) -> Steps[Diagnosis]:
         key, tries = bug_key(case, failure), _RETRIES
+        earlier = [each for each in self._recent if each.impl == case.impl][:-1]
+        alike = [each for each in earlier if (each.test, each.ranks) == (case.test, case.ranks)][-_MOST_ALIKE:]
         failed = yield from self._failures_in(tries, [case], failure)
-        if not failed and (sequence := (yield from self._with_history(case, failure))):
-            return (yield from self._located(Diagnosis(key, sequence)))
+        for history in () if failed else (alike, earlier[-_MOST_EARLIER:]):
+            if sequence := (yield from self._with_history(history, case, failure)):
+                return (yield from self._located(Diagnosis(key, sequence)))
         if failed == tries:
             shrunk = yield from self._shrunk(case, failure, 1)
             # By luck, a race can fail several times running. The smaller case is cheap to try more often.
@@ -122,11 +125,10 @@ class Search:
             failed, tries = failed + (yield from self._fails([case], failure)), tries + 1
         if failed > 1:
             case = yield from self._shrunk(case, failure, math.ceil(2 * tries / failed))
-        return Diagnosis(key, (case,), failed, tries)
+        return Diagnosis(key, (case,), failed, tries, history=tuple(alike))
 
-    def _with_history(self, case: Case, failure: str) -> Steps[tuple[Case, ...]]:
+    def _with_history(self, earlier: Sequence[Case], case: Case, failure: str) -> Steps[tuple[Case, ...]]:
         """The fewest of the cases before it after which it fails each time, as where a library keeps a stale plan."""
-        earlier = [each for each in self._recent if each.impl == case.impl]
         ends_at, length = self._now() + _REPEATING_S, 1
         while length < 2 * len(earlier) and self._now() < ends_at:
             sequence = [*earlier[-length:], case]

@@ -17,10 +17,11 @@ from ccbench.core.units import format_memory, format_size
 from ccbench.hardware.host import free_memory_bytes
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
+from ccbench.job.progress import JOINING, Progress
 from ccbench.job.stage import Interim, Job, Planned, Results
 from ccbench.settings.implementations import SYMM_MEM_VARIANTS
 
-_COPIES = 10  # of the largest case: its input and output in a pool with room to grow, before the calls and after them
+_COPIES = 16  # of the largest case, at worst: its input and output before the calls, after them, and in growing pools
 _SYMMETRIC_ALIGN_BYTES = 16
 
 
@@ -28,7 +29,7 @@ def run_order(job: Job, plan: VerifyPlan, order: Order) -> Results:
     """A stage of `ccbench verify`."""
     for step in _steps(job, plan, order):
         if step.scope and order.is_first:
-            yield Planned(len(step.scope.operations))
+            yield _planned(plan, step.scope)
         yield Interim(step)
 
 
@@ -38,7 +39,7 @@ def run_check(job: Job, plan: VerifyPlan) -> Results:
     try:
         for step in _steps(job, plan, Order()):
             if step.scope:
-                yield Planned(len(step.scope.operations))
+                yield _planned(plan, step.scope)
             yield from ledger.see(step)
     except Exception:
         yield from ledger.rows()  # wrong data must outlive the error
@@ -46,9 +47,15 @@ def run_check(job: Job, plan: VerifyPlan) -> Results:
     yield from ledger.rows()
 
 
+def _planned(plan: VerifyPlan, scope: Scope) -> Planned:
+    is_lowered = not plan.cases and scope.max_bytes < plan.options.max_size
+    note = f"the free memory holds buffers of up to {format_size(scope.max_bytes)}, so no case is larger"
+    return Planned(len(scope.operations), (note,) if is_lowered else ())
+
+
 def _steps(job: Job, plan: VerifyPlan, order: Order) -> Iterator[Step]:
     options, implementations = plan.options, _opened(job, plan)
-    _refuse_what_cannot_fit(job, plan, len(implementations))
+    max_bytes = _fitting_size(job, plan, len(implementations))
     with_control = {**implementations, CONTROL: Implementation(CONTROL, job)}
     runner = Runner(job, with_control)
 
@@ -71,13 +78,12 @@ def _steps(job: Job, plan: VerifyPlan, order: Order) -> Iterator[Step]:
     abilities = {name: _abilities(each, options.graphs) for name, each in with_control.items()}
     groups = groups_of(job.size, options.seed, options.group_size or ())
     given = plan.given_cases(list(implementations))
-    max_bytes = max([options.max_size, *(case.size_bytes for case in given)])
     space = Space(options.seed, groups, max_bytes, abilities, [] if given else plan.operations(list(implementations)))
     operations = {operation: space.lacking.get(operation, "") for operation in space.wanted}
     for case in given:
         operations[case.operation] = operations.get(case.operation) or space.lacks(case)
     backends = {name: each.job.backend.name for name, each in implementations.items()}
-    yield Step(scope=Scope(operations, backends, tuple(groups), space.first_cases), index=order.index)
+    yield Step(scope=Scope(operations, backends, tuple(groups), space.first_cases, max_bytes), index=order.index)
 
     search = Search(space, order, job.size, connect, run)
     yield from search.trials()
@@ -97,19 +103,25 @@ def _opened(job: Job, plan: VerifyPlan) -> Mapping[str, Implementation]:
     adds_direct = is_default and job.backend.name == "nccl"
     if adds_direct:
         settings = replace(settings, values={**settings.values, "impl": ("nccl", "nccl-direct")})
-    opened = [each for each in open_implementations(job, settings) if not (adds_direct and each.missing)]
-    return {each.name or job.backend.name: each for each in opened}
+    # An import can take longer than a case may. As a part of joining, it has the job's whole --timeout.
+    job.progress.mark(JOINING, "and opening its implementations")
+    opened = open_implementations(replace(job, progress=Progress()), settings)
+    return {each.name or job.backend.name: each for each in opened if not (adds_direct and each.missing)}
 
 
-def _refuse_what_cannot_fit(job: Job, plan: VerifyPlan, pools: int) -> None:
+def _fitting_size(job: Job, plan: VerifyPlan, pools: int) -> int:
+    """The largest buffer to draw. The default is lowered to fit the memory, and what the user asked for is refused."""
     sharers = job.local_size if job.shares_device or job.device.is_cpu else 1
     own = min(job.device.memory.free_bytes() // sharers // pools, free_memory_bytes() // job.local_size)
     free_bytes, cases = job.control.decide(own, min), plan.cases
     largest = max((case.total_bytes for case in cases), default=plan.options.max_size)
-    if _COPIES * largest > free_bytes:
-        fitting = format_size(2 ** max(0, (free_bytes // _COPIES).bit_length() - 1))
-        problem = f"needs {format_memory(_COPIES * largest)} for each rank, and {format_memory(free_bytes)} are free"
-        raise plan.settings.refuse("case" if cases else "max_size", f"{problem}; {fitting} fits")
+    fitting = 1 << max(6, (free_bytes // _COPIES).bit_length() - 1)
+    if _COPIES * largest <= free_bytes:
+        return max(largest, min(plan.options.max_size, fitting))
+    if not cases and "max_size" not in plan.settings.given:
+        return fitting
+    problem = f"needs {format_memory(_COPIES * largest)} for each rank, and {format_memory(free_bytes)} are free"
+    raise plan.settings.refuse("case" if cases else "max_size", f"{problem}; {format_size(fitting)} fits")
 
 
 def _abilities(implementation: Implementation, with_graphs: bool) -> Abilities:
