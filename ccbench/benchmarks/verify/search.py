@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -18,7 +18,7 @@ T = TypeVar("T")
 Steps = Generator[Step, None, T]
 
 _RETRIES = 3
-_MOST_REMEMBERED, _MOST_ALIKE, _MOST_EARLIER = 2000, 8, 32  # cases before a failure, on which it may depend
+_MOST_ALIKE, _MOST_EARLIER = 8, 32  # cases before a failure, on which it may depend
 _REPEATING_S, _SHRINKING_S, _VARYING_S = 3.0, 6.0, 4.0  # at most, for each bug
 _SAFE_BYTES, _TIMED_FROM_BYTES, _LONGEST_CASE_S = 4 * MiB, MiB // 4, 2.0
 
@@ -30,7 +30,8 @@ class Search:
         """`connect` and `run` act on all ranks."""
         self._space, self._order, self._nranks, self._connect, self._run = space, order, nranks, connect, run
         self._index, self._known = order.index, set(order.known)
-        self._recent: deque[Case] = deque(maxlen=_MOST_REMEMBERED)
+        self._recent: deque[Case] = deque(maxlen=_MOST_EARLIER + 1)
+        self._alike: dict[object, deque[Case]] = defaultdict(lambda: deque(maxlen=_MOST_ALIKE + 1))  # by test and group
         self._most_bytes: dict[tuple[str, int], float] = {}
         self._unsaid = Step()
         self._connecting_s = 0.0
@@ -81,6 +82,7 @@ class Search:
             rate = case.total_bytes / (time.monotonic() - began_at)
             self._most_bytes[case.impl, case.nranks] = rate * _LONGEST_CASE_S
         self._recent.append(case)
+        self._alike[case.impl, case.test, case.ranks].append(case)
         self._unsaid = Step(ended=(case, result), was_drawn=was_drawn)
         return result
 
@@ -108,9 +110,9 @@ class Search:
     def _diagnosed(self, case: Case, failure: str) -> Steps[Diagnosis]:
         key, tries = bug_key(case, failure), _RETRIES
         earlier = [each for each in self._recent if each.impl == case.impl][:-1]
-        alike = [each for each in earlier if (each.test, each.ranks) == (case.test, case.ranks)][-_MOST_ALIKE:]
+        alike = list(self._alike[case.impl, case.test, case.ranks])[:-1]
         failed = yield from self._failures_in(tries, [case], failure)
-        for history in () if failed else (alike, earlier[-_MOST_EARLIER:]):
+        for history in () if failed else (alike, earlier):
             if sequence := (yield from self._with_history(history, case, failure)):
                 return (yield from self._located(Diagnosis(key, sequence)))
         if failed == tries:
