@@ -16,6 +16,7 @@ from ccbench.measure.observers import CpuFindings
 from ccbench.results.outputs import Output
 from ccbench.results.records import M
 from ccbench.results.stored import Curve, StoredRun
+from ccbench.results.writers import require_load_columns
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
 from ccbench.verdict.assessment import Assessment, Criteria
@@ -206,8 +207,14 @@ class Benchmark(Generic[P, M]):
     def record(self, plan: P, found: StoredRun, render: Render) -> int:
         """Rows that were made from files go through the same judge, outputs and view as a launch's."""
         request = self.launch_of(plan, render)
-        prepare_files(request)
+        is_loaded = any(row.load for row in found.measurements)
+        prepare_files(replace(request, check_files=lambda: self._check_files(plan, is_loaded)))
         return Recorder(request, "", found.run.nranks or 0).replay(found)
+
+    def _check_files(self, plan: P, is_loaded: bool = False) -> None:
+        plan.check_files()
+        if (is_loaded or plan.load) and (csv := plan.settings.of(JobSettings).csv):
+            require_load_columns(csv, self.row)
 
     def launch_of(self, plan: P, render: Render) -> JobRequest:
         chosen = plan.chosen_stage if plan.has("chosen_stage") else None
@@ -228,7 +235,7 @@ class Benchmark(Generic[P, M]):
             vet=plan.vet,
             outputs=plan.outputs,
             inputs=plan.inputs,
-            check_files=plan.check_files,
+            check_files=lambda: self._check_files(plan),
             chosen_stage=chosen,
         )
 

@@ -10,7 +10,7 @@ from ccbench.results.csv_format import csv_line, csv_lines
 from ccbench.results.files import LineFile
 from ccbench.results.records import Row
 from ccbench.results.stored import StoredRun
-from ccbench.results.writers import csv_layout
+from ccbench.results.writers import csv_layout, require_load_columns
 
 
 def kind_to_convert(runs: Sequence[StoredRun], wanted: str | None) -> type[Row]:
@@ -29,6 +29,8 @@ def kind_to_convert(runs: Sequence[StoredRun], wanted: str | None) -> type[Row]:
 
 
 def write_csv(name: str, runs: Sequence[StoredRun], kind: type[Row]) -> None:
+    if any(row.load for stored in runs for row in stored.measurements if type(row) is kind):
+        require_load_columns(name, kind)
     layout = csv_layout(name, kind)
     file = LineFile(name, csv_line(*layout))
     file.append("")  # the header, even if there are no rows

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ccbench.core.errors import UsageError
 from ccbench.results.csv_format import csv_line, csv_row, layout_under
 from ccbench.results.files import STDOUT, LineFile
 from ccbench.results.jsonl_format import jsonl_line
@@ -25,6 +26,12 @@ JSONL = FileKind("does not hold ccbench's records", _holds_records, may_be_stdou
 def csv_layout(name: str, kind: type[Row]) -> tuple[list[str], str]:
     """The columns and the delimiter to append in. Raises ValueError where the file holds something else."""
     return layout_under(first_line(name), kind)
+
+
+def require_load_columns(name: str, kind: type[Row]) -> None:
+    """Appended to a file without them, rows under load would read as plain ones, and a wrong GEMM as none."""
+    if not {"load", "wrong_compute"} <= set(csv_layout(name, kind)[0]):
+        raise UsageError(f"--csv {name} lacks the columns load and wrong_compute, which --load needs; name a new file")
 
 
 def csv_of(kind: type[Row]) -> FileKind:

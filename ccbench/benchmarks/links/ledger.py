@@ -17,9 +17,8 @@ from ccbench.measure.stats import MOST_STORED
 from ccbench.results.compute_column import all_faults
 
 MOST_TIMES = 8  # in a row's slow_at
-_SHARED_COLUMNS = {f.name for f in fields(LinkSample) if not f.name.startswith("load")} & {
-    f.name for f in fields(LinkRow)
-}
+_OF_BOTH = {f.name for f in fields(LinkSample)} & {f.name for f in fields(LinkRow)}
+_SHARED_COLUMNS = [name for name in _OF_BOTH if not name.startswith("load")]  # a sample has those of one moment
 
 
 class _Taken(NamedTuple):

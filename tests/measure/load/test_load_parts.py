@@ -1,4 +1,4 @@
-"""The load's operands, its columns, and their way through stored runs. No rank is started."""
+"""The load's operands, its columns, and their way through stored runs."""
 
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ from ccbench.results.compute_column import ComputeFault, format_faults
 from ccbench.results.records import Outcome, RankInfo, Run
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.compute import wrong_compute
+from tests.support.harness import ROOT
 from tests.support.stored_runs import G, cli, row, run, save
 
 EXACT = FirstProduct(0, 0)
@@ -149,3 +150,12 @@ def test_the_shipped_suite_soaks_under_load():
 def test_an_unknown_load_is_refused():
     said = cli("run", "--load", "gem")
     assert said.code == 2 and "--load" in said.err and "did you mean gemm?" in said.err
+
+
+def test_loaded_rows_are_not_appended_to_a_csv_that_would_lose_their_columns(tmp_path, ccbench):
+    earlier = min((ROOT / "tests/released").glob("*/run.csv")).read_text()
+    (old := tmp_path / "old.csv").write_text(earlier)
+    converted = cli("report", save(tmp_path / "hot.jsonl", run(row(load="gemm"))), "--csv", old)
+    for said in (converted, ccbench("--device", "cpu", "--load", "gemm", "--csv", old)):
+        assert said.code == 2 and "lacks the columns load and wrong_compute" in said.err
+    assert old.read_text() == earlier
