@@ -31,7 +31,7 @@ class NcclBackend:
         self.registrations = tuple(how for how, since in _WITH_REGISTRATION.items() if self._version >= since)
 
     def versions(self) -> dict[str, str]:
-        return {"nccl": nccl_version(self._version), "libnccl": mapped_nccl() or ""}
+        return {"nccl": nccl_version(self._version), "libnccl": mapped_nccl(self._nccl.raw) or ""}
 
     def placements(self, test: str) -> tuple[str, ...]:
         return ("out", "in")

@@ -24,10 +24,20 @@ def find_nccl() -> str | None:
     return next((str(path) for path in paths if path.is_file()), None) or ctypes.util.find_library("nccl")
 
 
-def mapped_nccl() -> str | None:
-    """The path of the NCCL or RCCL that this process has loaded."""
-    mapped = (Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines())
-    return next((str(path) for path in mapped if path.name.startswith(("libnccl.so", "librccl.so"))), None)
+def mapped_nccl(library: ctypes.CDLL | None = None) -> str | None:
+    """The path of this NCCL; by default of the NCCL or RCCL that torch calls.
+
+    Under LD_PRELOAD torch loads its own too, and calls the one whose functions the process finds first.
+    """
+    function = getattr(library or ctypes.CDLL(None), "ncclGetVersion", None)
+    address, paths = function and ctypes.cast(function, ctypes.c_void_p).value, []
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if (path := Path(line.split(maxsplit=5)[-1])).name.startswith(("libnccl.so", "librccl.so")):
+            start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+            if address and start <= address < end:
+                return str(path)
+            paths.append(str(path))
+    return next(iter(paths), None)
 
 
 @cache

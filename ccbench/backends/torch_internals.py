@@ -7,7 +7,7 @@ import contextlib
 import weakref
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -91,14 +91,19 @@ def coalesced(group: Any, where: torch.device, posts: Sequence[Launch], public: 
     return launch
 
 
+@cache
+def _nccl_of_torch() -> Library | None:
+    return load_nccl(path) if (path := mapped_nccl()) else None
+
+
 def nccl_of(group: Any, where: torch.device) -> tuple[Library, int] | None:
     """The library and the communicator behind a group that has connected, where torch hands that out."""
     with contextlib.suppress(AttributeError, RuntimeError):
         backend = group._get_backend(where)
-        if hasattr(backend, "_comm_ptr") and (path := mapped_nccl()):
+        if hasattr(backend, "_comm_ptr") and (nccl := _nccl_of_torch()):
             torch.cuda.set_device(where)  # this may be another thread, and torch looks the communicator up by device
             if comm := backend._comm_ptr():
-                return load_nccl(path), comm
+                return nccl, comm
     return None
 
 

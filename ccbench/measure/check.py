@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any, Protocol
 
@@ -152,6 +152,7 @@ class DataCheck:
     members: Sequence[int]
     me: RankInfo
     shift: int = 0
+    keeps_input: bool = False  # out of place, an input that was changed is wrong too
 
     def prepare(self, sets: slice, inputs_too: bool = True) -> None:
         """Poisons the outputs and fills the inputs, in that order, since in place they overlap."""
@@ -159,8 +160,23 @@ class DataCheck:
         if not (buffers.in_place and buffers.inputs.nbytes >= buffers.outputs.nbytes):
             memory.fill(buffers.outputs.of_sets(sets), _poison(memory))
         if inputs_too or buffers.in_place:
-            own = self.oracle.input(self.members.index(self.me.rank))
-            memory.fill(buffers.inputs.of_sets(sets), own.after(self.shift * buffers.dtype.size_bytes))
+            memory.fill(buffers.inputs.of_sets(sets), self._own_input)
+
+    @property
+    def _own_input(self) -> Tile:
+        return self.oracle.input(self.members.index(self.me.rank)).after(self.shift * self.buffers.dtype.size_bytes)
+
+    def _changed_input(self, sets: slice, name: str) -> Fault | None:
+        if not self.keeps_input or self.buffers.in_place:
+            return None
+        buffers, tile = self.buffers, self._own_input
+        every = Bounded(buffers.inputs.of_sets(sets), tile, tile, buffers.dtype.size_bytes)
+        if not buffers.memory.any_outside([every]):
+            return None
+        each = (every._replace(region=every.region.of_sets(slice(n, n + 1))) for n in range(every.region.sets))
+        check, indices = next((one, found) for one in each for found in wrong_elements(buffers.memory, one))
+        fault = self._fault(name, len(indices), Piece(0, buffers.layout.send_count, None), check, int(indices[0]))
+        return replace(fault, cause="this is its input, which must stay as it was")
 
     def _checks(self, sets: slice) -> list[Bounded]:
         width, outputs, checks = self.buffers.dtype.size_bytes, self.buffers.outputs.of_sets(sets), []
@@ -175,7 +191,7 @@ class DataCheck:
         """The first wrong element in these sets, with the count of all in its output."""
         memory = self.buffers.memory
         if not memory.any_outside(self._checks(sets)):
-            return None
+            return self._changed_input(sets, name)
         for which in range(self.buffers.sets)[sets]:
             pieces = zip(self.buffers.layout.pieces, self._checks(slice(which, which + 1)), strict=True)
             found = [

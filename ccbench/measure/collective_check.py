@@ -19,13 +19,17 @@ class CollectiveCheck:
         self.data = data
         self.fault: Fault | None = None  # the first
         self.names: set[str] = set()  # of the checks that have judged it
+        self.failed: set[str] = set()  # those of them that found it wrong
         self._job, self._reduces, self._count = job, reduces, max(1, count)
 
-    def judge(self, data: DataCheck, sets: slice, name: str) -> None:
+    def judge(self, data: DataCheck, sets: slice, name: str) -> bool:
+        """Whether the data is wrong."""
         self.names.add(name)
         if fault := data.judge(sets, name):
+            self.failed.add(name)
             # The row counts its worst output, so that it never counts more elements than it has.
             self.fault = replace(self.fault or fault, wrong=max(self.fault.wrong if self.fault else 0, fault.wrong))
+        return bool(fault)
 
     def after_block(self, sets: slice, calls: int, name: str) -> bool:
         """Judges the sets on which so many calls ran, if it can, and readies them for the next block."""
@@ -38,16 +42,15 @@ class CollectiveCheck:
 
     def once(
         self, data: DataCheck, launch: Launch, name: str | None, before: Callable[[], None] = lambda: None
-    ) -> None:
-        """One untimed call on the first set, with fresh data. Without a name it is not judged."""
+    ) -> bool:
+        """Whether one untimed call on the first set, with fresh data, is wrong. Without a name it is not judged."""
         self._job.progress.mark("checking")
         data.prepare(FIRST_SET)
         before()
         self._job.device.drain()
         complete(launch)
         self._job.device.drain()
-        if name:
-            self.judge(data, FIRST_SET, name)
+        return self.judge(data, FIRST_SET, name) if name else False
 
     def exactly(self, launch: Launch) -> int:
         """Returns how many elements it has judged.

@@ -59,6 +59,7 @@ class Workload(Generic[V]):
     only_sends = False  # its clock stops when its data is queued, and not when it has arrived
     entry_s = 0.0  # the time that it usually took to enter a barrier
     host_bound = False  # making the calls took most of its last block, so the device may have waited for them
+    found_wrong = False  # in any check so far
 
     def prepare(self) -> None:
         """Allocates, binds and fills."""
@@ -85,6 +86,7 @@ class RoundReport:
     entry_s: float
     error: RowError | None
     host_bound: bool = False
+    found_wrong: bool = False
 
 
 @dataclass
@@ -241,7 +243,9 @@ class Engine:
                     control.progress.mark(own.phase, task.subject or None, operation=operations + 1)
                     times_s += workload.run(block, own)
                     operations += block
-            report = RoundReport(times_s, workload.only_sends, workload.entry_s, self._error, workload.host_bound)
+            report = RoundReport(
+                times_s, workload.only_sends, workload.entry_s, self._error, workload.host_bound, workload.found_wrong
+            )
             tally.latest = control.gather(report, RoundReport)
             if orders is not None:
                 _count(tally, orders, began_at)

@@ -75,6 +75,17 @@ class Pacing:
         own = replace(self, iters=None, fixed_blocks=RACE_TURNS)
         return replace(own, fewest_operations=self.iters, usual_operations=self.iters) if self.iters else own
 
+    @property
+    def for_host_bound(self) -> "Pacing":
+        """Such a row follows the host's speed, which changes over seconds, so more or longer blocks tell no more."""
+        if self.iters or self.latency or self.fixed_blocks:
+            return self
+        return replace(self, fixed_blocks=self.round_blocks, usual_operations=self.usual_operations // 2)
+
+    def library_blocks(self, operation_s: float) -> list[int]:
+        block = min(self.block(operation_s), self.iters or self.most_operations)
+        return [block] * (math.ceil(LATENCY_SAMPLES / block) if self.latency else ROUND_BLOCKS)
+
     def longest(self, operation_s: float) -> int:
         """The most operations that may pass between two signs of life."""
         in_time = int(min(LONGEST_BLOCK_S, self.timeout_s / 10) / self._cost_s(operation_s))

@@ -229,6 +229,7 @@ class _CommonColumns:
     busbw_GBps: float | None = None
     spread_pct: float | None = None
     wrong: int | None = None
+    wrong_at_count: int | None = None
     elapsed_s: float | None = None
     cycle: int = 0
     shared_device: bool = False

@@ -436,3 +436,18 @@ def sever_nccl(rank, size):
 
     wrap_communicators(before=spare_ours)
     around(rank, before=before, size=size)
+
+
+def drop_the_remainder(rank):
+    """As a library that works in vectors of eight elements, and forgets the rest."""
+    around(rank, after=lambda send, recv: recv.numel() > 8 and recv[recv.numel() // 8 * 8 :].zero_())
+
+
+def flip_once_at_an_odd_count(rank):
+    seen = []
+
+    def after(send, recv):
+        if recv.numel() % 2 and not seen:
+            seen.append(_flip(recv, 5))
+
+    around(rank, after=after)

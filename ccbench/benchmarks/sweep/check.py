@@ -119,6 +119,7 @@ def _mismatch(sweep: SweepPlan, wanted: _Wanted, row: SweepRow, stage: StageRows
     split = stage.settings.get("split", "").lower()
     differences = {
         f"impl {row.impl}": row.own_impl,
+        f"load {row.load or 'unset'}": row.load != sweep.load,
         f"dtype {row.dtype or 'unknown'}": wanted.dtype
         and row.dtype != wanted.dtype
         and (row.dtype or "dtype" in given),
@@ -180,7 +181,7 @@ def baseline_key(row: SweepRow) -> Hashable:
     ):
         return None
     any_of_split = group if group.kind == "ranks" else replace(group, numbers=())
-    return row.test, row.dtype, row.op, row.root, row.size_bytes, row.placement, row.measure, any_of_split
+    return row.test, row.dtype, row.op, row.root, row.size_bytes, row.placement, row.measure, row.load, any_of_split
 
 
 def baseline_check(rows: list[SweepRow], stage: StageRows, slack: float) -> tuple[str, dict[str, Any]]:
@@ -202,6 +203,7 @@ def baseline_check(rows: list[SweepRow], stage: StageRows, slack: float) -> tupl
         "measure": row.measure if row.measure != "bw" else None,
         "graph": row.graph,
         "register": row.registered,
+        "load": row.load,
         "group": show(group.numbers) if group.kind == "ranks" else None,
         "pairs": show(group.pairs),
         "split": split,

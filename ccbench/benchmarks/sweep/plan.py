@@ -64,9 +64,14 @@ class SweepCase:
     counts: Mapping[int, int]  # by the number of ranks in the group
     pairs: tuple[tuple[int, int], ...] | None = None
     unsupported: str = ""
+    tries_other_counts: bool = False  # besides its own, where the implementation has them too
 
     def shape(self, nranks: int, rank: int = 0) -> Shape:
         return Shape(self.counts[nranks], self.dtype.size_bytes, nranks, rank, self.root, self.op or "sum", self.pairs)
+
+    def at(self, count_of: Callable[[int], int]) -> "SweepCase":
+        """With other counts, each made from its own; or its own, where that gives none."""
+        return replace(self, counts={nranks: count_of(count) or count for nranks, count in self.counts.items()})
 
     def layout(self, nranks: int, rank: int = 0) -> Layout:
         return self.collective.layout(self.shape(nranks, rank))

@@ -1,15 +1,15 @@
 """A sweep under --impl."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 from ccbench.benchmarks.race.controller import RaceSoFar
 from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_race
 from ccbench.benchmarks.sweep.plan import Groups, SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.runner import RowRunner
-from ccbench.benchmarks.sweep.worker import lack_of, notes, pool_bytes, refuse_what_the_backend_lacks
+from ccbench.benchmarks.sweep.worker import as_supported, lack_of, notes, pool_bytes, refuse_what_the_backend_lacks
 from ccbench.benchmarks.sweep.workload import Checked
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
@@ -37,8 +37,9 @@ def race(job: Job, sweep: SweepPlan, so_far: RaceSoFar) -> Results:
 
 def _agreed_cases(implementation: Implementation, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
     cases = sweep.cases(groups, implementation.job.device.is_cpu, implementation.job.backend.placements)
-    lacks = agreed_lacks(implementation, lambda case: lack_of(implementation, case, groups), cases)
-    return [replace(case, unsupported=lack) for case, lack in zip(cases, lacks, strict=True)]
+    return as_supported(
+        cases, partial(agreed_lacks, implementation, lambda case: lack_of(implementation, case, groups))
+    )
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ class SweepRow(Measurement):
         default=None, metadata=ADDED
     )  # the time without the host's calls, if they bound it
     library_p99_us: float | None = field(default=None, metadata=ADDED)
+    wrong_at_count: int | None = field(default=None, metadata=ADDED)  # where its wrong data follows that count
     iteration_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # the slowest rank's, if asked
     rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
@@ -92,12 +93,12 @@ class SweepRow(Measurement):
     def conditions(self) -> dict[str, Hashable]:
         what = {"dtype": self.dtype, "stage": self.stage, "measure": self.measure, "placement": self.placement}
         how = {"backend": self.backend, "graph": self.graph, "device": self.device, "registered": self.registered}
-        return what | how | {"shared_device": self.shared_device, "impl": self.own_impl}
+        return what | how | {"shared_device": self.shared_device, "impl": self.own_impl, "load": self.load}
 
     @property
     def subject(self) -> tuple[Hashable, ...]:
-        how = self.placement, self.measure, self.backend, self.graph, self.group.partition(":")[0], self.own_impl
-        return self.KIND, self.test, self.dtype, self.op, self.root, *how
+        how = self.placement, self.measure, self.backend, self.graph, self.group.partition(":")[0]
+        return self.KIND, self.test, self.dtype, self.op, self.root, *how, self.own_impl, self.load
 
     @property
     def is_notable(self) -> bool:

@@ -7,14 +7,16 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from ccbench.backends import needs_torch
+from ccbench.benchmarks.sweep.awkward import AWKWARD, CONFIRMING_COUNTS, REPEATS, count_that_is_always_wrong
 from ccbench.benchmarks.sweep.expected import expected_GBps, rates_of_groups
 from ccbench.benchmarks.sweep.plan import Groups, SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.benchmarks.sweep.workload import LIBRARY, Checked, CollectiveWorkload, Participant
+from ccbench.benchmarks.sweep.workload import CHECKS, LIBRARY, Checked, CollectiveWorkload, Participant
 from ccbench.collectives.definitions import busiest_side
 from ccbench.collectives.patterns import SHIFT
 from ccbench.core.buffers import Buffer
 from ccbench.core.errors import Finding, Topic
+from ccbench.core.text import joined
 from ccbench.core.topology import Group
 from ccbench.core.units import format_memory
 from ccbench.hardware.nccl_log import Choice
@@ -22,17 +24,21 @@ from ccbench.implementations.implementation import Implementation
 from ccbench.job.progress import CONNECTING, LEAVING
 from ccbench.job.stage import Job, Rehearsed
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowTask, Tally, Workload
-from ccbench.measure.policies import LATENCY_BLOCK, LATENCY_SAMPLES, ROUND_BLOCKS, Pacing, RunningClock
+from ccbench.measure.policies import Pacing, RunningClock
 from ccbench.measure.stats import Samples, late_rank, least_lateness_s, percentile, spread_pct
-from ccbench.results.records import Metric, SlowGroup, Status, with_faults
+from ccbench.results.records import TORCH_NAMES, Metric, SlowGroup, Status, with_faults
 
 T = TypeVar("T")
-_CHECKS = ("ramp", "exact", "timed", "burst", "order")
 _CONFIRMING_BARRIERS = 25
 _LEAST_HOST_COST = 1.05  # a row's time over the library's own, for the host's calls to count as its bound
 
 
-def _policy(pacing: Pacing, warmup: int | None, times_library: bool, tally: Tally[Checked]) -> Iterator[Round]:
+def _policy(pacing: Pacing, warmup: int | None, is_full: bool, tally: Tally[Checked]) -> Iterator[Round]:
+    """Only a row that `is_full` gets the library's own time and an awkward count."""
+
+    def is_host_bound() -> bool:
+        return any(report.host_bound for report in tally.latest)
+
     def slowest_s(last: int) -> float:
         """For an operation, by the quickest of each rank's last few samples."""
         return max(min(report.times_s[-last:], default=0.0) for report in tally.latest)
@@ -47,18 +53,19 @@ def _policy(pacing: Pacing, warmup: int | None, times_library: bool, tally: Tall
     while warmup:
         yield Round(WARMING_UP, [block := min(warmup, pacing.longest(operation_s))], plain=True)
         operation_s, warmup = min(operation_s, slowest_s(1)), warmup - block
-    library_blocks: list[int] = []
+    if is_host_bound():
+        pacing = pacing.for_host_bound
     while blocks := pacing.after(tally.groups, operation_s):
         yield Round(TIMING, blocks)
-        if any(report.host_bound for report in tally.latest):
-            library_blocks = blocks[: LATENCY_SAMPLES // LATENCY_BLOCK if pacing.latency else ROUND_BLOCKS]
-            if not (pacing.iters or pacing.latency):
-                break  # it follows the host's speed, which changes over seconds: more blocks would tell no more
     # One slow block among a few is either a passing stall or the first of a slow group. More blocks tell which.
-    if not pacing.iters and any(group.has_lone_slow_sample for group in tally.groups):
+    if not (pacing.iters or pacing.fixed_blocks) and any(group.has_lone_slow_sample for group in tally.groups):
         yield Round(TIMING, pacing.next_round(operation_s, 0, 0, 0.0, 0.0))
-    if times_library and library_blocks:
-        yield Round(LIBRARY, library_blocks)
+    if is_full and is_host_bound():
+        yield Round(LIBRARY, pacing.library_blocks(max(group.median_s for group in tally.groups)))
+    if is_full:
+        yield Round(AWKWARD, [1])
+    if is_full and any(report.found_wrong for report in tally.latest):
+        yield Round(CONFIRMING_COUNTS, [1] * REPEATS)
     # On a busy host a few entries may all be slow by chance; most of a late rank's are slow however many there are.
     if any(report.entry_s > least_lateness_s(operation_s) for report in tally.latest):
         yield Round("in barriers after", [0] * _CONFIRMING_BARRIERS)
@@ -72,7 +79,7 @@ class RowRunner:
         options = sweep.options
         self._job, self._sweep, self._pool_bytes = job, sweep, nbytes
         self._implementation = racing or Implementation("", job)
-        self._times_library = not brief and not sweep.convention.mean_time  # the drop-ins have no column for it
+        self._is_full = not brief and not sweep.convention.mean_time  # a drop-in does what its tool does
         self._registers = options.register if options.register in job.backend.registrations else None
         latency, whole = options.measure == "latency", sweep.convention.mean_time
         self._pacing = Pacing(
@@ -111,7 +118,8 @@ class RowRunner:
             if self._registers:
                 comm.register(self._pool, self._registers)
             self._free_bytes.append(memory.free_bytes())
-            self._me = Participant(job, sweep, self._pacing, comm, members, self._pool, comm.direct())
+            keeps_input = self._implementation.functions is not None
+            self._me = Participant(job, sweep, self._pacing, comm, members, self._pool, comm.direct(), keeps_input)
         self.clock = RunningClock()
 
     def finish(self, last: Sequence[T]) -> list[T | Metric]:
@@ -160,7 +168,7 @@ class RowRunner:
         options, groups = self._sweep.options, self._groups if self._job.rank == 0 else {}
         workload = CollectiveWorkload(self._me, case, (rows_before + 1) * SHIFT) if self._me else Workload[Checked]()
         samples = [Samples(members, options.ranks_time) for members in groups.values()]
-        return RowTask(workload, partial(_policy, self._pacing, options.warmup, self._times_library), samples)
+        return RowTask(workload, partial(_policy, self._pacing, options.warmup, self._is_full), samples)
 
     def rows(self, case: SweepCase, tally: Tally[Checked]) -> Iterator[SweepRow]:
         """On rank 0, one for each group."""
@@ -168,14 +176,23 @@ class RowRunner:
             ranks = [tally.verified[member] for member in samples.members]
             row = self._with_path(self._describe(case, group, samples.members), samples.members)
             row = self._with_times(tally.stamped(row, samples), case, samples, tally)
-            yield _with_checks(self._with_library_time(row, samples.members, ranks), ranks)
+            row = _with_checks(self._with_library_time(row, samples.members, ranks), ranks)
+            yield self._with_wrong_count(row, ranks) if row.is_wrong else row
+
+    def _with_wrong_count(self, row: SweepRow, ranks: Sequence[Checked]) -> SweepRow:
+        if not (count := count_that_is_always_wrong([rank.counts for rank in ranks])):
+            return row
+        versions = self._job.backend.versions()
+        library = row.own_impl or joined(row.backend, versions.get(TORCH_NAMES.get(row.backend, row.backend)), by=" ")
+        reason = f"{library} is wrong at the count {count} each time, and right at a round one; {row.reason}"
+        return replace(row, wrong_at_count=count, reason=reason)
 
     def unmeasured(self, case: SweepCase, groups: Groups, status: Status, reason: str) -> Iterator[SweepRow]:
         for group, members in groups.items() if self._job.rank == 0 else ():
             yield replace(self._describe(case, group, members), status=status, reason=reason)
 
     def _with_library_time(self, row: SweepRow, members: Sequence[int], ranks: Sequence[Checked]) -> SweepRow:
-        if not self._times_library or self._job.device.is_cpu or not needs_torch(row.backend):
+        if not self._is_full or self._job.device.is_cpu or not needs_torch(row.backend):
             return row
         if any(rank.library_s is None for rank in ranks):
             return replace(row, bound_by="library")
@@ -264,7 +281,7 @@ class RowRunner:
 
 
 def _with_checks(row: SweepRow, ranks: Sequence[Checked]) -> SweepRow:
-    checks = "+".join(name for name in _CHECKS if all(name in rank.checks for rank in ranks))
+    checks = "+".join(name for name in CHECKS if all(name in rank.checks for rank in ranks))
     if not checks:
         return replace(row, status="unchecked")
     coverage = ranks[0].coverage

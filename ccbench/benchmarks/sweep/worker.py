@@ -1,12 +1,13 @@
 """The sweep: every case of the plan, timed and checked, by all groups at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from ccbench.benchmarks.sweep.awkward import awkward_count, round_count
 from ccbench.benchmarks.sweep.plan import Groups, SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.runner import RowRunner
@@ -103,7 +104,16 @@ def rehearse(job: Job, sweep: SweepPlan) -> Results:
 
 def supported_cases(job: Job, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
     cases, backend = sweep.cases(groups, job.device.is_cpu, job.backend.placements), Implementation("", job)
-    return [replace(case, unsupported=lack_of(backend, case, groups)) for case in cases]
+    return as_supported(cases, lambda some: [lack_of(backend, case, groups) for case in some])
+
+
+def as_supported(cases: Sequence[SweepCase], lacks: Callable[[Sequence[SweepCase]], list[str]]) -> list[SweepCase]:
+    """`lacks` says why each of some cases cannot run, if it cannot."""
+    awkward, rounded = (lacks([case.at(count_of) for case in cases]) for count_of in (awkward_count, round_count))
+    return [
+        replace(case, unsupported=lack, tries_other_counts=bool(case.placement) and not any(others))
+        for case, lack, *others in zip(cases, lacks(cases), awkward, rounded, strict=True)
+    ]
 
 
 def _lowered(job: Job, sweep: SweepPlan, groups: Groups, room: Room) -> tuple[SweepPlan, tuple[str, ...]]:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, cycle, islice
 from pathlib import Path
-from statistics import median_low
+from statistics import median_high, median_low
 
 from ccbench.backends.native import Native, one_after_another
+from ccbench.benchmarks.sweep.awkward import AWKWARD, CONFIRMING_COUNTS, CountsTried, awkward_count, round_count
 from ccbench.benchmarks.sweep.plan import SweepCase, SweepPlan
 from ccbench.benchmarks.sweep.row import LONGEST_CALL_US
 from ccbench.collectives.definitions import Layout, Shape
@@ -25,7 +26,7 @@ from ccbench.measure.check import DataCheck, exact_oracle, ramp_oracle
 from ccbench.measure.clock import HostClock, in_turn
 from ccbench.measure.collective_check import CollectiveCheck
 from ccbench.measure.encoding import decoded
-from ccbench.measure.engine import TIMING, Round, Workload
+from ccbench.measure.engine import TIMING, WARMING_UP, Round, Workload
 from ccbench.measure.memory import MOST_SETS, Buffers, set_bytes
 from ccbench.measure.policies import Pacing
 from ccbench.results.files import LineFile, replacing
@@ -33,6 +34,7 @@ from ccbench.results.records import Fault
 
 _BURST_ON_CPU = 4  # operations, or two if the blocks had no more. Where ranks outnumber cores, each can take a second
 _HELD_BACK_S = 0.05
+CHECKS = ("ramp", "exact", "timed", "burst", "order")  # at the row's own count
 LIBRARY = "timing the library alone"  # the phase
 _MOST_QUEUED = 128  # calls, well within what a device's queue holds
 # Making the calls takes this share of a block or more where it may set the pace; and of one operation, where it shows.
@@ -50,6 +52,7 @@ class Checked:
     issue_s: float = 0.0  # that making a timed call took, on average
     iterations_s: list[float] = field(default_factory=list)  # each timed one's, by the device's clock, if asked
     library_s: list[float] | None = None  # samples without the host's calls, if ordered; 0 for one that failed
+    counts: CountsTried | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Participant:
     members: Sequence[int]
     pool: Buffer
     direct: Communicator | None = None  # the same as `comm`, without torch
+    keeps_input: bool = False  # as the interface of an implementation's functions promises
 
 
 def need_bytes(case: SweepCase, shape: Shape, unalign: int = 0) -> int:
@@ -85,14 +89,16 @@ class CollectiveWorkload(Workload[Checked]):
             most_sets = max(1, min(most_sets, (options.max_size or 0) // case.largest_bytes))
         self._buffers = self._cut(layout, most_sets)
         oracle = exact_oracle(case.dtype, case.op, comm.size, self._memory)
-        self._exact = DataCheck(self._buffers, oracle, me.members, job.me, shift)
+        self._exact = DataCheck(self._buffers, oracle, me.members, job.me, shift, me.keeps_input)
         self._check = CollectiveCheck(job, self._exact, case.collective.reduces, self._shape.count)
         self._graphs: dict[tuple[int, int, int], Launch] = {}
-        self._next_set = self._longest_block = 0
+        self._next_set = self._longest_block = self._exact_calls = 0
         self._burst_checked = False
         self._issue_s, self._timed_calls = 0.0, 0
         self._iterations_s: list[float] = []
         self._library_s: list[float] | None = None
+        self._host_shares: list[float] = []  # of each block's time, for making its calls
+        self._counts = CountsTried(round_count(self._shape.count), own_count=self._shape.count)
         # Only libraries on the host return from a send once it is queued; with --pairs a rank may have nothing to do.
         receives = any(piece.source != comm.rank for piece in layout.pieces)
         self.only_sends = bool(job.device.is_cpu or options.pairs) and not receives
@@ -145,9 +151,14 @@ class CollectiveWorkload(Workload[Checked]):
         if of.phase == LIBRARY:
             self._library_s = [*(self._library_s or ()), *self._time_library(block, of)]
             return []
+        if of.phase in (AWKWARD, CONFIRMING_COUNTS):
+            self._check_other_counts(confirming=of.phase == CONFIRMING_COUNTS)
+            return []
         self._longest_block = max(self._longest_block, block)
         times_s = self._time(block, of) if block else [self._clock.time(())]
         self.entry_s = median_low(self._clock.entries_s)
+        least_share = _HOST_SHARE_OF_ONE if self._pacing.latency else _HOST_SHARE
+        self.host_bound = median_high(self._host_shares or [0]) > least_share
         return times_s
 
     def _time(self, iterations: int, of: Round) -> list[float]:
@@ -183,9 +194,10 @@ class CollectiveWorkload(Workload[Checked]):
         if of.phase == TIMING:
             self._issue_s += self._clock.issue_s
             self._timed_calls += calls
-            share = _HOST_SHARE_OF_ONE if self._pacing.latency else _HOST_SHARE
-            is_no_wait = 1e6 * self._clock.issue_s / calls < LONGEST_CALL_US
-            self.host_bound = self._calls_python and is_no_wait and self._clock.issue_s > share * time_s
+        if of.phase in (WARMING_UP, TIMING) and not of.plain and self._calls_python:
+            self._host_shares.append(
+                self._clock.issue_s / time_s if 1e6 * self._clock.issue_s / calls < LONGEST_CALL_US else 0
+            )
         return time_s / calls
 
     @property
@@ -238,9 +250,16 @@ class CollectiveWorkload(Workload[Checked]):
             self._check_ramp()
         elif self._checking:
             self._check_barrier()
+        self._counts.own_was_wrong = not self._check.failed.isdisjoint(CHECKS)
         issue_s = self._issue_s / max(1, self._timed_calls)
         return Checked(
-            self._check.fault, sorted(self._check.names), coverage, issue_s, self._iterations_s, self._library_s
+            self._check.fault,
+            sorted(self._check.names),
+            coverage,
+            issue_s,
+            self._iterations_s,
+            self._library_s,
+            self._counts,
         )
 
     def _check_exactly(self) -> float:
@@ -249,6 +268,25 @@ class CollectiveWorkload(Workload[Checked]):
         if not op:
             return 1.0
         return min(1.0, judged / nranks) if ExactReduction(self._case.dtype, op, nranks).shows_lost_rank else 0.0
+
+    def _check_other_counts(self, confirming: bool) -> None:
+        case, own, tried = self._case, self._shape.count, self._counts
+        if not (self._checking and case.tries_other_counts):
+            return
+        counts = {awkward_count(own), tried.round_count if confirming else 0, own if own != tried.round_count else 0}
+        for count in sorted(counts - {0}):
+            is_wrong = self._is_wrong_at(count)
+            if confirming:
+                tried.times_wrong[count] = tried.times_wrong.get(count, 0) + is_wrong
+        self.found_wrong = bool(self._check.fault)
+
+    def _is_wrong_at(self, count: int) -> bool:
+        shape = replace(self._shape, count=count)
+        buffers = self._cut(self._case.collective.layout(shape), 1)
+        launch = self._case.collective.bind(self._me.comm, *buffers.pairs()[0], shape)
+        self._exact_calls += 1
+        data = replace(self._exact, buffers=buffers, shift=self._exact.shift + 2 + self._exact_calls)
+        return self._check.once(data, launch, "exact" if count == self._shape.count else f"count {count}")
 
     def _check_burst(self) -> None:
         """Operations back to back, each on buffers of its own, for a row whose timed ones could not show that.

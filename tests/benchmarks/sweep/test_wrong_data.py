@@ -4,6 +4,7 @@ import pytest
 
 from ccbench.collectives.definitions import STANDARD_TESTS
 from tests.support.harness import FILES
+from tests.support.stored_runs import cli
 from tests.support.sweeps import QUICK
 
 
@@ -63,3 +64,19 @@ def test_operations_that_do_nothing(job):
 def test_wrong_data_on_mpi_exits_4_through_mpirun(ccbench):
     result = ccbench("--backend", "mpi", "--size", "1K", *QUICK, inject="faults:flip:1")
     assert faults_of(result)[0][0]["rank"] == 1
+
+
+@pytest.mark.parametrize("size", ["4K", 4 * 3001])
+def test_wrong_data_that_follows_the_count_names_the_library_and_no_host(job, tmp_path, size):
+    result = job(["--size", size, *QUICK], inject="faults:drop_the_remainder:all")
+    (row,) = result.rows
+    assert faults_of(result) and row["reason"].startswith(f"gloo is wrong at the count {row['wrong_at_count']} each")
+    assert int(row["wrong_at_count"]) % 2 and [each["status"] for each in result.records("host_verdict")] == ["pass"]
+    assert "from the library, and from no host" in cli("report", tmp_path / "rows.csv").out
+
+
+@pytest.mark.parametrize("fault", ["flip_once_at_an_odd_count:1", "flip:1"])
+def test_wrong_data_that_does_not_follow_the_count_is_still_the_host_s(job, fault):
+    result = job(["--size", "4K", *QUICK], inject=f"faults:{fault}")
+    assert faults_of(result) and not result.rows[0]["wrong_at_count"]
+    assert [each["status"] for each in result.records("host_verdict")] == ["blamed"]
