@@ -20,6 +20,7 @@ from ccbench.results.records import SLOW_SAMPLE, Measurement, Status
 from ccbench.verdict import levels
 from ccbench.verdict.assessment import INCOMPLETE, LATENCY, Assessment, Symptom, best_levels
 from ccbench.verdict.blame import Pattern, blame_hosts
+from ccbench.verdict.compute import wrong_compute
 from ccbench.verdict.equals import Costs, Standard
 from ccbench.verdict.history import FALSE_ALARMS, Bounds, PastLevel, baselines
 from ccbench.verdict.noise import MOST_NOISE, chance_of_at_least
@@ -268,6 +269,7 @@ def _of_runs(traces: Traces) -> Iterator[Symptom]:
     for stored in traces.judged:
         if any(row.is_wrong for row in stored.measurements):
             yield from (replace(s, text=f"in run {stored.name}, {s.text}") for s in wrong_data(stored.measurements))
+        yield from (replace(s, text=f"in run {stored.name}, {s.text}") for s in wrong_compute(stored.measurements))
     latest = traces.judged[-1]
     claims = [Claim(None, stored, stored.hosts, is_whole=stored.complete) for stored in traces.judged]
     for stored in (claim.run for claim in still_counting(claims) if not claim.is_whole):

@@ -178,7 +178,9 @@ def _doubts(base: Sequence[Night], new: Sequence[Night]) -> Iterator[str]:
     for name, side in (("BASE", base), ("NEW", new)):
         if (kinds := len({night.conditions for night in side})) > 1:
             yield f"{name} holds runs under {kinds} sets of conditions; each row is from the latest that has it"
-    if wrong := next((row for night in base for row in night.stored.measurements if row.is_wrong), None):
+    if wrong := next(
+        (row for night in base for row in night.stored.measurements if row.is_wrong or row.wrong_compute), None
+    ):
         yield f"BASE has wrong data ({wrong.description})"
 
 

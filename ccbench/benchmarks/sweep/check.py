@@ -119,7 +119,6 @@ def _mismatch(sweep: SweepPlan, wanted: _Wanted, row: SweepRow, stage: StageRows
     split = stage.settings.get("split", "").lower()
     differences = {
         f"impl {row.impl}": row.own_impl,
-        f"load {row.load or 'unset'}": row.load != sweep.load,
         f"dtype {row.dtype or 'unknown'}": wanted.dtype
         and row.dtype != wanted.dtype
         and (row.dtype or "dtype" in given),
