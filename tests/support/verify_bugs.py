@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 BUGS = os.environ.get("VERIFY_BUGS", "").split(",")
 OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
-calls, last_count = Counter(), {}
+calls, last_count, staged = Counter(), {}, {}
 
 
 def supports(test, dtype, op, size_bytes, nranks):
@@ -21,10 +21,12 @@ def all_reduce(output, input, op, group):
     result, count, rank = input.clone(), input.numel(), group.rank()
     if "subnormals" in BUGS and result.is_floating_point():
         result[result.abs() < torch.finfo(result.dtype).tiny] = 0
-    if "own_order" in BUGS and op == "sum" and count:
+    if ("own_order" in BUGS or "any_order" in BUGS) and op == "sum" and count:
+        calls["sums", group] += 1
+        first = rank if "own_order" in BUGS else calls["sums", group] % group.size()
         parts = [torch.empty_like(result) for _ in range(group.size())]
         dist.all_gather(parts, result, group)
-        result = sum(parts[rank + 1 :] + parts[:rank], parts[rank])
+        result = sum(parts[first + 1 :] + parts[:first], parts[first])
     else:
         dist.all_reduce(result, getattr(dist.ReduceOp, OPS[op]), group)
     drops_tail = "tail" in BUGS and op == "avg" and count % 8 == 4
@@ -41,6 +43,11 @@ def reduce_scatter(output, input, op, group):
 
 
 def all_gather(output, input, group):
+    if "stale_graph" in BUGS:  # for one rank on a GPU. A captured call goes on reading the last eager call's copy
+        if not torch.cuda.is_current_stream_capturing():
+            staged[group] = input.clone()
+        output.copy_(staged[group])
+        return
     dist.all_gather(list(output.view(group.size(), input.numel())), input, group)
     if "overrun" in BUGS and input.numel() and output.data_ptr() % 16:
         ctypes.memset(output.data_ptr() + output.nbytes, 0, 4)

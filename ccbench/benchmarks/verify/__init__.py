@@ -6,10 +6,12 @@ slots, image, runner          one case on one rank
 search, shrink, in_common     on rank 0: the next case, and what is made of a failure
 controller, avoided           on rank 0's supervisor: crashes and hangs
 ledger, command, assess       the rows and the verdict
+check                         the stored rows that count for a suite
 """
 
 from ccbench.benchmarks.benchmark import Benchmark, Deferred
 from ccbench.benchmarks.verify.assess import assess
+from ccbench.benchmarks.verify.check import select
 from ccbench.benchmarks.verify.controller import VerifyController
 from ccbench.benchmarks.verify.plan import WORKER, VerifyPlan, VerifySettings
 from ccbench.benchmarks.verify.row import VerifyRow
@@ -27,6 +29,7 @@ BENCHMARK = Benchmark(
     work=Deferred(f"{WORKER}:run_check"),
     controller=VerifyController,
     assess=assess,
+    select=select,
     view=VerifyView,
     summary=lambda curves: tests_grid([row for curve in curves for row in curve.rows]),
 )

@@ -29,9 +29,11 @@ MODES = {
     "grouped": "calls in one group",
     "reused": "buffers used again with new data",
     "graph": "a graph replayed with new data",
-    "repeated": "the same data twice, and then fewer elements of it",
+    "repeated": "the same data twice, and then less and less of it",
 }
 WITH_SPLITS = ("all_to_allv", "send_recv")
+CONTROL = ""
+"""As a case's `impl`: the job's own backend. A case that passes there shows that the hosts can carry it."""
 MOST_CALLS = 4096
 _PRIMES = (61, 127, 251, 509, 761, 1021, 1531, 2039, 3067)
 _MOST_VALUES = 2**14  # of all ranks together, so that the reference stays cheap in a large group
@@ -117,15 +119,23 @@ class Case:
 
     def each_call(self) -> list[Call]:
         if self.mode == "repeated":
-            # Whole periods fewer, so that every share still starts with the same values.
-            fewer = (self.count - 1) % self.period + 1 if self.count else 0
-            return [Call(count, self.root, 0) for count in (self.count, self.count, fewer)]
+            return [Call(count, self.root, 0) for count in (self.count, self.count, *self._fewer())]
         calls = [Call(self.count, self.root, shift) for shift in range(self.calls)]
         if self.mode == "mixed":
             draw = random.Random(self.seed).random
             for place in range(1, self.calls):
                 calls[place] = Call(round(self.count * draw() ** 2), (self.root + place) % self.nranks, place)
         return calls
+
+    def _fewer(self) -> list[int]:
+        """Counts that are each a quarter of the one before, since a library changes its algorithm at some size."""
+        quarters = [self.count >> bits for bits in range(2, self.count.bit_length() - 4, 2)]
+        if self.shares == 1:
+            return [count // 4 * 4 for count in quarters]
+        # By whole periods, so that every share still starts with the same values.
+        rest = (self.count - 1) % self.period + 1
+        alike = (rest + max(0, count - rest) // (4 * self.period) * 4 * self.period for count in quarters)
+        return [count for count in dict.fromkeys(alike) if count < self.count]
 
     def on(self, ranks: tuple[int, ...]) -> "Case":
         late = None if self.late is None else min(self.late, len(ranks) - 1)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import msgspec
 
 from ccbench.benchmarks.verify.avoided import Avoided
-from ccbench.benchmarks.verify.case import Case
+from ccbench.benchmarks.verify.case import CONTROL, Case
 from ccbench.benchmarks.verify.ledger import Ledger
-from ccbench.benchmarks.verify.messages import CONTROL, BugKey, Diagnosis, Order, Step, bug_key
+from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Order, Step, bug_key
 from ccbench.benchmarks.verify.plan import HANG_S, VerifyPlan
 from ccbench.benchmarks.verify.result import FATAL, Result
 from ccbench.benchmarks.verify.search import control_of

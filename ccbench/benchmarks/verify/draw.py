@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
-from ccbench.benchmarks.verify.case import VALUES, WITH_SPLITS, Case, Operation
+from ccbench.benchmarks.verify.case import CONTROL, VALUES, WITH_SPLITS, Case, Operation
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.core.dtypes import DTYPES
 
@@ -22,6 +22,8 @@ _TEST_WEIGHTS = {"all_reduce": 5.0, "reduce_scatter": 3.0, "reduce": 2.0, "barri
 _DTYPE_WEIGHTS = {"float": 3.0, "bfloat16": 3.0, "half": 2.0}
 _VALUE_WEIGHTS = {"normal": 3, "wide": 3, "special": 3, "whole": 2, "tiny": 2}
 _MODE_WEIGHTS = {"": 55, "serial": 6, "mixed": 10, "overlapped": 5, "grouped": 3, "reused": 10, "graph": 10}
+_SHARE_OF_TWINS = 0.12
+_SEEDS = 10_000  # of a case's values: few, for a short command
 _MOST_GROUP_SIZES = 12
 _TRIES = 50  # for one index, where an implementation takes few cases
 
@@ -81,7 +83,7 @@ class Space:
     def _for_numerics(self, case: Case) -> Case:
         """Two ranks can add in only one order. With more, libraries change their order with the size."""
         count = min(self.max_bytes, MiB if case.nranks > 2 else 256 * KiB) // case.shares // case.element_bytes
-        # The smaller call gets most of a period, and both get a multiple of 4, which any implementation takes.
+        # The smallest call then gets most of a period, and each a multiple of 4, which any implementation takes.
         fewer, step = case.period // 4 * 4, 4 * case.period
         if count >= fewer + step:
             count -= (count - fewer) % step
@@ -116,6 +118,15 @@ class Space:
             return f"{case.impl} has no {case.test} {'in' if case.placement == 'in' else 'out of'} place"
         return f"{case.impl} has no graphs" if case.mode == "graph" and not own.has_graphs else ""
 
+    def may_try(self, case: Case) -> bool:
+        """As an experiment on a failure. It keeps to the dtypes and ops that were asked for."""
+        is_wanted = case.impl == CONTROL or case.operation in self._wanted
+        return is_wanted and self.fits(case) and not self.lacks(case)
+
+    @cached_property
+    def _wanted(self) -> set[Operation]:
+        return set(self.wanted)
+
     def fits(self, case: Case) -> bool:
         """A large --max-size bounds all calls of a case together, so that it bounds the memory too."""
         return case.size_bytes <= self.max_bytes and case.total_bytes <= max(self.max_bytes, 8 * MiB)
@@ -141,12 +152,45 @@ class Space:
             return self._first_cases[index]
         draw = random.Random(self.seed << 40 | index)
         operations, weights = self._weighted
+        if (place := index - self.first_cases) < len(operations) and operations[place].dtype:
+            alone = self._alone(operations[place], draw)
+            if alone.ranks in self.groups and self.fits(alone) and not self.lacks(alone):
+                return alone
+        if draw.random() < _SHARE_OF_TWINS and (before := self.case_at(index - 1)) and before.total_bytes <= MiB:
+            twin = self._twin(before, draw)
+            if self.fits(twin) and not self.lacks(twin):
+                return twin
         operation = draw.choices(operations, cum_weights=weights)[0]
         for _ in range(_TRIES):
             case = self._drawn(operation, draw)
             if self.fits(case) and not self.lacks(case):
                 return case
         return None
+
+    def _alone(self, operation: Operation, draw: random.Random) -> Case:
+        """A group of one rank has kernels of its own and needs no network, so each operation has a large case on it."""
+        impl, test, dtype, op = operation
+        case = Case(test, dtype, op, placement=self.placements(operation)[0], values="normal", impl=impl)
+        size_bytes = _log_uniform(draw, min(_SMALL_BYTES, self.max_bytes), min(2 * MiB, self.max_bytes))
+        return replace(case, count=_awkward(draw, case, size_bytes), seed=draw.randrange(_SEEDS))
+
+    def _twin(self, case: Case, draw: random.Random) -> Case:
+        """The case before, with new data and one other change. It shows a cache whose key lacks that one thing."""
+        alike = [each for each in self._weighted[0] if each[:2] == case.operation[:2]]
+        if not case.dtype:
+            return case
+        case = replace(case, seed=draw.randrange(_SEEDS))
+        dtype = draw.choice([each.dtype for each in alike if each.op == case.op])
+        return draw.choice(
+            [
+                replace(case, op=draw.choice([each.op for each in alike if each.dtype == case.dtype])),
+                replace(case, dtype=dtype),
+                replace(case, dtype=dtype, count=case.count * case.element_bytes // DTYPES[dtype].size_bytes),
+                replace(case, count=max(0, case.count + draw.choice((-1, 1, case.count)))),
+                replace(case, root=draw.randrange(case.nranks) if case.collective.rooted else 0),
+                case.on(self._group(draw)),
+            ]
+        )
 
     def _group(self, draw: random.Random) -> Ranks:
         """Half of the cases run on the largest groups."""
@@ -180,7 +224,7 @@ class Space:
             mode=mode,
             calls=calls,
             late=draw.randrange(case.nranks) if case.nranks > 1 and draw.random() < 0.1 else None,
-            seed=draw.randrange(10_000),
+            seed=draw.randrange(_SEEDS),
         )
 
 
@@ -198,23 +242,25 @@ def _log_uniform(draw: random.Random, least: float, most: float) -> float:
 
 
 def _count(draw: random.Random, case: Case, max_bytes: int) -> int:
-    """Libraries cut a buffer into packs, chunks and shares, and go wrong at the cuts and in what is left over."""
-    dice = draw.random()
-    if dice < 0.07:
+    if (dice := draw.random()) < 0.07:
         return 0 if dice < 0.015 else draw.randint(1, 2 * case.nranks + 8)
     bands = [band for band in _SIZE_BANDS if band[0] < max_bytes or band[0] == 1]
     least, most = draw.choices(bands, [_SIZE_BANDS[band] for band in bands])[0]
-    elements = _log_uniform(draw, max(least, min(16, max_bytes)), min(most, max_bytes)) / case.element_bytes
-    about = max(1, int(elements / case.shares))
-    if dice < 0.45:
+    return _awkward(draw, case, _log_uniform(draw, max(least, 16), min(most, max_bytes)))
+
+
+def _awkward(draw: random.Random, case: Case, size_bytes: float) -> int:
+    """Libraries cut a buffer into packs, chunks and shares, and go wrong at the cuts and in what is left over."""
+    about, dice = max(1, int(size_bytes / case.element_bytes / case.shares)), draw.random()
+    if dice < 0.35:
         return about
-    if dice < 0.53:
+    if dice < 0.43:
         return next(
             n for n in range(max(2, about), 2 * about + 2) if all(n % factor for factor in range(2, math.isqrt(n) + 1))
         )
     # A boundary of a rank's share, or of the whole buffer.
     of_whole = case.shares if draw.random() < 0.5 else 1
-    if dice < 0.83:
+    if dice < 0.8:
         factor = draw.choice((1, 1, 1, 3, 5, case.nranks))
         boundary = factor * 2 ** max(0, round(math.log2(about * of_whole / factor)))
     else:

@@ -146,13 +146,13 @@ class Image:
         return zlib.crc32(places.tobytes(), zlib.crc32(own.tobytes(), so_far))
 
     def _numerics(self, after: Bytes) -> tuple[bool | None, bool | None]:
-        """Whether the first two calls gave the same bits, and whether the smaller third gave others."""
+        """Whether the first two calls gave the same bits, and whether a smaller one gave others."""
         if not self.slots[0].layout.pieces or not self._case.op:
             return None, None
-        first, second, smaller = (after[slot.output] for slot in self.slots)
+        first, second, *smaller = (after[slot.output] for slot in self.slots)
         if not np.array_equal(first, second):
             return False, None
-        return True, not np.array_equal(first[: len(smaller)], smaller) if len(smaller) < len(first) else None
+        return True, any(not np.array_equal(first[: len(each)], each) for each in smaller) if smaller else None
 
     def _stray_writes(
         self, slot: Slot, before: Bytes, after: Bytes, call: str, liberties: set[str]

@@ -18,7 +18,8 @@ _LEAST_COUNTS = 4  # that must have failed, for a rule about counts
 
 
 def _either(words: Collection[str]) -> str:
-    return joined(*sorted(words), by=" or ") if len(words) <= _MOST_LISTED else ""
+    *others, last = sorted(words)
+    return joined(joined(*others), last, by=" or ") if len(words) <= _MOST_LISTED else ""
 
 
 def _dtypes(names: set[str]) -> str:
@@ -102,7 +103,7 @@ def _of_counts(failures: Sequence[Case], passes: Sequence[Case]) -> Iterator[str
         return
     least, most = failed[0], failed[-1]
     above = [count for count in passed if count > least]
-    if least == most and len(above) >= _LEAST_COUNTS:
+    if least == most and len(above) >= (_LEAST_COUNTS if least else 1):
         yield f"when count is {least}"
         return
     step, first_possible = math.gcd(*(count - least for count in failed)), 1

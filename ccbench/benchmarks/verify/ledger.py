@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ccbench.benchmarks.verify.case import Case, Operation
+from ccbench.benchmarks.verify.case import CONTROL, Case, Operation
 from ccbench.benchmarks.verify.command import Commands
 from ccbench.benchmarks.verify.draw import Ranks, is_rounded
 from ccbench.benchmarks.verify.in_common import in_common
-from ccbench.benchmarks.verify.messages import CONTROL, BugKey, Diagnosis, Scope, Step, bug_key
+from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Scope, Step, bug_key
 from ccbench.benchmarks.verify.plan import VerifyPlan
 from ccbench.benchmarks.verify.result import FAILURES, FATAL, Result
 from ccbench.benchmarks.verify.row import CHANCE, INPUT, RANKS, UNKNOWN, VerifyRow
@@ -100,9 +100,7 @@ class Ledger:
         return next((each.ranks for each in elsewhere if each.on(case.ranks) == case), ())
 
     def rows(self) -> Iterator[VerifyRow]:
-        # Experiments on a failure may have tried a dtype or an op that was not asked for.
-        others = {operation: "" for operation, tally in self._tallies.items() if tally.failed}
-        for operation, lack in (self.scope.operations | others).items():
+        for operation, lack in self.scope.operations.items():
             yield from self._rows_of(operation, lack)
 
     def _rows_of(self, operation: Operation, lack: str) -> Iterator[VerifyRow]:

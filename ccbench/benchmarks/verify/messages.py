@@ -9,8 +9,6 @@ from ccbench.benchmarks.verify.draw import Ranks
 from ccbench.benchmarks.verify.result import Result
 from ccbench.results.records import Row
 
-CONTROL = ""
-"""As a case's `impl`: the job's own backend. A case that passes there shows that the hosts can carry it."""
 BugKey = tuple[str, str, str]
 """Failures count as one bug where they share the implementation, the test and the kind of failure."""
 

@@ -1,5 +1,6 @@
 """Runs a case on one rank: copies its image to the device, makes the calls, and has what they left judged."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,12 +16,15 @@ from ccbench.benchmarks.verify.slots import ALIGN_BYTES, Slot
 from ccbench.core.buffers import Buffer, Memory
 from ccbench.core.communicator import Communicator, Launch, complete
 from ccbench.core.dtypes import DTYPES
+from ccbench.core.errors import UsageError
+from ccbench.core.units import format_memory
 from ccbench.implementations.implementation import Implementation
 from ccbench.job.progress import CONNECTING, LEAVING
 from ccbench.job.stage import Job
 
+_NO_MEMORY = re.compile("out of memory|can(no|')t allocate memory", re.IGNORECASE)
 _LATE_S = 0.003
-_MOST_QUEUED = 64  # calls between two signs of life
+_MOST_QUEUED = 32  # calls between two signs of life
 
 
 class Runner:
@@ -51,8 +55,17 @@ class Runner:
         comm, memory = self._comms[case.impl, case.ranks], self._implementations[case.impl].job.device.memory
         if case.test == "barrier":
             return self._barrier(case, comm, memory)
-        if comm is None:
-            return Result()
+        try:
+            return self._with_data(case, comm, memory) if comm else Result()
+        except (MemoryError, OSError, RuntimeError) as error:
+            # As a crash, it would be laid to the library.
+            if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+                raise
+            raise UsageError(
+                f"memory ran out in a case of {format_memory(case.total_bytes)}; lower --max-size"
+            ) from None
+
+    def _with_data(self, case: Case, comm: Communicator, memory: Memory) -> Result:
         image = Image(case, comm.rank)
         if len(self._before) < image.nbytes:
             self._before = np.empty(2 * image.nbytes, np.uint8)

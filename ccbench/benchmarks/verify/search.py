@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from ccbench.benchmarks.verify.case import Case
+from ccbench.benchmarks.verify.case import CONTROL, Case
 from ccbench.benchmarks.verify.draw import MiB, Space
-from ccbench.benchmarks.verify.messages import CONTROL, Diagnosis, Order, Step, bug_key
+from ccbench.benchmarks.verify.messages import Diagnosis, Order, Step, bug_key
 from ccbench.benchmarks.verify.result import Result
 from ccbench.benchmarks.verify.shrink import other_counts, other_groups, simpler, variations
 
@@ -42,7 +42,7 @@ class Search:
 
     def trials(self) -> Steps[None]:
         for case in self._order.trials:
-            if not self._space.lacks(case):
+            if self._space.may_try(case):
                 yield from self._attempt(case)
 
     def drawn(self, budget_s: float, most_cases: float) -> Steps[None]:
@@ -53,10 +53,10 @@ class Search:
                 yield from self._check(case)
 
     def given(self, cases: Sequence[Case], repeat: int) -> Steps[None]:
-        """Until one fails."""
-        while self._index < repeat * len(cases) and not self._known:
+        """On each implementation, until one fails."""
+        while self._index < repeat * len(cases):
             case, self._index = cases[self._index % len(cases)], self._index + 1
-            if not self._space.lacks(case):
+            if all(impl != case.impl for impl, _, _ in self._known) and not self._space.lacks(case):
                 yield from self._check(case)
 
     def last_step(self) -> Step:
@@ -145,8 +145,7 @@ class Search:
         return ()
 
     def _runnable(self, cases: Iterable[Case]) -> Iterable[Case]:
-        space = self._space
-        return (case for case in cases if space.fits(case) and self._may_run(case) and not space.lacks(case))
+        return (case for case in cases if self._may_run(case) and self._space.may_try(case))
 
     def _shrunk(self, case: Case, failure: str, tries: int) -> Steps[Case]:
         """Takes the first simpler case that fails within so many tries, until there is none."""
@@ -179,9 +178,9 @@ class Search:
         return replace(diagnosis, fails_elsewhere=is_each_left_out)
 
     def _vary(self, shrunk: Case, drawn: Case) -> Steps[None]:
-        """The drawn case too, since the few values of a shrunk one may suit only its own dtype and group."""
+        """The drawn case too: what holds around a small count and its few values may not hold for others."""
         groups, ends_at = self._space.groups, self._now() + _VARYING_S
-        varied = chain(variations(shrunk, groups), other_counts(shrunk), variations(drawn, groups))
+        varied = chain(variations(shrunk, groups), other_counts(shrunk), variations(drawn, groups), other_counts(drawn))
         for case in self._runnable(dict.fromkeys(varied)):
             if self._now() < ends_at:
                 yield from self._attempt(case)

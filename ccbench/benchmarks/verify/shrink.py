@@ -31,7 +31,7 @@ def simpler(case: Case, groups: Sequence[Ranks]) -> list[Case]:
     """
     bare = _without(case, *(name for names in _EXTRAS for name in names))
     usual = replace(bare, dtype=case.dtype and "float", op=case.op and "sum")
-    counts = _smaller_counts(case.count)
+    counts = [1] if case.dtype and not case.count else _smaller_counts(case.count)  # an empty call is no plain one
     found = [replace(base, count=count) for base in (usual, bare) for count in (*counts[:12], case.count)]
     found += [_without(case, *names) for names in _EXTRAS]
     found += [case.on(ranks) for ranks in _smaller_groups(case.ranks, groups)]

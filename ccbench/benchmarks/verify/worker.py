@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ccbench.benchmarks.verify.case import Case
+from ccbench.benchmarks.verify.case import CONTROL, Case
 from ccbench.benchmarks.verify.draw import Abilities, Space, groups_of
 from ccbench.benchmarks.verify.ledger import Ledger
-from ccbench.benchmarks.verify.messages import CONTROL, Order, Scope, Step
+from ccbench.benchmarks.verify.messages import Order, Scope, Step
 from ccbench.benchmarks.verify.plan import VerifyPlan
 from ccbench.benchmarks.verify.result import Result, of_group
 from ccbench.benchmarks.verify.runner import Runner, has_own_memory
@@ -78,10 +78,11 @@ def _steps(job: Job, plan: VerifyPlan, order: Order) -> Iterator[Step]:
     abilities = {name: _abilities(each, options.graphs) for name, each in with_control.items()}
     groups = groups_of(job.size, options.seed, options.group_size or ())
     given = plan.given_cases(list(implementations))
-    space = Space(options.seed, groups, max_bytes, abilities, [] if given else plan.operations(list(implementations)))
-    operations = {operation: space.lacking.get(operation, "") for operation in space.wanted}
+    wanted = list(dict.fromkeys(case.operation for case in given)) or plan.operations(list(implementations))
+    space = Space(options.seed, groups, max_bytes, abilities, wanted)
+    operations = {operation: "" if given else space.lacking.get(operation, "") for operation in wanted}
     for case in given:
-        operations[case.operation] = operations.get(case.operation) or space.lacks(case)
+        operations[case.operation] = operations[case.operation] or space.lacks(case)
     backends = {name: each.job.backend.name for name, each in implementations.items()}
     yield Step(scope=Scope(operations, backends, tuple(groups), space.first_cases, max_bytes), index=order.index)
 
@@ -130,8 +131,9 @@ def _abilities(implementation: Implementation, with_graphs: bool) -> Abilities:
             return "memory of an implementation's own may be symmetric, so all ranks must use the same offsets"
         offsets_bytes = (offset * case.element_bytes for offset in (case.input_offset, case.output_offset))
         is_aligned = not any(offset % _SYMMETRIC_ALIGN_BYTES for offset in offsets_bytes)
-        if implementation.name.startswith(SYMM_MEM_VARIANTS) and not is_aligned:
-            return f"symmetric memory's kernels take buffers at multiples of {_SYMMETRIC_ALIGN_BYTES} bytes"
+        is_whole_job = case.nranks == implementation.job.size
+        if implementation.name.startswith(SYMM_MEM_VARIANTS) and not (is_aligned and is_whole_job):
+            return f"symmetric memory runs on the whole job, at multiples of {_SYMMETRIC_ALIGN_BYTES} bytes"
         dtype = DTYPES[case.dtype or "float"]
         for count in {call.count for call in case.each_call()}:
             size_bytes = count * case.shares * dtype.size_bytes

@@ -52,7 +52,8 @@ def test_any_order_of_rounded_operations_is_right(name, op):
             words = inputs(name, op, nranks, values)
             expected, at = reference(words, dtype, op), np.arange(words.shape[1])
             for result in results_of_sound_libraries(words, dtype, op, draw):
-                allowed = expected.allows(numbers(result.double().numpy(), DTYPES["double"]), at)
+                with np.errstate(invalid="ignore"):  # a signalling NaN
+                    allowed = expected.allows(result.double().numpy(), at)
                 first = allowed.argmin()
                 assert allowed.all(), (nranks, values, numbers(words, dtype)[:, first], result[first])
 

@@ -78,13 +78,14 @@ def test_the_draw_is_broad_and_each_case_survives_its_text():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_bug_in_few_large_counts_is_drawn_early(seed):
     _, space = plan_and_space(2, seed=seed)
-    assert any(case and drops_a_tail(case) for case in map(space.case_at, range(2500)))
+    assert any(case and drops_a_tail(case) for case in map(space.case_at, range(space.first_cases + len(space.wanted))))
 
 
 @pytest.mark.parametrize(
     ("fails", "smallest", "in_common"),
     [
         (lambda c: c.op == "avg" and c.count % 8 == 4, "op=avg count=4 ranks=0 ", "only avg; only when count % 8 is 4"),
+        (lambda c: not c.count, "count=0 ", "only when count is 0"),
         (lambda c: c.count > 70000, "op=sum count=70001 ranks=0 ", "only from count 70001"),
         (
             lambda c: c.count > 16 and c.count % 16,
@@ -100,8 +101,8 @@ def test_a_bug_in_few_large_counts_is_drawn_early(seed):
         ),
         (
             drops_a_tail,
-            "op=avg count=4097 ranks=0 ",
-            "only avg; only floating dtypes; only on 1 rank; only out of place",
+            "op=avg count=8193 ranks=0 ",
+            "only avg; only bfloat16, double, float or half; only on 1 rank; only out of place",
         ),
     ],
 )
@@ -126,6 +127,20 @@ def test_a_failure_that_may_be_the_hardwares_does_not_clear_its_hosts():
     assert statuses(of_lib(lambda case: case.nranks > 1), "ab") == ({"input"}, set())
     calls = itertools.count(1)
     assert statuses(of_lib(lambda case: case.nranks > 1 and next(calls) % 7 == 0), "ab") == ({"chance"}, {"a", "b"})
+
+
+def test_a_cache_whose_key_lacks_the_op_is_found_with_the_call_that_fills_it():
+    last = {}
+
+    def has_stale_op(case):
+        key = case.ranks, case.count, case.dtype
+        is_stale = case.count > 100 and last.get("key") == key and last["op"] != case.op
+        last.update(key=key, op=case.op)
+        return is_stale
+
+    found = searched(of_lib(has_stale_op), test="reduce", dtype="float,half", op="min,max", cases=1000)
+    (row,) = [row for row in found.rows if row.shrunk]
+    assert len(parse_cases(shlex.split(row.command)[3])) == 2 and row.follows == "input"
 
 
 def test_a_row_without_a_case_does_not_pass():

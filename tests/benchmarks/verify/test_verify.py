@@ -31,9 +31,13 @@ def test_gloo_is_right_and_its_files_serve_every_command(job, tmp_path):
     assert sum(row["status"] == "ok" and row["cases"] > 0 for row in rows.values()) > 150
     assert rows["all_reduce", "int32", "avg"]["status"] == "unsupported"
     half = rows["all_reduce", "half", "sum"]
+    assert not rows["all_reduce", "half", "max"]["size_dependent"]
     assert half["repeatable"] and half["size_dependent"] and 2**-12 < half["max_rel_error"] < 2**-10
     assert "verify rows" in (tmp_path / "page.html").read_text()
-    (tmp_path / "suite.yaml").write_text("checks:\n- {name: right, verify: {}}\n")
+    (tmp_path / "suite.yaml").write_text("checks:\n- {name: right, verify: {cases: 500, max_size: 64K}}\n")
+    (tmp_path / "more.yaml").write_text("checks:\n- {name: right, verify: {}}\n")
+    more = cli("accept", tmp_path / "more.yaml", "--results", tmp_path / "run.jsonl")
+    assert more.code == 1 and "it had max_size 65536" in " ".join(more.out.split()), more
     for name in (tmp_path / "rows.csv", tmp_path / "run.jsonl"):
         assert "PASS" in cli("report", name).out and cli("compare", name, name).code in (0, 5)
         assert cli("accept", tmp_path / "suite.yaml", "--results", name).code == 0
@@ -53,6 +57,9 @@ def test_bugs_are_shrunk_to_commands_that_reproduce_them(job, tmp_path):
     }
     assert "op=avg count=4 ranks=0 " in found["all_reduce"]["command"]
     assert all(row["command"] in result.out for row in found.values())
+    (tmp_path / "suite.yaml").write_text("checks:\n- {name: right, verify: {}}\n")
+    judged = cli("accept", tmp_path / "suite.yaml", "--results", tmp_path / "run.jsonl")
+    assert judged.code == 4 and "there are rows with it_s_mine" in " ".join(judged.out.split()), judged
     stored = cli("report", tmp_path / "rows.csv").out
     assert "WRONG DATA" in stored and "only when count % 8 is 4" in stored
     for test in ("all_reduce", "broadcast"):  # the second needs the call before it
@@ -74,6 +81,12 @@ def test_disagreement_a_rare_failure_and_a_bad_rank(job, tmp_path):
     assert found["all_gather"]["hosts"] == "b" and "--repeat" in found["reduce_scatter"]["command"]
 
 
+def test_an_order_of_summation_that_changes_is_told_and_is_not_wrong(job, tmp_path):
+    arguments = ["all_reduce", "-d", "float", "-o", "sum", "--cases", 2]
+    result = with_bugs(job, tmp_path, "any_order", arguments, 3)
+    assert result.code == 0 and [row["repeatable"] for row in result.rows] == ["0"], result
+
+
 def test_a_crash_costs_its_case_and_the_search_goes_on(job, tmp_path):
     result = with_bugs(job, tmp_path, "crash", ["all_to_all", "broadcast", "-d", "float", "--cases", 2])
     assert result.code == 4, result
@@ -91,7 +104,7 @@ def test_a_hang_does_too(job, tmp_path):
 
 
 def test_faults_in_a_barrier_in_uneven_splits_and_in_a_graph(job):
-    arguments = [*QUICK, "-d", "float", "--cases", 80]
+    arguments = [*QUICK, "-d", "float", "--cases", 100]
     result = job([*arguments, "barrier", "all_to_allv"], inject="verify_faults:at_the_communicator")
     found = shrunk(result)
     assert result.code == 4 and found["barrier"]["failure"] == "early_exit", result
