@@ -58,6 +58,9 @@ def all_gather(output, input, group):
 def all_to_all(output, input, group):
     if "crash" in BUGS and input.numel() // group.size() > 100 and dist.get_rank() == 1:
         ctypes.memset(0, 0, 1)
+    calls["all_to_all"] += 1
+    if "dies_later" in BUGS and calls["all_to_all"] == 3:
+        os._exit(1)
     if "hang" in BUGS and input.dtype == torch.int32 and group.size() > 1 and group.rank() == 1:
         time.sleep(600)
     if "first_large" in BUGS and input.numel() > 5000 and not calls["large"]:

@@ -57,8 +57,9 @@ def _bugs(rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
         repeats = row.repeats[:1].upper() + row.repeats[1:]
         text = joined(what, f"Smallest case: {row.reason}", repeats, cause, f"Reproduce: {row.command}", by=". ")
         # A worker may die of anything, such as a lack of memory. Only a crash that repeats counts as a bug.
-        is_bug = failure not in FATAL or row.follows in (INPUT, RANKS) or any(each.is_wrong for each in own)
-        suspects = tuple(dict.fromkeys(host for each in own for host in each.host_names))
+        is_bug = failure not in FATAL or sum(each.crashed or 0 for each in own) > 1 or any(r.is_wrong for r in own)
+        # Where the case does not tell where the fault lies, its own hosts are no more in doubt than the others.
+        suspects = tuple(row.case_hosts.split(",")) if row.follows == RANKS else None
         if row.follows == INPUT:
             yield Symptom("wrong", failure, text, suspects=(), of_library=True)
         else:

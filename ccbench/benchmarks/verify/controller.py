@@ -9,6 +9,7 @@ import msgspec
 
 from ccbench.benchmarks.verify.avoided import Avoided
 from ccbench.benchmarks.verify.case import CONTROL, Case
+from ccbench.benchmarks.verify.draw import MiB
 from ccbench.benchmarks.verify.ledger import Ledger
 from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Order, Step, bug_key
 from ccbench.benchmarks.verify.plan import HANG_S, VerifyPlan
@@ -38,7 +39,7 @@ class _Crash:
 
     key: BugKey
     case: Case
-    trials: tuple[Case, ...]
+    shrinks: bool  # else they try it alone
     steps: int = 0
 
 
@@ -82,10 +83,10 @@ class VerifyController(Controller):
             self._searched_until = time.monotonic()
         if step.ended and self._confirming:
             self._has_failed_again = bug_key(step.ended[0], step.ended[1].failure) == self._confirming[0]
-        if self._crash and (step.is_last or (step.ended and step.ended[0] == self._crash.case)):
-            self._close_crash(repeats=False)
-        if step.is_last:
-            self._is_search_over = True
+        if step.is_last and self._crash:
+            self._close_crash(self._ledger, repeats=False)
+            self._order = self._going_on(self._ledger)
+        elif step.is_last:
             self._order = self._after_search(self._ledger)
 
     def next_stage(self) -> str:
@@ -104,49 +105,43 @@ class VerifyController(Controller):
         if self._confirming:
             self._order = self._after_search(ledger)
             return True
-        if self._crash and case in self._crash.trials and bug_key(case, fate) == self._crash.key:
-            self._shrink(self._crash, case, ledger)
-        elif self._crash:  # a trial has failed in the other way, so the case itself is still to be tried again
-            self._crash.trials = (self._crash.case,)
-            if case == self._crash.case:
-                self._close_crash(repeats=False)
+        if self._crash:
+            self._shrink(self._crash, case, fate, ledger)
         else:
             self._late_crashes += self._left_s < 0
             if is_new and case.impl != CONTROL:
-                self._crash = _Crash(bug_key(case, fate), case, self._trials(case, ledger))
+                self._crash = _Crash(bug_key(case, fate), case, shrinks=not self._plan.cases)
         self._order = self._going_on(ledger)
         return True
 
-    def _trials(self, case: Case, ledger: Ledger) -> tuple[Case, ...]:
-        """The user's own case is only tried again."""
-        return control_of(case), *([] if self._plan.cases else simpler(case, ledger.scope.groups)), case
+    def _shrink(self, crash: _Crash, case: Case, fate: str, ledger: Ledger) -> None:
+        """After this trial has failed. That may be due to the calls before it, so the last must fail again alone."""
+        is_same_fate = fate == crash.key[2]
+        if not crash.shrinks:
+            self._close_crash(ledger, repeats=is_same_fate)
+            return
+        is_step, has_time = is_same_fate and case != crash.case, fate != "hang" or self._left_s > 4 * HANG_S
+        crash.case, crash.steps = case if is_step else crash.case, crash.steps + 1
+        crash.shrinks = is_step and has_time and crash.steps < _MOST_STEPS[fate]
 
-    def _shrink(self, crash: _Crash, case: Case, ledger: Ledger) -> None:
-        """After this one of its trials has crashed."""
-        is_smallest, crash.case, crash.steps = case == crash.case, case, crash.steps + 1
-        fate = crash.key[2]
-        if is_smallest or crash.steps >= _MOST_STEPS[fate] or (fate == "hang" and self._left_s < 4 * HANG_S):
-            self._close_crash(repeats=True)
-        else:
-            crash.trials = self._trials(case, ledger)
-
-    def _close_crash(self, repeats: bool) -> None:
+    def _close_crash(self, ledger: Ledger, repeats: bool) -> None:
         crash, self._crash = self._crash, None
-        assert crash and self._ledger
-        failed, tries = (1, 1) if repeats else (crash.steps, crash.steps + 1)
-        passes_on = self._ledger.passes_on(crash.case)
-        self._ledger.bugs[crash.key].diagnosis = Diagnosis(crash.key, (crash.case,), failed, tries, passes_on=passes_on)
+        assert crash
+        passes_on = ledger.passes_on(crash.case)
+        ledger.bugs[crash.key].diagnosis = Diagnosis(crash.key, (crash.case,), int(repeats), 1, passes_on=passes_on)
 
     def _going_on(self, ledger: Ledger) -> Order | None:
+        if crash := self._crash:
+            smaller = simpler(crash.case, ledger.scope.groups) if crash.shrinks else []
+            trials = control_of(crash.case), *smaller, crash.case
+            is_quick = crash.case.total_bytes <= MiB
+            return Order(is_first=False, trials=trials, retries_hang=crash.key[2] == "hang" and is_quick)
         is_covered = ledger.drawn >= ledger.scope.first_cases or self._late_crashes >= _MOST_LATE_CRASHES
-        searches = not self._plan.cases and (self._left_s > 0 or not is_covered)
-        if not searches and not self._crash:
-            self._is_search_over = True
+        is_spent = ledger.drawn >= (self._plan.options.cases or math.inf) or (self._left_s <= 0 and is_covered)
+        if self._plan.cases or is_spent:
             return self._after_search(ledger)
         return Order(
             is_first=False,
-            trials=self._crash.trials if self._crash else (),
-            searches=searches,
             index=ledger.drawn,
             left_s=None if self._left_s == math.inf else self._left_s,
             known=tuple(ledger.bugs),
@@ -158,6 +153,7 @@ class VerifyController(Controller):
 
         There a case that failed after thousands of others may pass, and one that fails only the first time fails again.
         """
+        self._is_search_over = True
         if self._confirming:
             key, cases = self._confirming
             bug = ledger.bugs[key]
@@ -175,7 +171,7 @@ class VerifyController(Controller):
                 if (key, cases) not in self._confirmed:
                     self._confirming = key, cases
                     self._confirmed.append(self._confirming)
-                    return Order(is_first=False, trials=cases, searches=False)
+                    return Order(is_first=False, trials=cases)
         return None
 
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:

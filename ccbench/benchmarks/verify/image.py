@@ -20,6 +20,7 @@ from ccbench.core.text import counted
 Bytes = NDArray[np.uint8]
 _NOISE_BYTES = 8191
 _FLOAT_POISONS = (0xFF, 0x77)  # in every floating dtype, a NaN and a large number
+_BLOCK_ELEMENTS = 2**21
 _SHOWN_INPUTS = 8
 
 
@@ -96,7 +97,7 @@ class Image:
         case, liberties, error, digest = self._case, set[str](), 0.0, 0
         for number, slot in enumerate(self.slots, 1):
             call = f" of call {number}" if len(self.slots) > 1 else ""
-            for piece in slot.layout.pieces:
+            for piece in self._blocks(slot):
                 words = after[slot.place_of(piece)].view(self._word)
                 if self._reference is None:
                     is_right = self._is_moved(words, self._moved(slot, piece))
@@ -121,6 +122,13 @@ class Image:
             size_dependent=size_dependent,
             liberties=tuple(sorted(liberties)),
         )
+
+    def _blocks(self, slot: Slot) -> Iterator[Piece]:
+        """Its pieces, cut so that judging takes little memory even where no element repeats."""
+        for piece in slot.layout.pieces:
+            for at in range(0, piece.count, _BLOCK_ELEMENTS):
+                count = min(_BLOCK_ELEMENTS, piece.count - at)
+                yield Piece(piece.at + at, count, piece.source, piece.source_at + at)
 
     def _is_moved(self, words: Words, expected: Words) -> bool:
         first, period = words[: self._period], self._period
@@ -182,9 +190,9 @@ class Image:
             wrong = np.flatnonzero(~self._reference.allows(found.values, found.in_period))
             expected = self._expected(found.in_period[wrong[0]])
         untouched = ", as before the call" if np.array_equal(words[wrong], earlier[wrong]) else ""
-        source = "" if len(slot.layout.pieces) == 1 else " from one rank"
+        part = f" from element {piece.at} on" if piece.count < slot.layout.recv_count else ""
         return (
-            f"{len(wrong)} of {counted(piece.count, 'element')}{source}{call} wrong, first at {piece.at + wrong[0]}: "
+            f"{len(wrong)} of {counted(piece.count, 'element')}{part}{call} wrong, first at {piece.at + wrong[0]}: "
             f"expected {expected}, found {self._spelt(words[wrong[:1]])}{untouched}"
         )
 

@@ -166,7 +166,7 @@ class Ledger:
             reason=text,
             follows=self._follows(bug, diagnosis),
             command=command,
-            hosts=",".join(dict.fromkeys(self._hosts[rank] for rank in cases[-1].ranks)),
+            case_hosts=",".join(dict.fromkeys(self._hosts[rank] for rank in cases[-1].ranks)),
         )
 
     def _follows(self, bug: Bug, diagnosis: Diagnosis) -> str:

@@ -22,8 +22,8 @@ class Order:
     """For one stage. The default is the first."""
 
     is_first: bool = True
-    trials: tuple[Case, ...] = ()  # to run before anything else
-    searches: bool = True  # after them
+    trials: tuple[Case, ...] = ()  # to run, instead of searching
+    retries_hang: bool = False
     index: int = 0  # of the next case to draw
     left_s: float | None = None  # of the budget
     known: tuple[BugKey, ...] = ()  # which need no shrinking

@@ -133,12 +133,13 @@ class VerifyPlan(Plan):
 
     def chosen_stage(self, described: str) -> Stage:
         order = msgspec.json.decode(described, type=Order) if described else Order()
+        hang_s = HANG_S / 2 if order.retries_hang else HANG_S
         return Stage(
             lambda job: Deferred(f"{WORKER}:run_order")(job, self, order),
             module=WORKER,
             fresh_workers=True,
             states_path=False,
-            timeout_s=math.inf if "timeout" in self.settings.given else HANG_S,
+            timeout_s=math.inf if "timeout" in self.settings.given else hang_s,
         )
 
     def preview(self) -> Iterator[str]:

@@ -37,7 +37,8 @@ class VerifyRow(Measurement):
     backend: str = ""
     device: str = ""
     nranks: int | None = None  # of the job
-    hosts: str = ""  # of the job; in a row with a failure, of its case's group. Comma-separated
+    hosts: str = ""  # of the job, comma-separated
+    case_hosts: str = ""  # of the group in its command
     shared_device: bool = False
 
     @property

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ccbench.benchmarks.verify.case import CONTROL, Case
 from ccbench.benchmarks.verify.draw import MiB, Space
-from ccbench.benchmarks.verify.messages import Diagnosis, Order, Step, bug_key
+from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Order, Step, bug_key
 from ccbench.benchmarks.verify.result import Result
 from ccbench.benchmarks.verify.shrink import other_counts, other_groups, simpler, variations
 
@@ -33,6 +33,7 @@ class Search:
         self._recent: deque[Case] = deque(maxlen=_MOST_EARLIER + 1)
         self._alike: dict[object, deque[Case]] = defaultdict(lambda: deque(maxlen=_MOST_ALIKE + 1))  # by test and group
         self._most_bytes: dict[tuple[str, int], float] = {}
+        self._unexplained: dict[BugKey, Case] = {}  # an experiment on one failure may show another
         self._unsaid = Step()
         self._connecting_s = 0.0
 
@@ -78,19 +79,22 @@ class Search:
         began_at = time.monotonic()
         result = self._run(case)
         self._connecting_s += began_at - asked_at
-        if case.size_bytes >= _TIMED_FROM_BYTES and not (case.uneven or result.failure or case.mode == "mixed"):
+        if case.size_bytes >= _TIMED_FROM_BYTES and not case.uneven and case.mode != "mixed":
             rate = case.total_bytes / (time.monotonic() - began_at)
             self._most_bytes[case.impl, case.nranks] = rate * _LONGEST_CASE_S
+        if result.failure and case.impl != CONTROL and (key := bug_key(case, result.failure)) not in self._known:
+            self._known.add(key)
+            self._unexplained[key] = case
         self._recent.append(case)
         self._alike[case.impl, case.test, case.ranks].append(case)
         self._unsaid = Step(ended=(case, result), was_drawn=was_drawn)
         return result
 
     def _check(self, case: Case) -> Steps[None]:
-        result = yield from self._attempt(case, was_drawn=True)
-        if result.failure and (key := bug_key(case, result.failure)) not in self._known:
-            self._known.add(key)
-            diagnosis = yield from self._diagnosed(case, result.failure)
+        yield from self._attempt(case, was_drawn=True)
+        while self._unexplained:
+            (_, _, failure), case = self._unexplained.popitem()
+            diagnosis = yield from self._diagnosed(case, failure)
             yield self._step(diagnosis=diagnosis)
             if diagnosis.is_reliable and len(diagnosis.cases) == 1:
                 yield from self._vary(diagnosis.cases[0], case)
@@ -172,7 +176,7 @@ class Search:
         for other in others:
             if not (yield from self._attempt(other)).failure:
                 return replace(diagnosis, passes_on=other.ranks)
-        for control in self._runnable([control_of(case)]):
+        if self._space.may_try(control := control_of(case)):
             yield from self._attempt(control)
         is_each_left_out = all(any(rank not in other.ranks for other in others) for rank in case.ranks)
         return replace(diagnosis, fails_elsewhere=is_each_left_out)

@@ -87,10 +87,11 @@ def _steps(job: Job, plan: VerifyPlan, order: Order) -> Iterator[Step]:
     yield Step(scope=Scope(operations, backends, tuple(groups), space.first_cases, max_bytes), index=order.index)
 
     search = Search(space, order, job.size, connect, run)
-    yield from search.trials()
-    if order.searches and given:
+    if order.trials:
+        yield from search.trials()
+    elif given:
         yield from search.given(given, options.repeat)
-    elif order.searches and space.first_cases:
+    elif space.first_cases:
         yield from search.drawn(plan.budget_s if order.left_s is None else order.left_s, options.cases or math.inf)
     yield search.last_step()
     job.control.broadcast(None)

@@ -122,7 +122,7 @@ def test_a_failure_that_may_be_the_hardwares_does_not_clear_its_hosts():
             v.host for v in found.host_verdicts if v.status == "suspect"
         }
 
-    assert statuses(lambda case: 2 in case.ranks, "abc")[0] == {"ranks"}
+    assert statuses(lambda case: 2 in case.ranks, "abc") == ({"ranks"}, {"c"})
     assert statuses(lambda case: case.nranks > 1, "ab") == ({"unknown"}, {"a", "b"})  # the backend fails too
     assert statuses(of_lib(lambda case: case.nranks > 1), "ab") == ({"input"}, set())
     calls = itertools.count(1)

@@ -78,7 +78,7 @@ def test_disagreement_a_rare_failure_and_a_bad_rank(job, tmp_path):
         "reduce_scatter": ("wrong_result", "chance"),
         "all_gather": ("wrong_result", "ranks"),
     }
-    assert found["all_gather"]["hosts"] == "b" and "--repeat" in found["reduce_scatter"]["command"]
+    assert found["all_gather"]["case_hosts"] == "b" and "--repeat" in found["reduce_scatter"]["command"]
 
 
 def test_an_order_of_summation_that_changes_is_told_and_is_not_wrong(job, tmp_path):
@@ -95,8 +95,15 @@ def test_a_crash_costs_its_case_and_the_search_goes_on(job, tmp_path):
     assert "count=101 " in row["command"] and row["in_common"] == "only from count 101"
 
 
+def test_a_crash_that_no_case_repeats_is_not_laid_to_the_library(job, tmp_path):
+    arguments = ["all_to_all", "-d", "float", "--cases", 3, "--group-size", 2]
+    result = with_bugs(job, tmp_path, "dies_later", arguments, hosts="ab")
+    assert result.code == 4 and host_statuses(result) == {"a": "suspect", "b": "suspect"}, result
+    assert "--cases 3 " in result.rows[0]["command"]
+
+
 def test_a_hang_does_too(job, tmp_path):
-    arguments = ["all_to_all", "broadcast", "-d", "int32", "--budget", 0.1, "--timeout", 3]
+    arguments = ["all_to_all", "broadcast", "-d", "int32", "--budget", 0.1, "--timeout", 2]
     result = with_bugs(job, tmp_path, "hang", arguments, hosts="ab")
     assert result.code == 4 and host_statuses(result) == {"a": "pass", "b": "pass"}, result
     row, after = result.records("verify")
