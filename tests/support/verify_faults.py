@@ -31,3 +31,16 @@ def graphs(stale=""):
 
     HostMemory.captured = captured
     wrap_backend(lambda backend: vars(backend).update(has_graphs=True, versions=dict))
+
+
+def as_on_a_gpu():
+    """Graphs, and buffers that are torch's tensors."""
+    import torch
+
+    from ccbench.backends import host_memory
+    from ccbench.backends.accelerators import CPU
+    from ccbench.backends.torch_device import TorchMemory
+
+    graphs()
+    TorchMemory.captured, TorchMemory.free_bytes = host_memory.HostMemory.captured, host_memory.HostMemory.free_bytes
+    host_memory.HostMemory = lambda: TorchMemory(CPU, torch.device("cpu"))
