@@ -8,6 +8,7 @@ The first folder has a libnccl.so.2 of 2.30 or later, and the second all_reduce_
 import argparse
 import csv
 import statistics
+from collections import defaultdict
 from pathlib import Path
 
 from perf.interleave import CCBENCH, Rival, interleave, read_columns, show
@@ -24,8 +25,10 @@ def rows_of(printed):
 
 
 def library_times(printed):
-    rows = (row for row in rows_of(printed) if row["status"] == "ok")
-    return {int(row["size_bytes"]): float(row["library_us"] or row["time_us"]) for row in rows}
+    passes = defaultdict(list)
+    for row in (row for row in rows_of(printed) if row["status"] == "ok"):
+        passes[int(row["size_bytes"])].append(float(row["library_us"] or row["time_us"]))
+    return {size: statistics.median(times_us) for size, times_us in passes.items()}
 
 
 def latency(printed):
@@ -36,7 +39,10 @@ def comparisons(folder, nranks, env):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", nranks]
     ours = ["--share-device", "--nranks", nranks, "--csv", "-"]
     sweep, small = ["-b", 8, "-e", "256M", "-f", 2], ["-b", 8, "-e", "256K", "-f", 2]
-    table, steady = read_columns(0, OUT_OF_PLACE_TIME), ["-n", 200, "-w", 10]
+    table, steady = (
+        read_columns(0, OUT_OF_PLACE_TIME),
+        ["-n", 200, "-w", 10, "-N", 21],
+    )  # the host's speed changes from second to second
     return {
         "drop-in": [
             Rival("nccl-tests", [*mpirun, folder / "all_reduce_perf", *sweep], table, env),
@@ -49,13 +55,18 @@ def comparisons(folder, nranks, env):
                 read_columns(0, IN_PLACE_TIME),
                 env,
             ),
-            Rival("library_us", [*CCBENCH, *small, *ours], library_times, env),
+            Rival("library_us", [*CCBENCH, *small, "--duration", 4, *ours], library_times, env),
         ],
         "links": [
             Rival(
-                "sendrecv_perf", [*mpirun[:-1], 2, folder / "sendrecv_perf", "-b", 16, "-e", 16, *steady], table, env
+                "sendrecv_perf",
+                [*mpirun[:-1], 2, folder / "sendrecv_perf", "-b", 16, "-e", 16, *steady, "-N", 300],
+                table,
+                env,
             ),
-            Rival("links", [*CCBENCH, "links", "--size", "1M", *ours], latency, env, fine_codes=(0, 1, 5)),
+            Rival(
+                "links", [*CCBENCH, "links", "--size", "1M", "--duration", 3, *ours], latency, env, fine_codes=(0, 1, 5)
+            ),
         ],
     }
 

@@ -1,23 +1,30 @@
-"""Each time of a race beside a bare loop over that implementation, in the same processes and right after its row.
+"""Each time of a race beside a bare loop over that implementation, which takes its turns in the same processes.
 
     NCCL_2_30=FOLDER python -m perf.race_bare_loops --nranks 2 4
 
-The ranks share one GPU under MPS. The loops have their own communicators and buffers, and no code of ccbench's.
+The ranks share one GPU under MPS. The loops have their own communicators, buffers and clock.
 """
 
 import argparse
 import ctypes
 import os
-import statistics
+import shutil
 import subprocess
 import sys
+import tempfile
 from functools import cache, partial
 from time import perf_counter
 
 from tests.support import mps
 
-FLOAT, SUM = 7, 0  # in nccl.h
-LARGEST = 2**24
+SIZES = (8, 2**10, 2**15, 2**20, 2**24)
+LOOP = b"""
+typedef int (*all_reduce)(void *, void *, unsigned long, int, int, void *, void *);
+enum { FLOAT = 7, SUM = 0 };
+void loop(all_reduce call, void *from, void *to, unsigned long count, void *comm, void *stream, int calls) {
+  while (calls--) call(from, to, count, FLOAT, SUM, comm, stream);
+}
+"""
 
 
 @cache
@@ -41,12 +48,23 @@ def own_buffers():
     import torch
     import torch.distributed._symmetric_memory as symm_mem
 
-    symmetric = symm_mem.empty(LARGEST // 4, device="cuda").zero_()
+    symmetric = symm_mem.empty(max(SIZES) // 4, device="cuda").zero_()
     symm_mem.rendezvous(symmetric, torch.distributed.group.WORLD)
-    return symmetric, *(torch.zeros(LARGEST // 4, device="cuda") for _ in range(2))
+    return symmetric, *(torch.zeros(max(SIZES) // 4, device="cuda") for _ in range(2))
 
 
-def bare_calls(count):
+@cache
+def loop_in_c():
+    """Python's own call through ctypes would take longer than NCCL's."""
+    folder = tempfile.mkdtemp()
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", f"{folder}/loop.so"], input=LOOP, check=True)
+    library = ctypes.CDLL(f"{folder}/loop.so")
+    shutil.rmtree(folder)
+    return library.loop
+
+
+def bare_loops(count):
+    """Each makes so many calls."""
     import torch
     import torch.distributed as dist
 
@@ -54,52 +72,69 @@ def bare_calls(count):
     group, options, ops = dist.group.WORLD, dist.AllreduceOptions(), torch.ops.symm_mem
     options.asyncOp, name = False, group.group_name
     nccl, comm = own_nccl()
-    ends = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (source, target))
-    stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-    return {
-        "nccl": partial(group.allreduce, [source], options),
-        "nccl-direct": partial(nccl.ncclAllReduce, *ends, ctypes.c_size_t(count), FLOAT, SUM, comm, stream),
-        "symm-mem-one-shot": partial(ops.one_shot_all_reduce_out, symmetric, "sum", name, target),
-        "symm-mem-two-shot": partial(ops.two_shot_all_reduce_, symmetric, "sum", name),
-    }
+    words = source.data_ptr(), target.data_ptr(), count, comm.value, torch.cuda.current_stream().cuda_stream
+
+    def through_torch(calls):
+        for _ in range(calls):
+            if (work := group.allreduce([source], options)) is not None:
+                work.wait()
+
+    def one_shot(calls):
+        for _ in range(calls):
+            ops.one_shot_all_reduce_out(symmetric, "sum", name, target)
+
+    def two_shot(calls):
+        for _ in range(calls):
+            ops.two_shot_all_reduce_(symmetric, "sum", name)
+
+    direct = partial(loop_in_c(), nccl.ncclAllReduce, *map(ctypes.c_void_p, words))
+    return {"nccl": through_torch, "nccl-direct": direct, "symm-mem-one-shot": one_shot, "symm-mem-two-shot": two_shot}
 
 
-def loop_us(call, calls):
+def time_s(loop, calls):
     import torch
 
     torch.distributed.barrier()
     torch.cuda.synchronize()
     began = perf_counter()
-    for _ in range(calls):
-        call()
+    loop(calls)
     torch.cuda.synchronize()
-    return 1e6 * (perf_counter() - began) / calls
+    return (perf_counter() - began) / calls
 
 
 def race_with_bare_loops(arguments):
-    from ccbench.benchmarks.race import worker
+    """The engine only gives the loops their turns, between the blocks of the race."""
     from ccbench.cli.main import main
+    from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowTask, Workload
+    from ccbench.measure.stats import Samples
+    from ccbench.results.records import RACE_TURNS
 
-    measure = worker._measure
+    class Bare(Workload):
+        def __init__(self, loop):
+            self.loop = loop
 
-    def measure_and_loop(job, engine, running, place, verified):
-        measured = yield from measure(job, engine, running, place, verified)
-        ours = job.control.broadcast(
-            {name: (rows[0].time_us, rows[0].count) for name, rows in measured.items() if rows}
-        )
-        calls = bare_calls(ours["nccl"][1])
-        loops = {name: [] for name in calls}
-        for _ in range(16):
-            for name, call in calls.items():
-                loops[name].append(loop_us(call, min(512, max(4, round(8000 / ours[name][0])))))
-        for name, (time_us, count) in ours.items():
-            if of_ranks := job.control.gather(loops[name][1:]):
-                bare_us = statistics.median(map(max, zip(*of_ranks, strict=True)))
-                row = f"{job.size} ranks, {name}, {4 * count} B"
-                print(f"{row}: {time_us:.2f} us, bare {bare_us:.2f} us, ratio {time_us / bare_us:.3f}", flush=True)
-        return measured
+        def run(self, block, of):
+            return [time_s(self.loop, block)]
 
-    worker._measure = measure_and_loop
+    def policy(tally):
+        yield Round(WARMING_UP, [8, 64])
+        block = min(512, max(4, round(0.008 / max(rank.times_s[-1] for rank in tally.latest))))
+        yield from [Round(WARMING_UP, [block])] + [Round(TIMING, [block])] * RACE_TURNS
+
+    measure, sizes = Engine.measure_in_turns, iter(SIZES)
+
+    def with_bare_loops(engine, tasks, verified):
+        loops = bare_loops((size := next(sizes)) // 4)
+        names = [task.subject.partition(":")[0] for task in tasks]
+        bare = [RowTask(Bare(loops[name]), policy, [Samples(g.members) for g in tasks[0].groups]) for name in names]
+        tallies = measure(engine, [*tasks, *bare], verified)
+        for name, ours, theirs in zip(names, tasks, bare, strict=True) if tasks[0].groups else ():
+            ours_us, bare_us = (1e6 * task.groups[0].median_s for task in (ours, theirs))
+            row = f"{len(ours.groups[0].members)} ranks, {name}, {size} B"
+            print(f"{row}: {ours_us:.2f} us, bare {bare_us:.2f} us, ratio {ours_us / bare_us:.3f}", flush=True)
+        return tallies[: len(tasks)]
+
+    Engine.measure_in_turns = with_bare_loops
     sys.argv = ["ccbench", *arguments]
     main()
 
@@ -108,7 +143,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nranks", nargs="+", default=["2", "4"])
     args = parser.parse_args()
-    race = ["--impl", "nccl,nccl-direct,symm-mem", "--size", "8,1K,32K,1M,16M", "--same-buffers", "--share-device"]
+    race = [
+        "--impl",
+        "nccl,nccl-direct,symm-mem",
+        "--size",
+        ",".join(map(str, SIZES)),
+        "--same-buffers",
+        "--share-device",
+    ]
     with mps.own_daemon() as variables:
         for nranks in args.nranks:
             command = [sys.executable, "-m", __spec__.name, "run", *race, "--nranks", nranks]
