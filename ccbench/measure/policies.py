@@ -16,6 +16,7 @@ ROUND_BLOCKS, SLOW_ROUND_BLOCKS = 5, 3
 SLOW_BLOCK_S = 0.15
 LATENCY_SAMPLES = 100  # in a round; the fewest that give a 99th percentile
 LATENCY_BLOCK = 25
+_FAR_BEHIND = 16  # times a rival's time
 
 
 def fixed(warmup: int, timed: int, block: int = 1) -> Policy:
@@ -81,6 +82,14 @@ class Pacing:
         if self.iters or self.latency or self.fixed_blocks:
             return self
         return replace(self, fixed_blocks=self.round_blocks, usual_operations=self.usual_operations // 2)
+
+    def beside(self, quickest_s: float, own_s: float) -> "Pacing":
+        """With the quickest rival's length of block, unless that rival is far ahead anyway.
+
+        A shorter block goes through fewer buffers and meets fewer interruptions, which could decide between equals.
+        """
+        block = self.block(quickest_s if own_s < _FAR_BEHIND * quickest_s else own_s)
+        return replace(self, fewest_operations=block, usual_operations=block)
 
     def library_blocks(self, operation_s: float) -> list[int]:
         block = min(self.block(operation_s), self.iters or self.most_operations)

@@ -1,5 +1,6 @@
 """A sweep under --impl."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -26,8 +27,11 @@ def race(job: Job, sweep: SweepPlan, so_far: RaceSoFar) -> Results:
         refuse_what_the_backend_lacks(next(registering, job), sweep)
     cases = [_agreed_cases(each, sweep, groups) for each in opened]
     room = room_for_each(job, ([case.unsupported for case in own] for own in cases))
+    warm_ups_s: dict[int, dict[str, float]] = defaultdict(dict)
     rivals = {
-        each.name: _SweepRival(RowRunner(each.job, sweep, pool_bytes(sweep, own, room), racing=each), own, groups)
+        each.name: _SweepRival(
+            each.name, RowRunner(each.job, sweep, pool_bytes(sweep, own, room), racing=each), own, groups, warm_ups_s
+        )
         for each, own in zip(opened, cases, strict=True)
     }
     if not so_far.has_begun:
@@ -44,9 +48,11 @@ def _agreed_cases(implementation: Implementation, sweep: SweepPlan, groups: Grou
 
 @dataclass(frozen=True)
 class _SweepRival:
+    name: str
     runner: RowRunner
     cases: Sequence[SweepCase]
     groups: Groups
+    warm_ups_s: dict[int, dict[str, float]]  # shared by all: for each case, the `rivals_s` of its policies
 
     @cached_property
     def lacks(self) -> list[str]:
@@ -56,7 +62,8 @@ class _SweepRival:
         self.runner.connect(self.groups)
 
     def task(self, place: int) -> RowTask[Checked]:
-        return self.runner.task(self.cases[place], place)
+        self.warm_ups_s[place][self.name] = 0.0  # so that the others wait for it
+        return self.runner.task(self.cases[place], place, self.warm_ups_s[place])
 
     def rows(self, place: int, tally: Tally[Checked]) -> Iterator[SweepRow]:
         return self.runner.rows(self.cases[place], tally)

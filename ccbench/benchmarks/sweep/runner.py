@@ -30,11 +30,17 @@ from ccbench.results.records import TORCH_NAMES, Metric, SlowGroup, Status, with
 
 T = TypeVar("T")
 _CONFIRMING_BARRIERS = 25
+_RACE_WARM_UPS = 3  # blocks, so that one stall does not misjudge a rival
 _LEAST_HOST_COST = 1.05  # a row's time over the library's own, for the host's calls to count as its bound
 
 
-def _policy(pacing: Pacing, warmup: int | None, is_full: bool, tally: Tally[Checked]) -> Iterator[Round]:
-    """Only a row that `is_full` gets the library's own time and an awkward count."""
+def _policy(
+    pacing: Pacing, warmup: int | None, is_full: bool, rivals_s: dict[str, float], name: str, tally: Tally[Checked]
+) -> Iterator[Round]:
+    """Only a row that `is_full` gets the library's own time and an awkward count.
+
+    The rivals of a race share `rivals_s`, where each enters under its name what an operation took as it warmed up.
+    """
 
     def is_host_bound() -> bool:
         return any(report.host_bound for report in tally.latest)
@@ -48,11 +54,16 @@ def _policy(pacing: Pacing, warmup: int | None, is_full: bool, tally: Tally[Chec
     operation_s = slowest_s(1)
     block = replace(pacing, whole=False).block(operation_s)
     if warmup is None and (block > 1 or pacing.replays):  # else the second operation was such a block
-        yield Round(WARMING_UP, [block])
-        operation_s = slowest_s(block)
+        yield Round(WARMING_UP, blocks := [block] * (_RACE_WARM_UPS if rivals_s else 1))
+        operation_s = slowest_s(sum(blocks))
     while warmup:
         yield Round(WARMING_UP, [block := min(warmup, pacing.longest(operation_s))], plain=True)
         operation_s, warmup = min(operation_s, slowest_s(1)), warmup - block
+    if rivals_s:
+        rivals_s[name] = operation_s
+        while not all(rivals_s.values()):
+            yield Round("waiting for its rivals to warm up")
+        pacing = pacing.beside(min(rivals_s.values()), operation_s)
     if is_host_bound():
         pacing = pacing.for_host_bound
     while blocks := pacing.after(tally.groups, operation_s):
@@ -155,7 +166,7 @@ class RowRunner:
             yield from (replace(row, elapsed_s=self.clock.elapsed_s) for row in rows)
             return
         self._job.progress.mark("preparing", str(case))
-        task = self.task(case, self._engine.rows)
+        task = self.task(case, self._engine.rows, {})
         (tally,) = self._engine.measure_in_turns([task], Checked)
         stall_s = self.clock.lap(id(case), task.groups)
         findings = self._job.paths.update(self._job.control)
@@ -164,11 +175,12 @@ class RowRunner:
         yield from tally.metrics
         yield from findings
 
-    def task(self, case: SweepCase, rows_before: int) -> RowTask[Checked]:
+    def task(self, case: SweepCase, rows_before: int, rivals_s: dict[str, float]) -> RowTask[Checked]:
         options, groups = self._sweep.options, self._groups if self._job.rank == 0 else {}
         workload = CollectiveWorkload(self._me, case, (rows_before + 1) * SHIFT) if self._me else Workload[Checked]()
         samples = [Samples(members, options.ranks_time) for members in groups.values()]
-        return RowTask(workload, partial(_policy, self._pacing, options.warmup, self._is_full), samples)
+        policy = partial(_policy, self._pacing, options.warmup, self._is_full, rivals_s, self._implementation.name)
+        return RowTask(workload, policy, samples)
 
     def rows(self, case: SweepCase, tally: Tally[Checked]) -> Iterator[SweepRow]:
         """On rank 0, one for each group."""
