@@ -181,7 +181,7 @@ class VerifyController(Controller):
             # The launch cannot go on, as under a launcher's MPI. The row still says which case it was.
             yield from ledger.add(self._running, Result(_FATES[failure.kind], _without_case(failure)))
         yield from (rows := list(ledger.rows()))
-        if cases := sum(row.cases for row in rows):
+        if not failure and (cases := sum(row.cases for row in rows)):
             elapsed_s = self._searched_until - self._began_at
             text = f"{counted(cases, 'case')} in {elapsed_s:.1f} s, {cases / elapsed_s:.0f} a second"
             yield Finding(topic=Topic.REMARK, text=text)

@@ -38,6 +38,7 @@ class _Tally:
     size_dependent: bool | None = None
     liberties: set[str] = field(default_factory=set)
     largest_bytes: int = 0
+    refusal: str = ""
 
     def add(self, case: Case, result: Result) -> None:
         self.largest_bytes = max(self.largest_bytes, case.size_bytes)
@@ -77,6 +78,9 @@ class Ledger:
         self.drawn = max(self.drawn, step.index)
 
     def add(self, case: Case, result: Result, was_drawn: bool = False) -> Iterator[Finding]:
+        if result.refusal:
+            self._tallies[case.operation].refusal = result.refusal
+            return
         if not result.failure and not case.uneven:
             ranks = frozenset(case.ranks)
             self._largest_passed[ranks] = max(self._largest_passed.get(ranks, 0), case.size_bytes)
@@ -101,7 +105,7 @@ class Ledger:
 
     def rows(self) -> Iterator[VerifyRow]:
         for operation, lack in self.scope.operations.items():
-            yield from self._rows_of(operation, lack)
+            yield from self._rows_of(operation, lack or self._tallies[operation].refusal)
 
     def _rows_of(self, operation: Operation, lack: str) -> Iterator[VerifyRow]:
         tally = self._tallies[operation]

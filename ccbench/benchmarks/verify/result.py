@@ -27,10 +27,13 @@ class Result:
     repeatable: bool | None = None
     size_dependent: bool | None = None
     liberties: tuple[str, ...] = ()  # what the library did where no standard binds it
+    refusal: str = ""  # the error by which an implementation showed that it lacks the dtype or the op
 
 
 def of_group(ranks: Sequence[int], results: Sequence[Result]) -> Result:
     """From the result of each of these ranks."""
+    if refusal := next(filter(None, (result.refusal for result in results)), ""):
+        return Result(refusal=refusal)
     if failed := [(rank, result) for rank, result in zip(ranks, results, strict=True) if result.failure]:
         rank, first = min(failed, key=lambda entry: list(FAILURES).index(entry[1].failure))
         return Result(first.failure, f"on rank {rank}, {first.text}")

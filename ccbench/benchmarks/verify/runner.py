@@ -17,6 +17,7 @@ from ccbench.core.buffers import Buffer, Memory
 from ccbench.core.communicator import Communicator, Launch, complete
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import UsageError
+from ccbench.core.text import one_line
 from ccbench.core.units import format_memory
 from ccbench.implementations.implementation import Implementation
 from ccbench.job.progress import CONNECTING, LEAVING
@@ -57,13 +58,13 @@ class Runner:
             return self._barrier(case, comm, memory)
         try:
             return self._with_data(case, comm, memory) if comm else Result()
-        except (MemoryError, OSError, RuntimeError) as error:
-            # As a crash, it would be laid to the library.
-            if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+        except Exception as error:
+            if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):  # a crash would be laid to the library
+                size = format_memory(case.total_bytes)
+                raise UsageError(f"memory ran out in a case of {size}; lower --max-size") from None
+            if self._implementations[case.impl].functions is None or not _is_beyond_torch(case):
                 raise
-            raise UsageError(
-                f"memory ran out in a case of {format_memory(case.total_bytes)}; lower --max-size"
-            ) from None
+            return Result(refusal=f"it raises {type(error).__name__}: {one_line(error, 120)}")
 
     def _with_data(self, case: Case, comm: Communicator, memory: Memory) -> Result:
         image = Image(case, comm.rank)
@@ -152,6 +153,12 @@ class Runner:
             return Result()
         late = f"rank {case.ranks[case.late]} entered after {1e3 * least_s:g} ms"
         return Result("early_exit", f"left after {1e3 * waited_s:.2f} ms, and {late}")
+
+
+def _is_beyond_torch(case: Case) -> bool:
+    """Much of torch lacks these, so functions that are built on it may refuse them with an error."""
+    is_integer_avg = case.op == "avg" and not DTYPES[case.dtype].floating
+    return is_integer_avg or case.dtype in ("uint32", "uint64", "f8e4m3", "f8e5m2")
 
 
 def _copy(source: Buffer, target: Buffer) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from ccbench.benchmarks.verify.case import CONTROL, Case
+from ccbench.benchmarks.verify.case import CONTROL, Case, Operation
 from ccbench.benchmarks.verify.draw import MiB, Space
 from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Order, Step, bug_key
 from ccbench.benchmarks.verify.result import Result
@@ -33,6 +33,7 @@ class Search:
         self._recent: deque[Case] = deque(maxlen=_MOST_EARLIER + 1)
         self._alike: dict[object, deque[Case]] = defaultdict(lambda: deque(maxlen=_MOST_ALIKE + 1))  # by test and group
         self._most_bytes: dict[tuple[str, int], float] = {}
+        self._refused: set[Operation] = set()
         self._unexplained: dict[BugKey, Case] = {}  # an experiment on one failure may show another
         self._unsaid = Step()
         self._connecting_s = 0.0
@@ -70,7 +71,8 @@ class Search:
     def _may_run(self, case: Case) -> bool:
         """A case that a slow network would take long over could pass for a hang."""
         is_quick = case.total_bytes <= max(_SAFE_BYTES, self._most_bytes.get((case.impl, case.nranks), 0))
-        return is_quick and not any(avoided.covers(case) for avoided in self._order.avoided)
+        is_avoided = case.operation in self._refused or any(each.covers(case) for each in self._order.avoided)
+        return is_quick and not is_avoided
 
     def _attempt(self, case: Case, was_drawn: bool = False) -> Steps[Result]:
         yield self._step(running=case)
@@ -79,12 +81,14 @@ class Search:
         began_at = time.monotonic()
         result = self._run(case)
         self._connecting_s += began_at - asked_at
-        if case.size_bytes >= _TIMED_FROM_BYTES and not case.uneven and case.mode != "mixed":
+        if case.size_bytes >= _TIMED_FROM_BYTES and not (case.uneven or result.refusal) and case.mode != "mixed":
             rate = case.total_bytes / (time.monotonic() - began_at)
             self._most_bytes[case.impl, case.nranks] = rate * _LONGEST_CASE_S
         if result.failure and case.impl != CONTROL and (key := bug_key(case, result.failure)) not in self._known:
             self._known.add(key)
             self._unexplained[key] = case
+        if result.refusal:
+            self._refused.add(case.operation)
         self._recent.append(case)
         self._alike[case.impl, case.test, case.ranks].append(case)
         self._unsaid = Step(ended=(case, result), was_drawn=was_drawn)

@@ -81,10 +81,11 @@ def test_disagreement_a_rare_failure_and_a_bad_rank(job, tmp_path):
     assert found["all_gather"]["case_hosts"] == "b" and "--repeat" in found["reduce_scatter"]["command"]
 
 
-def test_an_order_of_summation_that_changes_is_told_and_is_not_wrong(job, tmp_path):
-    arguments = ["all_reduce", "-d", "float", "-o", "sum", "--cases", 2]
+def test_a_changing_order_of_summation_and_a_dtype_that_torch_lacks_are_not_wrong(job, tmp_path):
+    arguments = ["all_reduce", "-d", "float,uint32", "-o", "sum", "--cases", 10]
     result = with_bugs(job, tmp_path, "any_order", arguments, 3)
-    assert result.code == 0 and [row["repeatable"] for row in result.rows] == ["0"], result
+    found = [(row["status"], row["repeatable"]) for row in result.rows]
+    assert result.code == 0 and found == [("ok", "0"), ("unsupported", "")], result
 
 
 def test_a_crash_costs_its_case_and_the_search_goes_on(job, tmp_path):
