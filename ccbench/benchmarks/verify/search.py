@@ -34,6 +34,7 @@ class Search:
         self._alike: dict[object, deque[Case]] = defaultdict(lambda: deque(maxlen=_MOST_ALIKE + 1))  # by test and group
         self._most_bytes: dict[tuple[str, int], float] = {}
         self._refused: set[Operation] = set()
+        self._offered: set[tuple[Operation, int]] = set()  # each with the size of a group on which it has run
         self._unexplained: dict[BugKey, Case] = {}  # an experiment on one failure may show another
         self._unsaid = Step()
         self._connecting_s = 0.0
@@ -56,6 +57,7 @@ class Search:
 
     def given(self, cases: Sequence[Case], repeat: int) -> Steps[None]:
         """On each implementation, until one fails."""
+        self._offered.update((case.operation, case.nranks) for case in cases)
         while self._index < repeat * len(cases):
             case, self._index = cases[self._index % len(cases)], self._index + 1
             if all(impl != case.impl for impl, _, _ in self._known) and not self._space.lacks(case):
@@ -79,7 +81,7 @@ class Search:
         asked_at = time.monotonic()
         self._connect(case)
         began_at = time.monotonic()
-        result = self._run(case)
+        result = self._settled(case, self._run(case))
         self._connecting_s += began_at - asked_at
         if case.size_bytes >= _TIMED_FROM_BYTES and not (case.uneven or result.refusal) and case.mode != "mixed":
             rate = case.total_bytes / (time.monotonic() - began_at)
@@ -87,11 +89,20 @@ class Search:
         if result.failure and case.impl != CONTROL and (key := bug_key(case, result.failure)) not in self._known:
             self._known.add(key)
             self._unexplained[key] = case
-        if result.refusal:
-            self._refused.add(case.operation)
         self._recent.append(case)
         self._alike[case.impl, case.test, case.ranks].append(case)
         self._unsaid = Step(ended=(case, result), was_drawn=was_drawn)
+        return result
+
+    def _settled(self, case: Case, result: Result) -> Result:
+        """An error in an operation that has run before, or that the user asked for, shows no lack of it."""
+        if not result.refusal:
+            if case.count:
+                self._offered.add((case.operation, case.nranks))
+        elif (case.operation, case.nranks) in self._offered:
+            return Result("crash", result.refusal)
+        else:
+            self._refused.add(case.operation)
         return result
 
     def _check(self, case: Case) -> Steps[None]:

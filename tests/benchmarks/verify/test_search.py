@@ -22,6 +22,7 @@ from ccbench.settings.resolve import flag_layer, resolve
 from ccbench.verdict.assessment import Criteria
 from tests.support.stored_runs import cli
 
+WRONG = Result("wrong_result", "1 wrong")
 EVERYTHING = Abilities(lambda test: ("out", "in"), lambda case: "", has_graphs=True)
 
 
@@ -33,9 +34,9 @@ def plan_and_space(nranks, **flags):
     )
 
 
-def searched(fails, hosts="ab", cases=600, **flags):
+def searched(fails, hosts="ab", cases=600, failure=WRONG, **flags):
     plan, space = plan_and_space(len(hosts), **flags)
-    run = lambda case: Result("wrong_result", "1 wrong") if fails(case) else Result()  # noqa: E731
+    run = lambda case: failure if fails(case) else Result()  # noqa: E731
     search, ledger = (
         Search(space, Order(), len(hosts), lambda case: None, run),
         Ledger(plan, JobSettings(), hosts, "cpu"),
@@ -141,6 +142,14 @@ def test_a_cache_whose_key_lacks_the_op_is_found_with_the_call_that_fills_it():
     found = searched(of_lib(has_stale_op), test="reduce", dtype="float,half", op="min,max", cases=1000)
     (row,) = [row for row in found.rows if row.shrunk]
     assert len(parse_cases(shlex.split(row.command)[3])) == 2 and row.follows == "input"
+
+
+def test_an_error_shows_a_lack_only_in_an_operations_first_case():
+    options = {"test": "all_gather", "dtype": "float,f8e4m3", "failure": Result(refusal="it raises KeyError")}
+    found = searched(lambda case: case.dtype == "f8e4m3", **options)
+    assert found.exit_code == 0 and [row.status for row in found.rows] == ["ok", "unsupported"]
+    found = searched(lambda case: case.dtype == "f8e4m3" and case.count % 2, **options)
+    assert found.exit_code == 4 and [row.failure for row in found.rows] == ["", "crash"]
 
 
 def test_a_row_without_a_case_does_not_pass():
