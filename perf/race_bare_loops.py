@@ -106,8 +106,8 @@ def race_with_bare_loops(arguments):
     """The engine only gives the loops their turns, between the blocks of the race."""
     from ccbench.cli.main import main
     from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowTask, Workload
+    from ccbench.measure.policies import RACE_TURNS
     from ccbench.measure.stats import Samples
-    from ccbench.results.records import RACE_TURNS
 
     class Bare(Workload):
         def __init__(self, loop):

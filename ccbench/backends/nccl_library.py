@@ -25,19 +25,21 @@ def find_nccl() -> str | None:
 
 
 def mapped_nccl(library: ctypes.CDLL | None = None) -> str | None:
-    """The path of this NCCL; by default of the NCCL or RCCL that torch calls.
+    """The path of this NCCL; by default of the NCCL or RCCL that torch calls, or else of the only one that is loaded.
 
-    Under LD_PRELOAD torch loads its own too, and calls the one whose functions the process finds first.
+    A process may hold two, as under LD_PRELOAD. torch calls a preloaded one, and else the one that it was linked to.
     """
-    function = getattr(library or ctypes.CDLL(None), "ncclGetVersion", None)
-    address, paths = function and ctypes.cast(function, ctypes.c_void_p).value, []
+    of_torch = getattr(sys.modules.get("torch._C"), "__file__", None)
+    libraries = [library] if library else [ctypes.CDLL(None), ctypes.CDLL(of_torch)]
+    function = next((each.ncclGetVersion for each in libraries if hasattr(each, "ncclGetVersion")), None)
+    address, paths = function and ctypes.cast(function, ctypes.c_void_p).value, set()
     for line in Path("/proc/self/maps").read_text().splitlines():
         if (path := Path(line.split(maxsplit=5)[-1])).name.startswith(("libnccl.so", "librccl.so")):
             start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
             if address and start <= address < end:
                 return str(path)
-            paths.append(str(path))
-    return next(iter(paths), None)
+            paths.add(str(path))
+    return paths.pop() if len(paths) == 1 and not address else None
 
 
 @cache

@@ -132,8 +132,10 @@ def _change(row: _Judged, tolerance: float, comparisons: int, is_history: bool) 
         verdict = lasting
     elif verdict == "same" and -rise > max(tolerance, bounds.sure):
         verdict = "faster"
-    # The side through torch is at most as slow as it reads: NEW can then not be shown slower, nor BASE to be matched.
-    if trace.unknown_host_cost and (verdict == "slower") == (new.row.without_host is None):
+    # A figure that may be torch's overstates the time: NEW's cannot show a regression, and BASE's could hide one.
+    new_may_be_overstated = trace.unknown_host_cost and new.row.without_host is None
+    base_may_be_overstated = trace.unknown_host_cost and not new_may_be_overstated
+    if new_may_be_overstated if verdict == "slower" else base_may_be_overstated:
         verdict, change = "undecided", change._replace(unknown_host_cost=True)
     return change._replace(
         verdict=verdict, noise_pct=100 * math.expm1(bounds.excused if baseline.freedom else bounds.sure)

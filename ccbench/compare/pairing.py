@@ -12,7 +12,8 @@ from ccbench.measure.stats import spread_pct
 from ccbench.results.records import SLOW_SAMPLE, Measurement, SlowGroup
 from ccbench.results.stored import INCIDENTAL, SeriesKey, StoredRun, by_point, by_series, median_row
 from ccbench.settings.resolve import show
-from ccbench.verdict.noise import IQR_TO_ERROR
+
+_IQR_TO_ERROR = 0.93  # the standard error of a median is 0.93 x IQR / sqrt(n)
 
 
 class Point(NamedTuple):
@@ -57,7 +58,7 @@ def _point(rows: list[Measurement]) -> Point:
     if times[1:] and not point.slow_group:
         point = point._replace(slow_group=_slow_pass(times))
     if len(values) <= 3:
-        return point._replace(error_pct=IQR_TO_ERROR * (row.spread_pct or 0) / math.sqrt(row.sample_count or math.inf))
+        return point._replace(error_pct=_IQR_TO_ERROR * (row.spread_pct or 0) / math.sqrt(row.sample_count or math.inf))
     noise_pct = max(row.noise_pct, spread_pct(values) or 0.0)
     return point._replace(noise_pct=noise_pct, slow_group=SlowGroup.among(times) or point.slow_group)
 

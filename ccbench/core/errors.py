@@ -132,6 +132,17 @@ class FailureKind(Enum):
     DEADLINE = "the time ran out"
     OUTPUT = "results cannot be written"
 
+    @property
+    def fate(self) -> str:
+        """Of the library or the setting that was on trial; empty where that cannot have been the cause."""
+        if self in (FailureKind.ERROR, FailureKind.DEVICE_ERROR):
+            return "raised an error"
+        return "crashed" if self is FailureKind.LOST else "hung" if self.is_hang else ""
+
+    @property
+    def is_hang(self) -> bool:
+        return self in (FailureKind.STUCK, FailureKind.NOT_STARTED)
+
 
 @dataclass(frozen=True)
 class Failure:

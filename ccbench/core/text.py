@@ -80,3 +80,8 @@ def as_utf8(value: Any) -> Any:
     if isinstance(value, dict):
         return {as_utf8(key): as_utf8(item) for key, item in value.items()}
     return [as_utf8(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def first_given(texts: Iterable[str]) -> str:
+    """The first that is not empty, such as of the ranks' reasons."""
+    return next(filter(None, texts), "")

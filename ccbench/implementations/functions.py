@@ -29,8 +29,9 @@ class FunctionBackend:
 
     def placements(self, test: str) -> tuple[str, ...]:
         """In place, `input` is `output`, so the two must be equally long."""
-        usual = ("out", "in") if test in ("all_reduce", "broadcast") else ("out",)
-        return tuple(getattr(self._functions, "PLACEMENTS", usual)) if hasattr(self._functions, test) else usual
+        if test not in ("all_reduce", "broadcast"):
+            return ("out",)
+        return tuple(getattr(self._functions, "PLACEMENTS", ("out", "in")))
 
     def lacks(self, dtype: Dtype, op: str | None, count: int, test: str = "") -> str | None:
         """`Implementation.lacks` asks the functions themselves."""

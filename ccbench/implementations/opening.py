@@ -2,8 +2,10 @@
 
 import importlib.machinery
 import importlib.util
+import pkgutil
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,8 +16,9 @@ from ccbench import backends
 from ccbench.backends import accelerators
 from ccbench.backends.device import reopened
 from ccbench.core.errors import UsageError
-from ccbench.core.text import one_line, printable
+from ccbench.core.text import first_given, one_line, printable
 from ccbench.implementations.implementation import Implementation
+from ccbench.job.progress import OPENING
 from ccbench.job.stage import Job
 from ccbench.settings.implementations import (
     NAMED_BACKENDS,
@@ -32,7 +35,7 @@ FUNCTIONS = (
     *("all_gather_gemm", "gemm_reduce_scatter"),
 )
 """Those that an implementation may define."""
-OPENING = "opening"  # the phase of progress; its subject is the implementation's name
+_PATHS_OF_PYTHON = len(sys.path)  # a file's folder goes after them, so that it hides no installed module
 
 
 def open_implementations(
@@ -50,7 +53,7 @@ def open_implementations(
     for given, name in zip(listed, names_of(listed), strict=True):
         job.progress.mark(OPENING, name)
         own = Implementation(name, job, "it broke earlier") if name in broken else opener.open(given, name)
-        missing = job.control.decide(own.missing, lambda reasons: next(filter(None, reasons), ""))
+        missing = job.control.decide(own.missing, first_given)
         opened.append(replace(own, missing=missing))
     job.progress.mark(OPENING, "")
     return opened or [Implementation("", job)]
@@ -59,6 +62,7 @@ def open_implementations(
 class _Opener:
     def __init__(self, job: Job, settings: Settings) -> None:
         self._job, self._settings = job, settings
+        self._ambiguous = _ambiguous_modules(settings.values.get("impl", ()))
 
     def open(self, given: str, name: str) -> Implementation:
         if given in NAMED_BACKENDS:
@@ -120,7 +124,7 @@ class _Opener:
         job: Any = self._through_torch
         job.backend.make_default_group()  # dist.get_rank(group) and many others need one
         try:
-            functions = _load_file(given, name) if is_file(given) else entry_points()[given].load()
+            functions = _load_file(given, name, self._ambiguous) if is_file(given) else entry_points()[given].load()
         except (Exception, SystemExit) as error:
             if isinstance(error, ImportError) and not is_file(given):
                 return Implementation(name, self._job, f"it cannot be imported: {one_line(error, 200)}")
@@ -128,20 +132,40 @@ class _Opener:
         if not any(hasattr(functions, function) for function in FUNCTIONS):
             problem = f"finds no collective in {given}; define one of {', '.join(FUNCTIONS)}"
             raise self._settings.refuse("impl", problem)
+        placements = getattr(functions, "PLACEMENTS", ["out"])
+        if (
+            not isinstance(placements, tuple | list)
+            or not placements
+            or not all(p in ("in", "out") for p in placements)
+        ):
+            problem = f"finds PLACEMENTS = {placements!r:.40} in {given}; write ('in',), ('out',) or ('out', 'in')"
+            raise self._settings.refuse("impl", problem)
         return self._of_functions(name, functions, partial(_declined_by, functions))
 
 
-def _load_file(path: str, name: str) -> Any:
-    """As a module, so that it can import the files beside it, and Triton can find its source."""
-    source = Path(path).absolute()
-    sys.path.append(str(source.parent))
-    module_name = f"ccbench_impl_{name}"
-    loader = importlib.machinery.SourceFileLoader(module_name, str(source))
-    spec = importlib.util.spec_from_loader(module_name, loader)
+def _load_file(path: str, name: str, ambiguous: Collection[str]) -> Any:
+    """As a module, so that it can import the files beside it, and Triton can find its source.
+
+    It gets its own of the `ambiguous` modules while it loads. Importing one later fails, since it might be a rival's.
+    """
+    source, module_name = Path(path).absolute(), f"ccbench_impl_{name}"
+    spec = importlib.util.spec_from_loader(module_name, importlib.machinery.SourceFileLoader(module_name, str(source)))
     assert spec
     sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
+    for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] in ambiguous]:
+        del sys.modules[loaded]
+    sys.path.insert(_PATHS_OF_PYTHON, str(source.parent))
     exec(compile(source.read_bytes(), source, "exec"), vars(module))  # the loader would write bytecode beside it
+    sys.modules.update(dict.fromkeys(ambiguous))  # type: ignore[arg-type]
     return module
+
+
+def _ambiguous_modules(listed: Sequence[str]) -> set[str]:
+    """Those that lie beside files in different folders, as when v1/kernel.py races v2/kernel.py."""
+    folders = {str(Path(given).absolute().parent) for given in listed if is_file(given)}
+    times_found = Counter(module.name for folder in folders for module in pkgutil.iter_modules([folder]))
+    several = (name for name, times in times_found.items() if times > 1 and name not in sys.modules)
+    return {name for name in several if not importlib.util.find_spec(name)}
 
 
 def _described(error: BaseException, path: str) -> str:

@@ -9,6 +9,7 @@ from ccbench.job.diagnostics import log
 LOADING = "loading torch"
 JOINING = "joining the job"
 STARTING_MPI = "starting MPI"
+OPENING = "opening"  # an implementation, whose name is the subject
 CONNECTING = "connecting"
 LEAVING = "shutting down"
 NOBODY = -1
@@ -33,7 +34,9 @@ class Position:
     @property
     def is_starting(self) -> bool:
         """Cold GPUs can take a minute over this, and show no sign of life meanwhile."""
-        return self.phase in (LOADING, JOINING, STARTING_MPI) or (self.phase == CONNECTING and self.peer == NOBODY)
+        return self.phase in (LOADING, JOINING, STARTING_MPI, OPENING) or (
+            self.phase == CONNECTING and self.peer == NOBODY
+        )
 
     def __str__(self) -> str:
         subject = f" {self.subject}" if self.subject else ""

@@ -221,6 +221,8 @@ class DataCheck:
                 is_alone = wrong == 1 and piece.count >= 2 * len(self.members)
                 others = "" if is_alone or not cause else f", or {cause}"
                 cause = f"one bit is flipped{others}" if wrong == 1 or not cause else cause
+        if arrived == least:
+            cause = "it was wrong when first read, so the data was still arriving after the call had ended"
         if piece.source is not None:
             cause = f"it should have come from rank {self.members[piece.source]}" + (f", but {cause}" if cause else "")
         return Fault(

@@ -9,13 +9,13 @@ from statistics import median_low
 
 from ccbench.measure.engine import TIMING, WARMING_UP, Orders, Policy, Round
 from ccbench.measure.stats import Samples, spread_pct
-from ccbench.results.records import RACE_TURNS
 
 LONGEST_BLOCK_S = 1.0
 ROUND_BLOCKS, SLOW_ROUND_BLOCKS = 5, 3
 SLOW_BLOCK_S = 0.15
 LATENCY_SAMPLES = 100  # in a round; the fewest that give a 99th percentile
 LATENCY_BLOCK = 25
+RACE_TURNS = 15  # the timed blocks of each rival in a row
 _FAR_BEHIND = 16  # times a rival's time
 
 

@@ -19,7 +19,6 @@ FINE = ("ok", "unchecked")
 VERDICT_WORDS = ("MEASURED", "PASS", "INCONCLUSIVE", "INCOMPLETE", "FAIL", "WRONG DATA")
 SLOW_SAMPLE = 1.5  # times the median
 _SLOW_BESIDE_STEADY = 1.08  # or so many times, where that is also twice as far above it as the quickest is below
-RACE_TURNS = 15  # the timed blocks of each implementation in a row of a race
 MOST_FAULTS = 8  # that a row keeps
 
 JSONL_ONLY = {"csv": False}
@@ -228,6 +227,8 @@ class _CommonColumns:
     nranks: int | None = None
     busbw_GBps: float | None = None
     spread_pct: float | None = None
+    p20_us: float | None = None
+    p80_us: float | None = None
     wrong: int | None = None
     wrong_at_count: int | None = None
     elapsed_s: float | None = None

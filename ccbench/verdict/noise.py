@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from statistics import NormalDist
 
-IQR_TO_ERROR = 0.93  # from the samples' interquartile range to their median's standard error, times their root
 MOST_NOISE = 0.06
 """The largest standard deviation that counts as noise between equal bandwidths. More than that is a result."""
 

@@ -91,13 +91,22 @@ def _hosts_of(rows: Sequence[Measurement]) -> tuple[str, ...]:
 def wrong_data(rows: Sequence[Measurement]) -> Iterator[Symptom]:
     """Corruption spreads to healthy ranks, so where it was seen says nothing. Only which groups had it does."""
     wrong = [row for row in rows if row.is_wrong]
-    if of_input := [row for row in wrong if row.wrong_at_count]:
+    subjects = {(row.subject, row.point) for row in wrong}
+    witnesses = [row for row in rows if row.status == "ok" and (row.subject, row.point) in subjects]
+    passed = {(row.subject, row.point, row.nranks) for row in witnesses}
+
+    def follows_input(row: Measurement) -> bool:
+        """What other hosts got right does not follow the input alone."""
+        return bool(row.wrong_at_count) and (row.subject, row.point, row.nranks) not in passed
+
+    if of_input := list(filter(follows_input, wrong)):
         text = _about("wrong data from the library, and from no host", of_input, "wrong")
         yield Symptom("wrong", "wrong", f"{text}; `ccbench verify` looks for more", of_library=True)
-    yield from _of_implementations("wrong", "wrong data", [row for row in wrong if not row.wrong_at_count], rows)
-    if wrong := [row for row in wrong if not row.impl and not row.wrong_at_count]:
+    wrong = [row for row in wrong if not follows_input(row)]
+    yield from _of_implementations("wrong", "wrong data", wrong, rows)
+    if wrong := [row for row in wrong if not row.impl]:
         subjects = {(row.subject, row.point) for row in wrong}
-        witnesses = (row for row in rows if row.status == "ok" and (row.subject, row.point) in subjects)
+        witnesses = [row for row in witnesses if (row.subject, row.point) in subjects]
         groups = [(row.host_names, Pattern.ALWAYS) for row in wrong] + [(r.host_names, Pattern.GOOD) for r in witnesses]
         blame = blame_hosts(groups)
         advice = "; `ccbench links` tells which host corrupts it" if len(blame.suspects) > 1 else ""

@@ -5,15 +5,19 @@ from statistics import median
 
 import pytest
 
+from ccbench.benchmarks.race.worker import with_range
 from ccbench.benchmarks.sweep import BENCHMARK
-from ccbench.measure.stats import spread_pct
-from ccbench.results.records import RACE_TURNS, Run
+from ccbench.measure.policies import RACE_TURNS
+from ccbench.measure.stats import Samples
+from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
 from tests.support.stored_runs import cli, row, run, save
 
 
-def raced(impl, size, time_us, spread_pct=1.0, **fields):
-    return row(size=size, impl=impl, time_us=time_us, spread_pct=spread_pct, blocks=RACE_TURNS, **fields)
+def raced(impl, size, time_us, within=0.01, **fields):
+    return row(
+        size=size, impl=impl, time_us=time_us, p20_us=time_us * (1 - within), p80_us=time_us * (1 + within), **fields
+    )
 
 
 def said(rows):
@@ -32,7 +36,7 @@ def test_each_range_of_sizes_gets_its_winner_and_margin_or_a_tie():
 
 
 def test_a_noisy_rival_that_may_be_as_quick_makes_it_a_tie():
-    rows = [raced("a", 8, 10), raced("b", 8, 12), raced("c", 8, 13, spread_pct=80)]
+    rows = [raced("a", 8, 10), raced("b", 8, 12), raced("c", 8, 13, within=0.4)]
     assert said(rows) == ["all_reduce float sum, 8: a tie between a, c"]
 
 
@@ -45,18 +49,30 @@ def test_placements_race_together_unless_both_were_measured():
     ]
 
 
-@pytest.mark.parametrize("noise", [0.005, 0.05, 0.5])
-def test_equals_seldom_have_a_winner_and_a_clear_lead_always_does(noise):
+def test_ties_between_different_rivals_are_told_apart():
+    rows = [
+        raced(impl, size, time_us)
+        for size, own in {8: (5, 5, 9), 16: (9, 5, 5)}.items()
+        for impl, time_us in zip("abc", own, strict=True)
+    ]
+    assert [text.partition(", ")[2] for text in said(rows)] == ["8: a tie between a, b", "16: a tie between b, c"]
+
+
+@pytest.mark.parametrize(("scatter", "stalls"), [(0.005, 0), (0.5, 0), (0.05, 0.5)])
+def test_equals_seldom_have_a_winner_and_a_clear_lead_always_does(scatter, stalls):
     draw = random.Random(1)
 
     def race(lead):
         for size in (2**power for power in range(3, 31)):
             for impl, level in (("a", 1), ("b", lead)):
-                blocks = [level * draw.lognormvariate(0, noise) for _ in range(RACE_TURNS)]
-                yield raced(impl, size, median(blocks), spread_pct(blocks))
+                turns = [
+                    level * draw.lognormvariate(0, scatter) * (50 if draw.random() < stalls else 1)
+                    for _ in range(RACE_TURNS)
+                ]
+                yield with_range(raced(impl, size, 1e6 * median(turns)), Samples([0], times_s=turns))
 
-    assert sum(any("wins" in text for text in said(race(1))) for _ in range(200)) <= 4
-    assert all("a wins" in text for text in said(race(1.05 * 2.7 ** (6 * noise))))
+    assert sum(any("wins" in text for text in said(race(1))) for _ in range(100)) <= 2
+    assert all("a wins" in text for text in said(race(1.04 * 2.7 ** (4 * scatter) * (50 if stalls else 1))))
 
 
 def test_a_file_s_rows_meet_no_limit_and_are_not_compared_with_the_backend_s(tmp_path):

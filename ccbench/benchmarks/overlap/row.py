@@ -67,6 +67,8 @@ class OverlapRow(Measurement):
     wrong: int | None = None
     shared_device: bool = False
     impl: str = field(default="", metadata=ADDED)  # under --impl
+    p20_us: float | None = field(default=None, metadata=ADDED)  # of its turns in a race, like the next
+    p80_us: float | None = field(default=None, metadata=ADDED)
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
     @property
@@ -92,10 +94,6 @@ class OverlapRow(Measurement):
     @property
     def subject(self) -> tuple[Hashable, ...]:
         return *super(OverlapRow, self).subject, self.own_impl
-
-    @property
-    def sample_count(self) -> int:
-        return self.iters or 0
 
     @property
     def raw_figure(self) -> float | None:

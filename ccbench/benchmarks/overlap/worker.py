@@ -29,6 +29,7 @@ from ccbench.benchmarks.race.controller import RaceSoFar
 from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_race
 from ccbench.core.communicator import Communicator
 from ccbench.core.dtypes import DTYPES
+from ccbench.core.text import first_given
 from ccbench.implementations.functions import FunctionCommunicator
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
@@ -164,7 +165,7 @@ def _load(job: Job, settings: Settings, case: OverlapCase) -> Operands:
         loaded = load_operands(settings.values["data_dir"], case, job.rank, job.size)
     except ValueError as error:
         problem = f"{error} (rank {job.rank} of {job.size} on {job.me.host}, for {case})"
-    if problem := job.control.decide(problem, lambda problems: next(filter(None, problems), "")):
+    if problem := job.control.decide(problem, first_given):
         raise settings.refuse("data_dir", problem)
     return loaded
 

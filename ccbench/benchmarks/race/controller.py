@@ -10,18 +10,12 @@ from ccbench.job.stage import Controller
 from ccbench.results.records import Measurement, Record, Run
 
 MOST_FAILURES = 3  # one after another. Each costs a restart, so then its other rows are not tried
-_FATES = {
-    FailureKind.ERROR: "raised an error",
-    FailureKind.DEVICE_ERROR: "raised an error",
-    FailureKind.LOST: "crashed",
-    FailureKind.STUCK: "hung",
-    FailureKind.NOT_STARTED: "hung",
-}
 _IN = ": "  # between an implementation's name and its case
+_ALONE = "alone in "
 
 
-def subject_of(name: str, case: object) -> str:
-    return f"{name}{_IN}{case}"
+def subject_of(name: str, case: object, alone: bool = False) -> str:
+    return f"{name}{_IN}{_ALONE if alone else ''}{case}"
 
 
 @dataclass(frozen=True)
@@ -30,6 +24,7 @@ class Setback:
     rows_done: int  # when it happened, which tells the case
     reason: str
     is_final: bool  # its remaining rows are not tried
+    is_doubtful: bool = False  # a crash in its turn, which a thread that a rival left running may have caused
 
 
 @dataclass(frozen=True)
@@ -43,6 +38,13 @@ class RaceSoFar:
     @property
     def ruled_out(self) -> set[str]:
         return {setback.name for setback in self.setbacks if setback.is_final}
+
+    def has_doubtful_crash(self, rows: range) -> bool:
+        return any(setback.is_doubtful and setback.rows_done in rows for setback in self.setbacks)
+
+    def surely_failed(self, name: str, rows: range) -> bool:
+        sure = replace(self, setbacks=tuple(setback for setback in self.setbacks if not setback.is_doubtful))
+        return bool(sure.why_failed(name, rows))
 
     def why_failed(self, name: str, rows: range) -> str:
         """Why this implementation has no figures in the case that has these rows, if it has none."""
@@ -70,15 +72,19 @@ class RaceController(Controller):
 
     def survives(self, stage: str, failure: Failure) -> bool:
         """A failure while no implementation was running is the cluster's, and ends the run."""
-        name, in_a_case, _ = failure.subject.partition(_IN)
-        so_far = self._so_far
-        if not name or failure.kind not in _FATES or name in so_far.ruled_out:
+        (name, _, case), so_far, kind = failure.subject.partition(_IN), self._so_far, failure.kind
+        if not name or not kind.fate or name in so_far.ruled_out:
             return False
+        setbacks, was_alone = list(so_far.setbacks), case.startswith(_ALONE)
+        if was_alone:  # so this is the one that caused the doubtful crash
+            acquitted = next(setback for setback in reversed(setbacks) if setback.is_doubtful)
+            setbacks.remove(acquitted)
+            self._failures[acquitted.name] -= 1
         self._failures[name] += 1
-        fate = _FATES[failure.kind]
-        is_final = fate == "hung" or not in_a_case or self._failures[name] >= MOST_FAILURES
-        setback = Setback(name, so_far.rows_done, f"it {fate}: {failure.text}", is_final)
-        self._so_far = replace(so_far, setbacks=(*so_far.setbacks, setback))
+        is_final = kind.is_hang or not case or self._failures[name] >= MOST_FAILURES
+        is_doubtful = kind is FailureKind.LOST and bool(case) and not was_alone
+        setbacks.append(Setback(name, so_far.rows_done, f"it {kind.fate}: {failure.text}", is_final, is_doubtful))
+        self._so_far = replace(so_far, setbacks=tuple(setbacks))
         return True
 
     def next_stage(self) -> str:

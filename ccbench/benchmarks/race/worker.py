@@ -1,21 +1,24 @@
 """A race on every rank: in each case the implementations take turns, each on its own communicator and buffers."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from ccbench.benchmarks.race.controller import RaceSoFar, subject_of
 from ccbench.core.errors import Finding
+from ccbench.core.text import first_given
 from ccbench.implementations.implementation import Implementation
-from ccbench.implementations.opening import OPENING
-from ccbench.job.progress import CONNECTING, LEAVING
+from ccbench.job.progress import CONNECTING, LEAVING, OPENING
 from ccbench.job.stage import Job, Results
 from ccbench.measure.engine import Engine, RowTask, Tally
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import block_by_block
+from ccbench.measure.stats import Samples
 from ccbench.results.records import Measurement, Metric, Status
 
 T = TypeVar("T")
+_LINGER_S = 0.3  # for whatever an implementation has left running
 
 
 class Rival(Protocol):
@@ -45,7 +48,7 @@ def agreed_lacks(implementation: Implementation, lack_of: Callable[[T], str], ca
     """A case that it declines on one rank is unsupported on all."""
 
     def first_reasons(of_ranks: Sequence[Sequence[str]]) -> list[str]:
-        return [next(filter(None, reasons), "") for reasons in zip(*of_ranks, strict=True)]
+        return list(map(first_given, zip(*of_ranks, strict=True)))
 
     job = implementation.job
     job.progress.mark(OPENING, implementation.name)
@@ -74,6 +77,10 @@ def run_race(
     for place in range(so_far.rows_done // rows_each, ncases):
         numbers = range(place * rows_each, (place + 1) * rows_each)
         failed = {name: so_far.why_failed(name, numbers) for name in rivals}
+        if so_far.has_doubtful_crash(numbers):
+            for name, rival in starters.items():
+                if not rival.lacks[place] and not so_far.surely_failed(name, numbers):
+                    _try_alone(job, engine, name, rival, place, verified)
         running = {name: rival for name, rival in starters.items() if not failed[name] and not rival.lacks[place]}
         measured = yield from _measure(job, engine, running, place, verified)
         rows: list[Measurement] = []
@@ -100,7 +107,25 @@ def _measure(
     _end_turn(job)
     yield from tallies[0].metrics
     yield from job.paths.update(job.control)
-    return {name: list(running[name].rows(place, tally)) for name, tally in zip(running, tallies, strict=True)}
+    return {
+        name: list(map(with_range, running[name].rows(place, tally), tally.groups))
+        for name, tally in zip(running, tallies, strict=True)
+    }
+
+
+def with_range(row: Measurement, samples: Samples) -> Measurement:
+    """Of 15 turns, the third quickest and the third slowest."""
+    times_s, fifth = sorted(samples.times_s), len(samples.times_s) // 5
+    ends: dict[str, Any] = {"p20_us": 1e6 * times_s[fifth - 1], "p80_us": 1e6 * times_s[-fifth]}
+    return replace(row, **ends) if fifth else row
+
+
+def _try_alone(job: Job, engine: Engine, name: str, rival: Rival, place: int, verified: type) -> None:
+    """Only to see whether it crashes. The figures are not kept."""
+    task = replace(rival.task(place), subject=subject_of(name, rival.cases[place], alone=True))
+    engine.measure_in_turns([task], verified)
+    time.sleep(_LINGER_S)
+    _end_turn(job)
 
 
 def _in_turns(name: str, rival: Rival, place: int) -> RowTask[Any]:

@@ -34,7 +34,7 @@ def assess(run: StoredRun, rows: Sequence[SweepRow], criteria: Criteria) -> Asse
     timed = [row for row in rows if row.figure]
     curves = [_typical(own) for on_hosts in _by_hosts(timed) for own in by_series(on_hosts).values()]
     of_speed = [*(dip for curve in curves for dip in _size_dips(curve)), *_late(run, timed), *_stalls(run, timed)]
-    among_equals = _against_equals(run, [row.without_host or row for row in timed], criteria)
+    among_equals = _against_equals(run, timed, criteria)
     symptoms = [
         *among_equals.symptoms,
         *(symptom if criteria.limits else replace(symptom, status="ok") for symptom in of_speed),
@@ -52,7 +52,7 @@ def assess(run: StoredRun, rows: Sequence[SweepRow], criteria: Criteria) -> Asse
 def _contest_of(rows: Sequence[SweepRow]) -> Callable[[SweepRow], str]:
     """Each rival runs in the placement that it prefers. Only where both were asked for do they race apart."""
     placements = defaultdict(set)
-    for row in (row for row in rows if row.impl):
+    for row in (row for row in rows if row.impl and row.figure):
         placements[row.impl, row.test].add(row.placement)
     apart = any(len(own) > 1 for own in placements.values())
     return lambda row: replace(row, impl="", placement=row.placement if apart else "").series_name
@@ -93,7 +93,7 @@ def _against_equals(run: StoredRun, rows: Sequence[SweepRow], criteria: Criteria
     classes, margins, uncompared = _classes(rows), [], list[SweepRow]()
     levels = defaultdict(list)
     asked = {(row.operation, row.size_bytes, row.hosts) for row in rows}  # in any placement
-    timed = (row.without_host or row for row in run.measurements if isinstance(row, SweepRow) and row.figure)
+    timed = (row for row in run.measurements if isinstance(row, SweepRow) and row.figure)
     most_noise = _most_noise(_classes(row for row in timed if (row.operation, row.size_bytes, row.hosts) in asked))
     for alike in classes:
         costs = dict(zip(map(id, alike), _costs(alike), strict=True))
@@ -122,7 +122,13 @@ def _classes(rows: Iterable[SweepRow]) -> list[list[SweepRow]]:
     classes = defaultdict(list)
     for row in rows:  # a size is rounded to whole elements for each rank, so groups of unequal ranks differ a little
         classes[row.operation, row.placement, row.device_name, f"{row.size_bytes or 0:.3g}"].append(row)
-    return list(classes.values())
+    return [_on_one_clock(alike) for alike in classes.values()]
+
+
+def _on_one_clock(alike: list[SweepRow]) -> list[SweepRow]:
+    """The library's own times, unless one of them is not known."""
+    own = [row.without_host for row in alike]
+    return list(filter(None, own)) if all(own) else alike
 
 
 def _costs(alike: Sequence[SweepRow]) -> list[float]:

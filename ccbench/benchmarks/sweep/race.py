@@ -62,6 +62,8 @@ class _SweepRival:
         self.runner.connect(self.groups)
 
     def task(self, place: int) -> RowTask[Checked]:
+        if all(self.warm_ups_s[place].values()):  # it is the first of a new measurement
+            self.warm_ups_s[place] = {}
         self.warm_ups_s[place][self.name] = 0.0  # so that the others wait for it
         return self.runner.task(self.cases[place], place, self.warm_ups_s[place])
 

@@ -11,6 +11,7 @@ from ccbench.results.records import ADDED, JSONL_ONLY, REFERENCE_TOOLS, Fault, M
 from ccbench.results.stored import PLACEMENTS
 
 LONGEST_CALL_US = 200  # a call through torch that takes the host longer is waiting for the device
+_FEWEST_SLOW = 2  # samples that make a slow group
 _STALL_S = 0.5
 _FEW_BLOCKS = 20
 _MOST_TAIL = 6  # times the interquartile range
@@ -74,12 +75,15 @@ class SweepRow(Measurement):
     late_host: str = field(default="", metadata=ADDED)  # that of late_rank
     device_name: str = field(default="", metadata=ADDED)  # the model of its first rank's device
     impl: str = field(default="", metadata=ADDED)  # under --impl
+    p20_us: float | None = field(default=None, metadata=ADDED)  # of its turns in a race, like the next
+    p80_us: float | None = field(default=None, metadata=ADDED)
     # What set its pace, where calls go through Python: host or library. Empty where that was not looked into.
     bound_by: str = field(default="", metadata=ADDED)
     library_us: float | None = field(
         default=None, metadata=ADDED
     )  # the time without the host's calls, if they bound it
     library_p99_us: float | None = field(default=None, metadata=ADDED)
+    library_slow_us: float | None = field(default=None, metadata=ADDED)  # the median of its slow samples, if any
     wrong_at_count: int | None = field(default=None, metadata=ADDED)  # where its wrong data follows that count
     iteration_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # the slowest rank's, if asked
     rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
@@ -144,6 +148,7 @@ class SweepRow(Measurement):
             may_be_bound = through_python and not self.bound_by and (self.time_us or 0) < LONGEST_CALL_US
             return None if may_be_bound or self.is_held_back_by_host else self
         gain = self.time_us / self.library_us
+        is_stall = (self.slow_us or 0) > self.time_us + LONGEST_CALL_US  # which no call through torch explains
         return replace(
             self,
             time_us=self.library_us,
@@ -152,9 +157,9 @@ class SweepRow(Measurement):
             busbw_GBps=self.busbw_GBps and self.busbw_GBps * gain,
             bound_by="library",
             library_us=None,
-            # These describe the host's samples.
             worst_us=None,
-            slow_samples=None,
+            slow_us=self.slow_us if is_stall else self.library_slow_us,
+            slow_samples=self.slow_samples if is_stall else _FEWEST_SLOW,
             samples_us=(),
         )
 

@@ -26,7 +26,7 @@ from ccbench.job.stage import Job, Rehearsed
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowTask, Tally, Workload
 from ccbench.measure.policies import Pacing, RunningClock
 from ccbench.measure.stats import Samples, late_rank, least_lateness_s, percentile, spread_pct
-from ccbench.results.records import TORCH_NAMES, Metric, SlowGroup, Status, with_faults
+from ccbench.results.records import SLOW_SAMPLE, TORCH_NAMES, Metric, SlowGroup, Status, with_faults
 
 T = TypeVar("T")
 _CONFIRMING_BARRIERS = 25
@@ -188,7 +188,7 @@ class RowRunner:
             ranks = [tally.verified[member] for member in samples.members]
             row = self._with_path(self._describe(case, group, samples.members), samples.members)
             row = self._with_times(tally.stamped(row, samples), case, samples, tally)
-            row = _with_checks(self._with_library_time(row, samples.members, ranks), ranks)
+            row = _with_checks(self._with_library_time(row, samples.members, tally), ranks)
             yield self._with_wrong_count(row, ranks) if row.is_wrong else row
 
     def _with_wrong_count(self, row: SweepRow, ranks: Sequence[Checked]) -> SweepRow:
@@ -201,9 +201,12 @@ class RowRunner:
 
     def unmeasured(self, case: SweepCase, groups: Groups, status: Status, reason: str) -> Iterator[SweepRow]:
         for group, members in groups.items() if self._job.rank == 0 else ():
-            yield replace(self._describe(case, group, members), status=status, reason=reason)
+            row = replace(self._describe(case, group, members), status=status, reason=reason)
+            is_known = self._sweep.options.placement or not self._implementation.missing  # its preference is not
+            yield row if is_known else replace(row, placement="")
 
-    def _with_library_time(self, row: SweepRow, members: Sequence[int], ranks: Sequence[Checked]) -> SweepRow:
+    def _with_library_time(self, row: SweepRow, members: Sequence[int], tally: Tally[Checked]) -> SweepRow:
+        ranks = [tally.verified[member] for member in members]
         if not self._is_full or self._job.device.is_cpu or not needs_torch(row.backend):
             return row
         if any(rank.library_s is None for rank in ranks):
@@ -212,11 +215,15 @@ class RowRunner:
         known = [times_s for times_s in zip(*(rank.library_s or () for rank in ranks), strict=False) if all(times_s)]
         if not known:
             return replace(row, bound_by="host")
-        samples.add(list(zip(*known, strict=True)), [1] * len(known), [False] * len(ranks))
+        samples.add(
+            list(zip(*known, strict=True)), [1] * len(known), [tally.latest[member].only_sends for member in members]
+        )
         if _LEAST_HOST_COST * 1e6 * samples.median_s > (row.time_us or 0):
             return replace(row, bound_by="library")
         p99_us = 1e6 * percentile(samples.times_s, 0.99) if self._pacing.latency else None
-        return replace(row, bound_by="host", library_us=1e6 * samples.median_s, library_p99_us=p99_us)
+        library_us, slow = 1e6 * samples.median_s, SlowGroup.among(samples.times_s)
+        slow_us = slow.slowdown * library_us if slow and slow.slowdown >= SLOW_SAMPLE else None
+        return replace(row, bound_by="host", library_us=library_us, library_p99_us=p99_us, library_slow_us=slow_us)
 
     def _with_path(self, row: SweepRow, members: Sequence[int]) -> SweepRow:
         if self._implementation.functions is not None:

@@ -83,7 +83,8 @@ def _scale(runner: RowRunner, steps: Sequence[Groups], cases: Sequence[SweepCase
             records = list(runner.measure(case, 0))
             for record in runner.finish(records) if groups is steps[-1] and case is cases[-1] else records:
                 if isinstance(record, SweepRow) and record.busbw_GBps and (record.nhosts or 0) > 1:
-                    share = record.busbw_GBps / first_GBps.setdefault(place, record.busbw_GBps)
+                    busbw_GBps = (record.without_host or record).busbw_GBps or record.busbw_GBps
+                    share = busbw_GBps / first_GBps.setdefault(place, busbw_GBps)
                     record = replace(record, efficiency_pct=100 * share)
                 yield record
         runner.close()

@@ -273,8 +273,12 @@ class CollectiveWorkload(Workload[Checked]):
         case, own, tried = self._case, self._shape.count, self._counts
         if not (self._checking and case.tries_other_counts):
             return
-        counts = {awkward_count(own), tried.round_count if confirming else 0, own if own != tried.round_count else 0}
-        for count in sorted(counts - {0}):
+        counts = {awkward_count(own) or own}
+        if own != tried.round_count:
+            counts.add(own)
+        if confirming:
+            counts.add(tried.round_count)
+        for count in sorted(counts):
             is_wrong = self._is_wrong_at(count)
             if confirming:
                 tried.times_wrong[count] = tried.times_wrong.get(count, 0) + is_wrong
@@ -285,8 +289,10 @@ class CollectiveWorkload(Workload[Checked]):
         buffers = self._cut(self._case.collective.layout(shape), 1)
         launch = self._case.collective.bind(self._me.comm, *buffers.pairs()[0], shape)
         self._exact_calls += 1
-        data = replace(self._exact, buffers=buffers, shift=self._exact.shift + 2 + self._exact_calls)
-        return self._check.once(data, launch, "exact" if count == self._shape.count else f"count {count}")
+        shift = self._exact.shift + 2 + self._exact_calls  # the exact check and the burst take the first two
+        name = "exact" if count == self._shape.count else f"count {count}"
+        mark = partial(self._job.progress.mark, f"checking the count {count} of")
+        return self._check.once(replace(self._exact, buffers=buffers, shift=shift), launch, name, mark)
 
     def _check_burst(self) -> None:
         """Operations back to back, each on buffers of its own, for a row whose timed ones could not show that.

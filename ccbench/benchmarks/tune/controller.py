@@ -27,7 +27,6 @@ from ccbench.results.stored import median_row
 RECOMMENDED, RULED_OUT = "recommended", "ruled_out"  # topics
 LEAST_TIMEOUT_S = 10.0
 _NOTICEABLE_LOSS = 0.95
-_HANGS = (FailureKind.STUCK, FailureKind.NOT_STARTED)
 _NO_VARIANT_S_FAULT = (FailureKind.INTERRUPTED, FailureKind.DEADLINE, FailureKind.OUTPUT)
 _OF_A_TRIAL = [column.name for column in fields(SweepRow) if column.name not in ("stage", "row")]
 _WHAT_WAS_MEASURED = ("test", "backend", "device", "nranks", "group", "hosts", "dtype", "op", "root", "placement")
@@ -110,7 +109,7 @@ class TuneController(Controller):
         trial = next((each for each in (self._trial, self._previous) if str(each) == stage), None)
         if not trial or trial.variant == CURRENT:
             return False
-        fate = "hung" if failure.kind in _HANGS else "failed"
+        fate = "hung" if failure.kind.is_hang else "failed"
         self._unsaid = self._rule_out(trial, "unsupported", f"it {fate}: {failure.text}")
         return True
 

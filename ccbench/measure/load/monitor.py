@@ -37,14 +37,14 @@ class Monitor:
     def columns(self, of_whole_run: bool) -> dict[str, Any]:
         """For a row that has just been measured, or for one that sums up the run."""
         if of_whole_run not in self._columns:
-            self._columns[of_whole_run] = self._of_whole_run() if of_whole_run else self._of_late()
+            self._columns[of_whole_run] = self._of_whole_run() if of_whole_run else self._since_last_row()
             return self._columns[of_whole_run] | {"wrong_compute": self._new_faults()}
         return self._columns[of_whole_run]
 
     def _of_whole_run(self) -> dict[str, Any]:
         return self._as_columns(self._rates_so_far(), self._all_throttle_bits, self._most_C or None)
 
-    def _of_late(self) -> dict[str, Any]:
+    def _since_last_row(self) -> dict[str, Any]:
         for rank, (since, latest) in enumerate(zip(self._rate_since, self._latest, strict=True)):
             if latest.at_s - since.at_s >= RATE_OVER_S:
                 self._tflops[rank], self._rate_since[rank] = self._rate(since, latest), latest

@@ -11,6 +11,7 @@ The terms are shuffled, so that a faulty multiplier does not get both of a pair 
 """
 
 import zlib
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class Operands(NamedTuple):
     product: NDArray[np.int16]
 
 
+@lru_cache(maxsize=1)
 def operands(shape: Shape) -> Operands:
     """The same on every rank."""
     assert shape.depth <= MOST_DEPTH

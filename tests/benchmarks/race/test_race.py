@@ -96,6 +96,7 @@ def test_one_that_breaks_costs_only_its_own_rows(job, write, fault, said, after)
     result = job(["--impl", f"{bad},gloo", "--timeout", 3, *SHORT], hosts="ab")
     assert result.code == 1 and statuses(result, "gloo") == ["ok"] * 3 and not result.left, result
     assert statuses(result, "bad") == ["ok", "failed", after] and result.rows[2]["reason"].startswith(said)
+    assert "all_reduce float sum, 1K" in result.out and "1K: bad had no rival" not in result.out
     assert hosts(result) == {"pass"} and result.records("outcome")[0]["complete"]
     assert "ValueError" not in fault or "too odd (in bad.py line 6)" in result.rows[2]["reason"]
 
@@ -107,6 +108,36 @@ def test_one_that_always_raises_is_given_up_and_one_that_crashes_as_it_loads_nev
     assert statuses(result, "bad") == statuses(result, "worse") == ["failed"] * 5
     tried = [not row["reason"].startswith("not tried") for row in result.rows if row["impl"] == "bad"]
     assert tried == [True] * 3 + [False] * 2
+
+
+def test_a_crash_in_a_rival_s_turn_is_traced_to_the_thread_that_caused_it(job, write):
+    late = write("late.py", after="threading.Timer(0.1, os.abort).start()", more="import threading")
+    result = job(
+        [
+            "--impl",
+            f"{late},{write('slow.py', 'time.sleep(0.1 if first and first.pop() else 0)', more='first = [1] * 4')}",
+            "--size",
+            "1K",
+            "-n",
+            1,
+            *FILES,
+        ]
+    )
+    assert [row["status"] for row in result.rows] == ["failed", "ok"] and hosts(result) == {"pass"}, result
+
+
+def test_a_crash_that_does_not_recur_still_fails_its_row(job, write):
+    once = write("once.py", "if not os.path.exists('crashed'): open('crashed', 'w').close(); os.abort()")
+    result = job(["--impl", f"gloo,{once}", "--size", "1K", "-n", 1, *FILES])
+    assert result.code == 1 and [row["status"] for row in result.rows] == ["ok", "failed"], result
+
+
+def test_files_in_two_folders_each_get_their_own_modules(job, write, tmp_path):
+    for folder, error in (("v1", 0), ("v2", 1)):
+        write(f"{folder}/kernel.py", after="output += helper.ERROR", more="import helper")
+        (tmp_path / folder / "helper.py").write_text(f"ERROR = {error}")
+    result = job(["--impl", "v1/kernel.py,v2/kernel.py", "--size", "1K", "-n", 1, *FILES])
+    assert [(row["impl"], row["status"]) for row in result.rows] == [("kernel", "ok"), ("kernel#2", "wrong")], result
 
 
 def test_alone_a_failure_clears_no_host_and_blames_none(job, write):
@@ -178,6 +209,7 @@ def test_a_plug_in_and_one_name_twice_under_torchrun(command, write, tmp_path):
         ("def all_reduce(:", "cannot load mine.py: invalid syntax (mine.py, line 1)"),
         ("x = 1\nimport no_such_kernel", "cannot load mine.py: ModuleNotFoundError at line 2"),
         ("raise SystemExit('bye')", "cannot load mine.py: SystemExit at line 1: bye"),
+        ("PLACEMENTS = ('in')\ndef all_reduce(*all): ...", "finds PLACEMENTS = 'in' in mine.py; write ('in',)"),
         ("def allreduce(*all): ...", "finds no collective in mine.py; define one of all_reduce"),
     ],
 )

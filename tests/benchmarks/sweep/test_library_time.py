@@ -73,3 +73,22 @@ def test_the_summary_says_so_once(tmp_path):
     rows = [through_torch(33, 11), row(size=2**18, time_us=34, library_us=14, bound_by="host"), row(bound_by="library")]
     out = cli("report", save(tmp_path / "run.csv", run(*rows))).out
     assert out.count("in 2 rows of up to 256K, the time is that of making the call through Python and torch") == 1
+
+
+@pytest.mark.parametrize(
+    ("slow", "code"),
+    [({"slow_us": 90, "slow_samples": 2}, 0), ({"slow_us": 900, "slow_samples": 2}, 5), ({"library_slow_us": 30}, 5)],
+)
+def test_only_a_stall_that_torch_s_calls_can_explain_is_left_out(tmp_path, slow, code):
+    (suite := tmp_path / "suite.yaml").write_text("checks: [{size: 1K, max_time_us: 15}]")
+    results = save(tmp_path / "run.csv", run(at(33, library_us=11, bound_by="host", blocks=5, **slow)))
+    assert cli("accept", suite, "--results", results).code == code
+
+
+@pytest.mark.parametrize(("last", "code"), [({"library_us": 11}, 0), ({"library_us": 25}, 1), ({}, 0)])
+def test_equals_are_held_to_one_clock(tmp_path, last, code):
+    (suite := tmp_path / "suite.yaml").write_text("checks: [{size: 1K, split: node, max_below_median: 10%}]")
+    own = [{"library_us": 11}] * 3 + [last]
+    rows = [at(33, nranks=8, group=f"node:{n}", hosts="abcd"[n], bound_by="host", **own[n]) for n in range(4)]
+    results = save(tmp_path / "run.jsonl", run(*rows, hosts="".join(host * 8 for host in "abcd")))
+    assert cli("accept", suite, "--results", results).code == code

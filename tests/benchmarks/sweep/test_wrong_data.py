@@ -80,3 +80,10 @@ def test_wrong_data_that_does_not_follow_the_count_is_still_the_host_s(job, faul
     result = job(["--size", "4K", *QUICK], inject=f"faults:{fault}")
     assert faults_of(result) and not result.rows[0]["wrong_at_count"]
     assert [each["status"] for each in result.records("host_verdict")] == ["blamed"]
+
+
+def test_a_count_that_other_hosts_get_right_is_the_host_s_fault(job):
+    arguments = ["--size", "4K", "--split", "node", *QUICK]
+    result = job(arguments, 3, inject="faults:drop_the_remainder:2", hosts="abc")
+    assert result.code == 4 and result.rows[2]["wrong_at_count"], result
+    assert [each["host"] for each in result.records("host_verdict") if each["status"] == "blamed"] == ["c"]
