@@ -39,9 +39,10 @@ def comparisons(folder, nranks, env):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", nranks]
     ours = ["--share-device", "--nranks", nranks, "--csv", "-"]
     sweep, small = ["-b", 8, "-e", "256M", "-f", 2], ["-b", 8, "-e", "256K", "-f", 2]
+    rotating = ["-b", 8, "-e", "8M", "-f", 2]  # nccl-tests rotates its buffers only within its largest size
     table, steady = (
         read_columns(0, OUT_OF_PLACE_TIME),
-        ["-n", 200, "-w", 10, "-N", 21],
+        ["-n", 200, "-w", 10, "-N", 11],
     )  # the host's speed changes from second to second
     return {
         "drop-in": [
@@ -51,7 +52,7 @@ def comparisons(folder, nranks, env):
         "library": [
             Rival(
                 "nccl-tests",
-                [*mpirun, folder / "all_reduce_perf", *small, *steady],
+                [*mpirun, folder / "all_reduce_perf", *rotating, *steady],
                 read_columns(0, IN_PLACE_TIME),
                 env,
             ),

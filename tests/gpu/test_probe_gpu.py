@@ -59,5 +59,6 @@ def test_a_faulty_kernel_is_caught(context, monkeypatch, fault):
 
 
 def test_two_ranks_probe_one_gpu(ccbench):
-    result = ccbench("probe", "gemm", "copy", "modulo", "--trials", 3, "--share-device", "--nranks", 2, *FILES)
+    """The probes of memory would rightly say that something else is using the device."""
+    result = ccbench("probe", "gemm", "modulo", "--trials", 3, "--share-device", "--nranks", 2, *FILES)
     assert result.code == 0 and {row["rank"] for row in result.rows if row["status"] == "ok"} == {"0", "1"}, result
