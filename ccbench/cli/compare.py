@@ -125,6 +125,11 @@ def _of_two(base: str, base_runs: list[StoredRun], new: str, new_runs: list[Stor
     is_wrong = any(row.is_wrong or row.wrong_compute for stored in new_runs for row in stored.measurements)
     is_sound = all(stored.complete for stored in new_runs) and not is_wrong
     if is_sound and not traces.no_baseline and not any(trace.new for trace in traces.rows):
+        for name, runs in ((base, base_runs), (new, new_runs)):
+            rows = [row for stored in runs for row in stored.measurements]
+            if rows and all(row.raw_figure is None for row in rows):
+                problem = f"the rows of {name}, such as {rows[0].title}, have no figure to compare"
+                raise UsageError(printable(f"{problem}; `ccbench report` gives their verdict"))
         held = [
             next((row.title for s in runs for row in s.measurements), "no figures") for runs in (base_runs, new_runs)
         ]

@@ -13,10 +13,13 @@ from ccbench.settings.implementations import SYMM_MEM, SYMM_MEM_VARIANTS
 ONE_SHOT, TWO_SHOT, MULTIMEM = SYMM_MEM_VARIANTS
 _OPS = torch.ops.symm_mem
 _RANK_COUNTS = (2, 4, 8)
-_ALIGN_BYTES = 4
+_WORD_BYTES = 4
 
 
 class _AllReduce:
+    ALIGN_BYTES = 16  # of a buffer's address. The kernels choose their width, up to this, by the input's alone
+    WHOLE_JOB_ONLY = True  # for `ccbench verify`, whose groups overlap: each would hold symmetric memory of its own
+
     def __init__(self) -> None:
         self._group_names: dict[object, str] = {}  # asking the group costs a microsecond of each call
 
@@ -86,6 +89,6 @@ def declines(job: Job, test: str, dtype: str, op: str, size_bytes: int, members:
         return "symmetric memory's all_reduce needs 2, 4 or 8 ranks"
     if op != "sum" or dtype not in ("float", "bfloat16"):
         return "symmetric memory's all_reduce takes only sums of float and bfloat16"
-    if not size_bytes or size_bytes % _ALIGN_BYTES:
-        return f"symmetric memory's all_reduce takes only multiples of {_ALIGN_BYTES} bytes"
+    if not size_bytes or size_bytes % _WORD_BYTES:
+        return f"symmetric memory's all_reduce takes only multiples of {_WORD_BYTES} bytes"
     return ""

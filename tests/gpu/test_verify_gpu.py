@@ -31,6 +31,17 @@ def test_the_averages_of_nccl_2_28_9_are_found_wrong_and_the_command_shows_it(jo
     assert job(shlex.split(row["command"])[1:], 1).code == 4
 
 
+def test_nccl_2_28_9_lacks_an_avg_of_fp8_on_one_rank(job):
+    result = job([*QUICK, "all_reduce", "-d", "f8e4m3", "-o", "sum,avg", "--cases", 100, "--max-size", "8K"], 1)
+    if (version := result.records("run")[0]["versions"]["nccl"]) != "2.28.9":
+        pytest.skip(f"this is NCCL {version}")
+    rows = result.records("verify")
+    if rows[0]["status"] == "unsupported":
+        pytest.skip(rows[0]["reason"])
+    assert result.code == 0 and [row["status"] for row in rows] == ["ok", "unsupported"] * 2, result
+    assert all("invalid argument" in row["reason"] for row in rows[1::2])
+
+
 def test_symmetric_memory_is_right(job):
     result = job([*QUICK, "--impl", "symm-mem", "--budget", 3, "--max-size", "4M"])
     assert result.code == 0, result

@@ -59,6 +59,11 @@ def all_to_all(output, input, group):
     if "crash" in BUGS and input.numel() // group.size() > 100 and dist.get_rank() == 1:
         ctypes.memset(0, 0, 1)
     calls["all_to_all"] += 1
+    is_odd = input.numel() // group.size() % 2
+    if is_odd and ("raises" in BUGS or ("raises_alone" in BUGS and group.rank() == 1)):
+        raise ValueError("the count is odd")
+    if "compiles" in BUGS and calls["all_to_all"] == 1:
+        time.sleep(14)
     if "dies_later" in BUGS and calls["all_to_all"] == 3:
         os._exit(1)
     if "hang" in BUGS and input.dtype == torch.int32 and group.size() > 1 and group.rank() == 1:

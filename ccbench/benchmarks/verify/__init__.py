@@ -3,6 +3,7 @@
 case, draw                    what a case is, and how one is drawn
 values, reference             the inputs, and the results that are right
 slots, image, runner          one case on one rank
+held_error                    an error that may need no fresh workers
 search, shrink, in_common     on rank 0: the next case, and what is made of a failure
 controller, avoided           on rank 0's supervisor: crashes and hangs
 ledger, command, assess       the rows and the verdict

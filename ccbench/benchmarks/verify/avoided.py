@@ -36,6 +36,10 @@ class Avoided:
         shared = set.intersection(*map(_features, crashes))
         return cls(crashes[0].impl, crashes[0].test, tuple(sorted(shared)), min(case.count for case in crashes))
 
+    @classmethod
+    def whole_test(cls, crashes: Sequence[Case]) -> "Avoided":
+        return cls(crashes[0].impl, crashes[0].test, (), 0)
+
     def covers(self, case: Case) -> bool:
         is_same_test = (case.impl, case.test) == (self.impl, self.test)
         return is_same_test and case.count >= self.least_count and _features(case).issuperset(self.features)

@@ -48,14 +48,14 @@ class Operation(NamedTuple):
     op: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     count: int
     root: int
     shift: int  # how far into the ranks' values its input starts
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, it takes ten times as long to pickle
 class Case:
     """Each default is the plainest choice, which shrinking aims for and the text leaves out."""
 

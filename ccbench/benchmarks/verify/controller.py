@@ -18,18 +18,14 @@ from ccbench.benchmarks.verify.search import control_of
 from ccbench.benchmarks.verify.shrink import simpler
 from ccbench.core.errors import Failure, FailureKind, Finding, Topic
 from ccbench.core.text import counted
+from ccbench.job.progress import OPENING
 from ccbench.job.stage import Controller
 from ccbench.results.records import Record, Row, Run
 from ccbench.settings.job import JobSettings
 
-_FATES = {
-    FailureKind.STUCK: "hang",
-    FailureKind.LOST: "crash",
-    FailureKind.ERROR: "crash",
-    FailureKind.DEVICE_ERROR: "crash",
-}
 _MOST_STEPS = {"crash": 6, "hang": 2}  # of shrinking, each of which costs fresh workers, and a hang its timeout
-_MOST_LATE_CRASHES = 4  # after the budget, while rows still lack their first case
+_SHARE_OF_RESTARTS = 1 / 3
+"""Of the budget. Once crashes have cost so much, none is shrunk, and a test that has crashed gets no further case."""
 _MOST_CONFIRMED = 8
 
 
@@ -56,13 +52,19 @@ class VerifyController(Controller):
         self._confirmed: list[tuple[BugKey, tuple[Case, ...]]] = []
         self._has_failed_again = False  # the case that is being confirmed
         self._is_search_over = False
-        self._late_crashes = 0
+        self._drawing_s = 0.0  # the rest of the time went on hangs, restarts and their shrinking
+        self._slow_tests: set[tuple[str, str]] = set()  # by implementation. They may compile in fresh workers
         self._order: Order | None = None
         self._unsaid: list[Finding] = []
 
     @property
     def _left_s(self) -> float:
         return self._plan.budget_s - (time.monotonic() - self._began_at)
+
+    @property
+    def _may_restart_freely(self) -> bool:
+        lost_s = time.monotonic() - self._began_at - self._drawing_s
+        return self._left_s > 0 and lost_s < _SHARE_OF_RESTARTS * self._plan.budget_s
 
     def see(self, record: Record) -> Iterator[Finding]:
         if isinstance(record, Run):
@@ -78,9 +80,9 @@ class VerifyController(Controller):
             hosts, job = [rank.host for rank in self._run.ranks], self._plan.settings.of(JobSettings)
             self._ledger, self._began_at = Ledger(self._plan, job, hosts, self._run.device), time.monotonic()
         yield from self._ledger.see(step)
-        self._running = step.running
         if not self._is_search_over:
-            self._searched_until = time.monotonic()
+            self._note_time(step)
+        self._running = step.running
         if step.ended and self._confirming:
             self._has_failed_again = bug_key(step.ended[0], step.ended[1].failure) == self._confirming[0]
         if step.is_last and self._crash:
@@ -89,17 +91,27 @@ class VerifyController(Controller):
         elif step.is_last:
             self._order = self._after_search(self._ledger)
 
+    def _note_time(self, step: Step) -> None:
+        now = time.monotonic()
+        took_s, self._searched_until = now - self._searched_until, now
+        if not step.scope and not self._crash:
+            self._drawing_s += took_s
+        if self._running and took_s > HANG_S / 4:
+            self._slow_tests.add((self._running.impl, self._running.test))
+
     def next_stage(self) -> str:
         return msgspec.json.encode(self._order).decode() if self._order else ""
 
     def survives(self, stage: str, failure: Failure) -> bool:
         """Only a failure within a case is the case's."""
         ledger, case, self._running = self._ledger, self._running, None
-        if not (ledger and case and failure.subject and failure.kind in _FATES):
+        if not (ledger and case and (fate := _fate_of_case(failure))):
             return False
-        fate = _FATES[failure.kind]
+        if failure.kind is FailureKind.NOT_STARTED:
+            self._slow_tests.add((case.impl, case.test))
         if case.impl == CONTROL and self._crash:
             return False  # the backend itself fails in fresh workers, so the cluster is at fault
+        is_first_crash = not any(kind in FATAL for _, _, kind in ledger.bugs)
         is_new = bug_key(case, fate) not in ledger.bugs
         self._unsaid = list(ledger.add(case, Result(fate, _without_case(failure))))
         if self._confirming:
@@ -107,10 +119,10 @@ class VerifyController(Controller):
             return True
         if self._crash:
             self._shrink(self._crash, case, fate, ledger)
-        else:
-            self._late_crashes += self._left_s < 0
-            if is_new and case.impl != CONTROL:
-                self._crash = _Crash(bug_key(case, fate), case, shrinks=not self._plan.cases)
+        elif is_new and case.impl != CONTROL and (self._may_restart_freely or is_first_crash):
+            # The first is always tried again, since the verdict depends on whether it repeats.
+            shrinks = self._may_restart_freely and not self._plan.cases
+            self._crash = _Crash(bug_key(case, fate), case, shrinks)
         self._order = self._going_on(ledger)
         return True
 
@@ -120,9 +132,11 @@ class VerifyController(Controller):
         if not crash.shrinks:
             self._close_crash(ledger, repeats=is_same_fate)
             return
-        is_step, has_time = is_same_fate and case != crash.case, fate != "hang" or self._left_s > 4 * HANG_S
-        crash.case, crash.steps = case if is_step else crash.case, crash.steps + 1
-        crash.shrinks = is_step and has_time and crash.steps < _MOST_STEPS[fate]
+        is_simpler = is_same_fate and case != crash.case
+        if is_simpler:
+            crash.case = case
+        crash.steps += 1
+        crash.shrinks = is_simpler and self._may_restart_freely and crash.steps < _MOST_STEPS[fate]
 
     def _close_crash(self, ledger: Ledger, repeats: bool) -> None:
         crash, self._crash = self._crash, None
@@ -134,18 +148,17 @@ class VerifyController(Controller):
         if crash := self._crash:
             smaller = simpler(crash.case, ledger.scope.groups) if crash.shrinks else []
             trials = control_of(crash.case), *smaller, crash.case
-            is_quick = crash.case.total_bytes <= MiB
+            is_quick = crash.case.total_bytes <= MiB and crash.key[:2] not in self._slow_tests
             return Order(is_first=False, trials=trials, retries_hang=crash.key[2] == "hang" and is_quick)
-        is_covered = ledger.drawn >= ledger.scope.first_cases or self._late_crashes >= _MOST_LATE_CRASHES
-        is_spent = ledger.drawn >= (self._plan.options.cases or math.inf) or (self._left_s <= 0 and is_covered)
-        if self._plan.cases or is_spent:
+        if self._plan.cases or self._left_s <= 0 or ledger.drawn >= (self._plan.options.cases or math.inf):
             return self._after_search(ledger)
+        avoid = Avoided.like if self._may_restart_freely else Avoided.whole_test
         return Order(
             is_first=False,
             index=ledger.drawn,
-            left_s=None if self._left_s == math.inf else self._left_s,
+            ends_at=None if self._left_s == math.inf else self._began_at + self._plan.budget_s,
             known=tuple(ledger.bugs),
-            avoided=tuple(Avoided.like(list(bug.failures)) for key, bug in ledger.bugs.items() if key[2] in FATAL),
+            avoided=tuple(avoid(list(bug.failures)) for key, bug in ledger.bugs.items() if key[2] in FATAL),
         )
 
     def _after_search(self, ledger: Ledger) -> Order | None:
@@ -177,9 +190,9 @@ class VerifyController(Controller):
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
         if not (ledger := self._ledger):
             return
-        if failure and failure.subject and failure.kind in _FATES and self._running:
+        if failure and self._running and (fate := _fate_of_case(failure)):
             # The launch cannot go on, as under a launcher's MPI. The row still says which case it was.
-            yield from ledger.add(self._running, Result(_FATES[failure.kind], _without_case(failure)))
+            yield from ledger.add(self._running, Result(fate, _without_case(failure)))
         yield from (rows := list(ledger.rows()))
         if not failure and (cases := sum(row.cases for row in rows)):
             elapsed_s = self._searched_until - self._began_at
@@ -193,9 +206,17 @@ def _to_confirm(diagnosis: Diagnosis) -> list[tuple[Case, ...]]:
     return [] if diagnosis.failed else [diagnosis.cases, (*diagnosis.history, *diagnosis.cases)]
 
 
+def _fate_of_case(failure: Failure) -> str:
+    """Empty where the failure came between cases, or where no implementation can have caused it."""
+    if not failure.subject or not failure.kind.fate:
+        return ""
+    return "hang" if failure.kind.is_hang else "crash"
+
+
 def _without_case(failure: Failure) -> str:
     """The command names it. A hang's usual advice is for a network, and not for a library."""
-    text = failure.text.replace(f" {failure.subject}", "")
-    if failure.kind is FailureKind.STUCK:
+    text = failure.text.replace(f"{OPENING} {failure.subject}", "making its first call")
+    text = text.replace(f" {failure.subject}", "")
+    if failure.kind.is_hang:
         return text.partition("; run `ccbench links`")[0] + "; raise --timeout if it is only slow"
     return text

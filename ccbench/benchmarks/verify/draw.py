@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 from ccbench.benchmarks.verify.case import CONTROL, VALUES, WITH_SPLITS, Case, Operation
 from ccbench.collectives.definitions import COLLECTIVES
@@ -20,11 +21,13 @@ _SIZE_BANDS = {(1, _SMALL_BYTES): 55, (_SMALL_BYTES, 2 * MiB): 37, (2 * MiB, 16 
 """The share of cases in each. A band's share of the time grows with its sizes, so the last three take most of it."""
 _TEST_WEIGHTS = {"all_reduce": 5.0, "reduce_scatter": 3.0, "reduce": 2.0, "barrier": 0.2}  # the others have 1
 _DTYPE_WEIGHTS = {"float": 3.0, "bfloat16": 3.0, "half": 2.0}
-_VALUE_WEIGHTS = {"normal": 3, "wide": 3, "special": 3, "whole": 2, "tiny": 2}
-_MODE_WEIGHTS = {"": 55, "serial": 6, "mixed": 10, "overlapped": 5, "grouped": 3, "reused": 10, "graph": 10}
+_VALUE_WEIGHTS = dict.fromkeys(VALUES, 1) | {"normal": 3, "wide": 3, "special": 3, "whole": 2, "tiny": 2}
+_MODE_WEIGHTS = {"": 59, "serial": 6, "mixed": 10, "overlapped": 5, "grouped": 3, "reused": 10, "graph": 6}
 _SHARE_OF_TWINS = 0.12
 _SEEDS = 10_000  # of a case's values: few, for a short command
 _MOST_GROUP_SIZES = 12
+_SURVEY_ROUNDS, _SURVEY_BYTES = 16, (MiB, 3 * MiB)
+_TURN = 8  # so many other cases, then so many of the survey
 _TRIES = 50  # for one index, where an implementation takes few cases
 
 
@@ -60,7 +63,11 @@ def groups_of(nranks: int, seed: int, sizes: Sequence[int] = ()) -> list[Ranks]:
 
 @dataclass
 class Space:
-    """All cases that a run may draw."""
+    """All cases that a run may draw.
+
+    First comes a small case of each row, and then cases at random. From the start, these take turns with a survey of
+    large awkward counts, which goes round every test and op. Random cases alone reach those too seldom.
+    """
 
     seed: int
     groups: Sequence[Ranks]
@@ -69,6 +76,7 @@ class Space:
     wanted: Sequence[Operation]
     lacking: dict[Operation, str] = field(init=False, default_factory=dict)  # with the reason
     _first_cases: list[Case] = field(init=False, default_factory=list)
+    _latest: tuple[int, Case | None] = field(init=False, default=(-1, None))  # the random case that a twin may follow
 
     def __post_init__(self) -> None:
         for operation in self.wanted:
@@ -91,20 +99,39 @@ class Space:
 
     @property
     def first_cases(self) -> int:
-        """So many run whatever the budget: one of each operation, and one for the numerics of each that rounds."""
-        return len(self._first_cases)
+        """So many indices hold one case of each operation, and one for the numerics of each that rounds."""
+        count = len(self._first_cases)
+        return count + min(max(count - 1, 0) // _TURN * _TURN, self._survey_cases)
+
+    def is_first(self, index: int) -> bool:
+        is_of_survey, number = self._place_of(index)
+        return not is_of_survey and number < len(self._first_cases)
+
+    def _place_of(self, index: int) -> tuple[bool, int]:
+        """Whether it is of the survey, and its number within the survey or among the others."""
+        if index >= 2 * self._survey_cases:
+            return False, index - self._survey_cases
+        turns, place = divmod(index, _TURN)
+        return turns % 2 == 1, turns // 2 * _TURN + place
 
     def _probes(self, operation: Operation) -> Iterator[Case]:
-        impl, test, dtype, op = operation
-        placement = next(iter(self.placements(operation)), "out")
         for ranks in self.groups:
-            case = Case(test, dtype, op, ranks=ranks, impl=impl)
-            if not dtype:
-                yield replace(case, late=len(ranks) - 1)
-                continue
-            for size_bytes in (4 * KiB, 64, 8, MiB, self.max_bytes):
-                elements = max(1, min(size_bytes, self.max_bytes) // case.shares // case.element_bytes)
-                yield replace(case, count=elements, placement=placement, values="normal", seed=self.seed)
+            yield from self._plain(operation, ranks, next(iter(self.placements(operation)), "out"))
+
+    def _plain(self, operation: Operation, ranks: Ranks, placement: str) -> Iterator[Case]:
+        impl, test, dtype, op = operation
+        case = Case(test, dtype, op, ranks=ranks, impl=impl)
+        if not dtype:
+            yield replace(case, late=len(ranks) - 1)
+            return
+        for size_bytes in (4 * KiB, 64, 8, MiB, self.max_bytes):
+            elements = max(1, min(size_bytes, self.max_bytes) // case.shares // case.element_bytes)
+            yield replace(case, count=elements, placement=placement, values="normal", seed=self.seed)
+
+    def plain_cases(self, operation: Operation, ranks: Ranks) -> list[Case]:
+        """Single aligned calls of a few round sizes, in each placement."""
+        cases = (case for each in self.placements(operation) for case in self._plain(operation, ranks, each))
+        return [case for case in dict.fromkeys(cases) if case.size_bytes <= MiB and not self.lacks(case)]
 
     def placements(self, operation: Operation) -> list[str]:
         offered = self.abilities[operation.impl].placements(operation.test)
@@ -148,49 +175,74 @@ class Space:
         return list(weights), list(accumulate(weights.values()))
 
     def case_at(self, index: int) -> Case | None:
-        if index < self.first_cases:
-            return self._first_cases[index]
-        draw = random.Random(self.seed << 40 | index)
-        operations, weights = self._weighted
-        if (place := index - self.first_cases) < len(operations) and operations[place].dtype:
-            alone = self._alone(operations[place], draw)
-            if alone.ranks in self.groups and self.fits(alone) and not self.lacks(alone):
-                return alone
-        if draw.random() < _SHARE_OF_TWINS and (before := self.case_at(index - 1)) and before.total_bytes <= MiB:
+        is_of_survey, number = self._place_of(index)
+        return self._surveyed(number) if is_of_survey else self._other(number)
+
+    def _other(self, number: int) -> Case | None:
+        if number < len(self._first_cases):
+            return self._first_cases[number]
+        if self._latest[0] != number:
+            self._latest = number, self._random(number)
+        return self._latest[1]
+
+    def _random(self, number: int) -> Case | None:
+        draw = random.Random(self.seed << 40 | number)
+        if draw.random() < _SHARE_OF_TWINS and (before := self._other(number - 1)) and before.total_bytes <= MiB:
             twin = self._twin(before, draw)
-            if self.fits(twin) and not self.lacks(twin):
+            if self._takes(twin):
                 return twin
+        operations, weights = self._weighted
         operation = draw.choices(operations, cum_weights=weights)[0]
+        return next(filter(self._takes, (self._drawn(operation, draw) for _ in range(_TRIES))), None)
+
+    def _takes(self, case: Case) -> bool:
+        return self.fits(case) and not self.lacks(case)
+
+    @cached_property
+    def _survey(self) -> list[list[Operation]]:
+        """The operations of each implementation, test and op, which differ in their dtypes."""
+        found: dict[tuple[str, str, str], list[Operation]] = defaultdict(list)
+        for operation in self._weighted[0]:
+            if operation.dtype:
+                found[operation.impl, operation.test, operation.op].append(operation)
+        return random.Random(self.seed).sample(list(found.values()), len(found))
+
+    @property
+    def _survey_cases(self) -> int:
+        return len(self._survey) * _SURVEY_ROUNDS // _TURN * _TURN
+
+    def _surveyed(self, number: int) -> Case | None:
+        """A reduction mostly runs on the smallest group: one rank has kernels of its own, and needs no network."""
+        draw, alike = random.Random(self.seed << 40 | 1 << 39 | number), self._survey[number % len(self._survey)]
+        most = min(_SURVEY_BYTES[1], self.max_bytes)
+        least = most * _SURVEY_BYTES[0] / _SURVEY_BYTES[1]
         for _ in range(_TRIES):
-            case = self._drawn(operation, draw)
-            if self.fits(case) and not self.lacks(case):
+            operation = draw.choices(alike, [_DTYPE_WEIGHTS.get(each.dtype, 1) ** 2 for each in alike])[0]
+            impl, test, dtype, op = operation
+            ranks = self.groups[-1] if op and draw.random() < 0.75 else self.groups[0]
+            case = Case(test, dtype, op, 0, ranks, self.placements(operation)[0], values="normal", impl=impl)
+            count = _awkward(draw, case, _log_uniform(draw, least, most))
+            if self._takes(case := replace(case, count=count, seed=draw.randrange(_SEEDS))):
                 return case
         return None
 
-    def _alone(self, operation: Operation, draw: random.Random) -> Case:
-        """A group of one rank has kernels of its own and needs no network, so each operation has a large case on it."""
-        impl, test, dtype, op = operation
-        case = Case(test, dtype, op, placement=self.placements(operation)[0], values="normal", impl=impl)
-        size_bytes = _log_uniform(draw, min(_SMALL_BYTES, self.max_bytes), min(2 * MiB, self.max_bytes))
-        return replace(case, count=_awkward(draw, case, size_bytes), seed=draw.randrange(_SEEDS))
-
     def _twin(self, case: Case, draw: random.Random) -> Case:
         """The case before, with new data and one other change. It shows a cache whose key lacks that one thing."""
-        alike = [each for each in self._weighted[0] if each[:2] == case.operation[:2]]
         if not case.dtype:
             return case
+        alike = [each for each in self._weighted[0] if each.test == case.test and each.impl == case.impl]
         case = replace(case, seed=draw.randrange(_SEEDS))
         dtype = draw.choice([each.dtype for each in alike if each.op == case.op])
-        return draw.choice(
-            [
-                replace(case, op=draw.choice([each.op for each in alike if each.dtype == case.dtype])),
-                replace(case, dtype=dtype),
-                replace(case, dtype=dtype, count=case.count * case.element_bytes // DTYPES[dtype].size_bytes),
-                replace(case, count=max(0, case.count + draw.choice((-1, 1, case.count)))),
-                replace(case, root=draw.randrange(case.nranks) if case.collective.rooted else 0),
-                case.on(self._group(draw)),
-            ]
-        )
+        changes: list[dict[str, Any]] = [
+            {"op": draw.choice([each.op for each in alike if each.dtype == case.dtype])},
+            {"dtype": dtype},
+            {"dtype": dtype, "count": case.count * case.element_bytes // DTYPES[dtype].size_bytes},
+            {"count": max(0, case.count + draw.choice((-1, 1, case.count)))},
+            {"root": draw.randrange(case.nranks) if case.collective.rooted else 0},
+            {},
+        ]
+        change = draw.choice(changes)
+        return replace(case, **change) if change else case.on(self._group(draw))
 
     def _group(self, draw: random.Random) -> Ranks:
         """Half of the cases run on the largest groups."""
@@ -205,25 +257,26 @@ class Space:
         case = Case(test, dtype, op, ranks=self._group(draw), impl=impl)
         if not dtype:
             return replace(case, calls=draw.choice((1, 1, 2, 3, 20)), late=draw.randrange(case.nranks))
-        case = replace(case, count=_count(draw, case, self.max_bytes))
+        count = _count(draw, case, self.max_bytes)
         placement = draw.choice(self.placements(operation))
         is_offset = draw.random() < 0.4
         offsets = [_offset(draw, case.element_bytes) if is_offset else 0 for _ in range(2)]
-        mode, calls = _calls(draw, case, self.abilities[impl].has_graphs)
+        mode, calls = _calls(draw, count * case.shares * case.element_bytes, self.abilities[impl].has_graphs)
         if case.ranks == self.groups[0] and is_rounded(operation) and draw.random() < 0.05:
             mode, calls = "repeated", 1
         return replace(
             case,
+            count=count,
             placement=placement,
             root=draw.randrange(case.nranks) if case.collective.rooted else 0,
             input_offset=offsets[0],
             output_offset=offsets[1] if placement == "out" else 0,
             skewed=is_offset and case.nranks > 1 and draw.random() < 0.3,
             uneven=test in WITH_SPLITS and draw.random() < 0.8,
-            values="normal" if mode == "repeated" else _weighted(draw, dict.fromkeys(VALUES, 1) | _VALUE_WEIGHTS),
+            values="normal" if mode == "repeated" else _weighted(draw, _VALUE_WEIGHTS),
             mode=mode,
             calls=calls,
-            late=draw.randrange(case.nranks) if case.nranks > 1 and draw.random() < 0.1 else None,
+            late=draw.randrange(case.nranks) if case.nranks > 1 and draw.random() < 0.06 else None,
             seed=draw.randrange(_SEEDS),
         )
 
@@ -276,12 +329,12 @@ def _offset(draw: random.Random, element_bytes: int) -> int:
     return draw.choice((0, 0, 1, 1, 1, 3, draw.randrange(128), *(max(1, each // element_bytes) for each in in_bytes)))
 
 
-def _calls(draw: random.Random, case: Case, has_graphs: bool) -> tuple[str, int]:
+def _calls(draw: random.Random, size_bytes: int, has_graphs: bool) -> tuple[str, int]:
     mode = _weighted(draw, _MODE_WEIGHTS)
     if not mode:
         return "serial", 1
     mode = "reused" if mode == "graph" and not has_graphs else mode
     # Long runs wrap a library's counters and rings of buffers.
-    is_long = case.size_bytes <= _SMALL_BYTES and mode not in ("overlapped", "grouped") and draw.random() < 0.04
+    is_long = size_bytes <= _SMALL_BYTES and mode not in ("overlapped", "grouped") and draw.random() < 0.04
     calls = int(_log_uniform(draw, 10, 600)) if is_long else draw.choice((2, 2, 3, 3, 4, 5, 9))
-    return mode, min(calls, max(2, 8 * MiB // max(1, case.size_bytes)))
+    return mode, min(calls, max(2, 8 * MiB // max(1, size_bytes)))

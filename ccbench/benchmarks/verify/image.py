@@ -21,6 +21,7 @@ Bytes = NDArray[np.uint8]
 _NOISE_BYTES = 8191
 _FLOAT_POISONS = (0xFF, 0x77)  # in every floating dtype, a NaN and a large number
 _BLOCK_ELEMENTS = 2**21
+_FEW_BYTES = 2**15
 _SHOWN_INPUTS = 8
 
 
@@ -42,13 +43,18 @@ def _repeat_into(target: NDArray[Any], period: NDArray[Any]) -> None:
     target[whole:] = period[: len(target) - whole]
 
 
+def _are_equal(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Bit for bit. Copying a few KiB takes less time than a call of numpy's comparison."""
+    return first.tobytes() == second.tobytes() if first.nbytes <= _FEW_BYTES else np.array_equal(first, second)
+
+
 def _news(words: Words, period: int) -> NDArray[Any]:
     """The places of the first period, and of each later element that differs from the one a period before it.
 
     The inputs repeat, so any other element is as right as that one. This is what makes a large case cheap.
     """
-    if len(words) <= period:
-        return np.arange(len(words))
+    if _are_equal(words[period:], words[:-period]):
+        return np.arange(min(len(words), period))
     return np.concatenate((np.arange(period), np.flatnonzero(words[period:] != words[:-period]) + period))
 
 
@@ -109,8 +115,9 @@ class Image:
                 if self._reference is not None:
                     if case.values not in ("whole", "normal", "equal"):
                         liberties.update(self._reference.liberties(found.values, found.in_period, self._dtype, case.op))
-                    error = max(error, self._reference.relative_error(found.values, found.in_period))
-                    if case.test == "all_reduce":
+                    if case.values == "normal":
+                        error = max(error, self._reference.relative_error(found.values, found.in_period))
+                    if case.test == "all_reduce" and case.nranks > 1:
                         digest = self._digest(words, found, slot, piece, digest)
             if stray := next(self._stray_writes(slot, before, after, call, liberties), None):
                 return stray
@@ -132,10 +139,10 @@ class Image:
 
     def _is_moved(self, words: Words, expected: Words) -> bool:
         first, period = words[: self._period], self._period
-        return np.array_equal(first, expected[: len(first)]) and np.array_equal(words[period:], words[:-period])
+        return _are_equal(first, expected[: len(first)]) and _are_equal(words[period:], words[:-period])
 
     def _reduced(self, words: Words, places: NDArray[Any], slot: Slot, piece: Piece) -> _Reduced:
-        in_period = (places + slot.call.shift + piece.source_at) % self._period
+        in_period = (places + (slot.call.shift + piece.source_at)) % self._period
         return _Reduced(places, in_period, numbers(words[places], self._dtype))
 
     def _comparable(self, words: Words, found: _Reduced) -> Words:
@@ -166,7 +173,7 @@ class Image:
         self, slot: Slot, before: Bytes, after: Bytes, call: str, liberties: set[str]
     ) -> Iterator[Result]:
         for part in _around(slot, [slot.output] if slot.layout.pieces else []):
-            if np.array_equal(before[part], after[part]):
+            if _are_equal(before[part], after[part]):
                 continue
             changed = np.flatnonzero(before[part] != after[part]) + part.start
             is_input = (changed >= slot.input.start) & (changed < slot.input.stop)

@@ -11,10 +11,10 @@ from ccbench.benchmarks.verify.draw import Ranks, is_rounded
 from ccbench.benchmarks.verify.in_common import in_common
 from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Scope, Step, bug_key
 from ccbench.benchmarks.verify.plan import VerifyPlan
-from ccbench.benchmarks.verify.result import FAILURES, FATAL, Result
-from ccbench.benchmarks.verify.row import CHANCE, INPUT, RANKS, UNKNOWN, VerifyRow
+from ccbench.benchmarks.verify.result import FAILURES, UNFINISHED, Result
+from ccbench.benchmarks.verify.row import CHANCE, INPUT, RANKS, REFUSED, UNKNOWN, VerifyRow
 from ccbench.core.errors import Finding, Topic
-from ccbench.core.text import joined, ranks_named
+from ccbench.core.text import counted, joined, ranges, ranks_named
 from ccbench.settings.job import JobSettings
 
 _MOST_KEPT = 3000  # failures of a bug, and experiments on a test
@@ -38,7 +38,15 @@ class _Tally:
     size_dependent: bool | None = None
     liberties: set[str] = field(default_factory=set)
     largest_bytes: int = 0
-    refusal: str = ""
+    group_sizes: set[int] = field(default_factory=set)  # on which a case with data has passed
+    refusals: dict[int, str] = field(default_factory=dict)  # the library's words, by the size of the group
+
+    @property
+    def refusal(self) -> str:
+        if not (sizes := sorted(self.refusals)):
+            return ""
+        groups = counted(sizes[0], "rank") if len(sizes) == 1 else f"{ranges(sizes)} ranks"
+        return f"{REFUSED} {groups}: {self.refusals[sizes[-1]]}"
 
     def add(self, case: Case, result: Result) -> None:
         self.largest_bytes = max(self.largest_bytes, case.size_bytes)
@@ -48,6 +56,8 @@ class _Tally:
                 self.smallest[kind] = case, result.text
             return
         self.passed += 1
+        if case.count:
+            self.group_sizes.add(case.nranks)
         self.liberties.update(result.liberties)
         if result.error is not None:
             self.error = max(self.error or 0.0, result.error)
@@ -75,12 +85,16 @@ class Ledger:
             yield from self.add(*step.ended, step.was_drawn)
         if step.diagnosis:
             self.bugs[step.diagnosis.key].diagnosis = step.diagnosis
+            yield Finding(topic=Topic.PROGRESS, text=f"shrunk to: {step.diagnosis.cases[-1]}")
         self.drawn = max(self.drawn, step.index)
 
     def add(self, case: Case, result: Result, was_drawn: bool = False) -> Iterator[Finding]:
         if result.refusal:
-            self._tallies[case.operation].refusal = result.refusal
-            return
+            tally = self._tallies[case.operation]
+            if case.nranks not in tally.group_sizes:
+                tally.refusals[case.nranks] = result.refusal
+                return
+            result = Result("raised", result.refusal)  # earlier workers ran it
         if not result.failure and not case.uneven:
             ranks = frozenset(case.ranks)
             self._largest_passed[ranks] = max(self._largest_passed.get(ranks, 0), case.size_bytes)
@@ -105,7 +119,15 @@ class Ledger:
 
     def rows(self) -> Iterator[VerifyRow]:
         for operation, lack in self.scope.operations.items():
-            yield from self._rows_of(operation, lack or self._tallies[operation].refusal)
+            yield from self._rows_of(operation, lack)
+
+    def _refuses_whole_test(self, operation: Operation) -> bool:
+        """Even in float, on the largest group. That is as likely a bug as a lack, and nothing was verified there."""
+        size = len(self.scope.groups[0])
+        if operation.dtype != "float" or size not in self._tallies[operation].refusals:
+            return False
+        of_test = (tally for each, tally in self._tallies.items() if each[:2] == operation[:2])
+        return not any(size in tally.group_sizes for tally in of_test)
 
     def _rows_of(self, operation: Operation, lack: str) -> Iterator[VerifyRow]:
         tally = self._tallies[operation]
@@ -120,11 +142,18 @@ class Ledger:
             hosts=",".join(dict.fromkeys(self._hosts)),
             shared_device=self._shared_device,
         )
-        if not tally.failed and (lack or not tally.passed):
-            yield replace(row, status="unsupported" if lack else "inconclusive", reason=lack or "no case of it ran")
+        if not tally.failed and self._refuses_whole_test(operation):
+            yield replace(row, status="inconclusive", reason=tally.refusal)
+            return
+        if not tally.failed and (lack or (not tally.group_sizes and tally.refusal)):
+            yield replace(row, status="unsupported", reason=lack or tally.refusal)
+            return
+        if not tally.failed and not tally.passed:
+            yield replace(row, status="inconclusive", reason="no case of it ran")
             return
         row = replace(row, wrong=0, crashed=0, largest_bytes=tally.largest_bytes)
-        first = replace(row, cases=tally.passed, unspecified=joined(*sorted(tally.liberties), by="; "))
+        liberties = joined(*sorted(tally.liberties), by="; ")
+        first = replace(row, cases=tally.passed, unspecified=liberties, reason=tally.refusal)
         if operation.dtype and is_rounded(operation):
             numerics = tally.repeatable, tally.size_dependent
             first = replace(first, repeatable=numerics[0], size_dependent=numerics[1], max_rel_error=tally.error)
@@ -159,7 +188,7 @@ class Ledger:
             # Ten failures are then due, so that a run with none is a chance of 1 in 20000.
             repeat = 1 if diagnosis.is_reliable else math.ceil(10 * diagnosis.tries / diagnosis.failed)
             command = self._commands.of_cases(cases, row.backend, repeat)
-        if kind in FATAL:
+        if kind in UNFINISHED:
             row = replace(row, status="failed", crashed=failed)
         else:
             row = replace(row, status="wrong", wrong=failed)

@@ -23,9 +23,9 @@ class Order:
 
     is_first: bool = True
     trials: tuple[Case, ...] = ()  # to run, instead of searching
-    retries_hang: bool = False
+    retries_hang: bool = False  # of a small case, in a test whose calls have all been quick so far
     index: int = 0  # of the next case to draw
-    left_s: float | None = None  # of the budget
+    ends_at: float | None = None  # of the budget, by the monotonic clock of rank 0's host
     known: tuple[BugKey, ...] = ()  # which need no shrinking
     avoided: tuple[Avoided, ...] = ()
 

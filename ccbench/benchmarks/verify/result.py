@@ -11,14 +11,16 @@ FAILURES = {
     "input_changed": "changes its input",
     "ranks_disagree": "gives the ranks different results",
     "early_exit": "lets a rank leave before all have entered",
+    "raised": "raises an error",
     "crash": "crashes",
     "hang": "hangs",
 }
 """Where a case shows several, it counts as the first."""
-FATAL = ("crash", "hang")
+FATAL = ("crash", "hang")  # which cost fresh workers
+UNFINISHED = ("raised", *FATAL)  # which leave no result to judge
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Result:
     failure: str = ""  # one of FAILURES
     text: str = ""  # where it was seen, and what
@@ -27,15 +29,16 @@ class Result:
     repeatable: bool | None = None
     size_dependent: bool | None = None
     liberties: tuple[str, ...] = ()  # what the library did where no standard binds it
-    refusal: str = ""  # the error by which an implementation showed that it lacks the dtype or the op
+    may_be_refusal: bool = False  # it raised an error such as a library gives for what it lacks
+    refusal: str = ""  # that error, where plain cases of the same operation and group size all give one too
 
 
 def of_group(ranks: Sequence[int], results: Sequence[Result]) -> Result:
     """From the result of each of these ranks."""
-    if refusal := next(filter(None, (result.refusal for result in results)), ""):
-        return Result(refusal=refusal)
     if failed := [(rank, result) for rank, result in zip(ranks, results, strict=True) if result.failure]:
         rank, first = min(failed, key=lambda entry: list(FAILURES).index(entry[1].failure))
+        if first.failure == "raised":  # on every member
+            return first
         return Result(first.failure, f"on rank {rank}, {first.text}")
     if others := [rank for rank, result in zip(ranks, results, strict=True) if result.digest != results[0].digest]:
         named = ranks_named(others) if len(others) < 7 else f"ranks {some(map(str, others))}"

@@ -8,6 +8,7 @@ from ccbench.core.text import joined
 from ccbench.results.records import Measurement
 
 INPUT, RANKS, CHANCE, UNKNOWN = "input", "ranks", "chance", "unknown"  # what a failure follows
+REFUSED = "refused on"  # starts the reason of a row that raises an error in every case on groups of some size
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,7 +22,7 @@ class VerifyRow(Measurement):
     dtype: str = ""
     op: str = ""
     cases: int = 0  # with those that shrinking ran
-    wrong: int | None = None  # cases. Those that crashed or hung are in `crashed`
+    wrong: int | None = None  # cases. Those that raised an error, crashed or hung are in `crashed`
     repeatable: bool | None = None  # the same input gave the same bits
     size_dependent: bool | None = None  # the same elements gave other bits in a message of another size
     max_rel_error: float | None = None  # with ordinary values; of a sum, relative to the sum of its terms' sizes

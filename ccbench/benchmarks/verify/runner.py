@@ -1,5 +1,6 @@
 """Runs a case on one rank: copies its image to the device, makes the calls, and has what they left judged."""
 
+import contextlib
 import re
 import time
 from collections import defaultdict
@@ -8,33 +9,46 @@ from functools import partial
 
 import numpy as np
 
-from ccbench.benchmarks.verify.case import Case
+from ccbench.benchmarks.verify.case import Case, Operation
 from ccbench.benchmarks.verify.draw import MiB, Ranks
+from ccbench.benchmarks.verify.held_error import HeldError
 from ccbench.benchmarks.verify.image import Image
 from ccbench.benchmarks.verify.result import Result
 from ccbench.benchmarks.verify.slots import ALIGN_BYTES, Slot
 from ccbench.core.buffers import Buffer, Memory
 from ccbench.core.communicator import Communicator, Launch, complete
 from ccbench.core.dtypes import DTYPES
-from ccbench.core.errors import UsageError
-from ccbench.core.text import one_line
+from ccbench.core.errors import BrokenError, UsageError
+from ccbench.core.text import one_line, printable
 from ccbench.core.units import format_memory
 from ccbench.implementations.implementation import Implementation
-from ccbench.job.progress import CONNECTING, LEAVING
+from ccbench.job.progress import CONNECTING, LEAVING, OPENING
 from ccbench.job.stage import Job
 
 _NO_MEMORY = re.compile("out of memory|can(no|')t allocate memory", re.IGNORECASE)
+_SLIPS = (NameError, AttributeError, IndexError, ArithmeticError, ImportError)  # no library refuses with these
 _LATE_S = 0.003
 _MOST_QUEUED = 32  # calls between two signs of life
+_WAIT_FOR_PEERS_S = 2.0  # to raise an error too
+
+
+class _CallError(Exception):
+    """Its cause came from the implementation, as a call was bound or made."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.cause = cause
 
 
 class Runner:
-    def __init__(self, job: Job, implementations: Mapping[str, Implementation]) -> None:
-        self._job, self._implementations = job, implementations
+    def __init__(self, job: Job, implementations: Mapping[str, Implementation], may_compile: bool) -> None:
+        """With `may_compile`, a function's first call of each operation and group size has the job's whole timeout."""
+        self._job, self._implementations, self._may_compile = job, implementations, may_compile
         self._comms: dict[tuple[str, Ranks], Communicator | None] = {}  # None where this rank is no member
         # The last is in use. A library may hold registrations of the earlier ones, so none is freed.
-        self._pools: dict[tuple[str, Ranks], list[Buffer]] = defaultdict(list)
+        self._pools: dict[object, list[Buffer]] = defaultdict(list)
         self._before = np.empty(0, np.uint8)
+        self._called: set[tuple[Operation, int]] = set()
+        self._held: HeldError | None = None
 
     def connect(self, case: Case) -> None:
         """All ranks call this. A failure here is not the case's, so the progress names none."""
@@ -51,20 +65,56 @@ class Runner:
             comm.close()
 
     def run(self, case: Case) -> Result:
-        """All ranks call this, once they have connected for it."""
+        """All ranks call this, once they have connected for it. If any has `raised`, all call `recover` next."""
         self._job.progress.mark("verifying", f"{case.impl} {case}")
         comm, memory = self._comms[case.impl, case.ranks], self._implementations[case.impl].job.device.memory
         if case.test == "barrier":
             return self._barrier(case, comm, memory)
         try:
             return self._with_data(case, comm, memory) if comm else Result()
-        except Exception as error:
-            if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):  # a crash would be laid to the library
-                size = format_memory(case.total_bytes)
-                raise UsageError(f"memory ran out in a case of {size}; lower --max-size") from None
-            if self._implementations[case.impl].functions is None or not _is_beyond_torch(case):
-                raise
-            return Result(refusal=f"it raises {type(error).__name__}: {one_line(error, 120)}")
+        except Exception as caught:
+            error, is_of_call = (caught.cause, True) if isinstance(caught, _CallError) else (caught, False)
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):  # a crash would be laid to the library
+            raise UsageError(f"memory ran out in a case of {format_memory(case.total_bytes)}; lower --max-size")
+        if not is_of_call or isinstance(error, OSError | UsageError | BrokenError):
+            raise error
+        self._held = HeldError(error, min(_WAIT_FOR_PEERS_S, self._job.settings.timeout / 2))
+        text = f"{type(error).__name__}: {printable(one_line(error, 300))}"
+        return Result("raised", text, may_be_refusal=not isinstance(error, _SLIPS))
+
+    def recover(self, case: Case) -> None:
+        """Returns if every member raised an error and their group still works. Else the error ends the workers."""
+        held, self._held, control = self._held, None, self._job.control
+        error, is_member = held.release() if held else None, self._job.rank in case.ranks
+        works = False
+        if control.decide(error is not None or not is_member, all):
+            failure = self._trial_transfer(case)
+            if control.decide(failure == "raised" or not is_member, all):
+                failure = self._trial_transfer(case, reconnects=True)
+            works = not failure
+        if error and not works:
+            self._job.progress.mark("verifying")
+            raise error
+        control.barrier()
+
+    def _trial_transfer(self, case: Case, reconnects: bool = False) -> str:
+        """How a send_recv on the case's group fails, if it does.
+
+        An error between ncclGroupStart and ncclGroupEnd leaves the group open, and later calls then silently do
+        nothing. A send_recv shows that even on one rank, where a collective would not.
+        """
+        key, job = (case.impl, case.ranks), self._implementations[case.impl].job
+        if (comm := self._comms[key]) is None:
+            return ""
+        with contextlib.suppress(Exception):
+            job.device.memory.drain()
+            if reconnects:
+                job.watched.discard(comm)
+                comm.abort()
+                comm = self._comms[key] = job.connect(case.ranks)
+            transfer = Case("send_recv", "float", count=64, ranks=case.ranks, values="normal", impl=case.impl)
+            return self._with_data(transfer, comm, job.device.memory).failure
+        return "raised"
 
     def _with_data(self, case: Case, comm: Communicator, memory: Memory) -> Result:
         image = Image(case, comm.rank)
@@ -74,11 +124,15 @@ class Runner:
         pool = self._pool(case, comm, image.nbytes + (image.slots[0].stop + ALIGN_BYTES if case.reuses_buffers else 0))
         # Nothing waits between the copies and the calls, so a library that ignores the stream's order is caught.
         uploaded = memory.upload(before)
-        launches = self._launches(case, comm, memory, pool, image.slots)
-        if comm.rank == case.late and (pause := memory.pause(2 * _LATE_S)):
-            pause()  # so its input is not there yet when its host makes the call
-        pool[: image.nbytes].copy_(uploaded)
-        self._call(case, comm, memory, launches)
+        pause = memory.pause(2 * _LATE_S) if comm.rank == case.late else None
+        try:
+            launches = self._launches(case, comm, memory, pool, image.slots)
+            if pause:
+                pause()  # so its input is not there yet when its host makes the call
+            pool[: image.nbytes].copy_(uploaded)
+            self._call(case, comm, memory, launches)
+        except Exception as error:
+            raise _CallError(error) from None
         after = memory.download(pool, 0, image.nbytes)
         self._job.progress.mark("checking")
         return image.judge(before, after)
@@ -86,7 +140,7 @@ class Runner:
     def _pool(self, case: Case, comm: Communicator, nbytes: int) -> Buffer:
         """All members ask for the same size. An implementation's own memory serves one group alone."""
         implementation = self._implementations[case.impl]
-        pools = self._pools[case.impl, case.ranks if has_own_memory(implementation) else ()]
+        pools = self._pools[case.impl, comm if has_own_memory(implementation) else None]
         if not pools or pools[-1].nbytes < nbytes:
             pools.append(implementation.allocate(comm, max(4 * MiB, 2 * nbytes)))
         return pools[-1]
@@ -120,17 +174,24 @@ class Runner:
     def _call(self, case: Case, comm: Communicator, memory: Memory, launches: Sequence[Launch]) -> None:
         if case.mode == "grouped":
             launches = [comm.together(launches)]
-        works = []
+        works, progress = [], self._job.progress
+        is_first = self._may_compile and (case.operation, case.nranks) not in self._called
+        compiles = is_first and self._implementations[case.impl].functions is not None
         for number, launch in enumerate(launches):
             if comm.rank == case.late and number in (0, len(launches) // 2):
                 time.sleep(_LATE_S)
-            self._job.progress.mark("verifying", operation=number + 1 if len(launches) > 1 else 0)
+            phase = OPENING if compiles and not number else "verifying"
+            progress.mark(phase, operation=number + 1 if len(launches) > 1 else 0)
             if case.mode == "overlapped":
                 works.append(launch())
             else:
                 complete(launch)
             if (number + 1) % _MOST_QUEUED == 0:
                 memory.drain()
+        if compiles:
+            progress.mark("verifying")  # the host has compiled it, so a kernel that never ends is a hang like any other
+        if case.count:
+            self._called.add((case.operation, case.nranks))
         for work in works:
             if work is not None:
                 work.wait()
@@ -153,12 +214,6 @@ class Runner:
             return Result()
         late = f"rank {case.ranks[case.late]} entered after {1e3 * least_s:g} ms"
         return Result("early_exit", f"left after {1e3 * waited_s:.2f} ms, and {late}")
-
-
-def _is_beyond_torch(case: Case) -> bool:
-    """Much of torch lacks these, so functions that are built on it may refuse them with an error."""
-    is_integer_avg = case.op == "avg" and not DTYPES[case.dtype].floating
-    return is_integer_avg or case.dtype in ("uint32", "uint64", "f8e4m3", "f8e5m2")
 
 
 def _copy(source: Buffer, target: Buffer) -> None:

@@ -33,10 +33,12 @@ class Search:
         self._recent: deque[Case] = deque(maxlen=_MOST_EARLIER + 1)
         self._alike: dict[object, deque[Case]] = defaultdict(lambda: deque(maxlen=_MOST_ALIKE + 1))  # by test and group
         self._most_bytes: dict[tuple[str, int], float] = {}
-        self._refused: set[Operation] = set()
-        self._offered: set[tuple[Operation, int]] = set()  # each with the size of a group on which it has run
+        # Each operation with the size of a group on which it has run, or has been refused.
+        self._offered: set[tuple[Operation, int]] = set()
+        self._refused: set[tuple[Operation, int]] = set()
         self._unexplained: dict[BugKey, Case] = {}  # an experiment on one failure may show another
-        self._unsaid = Step()
+        self._ended: tuple[Case, Result] | None = None  # until the next step has told of it
+        self._was_drawn = False
         self._connecting_s = 0.0
 
     def _now(self) -> float:
@@ -48,10 +50,15 @@ class Search:
             if self._space.may_try(case):
                 yield from self._attempt(case)
 
-    def drawn(self, budget_s: float, most_cases: float) -> Steps[None]:
-        ends_at = time.monotonic() + budget_s
-        while self._index < most_cases and (self._index < self._space.first_cases or time.monotonic() < ends_at):
-            case, self._index = self._space.case_at(self._index), self._index + 1
+    def drawn(self, ends_at: float, most_cases: float) -> Steps[None]:
+        """After `ends_at`, only the rows' first cases still run."""
+        space = self._space
+        while self._index < most_cases:
+            index, has_time = self._index, time.monotonic() < ends_at
+            if not has_time and index >= space.first_cases:
+                return
+            self._index += 1
+            case = space.case_at(index) if has_time or space.is_first(index) else None
             if case and self._may_run(case):
                 yield from self._check(case)
 
@@ -67,43 +74,70 @@ class Search:
         return self._step(is_last=True)
 
     def _step(self, running: Case | None = None, diagnosis: Diagnosis | None = None, is_last: bool = False) -> Step:
-        step, self._unsaid = self._unsaid, Step()
-        return replace(step, running=running, diagnosis=diagnosis, index=self._index, is_last=is_last)
+        ended, self._ended = self._ended, None
+        return Step(
+            ended=ended,
+            was_drawn=self._was_drawn,
+            running=running,
+            diagnosis=diagnosis,
+            index=self._index,
+            is_last=is_last,
+        )
 
     def _may_run(self, case: Case) -> bool:
         """A case that a slow network would take long over could pass for a hang."""
         is_quick = case.total_bytes <= max(_SAFE_BYTES, self._most_bytes.get((case.impl, case.nranks), 0))
-        is_avoided = case.operation in self._refused or any(each.covers(case) for each in self._order.avoided)
-        return is_quick and not is_avoided
+        is_refused = (case.operation, case.nranks) in self._refused
+        return is_quick and not is_refused and not any(each.covers(case) for each in self._order.avoided)
 
     def _attempt(self, case: Case, was_drawn: bool = False) -> Steps[Result]:
+        """Runs it, tells a refusal from a failure, and notes the result."""
+        key = case.operation, case.nranks
+        # A refusal within a group of calls can leave the group open, so a plain case asks first.
+        if case.mode == "grouped" and key not in self._offered:
+            for plain in self._space.plain_cases(case.operation, case.ranks)[:1]:
+                if (result := (yield from self._attempt(plain))).refusal:
+                    return result
+        result = yield from self._ran(case)
+        if result.may_be_refusal and key not in self._offered and (yield from self._is_refused(case)):
+            self._refused.add(key)
+            result = Result(refusal=result.text)
+        self._note(case, result, was_drawn)
+        return result
+
+    def _ran(self, case: Case) -> Steps[Result]:
         yield self._step(running=case)
         asked_at = time.monotonic()
         self._connect(case)
         began_at = time.monotonic()
-        result = self._settled(case, self._run(case))
+        result = self._run(case)
         self._connecting_s += began_at - asked_at
-        if case.size_bytes >= _TIMED_FROM_BYTES and not (case.uneven or result.refusal) and case.mode != "mixed":
+        if result.failure == "raised":
+            return result
+        if case.count:
+            self._offered.add((case.operation, case.nranks))
+        if case.size_bytes >= _TIMED_FROM_BYTES and not case.uneven and case.mode != "mixed":
             rate = case.total_bytes / (time.monotonic() - began_at)
             self._most_bytes[case.impl, case.nranks] = rate * _LONGEST_CASE_S
+        return result
+
+    def _is_refused(self, case: Case) -> Steps[bool]:
+        """Whether plain cases of its operation and group size all raise too. Else its error follows something else."""
+        for ranks in dict.fromkeys([case.ranks, tuple(range(case.nranks))]):
+            for plain in self._space.plain_cases(case.operation, ranks):
+                if not (result := (yield from self._ran(plain))).may_be_refusal:
+                    self._note(plain, result)
+                    yield self._step()
+                    return False
+        return True
+
+    def _note(self, case: Case, result: Result, was_drawn: bool = False) -> None:
         if result.failure and case.impl != CONTROL and (key := bug_key(case, result.failure)) not in self._known:
             self._known.add(key)
             self._unexplained[key] = case
         self._recent.append(case)
         self._alike[case.impl, case.test, case.ranks].append(case)
-        self._unsaid = Step(ended=(case, result), was_drawn=was_drawn)
-        return result
-
-    def _settled(self, case: Case, result: Result) -> Result:
-        """An error in an operation that has run before, or that the user asked for, shows no lack of it."""
-        if not result.refusal:
-            if case.count:
-                self._offered.add((case.operation, case.nranks))
-        elif (case.operation, case.nranks) in self._offered:
-            return Result("crash", result.refusal)
-        else:
-            self._refused.add(case.operation)
-        return result
+        self._ended, self._was_drawn = (case, result), was_drawn
 
     def _check(self, case: Case) -> Steps[None]:
         yield from self._attempt(case, was_drawn=True)
@@ -189,7 +223,8 @@ class Search:
         *earlier, case = diagnosis.cases
         others = [] if earlier else list(self._runnable(map(case.on, other_groups(case.ranks, self._nranks))))
         for other in others:
-            if not (yield from self._attempt(other)).failure:
+            result = yield from self._attempt(other)
+            if not result.failure and not result.refusal:
                 return replace(diagnosis, passes_on=other.ranks)
         if self._space.may_try(control := control_of(case)):
             yield from self._attempt(control)

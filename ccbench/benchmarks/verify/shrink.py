@@ -80,6 +80,11 @@ def variations(case: Case, groups: Sequence[Ranks]) -> Iterator[Case]:
         return
     changes: list[dict[str, Any]] = [{"op": op} for op in OPS if case.op]
     changes += [{"dtype": dtype} for dtype in DTYPES]
+    # Libraries cut by bytes, so another dtype may fail only where its last element starts at the same byte.
+    last_at = (case.count - 1) * case.element_bytes
+    changes += [
+        {"dtype": name, "count": last_at // each.size_bytes + 1} for name, each in DTYPES.items() if last_at > 0
+    ]
     changes += [{"placement": placement} for placement in ("out", "in")]
     changes += [{"values": values} for values in VALUES]
     changes += [{"root": root} for root in range(min(case.nranks, 8)) if case.collective.rooted]

@@ -1,8 +1,8 @@
 """Where a case's buffers lie on one rank. Each call has a slot: guard, input, guard, output, guard."""
 
 import random
-from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ ALIGN_BYTES = 512
 GUARD_BYTES = 2048
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """Places are in bytes from the start of the first slot. Only a skewed case has other places on other ranks."""
 
     call: Call
@@ -52,8 +51,11 @@ def slots_of(case: Case, rank: int) -> list[Slot]:
     shifted = width if not case.skewed or rank % 2 == (case.nranks > 1) else 0
     slots: list[Slot] = []
     for call in case.each_call():
-        shape = Shape(call.count, width, case.nranks, rank, call.root, case.op, pairs)
-        layout, splits = _split(case, shape) if case.test == "all_to_allv" else (case.collective.layout(shape), None)
+        if not slots or (call.count, call.root) != (slots[-1].call.count, slots[-1].call.root):
+            shape = Shape(call.count, width, case.nranks, rank, call.root, case.op, pairs)
+            layout, splits = (
+                _split(case, shape) if case.test == "all_to_allv" else (case.collective.layout(shape), None)
+            )
         room = (call.count * case.shares + max(case.input_offset, case.output_offset)) * width
         room += -room % ALIGN_BYTES + GUARD_BYTES
         start = slots[-1].stop if slots else 0

@@ -51,7 +51,8 @@ def inputs_of(case: Case) -> Words:
     """
     dtype, length = DTYPES[case.dtype], min(case.period, case.count * case.shares + case.calls)
     raw = np.random.PCG64(case.seed).random_raw((length, case.nranks, 2))
-    noise, dice = raw[:, :, 0].T, (raw[:, :, 1].T >> np.uint64(8)).astype(np.int64)
+    noise, dice = np.ascontiguousarray(raw.T)  # numpy is many times slower along a short innermost axis
+    dice = (dice >> np.uint64(8)).view(np.int64)
     make = _floats if dtype.floating else _integers
     if case.values == "equal":
         words = make("normal", noise[:1], dice[:1], dtype, case.op).repeat(case.nranks, 0)

@@ -29,7 +29,7 @@ def tests_grid(rows: Sequence[VerifyRow]) -> Grid:
         figures = [str(cases), str(wrong), str(crashed or ""), format_memory(largest) if largest else ""]
         lines.append([impl, test, *kinds, *figures])
         flagged |= {place} if wrong or crashed else set()
-    headers = ["impl", "test", "dtypes", "ops", "cases", "wrong", "crashed or hung", "largest"]
+    headers = ["impl", "test", "dtypes", "ops", "cases", "wrong", "no result", "largest"]
     return Grid("Cases", headers, lines, flagged=frozenset(flagged)).trimmed()
 
 

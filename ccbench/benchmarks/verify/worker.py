@@ -1,6 +1,7 @@
 """Every rank's side. Rank 0 chooses each case and sums up its results; the others run what they are told."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -17,17 +18,15 @@ from ccbench.core.units import format_memory, format_size
 from ccbench.hardware.host import free_memory_bytes
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
-from ccbench.job.progress import JOINING, Progress
 from ccbench.job.stage import Interim, Job, Planned, Results
-from ccbench.settings.implementations import SYMM_MEM_VARIANTS
 
 _COPIES = 16  # of the largest case, at worst: its input and output before the calls, after them, and in growing pools
-_SYMMETRIC_ALIGN_BYTES = 16
+_RECOVER = "recover"  # what rank 0 sends in place of a case, after a rank has raised an error
 
 
 def run_order(job: Job, plan: VerifyPlan, order: Order) -> Results:
     """A stage of `ccbench verify`."""
-    for step in _steps(job, plan, order):
+    for step in _steps(job, plan, order, may_compile=not order.retries_hang):
         if step.scope and order.is_first:
             yield _planned(plan, step.scope)
         yield Interim(step)
@@ -37,7 +36,7 @@ def run_check(job: Job, plan: VerifyPlan) -> Results:
     """A suite's check. It has one set of workers, so a crash ends the suite and the worker can keep the ledger."""
     ledger = Ledger(plan, job.settings, job.topology.hosts, job.device.kind)
     try:
-        for step in _steps(job, plan, Order()):
+        for step in _steps(job, plan, Order(), may_compile=False):  # every call has the whole timeout
             if step.scope:
                 yield _planned(plan, step.scope)
             yield from ledger.see(step)
@@ -53,26 +52,25 @@ def _planned(plan: VerifyPlan, scope: Scope) -> Planned:
     return Planned(len(scope.operations), (note,) if is_lowered else ())
 
 
-def _steps(job: Job, plan: VerifyPlan, order: Order) -> Iterator[Step]:
+def _steps(job: Job, plan: VerifyPlan, order: Order, may_compile: bool) -> Iterator[Step]:
     options, implementations = plan.options, _opened(job, plan)
     max_bytes = _fitting_size(job, plan, len(implementations))
     with_control = {**implementations, CONTROL: Implementation(CONTROL, job)}
-    runner = Runner(job, with_control)
+    runner = Runner(job, with_control, may_compile)
 
     def connect(case: Case) -> None:
         runner.connect(job.control.broadcast(case))
 
     def run(case: Case) -> Result:
         results = job.control.gather(runner.run(case), Result)
+        if any(result.failure == "raised" for result in results):
+            job.control.broadcast(_RECOVER)
+            runner.recover(case)
         job.progress.mark("choosing a case", "")  # so that a failure from here on is not this case's
         return of_group(case.ranks, [results[rank] for rank in case.ranks])
 
     if job.rank:
-        case: Case | None
-        while case := job.control.broadcast(None, Case | None):
-            runner.connect(case)
-            job.control.gather(runner.run(case))
-        runner.close()
+        _follow(job, runner)
         return
 
     abilities = {name: _abilities(each, options.graphs) for name, each in with_control.items()}
@@ -92,9 +90,21 @@ def _steps(job: Job, plan: VerifyPlan, order: Order) -> Iterator[Step]:
     elif given:
         yield from search.given(given, options.repeat)
     elif space.first_cases:
-        yield from search.drawn(plan.budget_s if order.left_s is None else order.left_s, options.cases or math.inf)
+        yield from search.drawn(order.ends_at or time.monotonic() + plan.budget_s, options.cases or math.inf)
     yield search.last_step()
     job.control.broadcast(None)
+    runner.close()
+
+
+def _follow(job: Job, runner: Runner) -> None:
+    """On every rank but 0."""
+    told: Case | str | None
+    while told := job.control.broadcast(None, Case | str | None):
+        if isinstance(told, Case):
+            runner.connect(case := told)
+            job.control.gather(runner.run(case))
+        else:
+            runner.recover(case)
     runner.close()
 
 
@@ -105,9 +115,7 @@ def _opened(job: Job, plan: VerifyPlan) -> Mapping[str, Implementation]:
     adds_direct = is_default and job.backend.name == "nccl"
     if adds_direct:
         settings = replace(settings, values={**settings.values, "impl": ("nccl", "nccl-direct")})
-    # An import can take longer than a case may. As a part of joining, it has the job's whole --timeout.
-    job.progress.mark(JOINING, "and opening its implementations")
-    opened = open_implementations(replace(job, progress=Progress()), settings)
+    opened = open_implementations(job, settings)
     return {each.name or job.backend.name: each for each in opened if not (adds_direct and each.missing)}
 
 
@@ -127,14 +135,17 @@ def _fitting_size(job: Job, plan: VerifyPlan, pools: int) -> int:
 
 
 def _abilities(implementation: Implementation, with_graphs: bool) -> Abilities:
+    """A module of functions may declare ALIGN_BYTES and WHOLE_JOB_ONLY, as symmetric memory does."""
+    name, functions = implementation.name, implementation.functions
+    align_bytes, whole_job_only = getattr(functions, "ALIGN_BYTES", 1), getattr(functions, "WHOLE_JOB_ONLY", False)
+
     def lacks(case: Case) -> str:
         if case.skewed and has_own_memory(implementation):
             return "memory of an implementation's own may be symmetric, so all ranks must use the same offsets"
-        offsets_bytes = (offset * case.element_bytes for offset in (case.input_offset, case.output_offset))
-        is_aligned = not any(offset % _SYMMETRIC_ALIGN_BYTES for offset in offsets_bytes)
-        is_whole_job = case.nranks == implementation.job.size
-        if implementation.name.startswith(SYMM_MEM_VARIANTS) and not (is_aligned and is_whole_job):
-            return f"symmetric memory runs on the whole job, at multiples of {_SYMMETRIC_ALIGN_BYTES} bytes"
+        if any(offset * case.element_bytes % align_bytes for offset in (case.input_offset, case.output_offset)):
+            return f"{name} takes buffers only at multiples of {align_bytes} bytes"
+        if whole_job_only and case.nranks < implementation.job.size:
+            return f"{name} is verified only on the whole job"
         dtype = DTYPES[case.dtype or "float"]
         for count in {call.count for call in case.each_call()}:
             size_bytes = count * case.shares * dtype.size_bytes

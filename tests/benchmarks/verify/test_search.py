@@ -1,6 +1,7 @@
 """Drawing, shrinking and the verdict, on a model of a library: a function that says which cases fail."""
 
 import itertools
+import math
 import shlex
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import flag_layer, resolve
 from ccbench.verdict.assessment import Criteria
 from tests.support.stored_runs import cli
+from tests.support.verify_faults import dropped_tail
 
 WRONG = Result("wrong_result", "1 wrong")
 EVERYTHING = Abilities(lambda test: ("out", "in"), lambda case: "", has_graphs=True)
@@ -42,7 +44,7 @@ def searched(fails, hosts="ab", cases=600, failure=WRONG, **flags):
         Ledger(plan, JobSettings(), hosts, "cpu"),
     )
     scope = Scope(dict.fromkeys(space.wanted, ""), {"lib": "gloo"}, tuple(space.groups), space.first_cases, 0)
-    for step in itertools.chain([Step(scope=scope)], search.drawn(600, cases)):
+    for step in itertools.chain([Step(scope=scope)], search.drawn(math.inf, cases)):
         list(ledger.see(step))
     list(ledger.see(search.last_step()))
     return assess(StoredRun(run=Run(run_id="", command="verify")), list(ledger.rows()), Criteria())
@@ -53,15 +55,9 @@ def of_lib(fails):
 
 
 def drops_a_tail(case):
-    """As NCCL 2.28.9 does: a block for each 16 KiB, 32 at most, each with a share that is rounded down first."""
     if case.op != "avg" or case.nranks > 1 or case.placement == "in" or not DTYPES[case.dtype].floating:
         return False
-    pack = 16 // case.element_bytes
-    for call in case.each_call():
-        blocks = min(32, -(-call.count * case.element_bytes // 2**14)) or 1
-        if call.count % blocks and call.count // blocks % pack == 0:
-            return True
-    return False
+    return any(dropped_tail(call.count, case.element_bytes) for call in case.each_call())
 
 
 def test_the_draw_is_broad_and_each_case_survives_its_text():
@@ -76,10 +72,11 @@ def test_the_draw_is_broad_and_each_case_survives_its_text():
     assert all(parse_cases(str(case)) == (replace(case, impl=""),) for case in cases)
 
 
+@pytest.mark.parametrize("nranks", [1, 2])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_bug_in_few_large_counts_is_drawn_early(seed):
-    _, space = plan_and_space(2, seed=seed)
-    assert any(case and drops_a_tail(case) for case in map(space.case_at, range(space.first_cases + len(space.wanted))))
+def test_a_bug_in_few_large_counts_is_drawn_early(seed, nranks):
+    _, space = plan_and_space(nranks, seed=seed)
+    assert any(case and case.size_bytes > 2**20 and drops_a_tail(case) for case in map(space.case_at, range(500)))
 
 
 @pytest.mark.parametrize(
@@ -102,8 +99,8 @@ def test_a_bug_in_few_large_counts_is_drawn_early(seed):
         ),
         (
             drops_a_tail,
-            "op=avg count=8193 ranks=0 ",
-            "only avg; only bfloat16, double, float or half; only on 1 rank; only out of place",
+            "op=avg count=4097 ranks=0 ",
+            "only avg; only floating dtypes; only on 1 rank; only out of place",
         ),
     ],
 )
@@ -144,12 +141,24 @@ def test_a_cache_whose_key_lacks_the_op_is_found_with_the_call_that_fills_it():
     assert len(parse_cases(shlex.split(row.command)[3])) == 2 and row.follows == "input"
 
 
-def test_an_error_shows_a_lack_only_in_an_operations_first_case():
-    options = {"test": "all_gather", "dtype": "float,f8e4m3", "failure": Result(refusal="it raises KeyError")}
+def test_an_error_shows_a_lack_only_where_every_case_of_a_group_size_raises_it():
+    error = Result("raised", "KeyError: no", may_be_refusal=True)
+    options = {"test": "all_gather", "dtype": "float,f8e4m3", "failure": error}
     found = searched(lambda case: case.dtype == "f8e4m3", **options)
     assert found.exit_code == 0 and [row.status for row in found.rows] == ["ok", "unsupported"]
-    found = searched(lambda case: case.dtype == "f8e4m3" and case.count % 2, **options)
-    assert found.exit_code == 4 and [row.failure for row in found.rows] == ["", "crash"]
+    found = searched(lambda case: case.dtype == "f8e4m3" and case.nranks == 1, **options)
+    assert found.exit_code == 0 and [row.reason for row in found.rows] == ["", "refused on 1 rank: KeyError: no"]
+    for follows in (
+        lambda c: c.count % 2,
+        lambda c: c.count > 64,
+        lambda c: c.placement == "out",
+        lambda c: 1 in c.ranks,
+    ):
+        found = searched(lambda case, follows=follows: case.dtype == "f8e4m3" and follows(case), **options)
+        assert found.exit_code == 4 and [row.failure for row in found.rows] == ["", "raised"]
+    assert searched(lambda case: case.nranks > 1, **options).exit_code == 5
+    slip = {**options, "failure": Result("raised", "NameError: x")}
+    assert searched(lambda case: case.dtype == "f8e4m3", **slip).exit_code == 4
 
 
 def test_a_row_without_a_case_does_not_pass():

@@ -6,13 +6,14 @@ import shutil
 from tests.support.harness import FILES, ROOT
 from tests.support.stored_runs import cli
 
-QUICK = ["verify", "--device", "cpu", "--sched-batch", "--max-size", "64K", *FILES]
+PLAIN = ["verify", "--device", "cpu", "--sched-batch", *FILES]
+QUICK = [*PLAIN, "--max-size", "64K"]
 IMPL = "it's mine.py"  # which the printed command must quote
 
 
-def with_bugs(job, tmp_path, bugs, arguments, nranks=2, **options):
+def with_bugs(job, tmp_path, bugs, arguments, nranks=2, quick=QUICK, **options):
     shutil.copy(ROOT / "tests/support/verify_bugs.py", tmp_path / IMPL)
-    return job([*QUICK, "--impl", IMPL, *arguments], nranks, env={"VERIFY_BUGS": bugs}, **options)
+    return job([*quick, "--impl", IMPL, *arguments], nranks, env={"VERIFY_BUGS": bugs}, **options)
 
 
 def shrunk(result):
@@ -69,7 +70,7 @@ def test_bugs_are_shrunk_to_commands_that_reproduce_them(job, tmp_path):
 
 
 def test_disagreement_a_rare_failure_and_a_bad_rank(job, tmp_path):
-    arguments = ["all_reduce", "reduce_scatter", "all_gather", "-d", "float", "-o", "sum", "--cases", 150]
+    arguments = ["all_reduce", "reduce_scatter", "all_gather", "-d", "float", "-o", "sum", "--cases", 250]
     result = with_bugs(job, tmp_path, "own_order,rare,bad_rank", arguments, 3, hosts="abc")
     assert result.code == 4 and "blamed" not in host_statuses(result).values(), result
     found = shrunk(result)
@@ -96,6 +97,54 @@ def test_a_crash_costs_its_case_and_the_search_goes_on(job, tmp_path):
     assert "count=101 " in row["command"] and row["in_common"] == "only from count 101"
 
 
+def test_a_refusal_costs_no_workers_and_hides_no_bug(job, tmp_path):
+    arguments = ["reduce_scatter", "-d", "half,double", "-o", "avg", "--cases", 150]
+    result = job([*QUICK, *arguments], inject="verify_faults:as_nccl_2_28_9")
+    half, double = result.records("verify")
+    assert (half["status"], half["crashed"], double["failure"]) == ("ok", 0, "wrong_result"), result
+    assert "gloo lacks reduce_scatter half avg; refused on 1 rank: RuntimeError: NCCL error in" in result.out
+    assert len((tmp_path / "workers").read_text()) == 2 * 2  # for the search, and to confirm the wrong result
+
+
+def test_a_communicator_that_an_error_has_spoilt_gives_no_wrong_data(job, tmp_path):
+    arguments = [*QUICK, "all_gather", "-d", "half,float", "--cases", 2]
+    result = job(arguments, inject="verify_faults:after_an_error:raises")
+    assert result.code == 0 and [row["status"] for row in result.rows] == ["unsupported", "ok"], result
+    assert len((tmp_path / "workers").read_text()) == 2
+    (tmp_path / "run.jsonl").unlink()
+    result = job(arguments, inject="verify_faults:after_an_error:idles")
+    assert [row["failure"] for row in result.records("verify")] == ["crash", ""], result
+
+
+def test_an_error_that_follows_the_count_is_a_failure(job, tmp_path):
+    result = with_bugs(job, tmp_path, "raises", ["all_to_all", "-d", "float", "--cases", 30])
+    (row,) = result.records("verify")
+    assert result.code == 4 and (row["failure"], row["in_common"]) == ("raised", "only when count % 2 is 1"), result
+
+
+def test_an_error_on_one_rank_is_told_in_its_words_though_the_other_waits(job, tmp_path):
+    result = with_bugs(job, tmp_path, "raises_alone", ["--case", "all_to_all count=1 ranks=0,1"], quick=PLAIN)
+    (row,) = result.records("verify")
+    assert row["failure"] == "crash" and "rank 1 " in row["reason"] and "the count is odd" in row["reason"], result
+
+
+def test_a_first_call_may_compile_for_longer_than_a_hang_takes(job, tmp_path):
+    result = with_bugs(job, tmp_path, "compiles", ["--case", "all_to_all count=2 ranks=0,1"], quick=PLAIN)
+    assert result.code == 0, result
+
+
+def test_two_runs_have_no_figure_to_compare(job, tmp_path):
+    for name in ("base.csv", "new.csv"):
+        job(["verify", "--device", "cpu", "--case", "all_gather count=3", "--csv", name], 1)
+    compared = cli("compare", tmp_path / "base.csv", tmp_path / "new.csv")
+    assert compared.code == 2 and "have no figure to compare" in compared.err, compared
+
+
+def test_after_the_budget_a_crash_is_confirmed_and_no_more(job, tmp_path):
+    result = with_bugs(job, tmp_path, "crash", ["all_to_all", "-d", "float,int32", "--budget", 0.001])
+    assert result.code == 4 and [row["crashed"] for row in result.records("verify")] == [2, None], result
+
+
 def test_a_crash_that_no_case_repeats_is_not_laid_to_the_library(job, tmp_path):
     arguments = ["all_to_all", "-d", "float", "--cases", 3, "--group-size", 2]
     result = with_bugs(job, tmp_path, "dies_later", arguments, hosts="ab")
@@ -104,7 +153,7 @@ def test_a_crash_that_no_case_repeats_is_not_laid_to_the_library(job, tmp_path):
 
 
 def test_a_hang_does_too(job, tmp_path):
-    arguments = ["all_to_all", "broadcast", "-d", "int32", "--budget", 0.1, "--timeout", 2]
+    arguments = ["all_to_all", "broadcast", "-d", "int32", "--cases", 2, "--timeout", 2]
     result = with_bugs(job, tmp_path, "hang", arguments, hosts="ab")
     assert result.code == 4 and host_statuses(result) == {"a": "pass", "b": "pass"}, result
     row, after = result.records("verify")
@@ -140,4 +189,4 @@ def test_mpi_is_right_where_it_does_not_saturate(ccbench):
     """Open MPI 4.1's sums of 8-bit integers do, on a CPU with AVX."""
     arguments = ["--backend", "mpi", "--max-size", "64K", "--cases", 700, *FILES]
     result = ccbench("verify", *arguments, env={"OMPI_MCA_op": "^avx"})
-    assert result.code == 0 and sum(int(row["cases"]) for row in result.rows) == 700, result
+    assert result.code == 0 and sum(int(row["cases"]) for row in result.rows) >= 700, result
