@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, product
+from typing import Any, NamedTuple
 
 from ccbench.benchmarks.verify.case import CONTROL, VALUES, WITH_SPLITS, Case, Operation
 from ccbench.collectives.definitions import COLLECTIVES
@@ -26,7 +26,9 @@ _MODE_WEIGHTS = {"": 59, "serial": 6, "mixed": 10, "overlapped": 5, "grouped": 3
 _SHARE_OF_TWINS = 0.12
 _SEEDS = 10_000  # of a case's values: few, for a short command
 _MOST_GROUP_SIZES = 12
-_SURVEY_ROUNDS, _SURVEY_BYTES = 16, (MiB, 3 * MiB)
+_SURVEY_BYTES = MiB, 3 * MiB
+_ROUNDS_ALONE = 16
+_BOUNDARY_BYTES = [factor * KiB << power for factor in (1, 3) for power in range(9)]
 _TURN = 8  # so many other cases, then so many of the survey
 _TRIES = 50  # for one index, where an implementation takes few cases
 
@@ -38,6 +40,15 @@ class Abilities:
     placements: Callable[[str], Sequence[str]]  # of a test
     lacks: Callable[[Case], str]  # why it cannot run the case, if it cannot
     has_graphs: bool = False
+
+
+class _Surveyed(NamedTuple):
+    """Of the survey: a case of one of these operations, with a size between these."""
+
+    operations: Sequence[Operation]
+    ranks: Ranks
+    least_bytes: float
+    most_bytes: float
 
 
 def groups_of(nranks: int, seed: int, sizes: Sequence[int] = ()) -> list[Ranks]:
@@ -65,8 +76,9 @@ def groups_of(nranks: int, seed: int, sizes: Sequence[int] = ()) -> list[Ranks]:
 class Space:
     """All cases that a run may draw.
 
-    First comes a small case of each row, and then cases at random. From the start, these take turns with a survey of
-    large awkward counts, which goes round every test and op. Random cases alone reach those too seldom.
+    First comes a small case of each row, and then cases at random. Chance alone reaches some kinds too seldom, so two
+    lists are gone through as well. A survey of large awkward counts in every test and op takes half of the cases from
+    the start. The sizes at which a library may change its protocol take every other place of the random ones.
     """
 
     seed: int
@@ -95,7 +107,7 @@ class Space:
         fewer, step = case.period // 4 * 4, 4 * case.period
         if count >= fewer + step:
             count -= (count - fewer) % step
-        return replace(case, count=max(1, count), mode="repeated")
+        return replace(case, count=max(1, count), values="normal", mode="repeated")
 
     @property
     def first_cases(self) -> int:
@@ -126,7 +138,7 @@ class Space:
             return
         for size_bytes in (4 * KiB, 64, 8, MiB, self.max_bytes):
             elements = max(1, min(size_bytes, self.max_bytes) // case.shares // case.element_bytes)
-            yield replace(case, count=elements, placement=placement, values="normal", seed=self.seed)
+            yield replace(case, count=elements, placement=placement, values="special", seed=self.seed)
 
     def plain_cases(self, operation: Operation, ranks: Ranks) -> list[Case]:
         """Single aligned calls of a few round sizes, in each placement."""
@@ -181,6 +193,9 @@ class Space:
     def _other(self, number: int) -> Case | None:
         if number < len(self._first_cases):
             return self._first_cases[number]
+        turn, is_odd = divmod(number - len(self._first_cases), 2)
+        if is_odd and turn < len(self._boundaries):
+            return self._at_boundary(turn)
         if self._latest[0] != number:
             self._latest = number, self._random(number)
         return self._latest[1]
@@ -195,34 +210,73 @@ class Space:
         operation = draw.choices(operations, cum_weights=weights)[0]
         return next(filter(self._takes, (self._drawn(operation, draw) for _ in range(_TRIES))), None)
 
+    @cached_property
+    def _by_test(self) -> dict[tuple[str, str], list[Operation]]:
+        """Those with data, by implementation and test."""
+        found: dict[tuple[str, str], list[Operation]] = defaultdict(list)
+        for operation in self._weighted[0]:
+            if operation.dtype:
+                found[operation.impl, operation.test].append(operation)
+        return found
+
+    @cached_property
+    def _boundaries(self) -> list[tuple[tuple[str, str], int, int]]:
+        """Each test with each size, and the elements past it: a message that just fits, and one that just does not."""
+        sizes = [size for size in _BOUNDARY_BYTES if size * len(self.groups[0]) < self.max_bytes]
+        found = list(product(self._by_test, sizes, (0, 1)))
+        return random.Random(self.seed).sample(found, len(found))
+
+    def _at_boundary(self, number: int) -> Case | None:
+        test, size_bytes, past = self._boundaries[number]
+        draw = random.Random(self.seed << 40 | 1 << 38 | number)
+        case = self._single_call(draw, draw.choice(self._by_test[test]), self.groups[0])
+        case = replace(case, count=size_bytes // case.element_bytes + past, values=_weighted(draw, _VALUE_WEIGHTS))
+        # Kernels choose their path by the size and both alignments together.
+        offsets = [_offset(draw, case.element_bytes) for _ in range(2)]
+        shifted = replace(case, input_offset=offsets[0], output_offset=offsets[1] if case.placement == "out" else 0)
+        return next(filter(self._takes, [shifted, case] if draw.random() < 0.5 else [case]), None)
+
+    def _single_call(self, draw: random.Random, operation: Operation, ranks: Ranks) -> Case:
+        impl, test, dtype, op = operation
+        placement, seed = self.placements(operation)[0], draw.randrange(_SEEDS)
+        return Case(test, dtype, op, ranks=ranks, placement=placement, values="normal", seed=seed, impl=impl)
+
     def _takes(self, case: Case) -> bool:
         return self.fits(case) and not self.lacks(case)
 
     @cached_property
-    def _survey(self) -> list[list[Operation]]:
-        """The operations of each implementation, test and op, which differ in their dtypes."""
-        found: dict[tuple[str, str, str], list[Operation]] = defaultdict(list)
-        for operation in self._weighted[0]:
-            if operation.dtype:
-                found[operation.impl, operation.test, operation.op].append(operation)
-        return random.Random(self.seed).sample(list(found.values()), len(found))
+    def _survey(self) -> list[_Surveyed]:
+        """Each test and op once on the largest group, and each test once near the largest size.
+
+        Reductions also get many rounds on the smallest group: one rank has kernels of its own, and needs no network.
+        """
+        by_op: dict[tuple[str, str, str], list[Operation]] = defaultdict(list)
+        for operations in self._by_test.values():
+            for operation in operations:
+                by_op[operation.impl, operation.test, operation.op].append(operation)
+        shuffled = random.Random(self.seed).sample(list(by_op.values()), len(by_op))
+        most = min(_SURVEY_BYTES[1], self.max_bytes)
+        sizes = most * _SURVEY_BYTES[0] / _SURVEY_BYTES[1], most
+        alone = [_Surveyed(each, self.groups[-1], *sizes) for each in shuffled if each[0].op]
+        together = [_Surveyed(each, self.groups[0], *sizes) for each in shuffled]
+        # After those, the search knows which sizes would take too long.
+        largest = [
+            _Surveyed(each, self.groups[0], self.max_bytes / 2, self.max_bytes) for each in self._by_test.values()
+        ]
+        return alone + together + alone * (_ROUNDS_ALONE // 2) + largest + alone * (_ROUNDS_ALONE // 2 - 1)
 
     @property
     def _survey_cases(self) -> int:
-        return len(self._survey) * _SURVEY_ROUNDS // _TURN * _TURN
+        """In whole turns, so the last goes round again."""
+        return math.ceil(len(self._survey) / _TURN) * _TURN
 
     def _surveyed(self, number: int) -> Case | None:
-        """A reduction mostly runs on the smallest group: one rank has kernels of its own, and needs no network."""
-        draw, alike = random.Random(self.seed << 40 | 1 << 39 | number), self._survey[number % len(self._survey)]
-        most = min(_SURVEY_BYTES[1], self.max_bytes)
-        least = most * _SURVEY_BYTES[0] / _SURVEY_BYTES[1]
+        draw, entry = random.Random(self.seed << 40 | 1 << 39 | number), self._survey[number % len(self._survey)]
+        weights = [_DTYPE_WEIGHTS.get(each.dtype, 1) ** 2 for each in entry.operations]
         for _ in range(_TRIES):
-            operation = draw.choices(alike, [_DTYPE_WEIGHTS.get(each.dtype, 1) ** 2 for each in alike])[0]
-            impl, test, dtype, op = operation
-            ranks = self.groups[-1] if op and draw.random() < 0.75 else self.groups[0]
-            case = Case(test, dtype, op, 0, ranks, self.placements(operation)[0], values="normal", impl=impl)
-            count = _awkward(draw, case, _log_uniform(draw, least, most))
-            if self._takes(case := replace(case, count=count, seed=draw.randrange(_SEEDS))):
+            case = self._single_call(draw, draw.choices(entry.operations, weights)[0], entry.ranks)
+            count = _awkward(draw, case, _log_uniform(draw, entry.least_bytes, entry.most_bytes))
+            if self._takes(case := replace(case, count=count)):
                 return case
         return None
 
@@ -230,7 +284,7 @@ class Space:
         """The case before, with new data and one other change. It shows a cache whose key lacks that one thing."""
         if not case.dtype:
             return case
-        alike = [each for each in self._weighted[0] if each.test == case.test and each.impl == case.impl]
+        alike = self._by_test[case.impl, case.test]
         case = replace(case, seed=draw.randrange(_SEEDS))
         dtype = draw.choice([each.dtype for each in alike if each.op == case.op])
         changes: list[dict[str, Any]] = [

@@ -48,7 +48,7 @@ def _are_equal(first: NDArray[Any], second: NDArray[Any]) -> bool:
     return first.tobytes() == second.tobytes() if first.nbytes <= _FEW_BYTES else np.array_equal(first, second)
 
 
-def _news(words: Words, period: int) -> NDArray[Any]:
+def _places_to_judge(words: Words, period: int) -> NDArray[Any]:
     """The places of the first period, and of each later element that differs from the one a period before it.
 
     The inputs repeat, so any other element is as right as that one. This is what makes a large case cheap.
@@ -106,19 +106,18 @@ class Image:
             for piece in self._blocks(slot):
                 words = after[slot.place_of(piece)].view(self._word)
                 if self._reference is None:
-                    is_right = self._is_moved(words, self._moved(slot, piece))
-                else:
-                    found = self._reduced(words, _news(words, self._period), slot, piece)
-                    is_right = bool(self._reference.allows(found.values, found.in_period).all())
-                if not is_right:
+                    if not self._is_moved(words, self._moved(slot, piece)):
+                        return Result("wrong_result", self._described(slot, piece, before, after, call))
+                    continue
+                found = self._reduced(words, _places_to_judge(words, self._period), slot, piece)
+                if not self._reference.allows(found.values, found.in_period).all():
                     return Result("wrong_result", self._described(slot, piece, before, after, call))
-                if self._reference is not None:
-                    if case.values not in ("whole", "normal", "equal"):
-                        liberties.update(self._reference.liberties(found.values, found.in_period, self._dtype, case.op))
-                    if case.values == "normal":
-                        error = max(error, self._reference.relative_error(found.values, found.in_period))
-                    if case.test == "all_reduce" and case.nranks > 1:
-                        digest = self._digest(words, found, slot, piece, digest)
+                if case.values not in ("whole", "normal", "equal"):
+                    liberties.update(self._reference.liberties(found.values, found.in_period, self._dtype, case.op))
+                if case.values == "normal":
+                    error = max(error, self._reference.relative_error(found.values, found.in_period))
+                if case.test == "all_reduce" and case.nranks > 1:
+                    digest = self._digest(words, found, slot, piece, digest)
             if stray := next(self._stray_writes(slot, before, after, call, liberties), None):
                 return stray
         repeatable, size_dependent = self._numerics(after) if case.mode == "repeated" else (None, None)

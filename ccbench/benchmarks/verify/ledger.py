@@ -174,13 +174,8 @@ class Ledger:
         if diagnosis.cases[-1].operation == case.operation:
             cases, text = diagnosis.cases, bug.failures.get(diagnosis.cases[-1], text)
             row = replace(row, shrunk=True, repeats=_repeats(bug, diagnosis))
-            # Else a case that passed proves nothing.
-            if (
-                diagnosis.tries
-                and diagnosis.is_reliable
-                and len(cases) == 1
-                and not (diagnosis.once or bug.needs_history)
-            ):
+            fails_each_time = diagnosis.tries and diagnosis.is_reliable and not diagnosis.once
+            if fails_each_time and len(cases) == 1 and not bug.needs_history:  # else a case that passed proves nothing
                 row = replace(row, in_common=in_common(list(bug.failures), self._passed_experiments[key[:2]]))
         if bug.needs_history or (diagnosis.tries and not diagnosis.failed):
             command = self._commands.of_search(bug.drawn)

@@ -48,7 +48,8 @@ class Slot(NamedTuple):
 def slots_of(case: Case, rank: int) -> list[Slot]:
     """For this rank of the group."""
     width, pairs = case.element_bytes, _pairs(case) if case.test == "send_recv" and case.uneven else None
-    shifted = width if not case.skewed or rank % 2 == (case.nranks > 1) else 0
+    has_offsets = not case.skewed or rank % 2 == 1 or case.nranks == 1
+    shifted = width if has_offsets else 0
     slots: list[Slot] = []
     for call in case.each_call():
         if not slots or (call.count, call.root) != (slots[-1].call.count, slots[-1].call.root):

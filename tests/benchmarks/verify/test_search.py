@@ -72,6 +72,17 @@ def test_the_draw_is_broad_and_each_case_survives_its_text():
     assert all(parse_cases(str(case)) == (replace(case, impl=""),) for case in cases)
 
 
+def test_every_test_meets_each_boundary_and_the_largest_sizes_early():
+    _, space = plan_and_space(3, test="broadcast,all_gather", dtype="float")
+    cases = [case for case in map(space.case_at, range(200)) if case and case.nranks == 3]
+    for test in ("broadcast", "all_gather"):
+        own = [case for case in cases if case.test == test]
+        assert {case.count for case in own} >= {
+            n * 256 << k | past for n in (1, 3) for k in range(9) for past in (0, 1)
+        }
+        assert max(case.size_bytes for case in own) > 2**24
+
+
 @pytest.mark.parametrize("nranks", [1, 2])
 @pytest.mark.parametrize("seed", range(5))
 def test_a_bug_in_few_large_counts_is_drawn_early(seed, nranks):
