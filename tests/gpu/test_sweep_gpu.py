@@ -115,3 +115,11 @@ def test_a_run_ends_though_its_worker_can_never_be_reaped(ccbench, backend):
     arguments = "--backend", backend, "--nranks", 1, "--size", "1K,2K", *QUICK
     result = ccbench(*arguments, inject="faults:die_slowly:0:2048:600", timeout=120)
     assert result.code == 3 and "killed by SIGKILL" in result.err, result
+
+
+def test_the_awkward_counts_show_the_averages_of_nccl_2_28_9(job):
+    result = job(["-o", "avg", "-b", "1M", "-e", "256M", "--backend", "nccl-direct", *QUICK], 1)
+    if (version := result.records("run")[0]["versions"]["nccl"]) != "2.28.9":
+        pytest.skip(f"this is NCCL {version}")
+    assert result.code == 4 and "nccl-direct 2.28.9 is wrong at the count" in result.out, result
+    assert [verdict["status"] for verdict in result.records("host_verdict")] == ["pass"]

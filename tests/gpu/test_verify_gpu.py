@@ -43,7 +43,7 @@ def test_nccl_2_28_9_lacks_an_avg_of_fp8_on_one_rank(job):
 
 
 def test_symmetric_memory_is_right(job):
-    result = job([*QUICK, "--impl", "symm-mem", "--budget", 3, "--max-size", "4M"])
+    result = job([*QUICK, "--impl", "symm-mem", "--cases", 200, "--max-size", "4M"])
     assert result.code == 0, result
     checked = {(row["impl"], row["dtype"]) for row in result.records("verify") if row["cases"] > 2}
     assert checked == {(f"symm-mem-{way}-shot", dtype) for way in ("one", "two") for dtype in ("float", "bfloat16")}

@@ -14,7 +14,7 @@ UNSPECIFIED, LACKING = "unspecified", "lacking"  # topics, like each of FAILURES
 _CAUSES = {
     INPUT: "It follows the input, so the fault is in {impl}, and in no host",
     RANKS: "So the cause is those ranks' hardware, or how {impl} numbers them; `ccbench links` tests the hardware",
-    CHANCE: "So the cause is a race in {impl}, or faulty hardware; `ccbench links` tests the hardware",
+    CHANCE: "So the cause is a race or stale state in {impl}, or faulty hardware, which `ccbench links` tests",
 }
 _OPEN_CAUSE = "It is not shown whether {impl} or the hardware is at fault; `ccbench links` tests the hardware"
 

@@ -83,6 +83,8 @@ def in_common(failures: Sequence[Case], passes: Sequence[Case]) -> str:
         counterparts = _counterparts(failures, passes, trait.fields)
         if trait.fields == _GROUP:  # that one rank alone passes is no news
             counterparts = [case for case in counterparts if case.nranks > 1]
+        if trait.fields == ("dtype",):  # a narrower dtype may pass only because its message is smaller
+            counterparts = [case for case in counterparts if case.size_bytes >= min(f.size_bytes for f in failures)]
         if any(trait.of(case) not in failed for case in counterparts):
             found.append(trait.phrase(failed))
     if not any(case.ranks == tuple(range(case.nranks)) for case in failures):
@@ -118,5 +120,7 @@ def _of_counts(failures: Sequence[Case], passes: Sequence[Case]) -> Iterator[str
                 break
     if least > first_possible and min(passed) < least:
         yield f"from count {least}"
-    if sum(count > 2 * most for count in passed) >= _LEAST_COUNTS:
+    # Where only some counts fail, a few larger ones may all pass by chance.
+    passes_needed = 4 * _LEAST_COUNTS if any(count < most for count in above) else _LEAST_COUNTS
+    if sum(count > 2 * most for count in passed) >= passes_needed:
         yield f"up to count {most}"
