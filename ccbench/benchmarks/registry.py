@@ -21,6 +21,7 @@ MODULES = {
     "links": "links",
     "doctor": "doctor",
     "overlap": "overlap",
+    "moe": "moe",
     "probe": "probes",
     "replay": "replay",
     "tune": "tune",

@@ -6,7 +6,7 @@ import pkgutil
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -33,24 +33,30 @@ from ccbench.settings.resolve import Settings
 FUNCTIONS = (
     *("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast"),
     *("all_gather_gemm", "gemm_reduce_scatter"),
+    *("dispatch", "combine", "redispatch"),
 )
 """Those that an implementation may define."""
 _PATHS_OF_PYTHON = len(sys.path)  # a file's folder goes after them, so that it hides no installed module
 
 
 def open_implementations(
-    job: Job, settings: Settings, broken: Collection[str] = (), all_reduce_variants: bool = True
+    job: Job,
+    settings: Settings,
+    broken: Collection[str] = (),
+    all_reduce_variants: bool = True,
+    shipped: Mapping[str, Callable[[Job], Implementation]] = {},
 ) -> list[Implementation]:
     """Without --impl, the job's backend alone. Those that are named in `broken` are not loaded, and are missing.
 
-    On a GPU `symm-mem` stands for its three all_reduces, unless `all_reduce_variants` is off.
+    On a GPU `symm-mem` stands for its three all_reduces, unless `all_reduce_variants` is off. `shipped` opens the
+    command's own, by name. Those among them that have `functions` get a process group, as a user's file does.
     """
     listed: list[str] = []
     for given in settings.values.get("impl", ()):
         has_variants = given == SYMM_MEM and all_reduce_variants and job.device.kind == "cuda"
         listed += SYMM_MEM_VARIANTS if has_variants else [given]
-    opener, opened = _Opener(job, settings), []
-    for given, name in zip(listed, names_of(listed), strict=True):
+    opener, opened = _Opener(job, settings, shipped), []
+    for given, name in zip(listed, names_of(listed, shipped), strict=True):
         job.progress.mark(OPENING, name)
         own = Implementation(name, job, "it broke earlier") if name in broken else opener.open(given, name)
         missing = job.control.decide(own.missing, first_given)
@@ -60,11 +66,13 @@ def open_implementations(
 
 
 class _Opener:
-    def __init__(self, job: Job, settings: Settings) -> None:
-        self._job, self._settings = job, settings
+    def __init__(self, job: Job, settings: Settings, shipped: Mapping[str, Callable[[Job], Implementation]]) -> None:
+        self._job, self._settings, self._shipped = job, settings, shipped
         self._ambiguous = _ambiguous_modules(settings.values.get("impl", ()))
 
     def open(self, given: str, name: str) -> Implementation:
+        if given in self._shipped:
+            return self._of_command(given, name)
         if given in NAMED_BACKENDS:
             return self._backend(given, name)
         if given in (SYMM_MEM, *SYMM_MEM_VARIANTS):
@@ -108,6 +116,14 @@ class _Opener:
         job: Any = self._through_torch
         job = replace(job, backend=FunctionBackend(functions, job.backend, job.device))
         return Implementation(name, job, functions=functions, declines=lacking_or_declined)
+
+    def _of_command(self, given: str, name: str) -> Implementation:
+        own = self._shipped[given](self._job)
+        if own.functions is None:
+            return replace(own, name=name)
+        job: Any = self._through_torch
+        job.backend.make_default_group()
+        return replace(self._of_functions(name, own.functions, own.declines), missing=own.missing)
 
     def _symmetric_memory(self, given: str, name: str) -> Implementation:
         if self._job.device.kind != "cuda":

@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -32,22 +33,29 @@ def entry_points() -> Any:
     return metadata.entry_points(group=ENTRY_POINTS)
 
 
-def _implementation(text: str) -> str:
+def _implementation(own_names: Sequence[str], text: str) -> str:
     if is_file(text):
         return text
-    shipped = (*NAMED_BACKENDS, SYMM_MEM, *SYMM_MEM_VARIANTS)
-    if (name := text.lower().replace("_", "-")) in shipped:
-        return name
+    shipped = (*NAMED_BACKENDS, *own_names)
+    name = text.lower().replace("_", "-")
+    for known in shipped:
+        if known.replace("_", "-") == name:
+            return known
     if text not in (installed := sorted(entry_points().names)):
         raise ValueError(f"is neither a .py file nor a known name; {suggestion(name, [*shipped, *installed])}")
     return text
 
 
-def _implementations(text: str) -> tuple[str, ...]:
-    listed = units.listed(_implementation, unique=False)(text)
-    if len(listed) > MOST_IMPLEMENTATIONS:
-        raise ValueError(f"names {len(listed)} and the limit is {MOST_IMPLEMENTATIONS}; make several runs")
-    return listed
+def implementation_list(*own_names: str) -> Callable[[str], tuple[str, ...]]:
+    """The parser of --impl, for a command that ships these besides the backends."""
+
+    def parse(text: str) -> tuple[str, ...]:
+        listed = units.listed(partial(_implementation, own_names), unique=False)(text)
+        if len(listed) > MOST_IMPLEMENTATIONS:
+            raise ValueError(f"names {len(listed)} and the limit is {MOST_IMPLEMENTATIONS}; make several runs")
+        return listed
+
+    return parse
 
 
 @dataclass(frozen=True)
@@ -56,20 +64,20 @@ class ImplSettings:
 
     impl: tuple[str, ...] = setting(
         (),
-        _implementations,
+        implementation_list(SYMM_MEM, *SYMM_MEM_VARIANTS),
         f"Implementations to measure side by side: backends, {SYMM_MEM}, Python files or installed plug-ins.",
         metavar="LIST",
         shown_default="the backend",
     )
 
 
-def names_of(listed: Sequence[str]) -> list[str]:
+def names_of(listed: Sequence[str], own_names: Collection[str] = ()) -> list[str]:
     """For the column `impl`: a file goes by its stem, and the second of one name is `name#2`."""
     names, taken = [], Counter[str]()
     for given in listed:
         name = re.sub(r"[^\w.+-]", "_", Path(given).stem)[:_LONGEST_NAME] if is_file(given) else given
-        if is_file(given) and name in NAMED_BACKENDS:
-            name += ".py"  # its rows must not pass for the backend's
+        if is_file(given) and name in (*NAMED_BACKENDS, *own_names):
+            name += ".py"  # its rows must not pass for those of what ships
         taken[name] += 1
         names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
     return names

@@ -14,7 +14,6 @@ from ccbench.job.stage import Job, Results
 from ccbench.measure.engine import Engine, RowTask, Tally
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import block_by_block
-from ccbench.measure.stats import Samples
 from ccbench.results.records import Measurement, Metric, Status
 
 T = TypeVar("T")
@@ -37,7 +36,7 @@ class Rival(Protocol):
     def task(self, place: int) -> RowTask[Any]: ...
 
     def rows(self, place: int, tally: Tally[Any]) -> Iterable[Measurement]:
-        """On rank 0, one for each group of ranks; like the next."""
+        """On rank 0, as many for each group of ranks as `run_race` was told; like the next."""
 
     def unmeasured(self, place: int, status: Status, reason: str) -> Iterable[Measurement]: ...
 
@@ -64,7 +63,12 @@ def room_for_each(job: Job, lacks: Iterable[Sequence[str]]) -> Room:
 
 
 def run_race(
-    job: Job, rivals: Mapping[str, Rival], groups: Sequence[Sequence[int]], verified: type, so_far: RaceSoFar
+    job: Job,
+    rivals: Mapping[str, Rival],
+    groups: Sequence[Sequence[int]],
+    verified: type,
+    so_far: RaceSoFar,
+    rows_per_group: int = 1,
 ) -> Results:
     """`rivals` are by name, and `verified` is the type that their workloads' `verify` returns."""
     starters = {name: rival for name, rival in rivals.items() if not all(rival.lacks)}
@@ -73,7 +77,7 @@ def run_race(
         rival.connect()
         _end_turn(job)
     engine = Engine.of(job, short_rows=True)
-    ncases, rows_each = len(next(iter(rivals.values())).cases), len(rivals) * len(groups)
+    ncases, rows_each = len(next(iter(rivals.values())).cases), len(rivals) * len(groups) * rows_per_group
     for place in range(so_far.rows_done // rows_each, ncases):
         numbers = range(place * rows_each, (place + 1) * rows_each)
         failed = {name: so_far.why_failed(name, numbers) for name in rivals}
@@ -108,16 +112,18 @@ def _measure(
     yield from tallies[0].metrics
     yield from job.paths.update(job.control)
     return {
-        name: list(map(with_range, running[name].rows(place, tally), tally.groups))
+        name: list(map(with_range, running[name].rows(place, tally)))
         for name, tally in zip(running, tallies, strict=True)
     }
 
 
-def with_range(row: Measurement, samples: Samples) -> Measurement:
+def with_range(row: Measurement) -> Measurement:
     """Of 15 turns, the third quickest and the third slowest."""
-    times_s, fifth = sorted(samples.times_s), len(samples.times_s) // 5
-    ends: dict[str, Any] = {"p20_us": 1e6 * times_s[fifth - 1], "p80_us": 1e6 * times_s[-fifth]}
-    return replace(row, **ends) if fifth else row
+    times_us, fifth = sorted(row.samples_us), len(row.samples_us) // 5
+    if not fifth:
+        return row
+    ends: dict[str, Any] = {"p20_us": times_us[fifth - 1], "p80_us": times_us[-fifth]}
+    return replace(row, **ends)
 
 
 def _try_alone(job: Job, engine: Engine, name: str, rival: Rival, place: int, verified: type) -> None:

@@ -1,0 +1,34 @@
+"""Dispatch and combine as a suite's check: the rows that it asks for, and a check from rows."""
+
+from collections.abc import Hashable
+from dataclasses import asdict
+from typing import Any
+
+from ccbench.benchmarks.benchmark import rounded_limit, without_empty
+from ccbench.benchmarks.moe.plan import PHASES, MoePlan
+from ccbench.benchmarks.moe.row import MoeRow
+from ccbench.benchmarks.offers import Offer, Selection, StageRows
+
+
+def select(plan: MoePlan, stage: StageRows) -> Selection:
+    measured = [row for row in stage.rows if isinstance(row, MoeRow) and not row.own_impl]
+    wanted, offers = [], []
+    for case in plan.cases(on_cpu=bool(measured) and measured[0].device == "cpu"):
+        for phase in PHASES:
+            wanted.append(measurement := (f"{phase} of {case}", ""))
+            if rows := [row for row in measured if (row.phase, row.case) == (phase, case)]:
+                offers.append(Offer(measurement, rows, rows[0].nranks, rows[0].nranks))
+    return Selection(wanted, offers)
+
+
+def baseline_key(row: MoeRow) -> Hashable:
+    return (row.case, row.nranks) if row.figure and not row.own_impl else None
+
+
+def baseline_check(rows: list[MoeRow], stage: StageRows, slack: float) -> tuple[str, dict[str, Any]]:
+    """A limit holds both phases, so the slower one sets it."""
+    case, time_us = rows[0].case, max(row.time_us or 0 for row in rows)
+    own = asdict(case) | {"routing": stage.settings.get("routing") or case.routing}  # a file with its folder
+    if case.expert_groups == 1:
+        del own["expert_groups"], own["top_groups"]
+    return f"moe, {case}", {"moe": without_empty({**own, "max_time_us": rounded_limit(time_us * (1 + slack))})}

@@ -1,0 +1,43 @@
+"""Times one call on all ranks at once."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ccbench.backends.device import Device
+from ccbench.backends.torch_device import TorchMemory
+from ccbench.core.communicator import Communicator, complete
+from ccbench.measure.clock import HostClock
+
+T = TypeVar("T")
+_HEAD_START_S = 3e-4  # for the host to queue the barrier and the call
+
+
+class CallTimer:
+    """A call lies between two barriers, so that no rank's check takes the CPU or a shared GPU from a slower rank.
+
+    On a GPU, events time it. The host has a head start, as in a model whose gate is still running.
+    """
+
+    def __init__(self, device: Device, comm: Communicator) -> None:
+        memory = TorchMemory(device.accelerator, device.where) if device.kind == "cuda" else None
+        self._stamps = memory.stamps(2) if memory else None
+        self._pause = memory.pause(_HEAD_START_S) if memory else None
+        self._barrier, self._drain = comm.barrier(), device.drain
+        self._host_clock = HostClock(comm.begin_barrier(), device.drain)
+
+    def time(self, call: Callable[[], T]) -> tuple[T, float]:
+        """The call's result, and its seconds."""
+        results: list[T] = []
+        if self._stamps:
+            start, end = self._stamps.launches
+            if self._pause:
+                self._pause()
+            complete(self._barrier)
+            start()
+            results.append(call())
+            end()
+        else:
+            time_s = self._host_clock.time([lambda: results.append(call())])
+        complete(self._barrier)
+        self._drain()
+        return results.pop(), self._stamps.between_s(0, 1) if self._stamps else time_s
