@@ -32,6 +32,7 @@ MEASURING = {
     "links": "--size 64K -n 1 --scaleup-bw 1B/s --tolerance 99.99",
     "doctor": "",
     "overlap": "--shape 48x32x16 --chunks 2 -n 2 -w 0",
+    "moe": "--tokens 8 --hidden 64 -n 2 -w 0",
     "replay": "job.yaml --samples 1",
     "tune": "--size 64 --vary NCCL_ALGO=Tree --budget 60",
     "verify": "all_reduce -d float --cases 20 --max-size 64K",

@@ -42,6 +42,7 @@ COMMANDS = [
     Command("links --results a-b.log --scaleout-bw 400", (*COMMON, "exclude_file")),
     Command("doctor", (*COMMON, "exclude_file"), can_succeed=True),
     Command("overlap --shape 48x32x16 --chunks 2 -n 2 -w 0", COMMON, can_succeed=True),
+    Command("moe --tokens 8 --hidden 64 --experts 8 -n 1 -w 0", COMMON, "moe_faults:flip_bit:1:dispatch"),
     Command("probe gemm --duration 0.1 --nranks 1", COMMON, can_succeed=True),
     Command("replay step.yaml --samples 2", (*COMMON, "export"), FLIP),
     Command("replay traces --analyze", (*COMMON, "export"), can_succeed=True),

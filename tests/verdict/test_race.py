@@ -1,6 +1,7 @@
 """Who wins a race, from its rows."""
 
 import random
+from dataclasses import replace
 from statistics import median
 
 import pytest
@@ -8,7 +9,6 @@ import pytest
 from ccbench.benchmarks.race.worker import with_range
 from ccbench.benchmarks.sweep import BENCHMARK
 from ccbench.measure.policies import RACE_TURNS
-from ccbench.measure.stats import Samples
 from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
 from tests.support.stored_runs import cli, row, run, save
@@ -69,7 +69,7 @@ def test_equals_seldom_have_a_winner_and_a_clear_lead_always_does(scatter, stall
                     level * draw.lognormvariate(0, scatter) * (50 if draw.random() < stalls else 1)
                     for _ in range(RACE_TURNS)
                 ]
-                yield with_range(raced(impl, size, 1e6 * median(turns)), Samples([0], times_s=turns))
+                yield with_range(replace(raced(impl, size, median(turns)), samples_us=tuple(turns)))
 
     assert sum(any("wins" in text for text in said(race(1))) for _ in range(100)) <= 2
     assert all("a wins" in text for text in said(race(1.04 * 2.7 ** (4 * scatter) * (50 if stalls else 1))))

@@ -20,6 +20,7 @@ Table = list[list[str]]
 _MOST_BYTES = 2**24
 _FORMS = "write one count a line, or lines of expert,count"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NO_VALUE = ("nan", "inf", "infinity", "null", "none", "n/a")
 _COUNT_HEADING = re.compile(r"count|token|load|hits|freq", re.IGNORECASE)
 _EXPERT_HEADING = re.compile(r"experts?([ _-]?(id|idx|index))?|id", re.IGNORECASE)
 _PRINTED_LIST = re.compile(r"(?:\w+\()?\[+([^\[\]]*)\]+(?:[^\[\]]*\))?")  # as Python, numpy and torch print one
@@ -34,10 +35,11 @@ def read_counts(path: Path, experts: int) -> list[float]:
     table = _without_heading(table)
     widths = {len(row) for row in table}
     if len(widths) > 1:
-        raise ValueError(f"has lines of {min(widths)} and of {max(widths)} values; {_FORMS}")
+        shortest, longest = (" ".join(pick(table, key=len))[:30] for pick in (min, max))
+        raise ValueError(f"has lines of unequal length, {shortest!r} and {longest!r}; {_FORMS}")
     if max(widths, default=0) > 2:
-        raise ValueError(f"holds {len(table)} lines of {max(widths)} values; keep the counts of one layer")
-    counts = [_count(row[-1]) for row in table]
+        raise ValueError(f"holds {counted(len(table), 'line')} of {max(widths)} values; keep the counts of one layer")
+    counts = _counts([row[-1] for row in table])
     if len(counts) != experts:
         fix = f"give --experts {len(counts)}, or one layer's count for every expert" if counts else _FORMS
         raise ValueError(f"holds {counted(len(counts), 'count')} for {experts} experts; {fix}")
@@ -56,13 +58,13 @@ def _text(path: Path) -> str:
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     if "\0" in text or len(data) > _MOST_BYTES:
         raise ValueError(f"is no small text file; {_FORMS}")
-    lines = (line.partition("#")[0].rstrip() for line in text.splitlines())
+    lines = (re.sub(r"(^|\s)#.*", "", line).rstrip() for line in text.splitlines())
     return "\n".join(line for line in lines if line and not line.lower().startswith("sep="))
 
 
 def _table(text: str) -> Table:
     if "{" not in text and (listed := _PRINTED_LIST.fullmatch(text.strip())):
-        return [[cell] for cell in listed[1].replace(",", " ").split()]
+        return [[cell.strip("\"'")] for cell in listed[1].replace(",", " ").split()]
     if text.lstrip().startswith(("{", "[")):
         return _json_table(text)
     lines = [line.strip(" ") for line in text.splitlines()]
@@ -96,15 +98,31 @@ def _json_table(text: str) -> Table:
 
 
 def _without_heading(table: Table) -> Table:
-    """Where the heading names the counts' column, only that and the experts' are kept."""
-    heading, *rows = table
-    if _NUMBER.fullmatch(heading[-1]) and heading[0]:
-        return table
-    counts = [place for place, name in enumerate(heading) if _COUNT_HEADING.search(name)]
-    experts = [place for place, name in enumerate(heading) if _EXPERT_HEADING.fullmatch(name)]
-    if len(counts) == len(experts) == 1 and all(len(row) == len(heading) for row in rows):
-        return [[row[experts[0]], row[counts[0]]] for row in rows]
+    """Titles and units go too. Where a heading names the counts' column, only that and the experts' are kept."""
+    first = next((place for place, row in enumerate(table) if not _is_heading(row)), len(table))
+    rows = table[first:]
+    for heading in table[:first]:
+        counts = [place for place, name in enumerate(heading) if _COUNT_HEADING.search(name)]
+        experts = [place for place, name in enumerate(heading) if _EXPERT_HEADING.fullmatch(name)]
+        if len(counts) == len(experts) == 1 and all(len(row) == len(heading) for row in rows):
+            return [[row[experts[0]], row[counts[0]]] for row in rows]
     return rows
+
+
+def _is_heading(row: Sequence[str]) -> bool:
+    if not row[0]:  # pandas names no index
+        return True
+    return not any(_NUMBER.fullmatch(cell) or cell.lower() in _NO_VALUE for cell in row)
+
+
+def _counts(cells: Sequence[str]) -> list[float]:
+    counts = list(map(_count, cells))
+    with_point = [cell for cell in cells if "." in cell]
+    if 0 < len(with_point) < len(cells) and all(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell) for cell in with_point):
+        raise ValueError(f"holds {with_point[0]}, whose point may mark thousands; write whole numbers without one")
+    if len(counts) > 2 and counts == list(range(len(counts))):
+        raise ValueError(f"holds the experts' numbers where their counts should be; {_FORMS}")
+    return counts
 
 
 def _count(cell: str) -> float:
@@ -115,8 +133,8 @@ def _count(cell: str) -> float:
 
 def _by_expert(names: Sequence[str], counts: Sequence[float]) -> list[float]:
     """A name is a number, or ends in one as `expert_7` does."""
-    matches = [re.fullmatch(r"[A-Za-z_ ]*(\d{1,9})(\.0*)?", name) for name in names]
-    numbers = [int(match[1]) if match else -1 for match in matches]
+    endings = [re.sub(r"^[A-Za-z_ ]*", "", name) for name in names]
+    numbers = [float(ending) if _NUMBER.fullmatch(ending) else -1 for ending in endings]
     if sorted(numbers) not in (list(range(len(names))), list(range(1, len(names) + 1))):
         raise ValueError(f"does not number its experts 0 to {len(names) - 1}, each once; {_FORMS}")
     return [count for _, count in sorted(zip(numbers, counts, strict=True))]

@@ -1,5 +1,6 @@
 """A row of `ccbench moe`, and how its figures follow from what the ranks measured."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from statistics import median
@@ -13,6 +14,8 @@ from ccbench.results.records import JSONL_ONLY, Fault, Measurement
 
 # The ways in which a phase is timed: as the case asks, under uniform routing, and as a bare all_to_allv of the latter.
 ROUTED, UNSKEWED, TRANSFER = "routed", "unskewed", "transfer"
+_FEWEST_CALLS = 5  # that show how much calls scatter
+_CLEAR_PCT = 10  # of the time. A skew that noise could move by more is not given, unless it is twice that noise
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -126,6 +129,19 @@ def slowest_rank(ranks: Sequence[MoeResult], phase: str, way: str) -> list[float
     return [max(times_s) for times_s in zip(*(rank.times_s[phase].get(way, ()) for rank in ranks), strict=True)]
 
 
+def share_of_skew(calls_us: Sequence[float], uniform_calls_us: Sequence[float]) -> float | None:
+    """The percentage of the time that uniform routing saves; None where the calls scatter too much to tell.
+
+    The standard error of a median is about the interquartile range over the root of the number of calls.
+    """
+    if min(len(calls_us), len(uniform_calls_us)) < _FEWEST_CALLS:
+        return None
+    ratio = median(uniform_calls_us) / median(calls_us)
+    errors_pct = [(spread_pct(each) or 0) / math.sqrt(len(each)) for each in (calls_us, uniform_calls_us)]
+    skew_pct, noise_pct = 100 * (1 - ratio), 2 * ratio * math.hypot(*errors_pct)
+    return skew_pct if noise_pct <= max(_CLEAR_PCT, abs(skew_pct) / 2) else None
+
+
 def with_figures(
     row: MoeRow, ranks: Sequence[MoeResult], received: float, wire: int, scaleup: int, network: int
 ) -> MoeRow:
@@ -153,6 +169,6 @@ def with_figures(
         wire_bytes=wire * token_bytes,
         uniform_us=uniform_us,
         transfer_us=transfer_us,
-        skew_pct=100 * (1 - uniform_us / time_us),
+        skew_pct=share_of_skew(calls_us, uniform_calls_us) if uniform_calls_us else 0.0,
         transfer_pct=100 * transfer_us / time_us if transfer_us else None,
     )
