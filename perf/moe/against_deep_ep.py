@@ -91,9 +91,9 @@ def beside_its_test(ranks, env):
             ratio = float(row["time_us"]) / test_us
             is_close &= abs(ratio - 1) <= MOST_APART
             shown = [row[name] for name in ("nranks", "dtype", "phase", "wrong", "p99_us", "time_us")]
-            lines.append([*shown, test_us, f"{ratio:.3f}"])
+            lines.append([*shown, test_us, ratio])
     headings = ["ranks", "dtype", "phase", "wrong", "our p99 (us)", "ours (us)", "its test (us)", "ratio"]
-    print(tabulate(lines, headings, floatfmt=".4g"), flush=True)
+    print(tabulate(lines, headings, floatfmt=[*[".1f"] * 7, ".3f"]), flush=True)
     return is_close
 
 

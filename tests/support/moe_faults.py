@@ -13,9 +13,9 @@ def _after_message(rank, which, change, only_call=None):
     latest, timed = [""], []
 
     def wrap(name, launch, *arguments):
-        if name != "all_to_allv" or not faults.is_rank(rank):
+        if name not in ("all_to_allv", "exchange") or not faults.is_rank(rank):
             return launch
-        received = arguments[1]
+        received = arguments[1][0][1] if name == "exchange" else arguments[1]
         follows = {"small": "dispatch", "dispatch": "combine"}.get(latest[0], "")
         latest[0] = "small" if received.dtype == torch.int32 else follows
         if latest[0] != which:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ccbench.benchmarks.moe.tokens import Payload
-from ccbench.core.communicator import Communicator, complete
+from ccbench.core.communicator import Communicator, Launch, complete
 
 
 class TokenLayout(NamedTuple):
@@ -19,7 +19,8 @@ class TokenLayout(NamedTuple):
 class AllToAll:
     """Its `group` is a communicator."""
 
-    def __init__(self, where: torch.device) -> None:
+    def __init__(self, where: torch.device, backend: str) -> None:
+        self._backend = backend
         self._staging = torch.empty(0, dtype=torch.bfloat16, device=where)
 
     def dispatch(
@@ -30,7 +31,7 @@ class AllToAll:
         values, *scales = x if isinstance(x, tuple) else (x,)
         # All that is small travels as one message.
         small = torch.cat([topk_idx.int(), *(part.view(torch.int32) for part in (topk_weights, *scales))], dim=1)
-        small = _exchange(small.index_select(0, layout.order), layout.sends, layout.recvs, group)
+        small = self._exchange(small.index_select(0, layout.order), layout.sends, layout.recvs, group)
         received = self._send_values(values, layout, group)
         experts = small[:, :top_k].long() - group.rank * per_rank
         experts.masked_fill_((experts < 0) | (experts >= per_rank), -1)
@@ -41,23 +42,42 @@ class AllToAll:
     def redispatch(self, x: Payload, handle: TokenLayout, group: Communicator) -> Payload:
         if not isinstance(x, tuple):
             return self._send_values(x, handle, group)
-        scales = _exchange(x[1].index_select(0, handle.order), handle.sends, handle.recvs, group)
+        scales = self._exchange(x[1].index_select(0, handle.order), handle.sends, handle.recvs, group)
         return self._send_values(x[0], handle, group), scales
 
     def combine(self, x: Tensor, handle: TokenLayout, group: Communicator) -> Tensor:
-        returned = _exchange(x, handle.recvs, handle.sends, group, self._staged(len(handle.order), x.shape[1]))
+        returned = self._exchange(x, handle.recvs, handle.sends, group, self._staged(len(handle.order), x.shape[1]))
         return x.new_zeros(handle.tokens, x.shape[1]).index_add_(0, handle.order, returned)
 
     def _send_values(self, values: Tensor, layout: TokenLayout, comm: Communicator) -> Tensor:
         rows = values.view(torch.bfloat16)  # which every backend moves, and torch copies on every device
         permuted = torch.index_select(rows, 0, layout.order, out=self._staged(len(layout.order), rows.shape[1]))
-        return _exchange(permuted, layout.sends, layout.recvs, comm).view(values.dtype)
+        return self._exchange(permuted, layout.sends, layout.recvs, comm).view(values.dtype)
+
+    def _exchange(
+        self, rows: Tensor, sends: list[int], recvs: list[int], comm: Communicator, into: Tensor | None = None
+    ) -> Tensor:
+        width = rows.shape[1]
+        into = rows.new_empty(sum(recvs), width) if into is None else into
+        sends, recvs = ([count * width for count in counts] for counts in (sends, recvs))
+        complete(self.transfer(rows.view(-1), into.view(-1), sends, recvs, comm))
+        return into
+
+    def transfer(self, send: Tensor, recv: Tensor, sends: list[int], recvs: list[int], comm: Communicator) -> Launch:
+        """An all_to_allv. gloo's own often uses a link one way at a time, which posting the receives first avoids."""
+        if self._backend != "gloo":
+            return comm.all_to_allv(send, recv, sends, recvs)
+        return comm.exchange(_by_peer(send, sends), _by_peer(recv, recvs))
 
     def _staged(self, rows: int, columns: int) -> Tensor:
         """Memory that is kept between calls, since the CPU would take a fault on each page of a new tensor."""
         if len(self._staging) < rows * columns:
             self._staging = self._staging.new_empty(rows * columns)
         return self._staging[: rows * columns].view(rows, columns)
+
+
+def _by_peer(whole: Tensor, counts: list[int]) -> list[tuple[int, Tensor]]:
+    return [(peer, part) for peer, part in enumerate(whole.split(counts)) if counts[peer]]
 
 
 def _agree_on_layout(ranks: Tensor, comm: Communicator) -> TokenLayout:
@@ -70,12 +90,3 @@ def _agree_on_layout(ranks: Tensor, comm: Communicator) -> TokenLayout:
     if work is not None:
         work.wait()
     return TokenLayout(len(ranks), order, *torch.stack([sends, recvs]).tolist())
-
-
-def _exchange(
-    rows: Tensor, sends: list[int], recvs: list[int], comm: Communicator, into: Tensor | None = None
-) -> Tensor:
-    width = rows.shape[1]
-    into = rows.new_empty(sum(recvs), width) if into is None else into
-    complete(comm.all_to_allv(rows.view(-1), into.view(-1), [n * width for n in sends], [n * width for n in recvs]))
-    return into

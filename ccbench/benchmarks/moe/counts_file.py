@@ -110,8 +110,8 @@ def _without_heading(table: Table) -> Table:
 
 
 def _is_heading(row: Sequence[str]) -> bool:
-    if not row[0]:  # pandas names no index
-        return True
+    if not row[0]:  # pandas names no index, and numbers the columns
+        return row[1:] == ["0"] or not any(map(_NUMBER.fullmatch, row))
     return not any(_NUMBER.fullmatch(cell) or cell.lower() in _NO_VALUE for cell in row)
 
 
@@ -136,5 +136,5 @@ def _by_expert(names: Sequence[str], counts: Sequence[float]) -> list[float]:
     endings = [re.sub(r"^[A-Za-z_ ]*", "", name) for name in names]
     numbers = [float(ending) if _NUMBER.fullmatch(ending) else -1 for ending in endings]
     if sorted(numbers) not in (list(range(len(names))), list(range(1, len(names) + 1))):
-        raise ValueError(f"does not number its experts 0 to {len(names) - 1}, each once; {_FORMS}")
+        raise ValueError(f"does not number its experts 0 to {len(names) - 1}, each once, in its first column; {_FORMS}")
     return [count for _, count in sorted(zip(numbers, counts, strict=True))]

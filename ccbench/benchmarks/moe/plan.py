@@ -114,7 +114,7 @@ class MoePlan(Plan):
                 hidden=options.hidden,
                 experts=options.experts,
                 top_k=options.top_k,
-                routing=Path(options.routing).name,
+                routing=_routing_name(options.routing),
                 expert_groups=options.expert_groups if is_limited else 1,
                 top_groups=(options.top_groups or 1) if is_limited else 1,
                 cached_layout=options.cached_layout,
@@ -157,6 +157,12 @@ class MoePlan(Plan):
 class MoeRacePlan(MoePlan, RacePlan):
     WORK = Deferred(f"{__package__}.worker:race")
     NEEDS_TORCH = True
+
+
+def _routing_name(routing: str) -> str:
+    """A file must not pass for the routing that it is named after."""
+    name = Path(routing).name
+    return f"./{name}" if is_counts_file(routing) and not is_counts_file(name) else name
 
 
 def _next(number: int, step: int) -> int:

@@ -44,7 +44,7 @@ class RoutedTokens:
     def __init__(self, case: MoeCase, routing: Routing, me: RankInfo, nranks: int, where: torch.device) -> None:
         self._case, self._me, self._where = case, me, where
         self._own_ids = torch.arange(case.tokens, device=where) + me.rank * case.tokens
-        self._id_bits = 2 ** torch.arange(_ID_BITS, device=where)
+        self._id_bits = self._upload([2**bit for bit in range(_ID_BITS)], torch.int64)
         self.topk_idx = self._upload(routing.experts, torch.int64)
         self.topk_weights = self._upload(routing.weights * _WEIGHT_UNIT, torch.float32)
         # Each of these ends in an entry for the tokens that should not have come.

@@ -15,6 +15,7 @@ from ccbench.benchmarks.moe.workload import MoeWorkload
 from ccbench.benchmarks.race.controller import RaceSoFar
 from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_race
 from ccbench.core.dtypes import DTYPES
+from ccbench.core.errors import UsageError
 from ccbench.core.text import first_given
 from ccbench.implementations.functions import FunctionCommunicator
 from ccbench.implementations.implementation import Implementation
@@ -89,7 +90,7 @@ class _MoeRunner:
     def task(self, place: int) -> RowTask[MoeResult]:
         job, case, comm = self.implementation.job, self.cases[place], self._comm
         is_ours = not isinstance(comm, FunctionCommunicator)
-        functions = AllToAll(job.device.where) if is_ours else self.implementation.functions
+        functions = AllToAll(job.device.where, job.backend.name) if is_ours else self.implementation.functions
         group: Any = comm.group if isinstance(comm, FunctionCommunicator) else comm
         workload = MoeWorkload(
             job, case, self.router(case), self.router(_unskewed(case)), comm, functions, group, is_ours and job.size > 1
@@ -137,9 +138,23 @@ class _MoeRunner:
         self._comm.close()
 
 
+def _shared_counts(job: Job, plan: MoePlan) -> list[float]:
+    """Only rank 0's host needs the file. If it is bad, all ranks refuse it together."""
+    counts: list[float] = []
+    problem = ""
+    try:
+        counts = plan.counts() if job.rank == 0 else []
+    except UsageError as error:
+        problem = str(error)
+    counts, problem = job.control.broadcast((counts, problem), tuple[list[float], str])
+    if problem:
+        raise UsageError(problem)
+    return counts
+
+
 def _router(job: Job, plan: MoePlan) -> Router:
-    """Only rank 0's host needs the file of counts. Each routing is drawn once."""
-    counts = job.control.broadcast(plan.counts() if job.rank == 0 else None, list[float])
+    """Each routing is drawn once."""
+    counts = _shared_counts(job, plan)
 
     @cache
     def routing_of(case: MoeCase) -> Routing:

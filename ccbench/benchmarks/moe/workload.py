@@ -31,7 +31,7 @@ class MoeWorkload(Workload[MoeResult]):
     _comm: Communicator
     _functions: Any
     _group: Any  # which the functions take
-    _times_transfer: bool  # the functions move their tokens by the communicator's all_to_allv
+    _times_transfer: bool  # the functions are `AllToAll`'s, which can also move bare bytes
     _calls: int = 0
     _handles: dict[str, Any] = field(default_factory=dict)  # of each way's first dispatch, under a cached layout
     _times_s: dict[str, dict[str, list[float]]] = field(default_factory=lambda: {p: defaultdict(list) for p in PHASES})
@@ -93,7 +93,7 @@ class MoeWorkload(Workload[MoeResult]):
         width, direction = self._case.token_bytes(phase) // 2, 1 if phase == DISPATCH else -1
         sends, recvs = ([count * width for count in counts] for counts in self._counts[::direction])
         send, recv = self._bare_buffers[::direction]
-        launch = self._comm.all_to_allv(send[: sum(sends)], recv[: sum(recvs)], sends, recvs)
+        launch = self._functions.transfer(send[: sum(sends)], recv[: sum(recvs)], sends, recvs, self._comm)
         return self._timer.time(partial(complete, launch))[1]
 
     def _note(self, phase: str, fault: Fault | None) -> None:

@@ -79,9 +79,11 @@ def test_a_race_goes_on_past_rivals_that_are_absent_wrong_or_broken(job, tmp_pat
 
 
 def test_it_is_a_check_of_a_suite(job, tmp_path):
-    (tmp_path / "suite.yaml").write_text(SUITE.format("max_time_us: 0.01").replace("warmup: 0", "iters: 2"))
+    checks = SUITE.format("max_time_us: 0.01").replace("warmup: 0", "iters: 2")
+    (tmp_path / "suite.yaml").write_text(checks + "- {name: no file, moe: {routing: absent.txt}}\n")
     result = job(["accept", "suite.yaml"])
     assert result.code == 1 and "FAIL  layer" in result.out and "max_time_us: measured" in result.out, result
+    assert "nor a file that can be read" in result.out, result
 
 
 def test_its_files_are_judged_compared_and_shown(job, tmp_path):
