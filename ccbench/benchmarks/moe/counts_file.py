@@ -35,7 +35,7 @@ def read_counts(path: Path, experts: int) -> list[float]:
     table = _without_heading(table)
     widths = {len(row) for row in table}
     if len(widths) > 1:
-        shortest, longest = (" ".join(pick(table, key=len))[:30] for pick in (min, max))
+        shortest, longest = (" ".join(row)[:30] for row in (min(table, key=len), max(table, key=len)))
         raise ValueError(f"has lines of unequal length, {shortest!r} and {longest!r}; {_FORMS}")
     if max(widths, default=0) > 2:
         raise ValueError(f"holds {counted(len(table), 'line')} of {max(widths)} values; keep the counts of one layer")
