@@ -15,13 +15,12 @@ from ccbench.results.records import JSONL_ONLY, Fault, Measurement
 # The ways in which a phase is timed: as the case asks, under uniform routing, and as a bare all_to_allv of the latter.
 ROUTED, UNSKEWED, TRANSFER = "routed", "unskewed", "transfer"
 _FEWEST_CALLS = 5  # that show how much calls scatter
-_CLEAR_PCT = 10  # of the time. A skew that noise could move by more is not given, unless it is twice that noise
+_MOST_NOISE_PCT = 15  # of the time, by which two standard errors may move a share of it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MoeRow(Measurement):
     KIND: ClassVar[str] = "moe"
-    POINT: ClassVar[str] = "{} tokens"
     impl: str = ALL_TO_ALL
     phase: str
     tokens: int  # of each rank
@@ -84,6 +83,9 @@ class MoeRow(Measurement):
     def point(self) -> int:
         return self.tokens
 
+    def point_name(self, point: int) -> str:
+        return counted(point, "token")
+
     @property
     def title(self) -> str:
         return joined(self.own_impl, f"{self.phase} of {self.case.shape}", counted(self.nranks or 0, "rank"))
@@ -129,17 +131,16 @@ def slowest_rank(ranks: Sequence[MoeResult], phase: str, way: str) -> list[float
     return [max(times_s) for times_s in zip(*(rank.times_s[phase].get(way, ()) for rank in ranks), strict=True)]
 
 
-def share_of_skew(calls_us: Sequence[float], uniform_calls_us: Sequence[float]) -> float | None:
-    """The percentage of the time that uniform routing saves; None where the calls scatter too much to tell.
+def clear_share_pct(part_us: Sequence[float], whole_us: Sequence[float]) -> float | None:
+    """One median as a percentage of another; None where the calls scatter too much to tell.
 
     The standard error of a median is about the interquartile range over the root of the number of calls.
     """
-    if min(len(calls_us), len(uniform_calls_us)) < _FEWEST_CALLS:
+    if min(len(part_us), len(whole_us)) < _FEWEST_CALLS:
         return None
-    ratio = median(uniform_calls_us) / median(calls_us)
-    errors_pct = [(spread_pct(each) or 0) / math.sqrt(len(each)) for each in (calls_us, uniform_calls_us)]
-    skew_pct, noise_pct = 100 * (1 - ratio), 2 * ratio * math.hypot(*errors_pct)
-    return skew_pct if noise_pct <= max(_CLEAR_PCT, abs(skew_pct) / 2) else None
+    ratio = median(part_us) / median(whole_us)
+    errors_pct = [(spread_pct(each) or 0) / math.sqrt(len(each)) for each in (part_us, whole_us)]
+    return 100 * ratio if 2 * ratio * math.hypot(*errors_pct) <= _MOST_NOISE_PCT else None
 
 
 def with_figures(
@@ -152,6 +153,7 @@ def with_figures(
     time_us, token_bytes = median(calls_us), row.case.token_bytes(row.phase)
     uniform_us = median(uniform_calls_us or calls_us)
     transfer_us = median(transfers_us) if transfers_us else None
+    unskewed_pct = clear_share_pct(uniform_calls_us, calls_us) if uniform_calls_us else 100.0
 
     def rate_GBps(tokens: float) -> float | None:
         return tokens * token_bytes / time_us / 1e3 if tokens else None
@@ -169,6 +171,6 @@ def with_figures(
         wire_bytes=wire * token_bytes,
         uniform_us=uniform_us,
         transfer_us=transfer_us,
-        skew_pct=share_of_skew(calls_us, uniform_calls_us) if uniform_calls_us else 0.0,
-        transfer_pct=100 * transfer_us / time_us if transfer_us else None,
+        skew_pct=None if unskewed_pct is None else 100 - unskewed_pct,
+        transfer_pct=clear_share_pct(transfers_us, calls_us),
     )

@@ -56,6 +56,8 @@ class MoeWorkload(Workload[MoeResult]):
             self._iterate(way)  # whatever --warmup says, since this one connects and makes the layout
 
     def run(self, block: int, of: Round) -> Sequence[float]:
+        if UNSKEWED in self._tokens:
+            self._iterate(UNSKEWED)  # a block's first call is cold, which must not pass for skew
         timed = []
         for way in [ROUTED] * block + [UNSKEWED] * (UNSKEWED in self._tokens):
             self._job.progress.mark(of.phase, operation=self._calls)

@@ -10,7 +10,7 @@ import torch
 from ccbench.benchmarks.moe.deep_ep import why_unfit
 from ccbench.benchmarks.moe.plan import MoeCase
 from ccbench.benchmarks.moe.routing import chances_of, draw_tokens, route
-from ccbench.benchmarks.moe.row import share_of_skew
+from ccbench.benchmarks.moe.row import clear_share_pct
 from ccbench.benchmarks.moe.settings import MoeSettings
 from ccbench.benchmarks.moe.tokens import RoutedTokens
 from ccbench.results.records import RankInfo
@@ -124,10 +124,10 @@ def test_one_rank_s_answer_cannot_stand_in_for_another_s():
     assert [fault.wrong for fault in exchange.combine_faults([first, first])] == [50, 50]
 
 
-def test_a_skew_that_noise_could_explain_is_not_given():
-    assert share_of_skew([200, 201, 199, 200, 202], [50, 51, 49, 50, 50]) == 75
-    assert share_of_skew([200, 100, 400, 150, 300], [170, 90, 380, 120, 260]) is None
-    assert share_of_skew([200], [50]) is None
+def test_a_share_that_noise_could_move_is_not_given():
+    assert clear_share_pct([50, 51, 49, 50, 50], [200, 201, 199, 200, 202]) == 25
+    assert clear_share_pct([170, 90, 380, 120, 260], [200, 100, 400, 150, 300]) is None
+    assert clear_share_pct([50], [200]) is None
 
 
 def test_deep_ep_is_spared_what_it_would_assert():
