@@ -51,7 +51,7 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
     settings, options = plan.settings, plan.options
     cases = planned_cases(options, job.device.where.type == "cpu")
     backend = Implementation("", job)
-    runner = _Runner(backend, options, cases, [_lacks(backend, case) for case in cases])
+    runner = _OverlapRunner(backend, options, cases, [_lacks(backend, case) for case in cases])
     running = [place for place, lack in enumerate(runner.lacks) if not lack]
     _refuse_too_large(job, Room.agreed(job), settings, [cases[place] for place in running])
     runner.loaded = [_load(job, settings, cases[place]) for place in running if options.data_dir]
@@ -81,7 +81,7 @@ def race(job: Job, plan: OverlapPlan, so_far: RaceSoFar) -> Results:
     rivals = {}
     for each in open_implementations(job, plan.settings, so_far.ruled_out, all_reduce_variants=False):
         lacks = agreed_lacks(each, partial(_lacks, each), cases)
-        rivals[each.name] = _Runner(each, options, cases, lacks)
+        rivals[each.name] = _OverlapRunner(each, options, cases, lacks)
     _refuse_too_large(job, room_for_each(job, (rival.lacks for rival in rivals.values())), plan.settings, cases)
     if not so_far.has_begun:
         yield Planned(len(cases) * len(rivals), tuple(_notes(job, options, cases)))
@@ -90,7 +90,7 @@ def race(job: Job, plan: OverlapPlan, so_far: RaceSoFar) -> Results:
 
 
 @dataclass
-class _Runner:
+class _OverlapRunner:
     """The cases of one implementation."""
 
     implementation: Implementation

@@ -39,7 +39,7 @@ _PRIMES = (61, 127, 251, 509, 761, 1021, 1531, 2039, 3067)
 _MOST_VALUES = 2**14  # of all ranks together, so that the reference stays cheap in a large group
 
 
-class Operation(NamedTuple):
+class OperationKey(NamedTuple):
     """What a row of the results stands for. A test without a dtype or an op has "" there."""
 
     impl: str
@@ -82,8 +82,8 @@ class Case:
         return COLLECTIVES[self.test]
 
     @property
-    def operation(self) -> Operation:
-        return Operation(self.impl, self.test, self.dtype, self.op)
+    def operation(self) -> OperationKey:
+        return OperationKey(self.impl, self.test, self.dtype, self.op)
 
     @property
     def nranks(self) -> int:

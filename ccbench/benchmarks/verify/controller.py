@@ -10,8 +10,8 @@ import msgspec
 from ccbench.benchmarks.verify.avoided import Avoided
 from ccbench.benchmarks.verify.case import CONTROL, Case
 from ccbench.benchmarks.verify.draw import MiB
-from ccbench.benchmarks.verify.ledger import Ledger
-from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Order, Step, bug_key
+from ccbench.benchmarks.verify.ledger import CaseLedger
+from ccbench.benchmarks.verify.messages import BugDiagnosis, BugKey, SearchOrder, SearchStep, bug_key
 from ccbench.benchmarks.verify.plan import HANG_S, VerifyPlan
 from ccbench.benchmarks.verify.result import FATAL, Result
 from ccbench.benchmarks.verify.search import control_of
@@ -40,11 +40,11 @@ class _Crash:
 
 
 class VerifyController(Controller):
-    """In a suite it sees no `Step`, and does nothing."""
+    """In a suite it sees no `SearchStep`, and does nothing."""
 
     def __init__(self, plan: VerifyPlan) -> None:
         self._plan, self._run = plan, Run(run_id="", command="verify")
-        self._ledger: Ledger | None = None
+        self._ledger: CaseLedger | None = None
         self._began_at = self._searched_until = 0.0
         self._running: Case | None = None
         self._crash: _Crash | None = None
@@ -54,7 +54,7 @@ class VerifyController(Controller):
         self._is_search_over = False
         self._drawing_s = 0.0  # the rest of the time went on hangs, restarts and their shrinking
         self._slow_tests: set[tuple[str, str]] = set()  # by implementation. They may compile in fresh workers
-        self._order: Order | None = None
+        self._order: SearchOrder | None = None
         self._unsaid: list[Finding] = []
 
     @property
@@ -72,13 +72,13 @@ class VerifyController(Controller):
         elif isinstance(record, Finding) and record.topic == Topic.ABANDONED:
             yield from self._unsaid
             self._unsaid = []
-        elif isinstance(record, Step):
+        elif isinstance(record, SearchStep):
             yield from self._see_step(record)
 
-    def _see_step(self, step: Step) -> Iterator[Finding]:
+    def _see_step(self, step: SearchStep) -> Iterator[Finding]:
         if not self._ledger:
             hosts, job = [rank.host for rank in self._run.ranks], self._plan.settings.of(JobSettings)
-            self._ledger, self._began_at = Ledger(self._plan, job, hosts, self._run.device), time.monotonic()
+            self._ledger, self._began_at = CaseLedger(self._plan, job, hosts, self._run.device), time.monotonic()
         yield from self._ledger.see(step)
         if not self._is_search_over:
             self._note_time(step)
@@ -91,7 +91,7 @@ class VerifyController(Controller):
         elif step.is_last:
             self._order = self._after_search(self._ledger)
 
-    def _note_time(self, step: Step) -> None:
+    def _note_time(self, step: SearchStep) -> None:
         now = time.monotonic()
         took_s, self._searched_until = now - self._searched_until, now
         if not step.scope and not self._crash:
@@ -126,7 +126,7 @@ class VerifyController(Controller):
         self._order = self._going_on(ledger)
         return True
 
-    def _shrink(self, crash: _Crash, case: Case, fate: str, ledger: Ledger) -> None:
+    def _shrink(self, crash: _Crash, case: Case, fate: str, ledger: CaseLedger) -> None:
         """After this trial has failed. That may be due to the calls before it, so the last must fail again alone."""
         is_same_fate = fate == crash.key[2]
         if not crash.shrinks:
@@ -138,22 +138,22 @@ class VerifyController(Controller):
         crash.steps += 1
         crash.shrinks = is_simpler and self._may_restart_freely and crash.steps < _MOST_STEPS[fate]
 
-    def _close_crash(self, ledger: Ledger, repeats: bool) -> None:
+    def _close_crash(self, ledger: CaseLedger, repeats: bool) -> None:
         crash, self._crash = self._crash, None
         assert crash
         passes_on = ledger.passes_on(crash.case)
-        ledger.bugs[crash.key].diagnosis = Diagnosis(crash.key, (crash.case,), int(repeats), 1, passes_on=passes_on)
+        ledger.bugs[crash.key].diagnosis = BugDiagnosis(crash.key, (crash.case,), int(repeats), 1, passes_on=passes_on)
 
-    def _going_on(self, ledger: Ledger) -> Order | None:
+    def _going_on(self, ledger: CaseLedger) -> SearchOrder | None:
         if crash := self._crash:
             smaller = simpler(crash.case, ledger.scope.groups) if crash.shrinks else []
             trials = control_of(crash.case), *smaller, crash.case
             is_quick = crash.case.total_bytes <= MiB and crash.key[:2] not in self._slow_tests
-            return Order(is_first=False, trials=trials, retries_hang=crash.key[2] == "hang" and is_quick)
+            return SearchOrder(is_first=False, trials=trials, retries_hang=crash.key[2] == "hang" and is_quick)
         if self._plan.cases or self._left_s <= 0 or ledger.drawn >= (self._plan.options.cases or math.inf):
             return self._after_search(ledger)
         avoid = Avoided.like if self._may_restart_freely else Avoided.whole_test
-        return Order(
+        return SearchOrder(
             is_first=False,
             index=ledger.drawn,
             ends_at=None if self._left_s == math.inf else self._began_at + self._plan.budget_s,
@@ -161,7 +161,7 @@ class VerifyController(Controller):
             avoided=tuple(avoid(list(bug.failures)) for key, bug in ledger.bugs.items() if key[2] in FATAL),
         )
 
-    def _after_search(self, ledger: Ledger) -> Order | None:
+    def _after_search(self, ledger: CaseLedger) -> SearchOrder | None:
         """The printed command starts fresh processes, so each is tried in such.
 
         There a case that failed after thousands of others may pass, and one that fails only the first time fails again.
@@ -174,7 +174,7 @@ class VerifyController(Controller):
             if bug.diagnosis.is_reliable:
                 bug.needs_history = not self._has_failed_again
             elif self._has_failed_again:
-                bug.diagnosis = Diagnosis(key, cases, once=True)
+                bug.diagnosis = BugDiagnosis(key, cases, once=True)
         self._confirming, self._has_failed_again = None, False
         can_restart = self._run.backend != "mpi" or self._run.launcher == "local"
         if self._plan.cases or not can_restart or len(self._confirmed) >= _MOST_CONFIRMED:
@@ -184,7 +184,7 @@ class VerifyController(Controller):
                 if (key, cases) not in self._confirmed:
                     self._confirming = key, cases
                     self._confirmed.append(self._confirming)
-                    return Order(is_first=False, trials=cases)
+                    return SearchOrder(is_first=False, trials=cases)
         return None
 
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
@@ -200,7 +200,7 @@ class VerifyController(Controller):
             yield Finding(topic=Topic.REMARK, text=text)
 
 
-def _to_confirm(diagnosis: Diagnosis) -> list[tuple[Case, ...]]:
+def _to_confirm(diagnosis: BugDiagnosis) -> list[tuple[Case, ...]]:
     if diagnosis.is_reliable:
         return [diagnosis.cases]
     return [] if diagnosis.failed else [diagnosis.cases, (*diagnosis.history, *diagnosis.cases)]

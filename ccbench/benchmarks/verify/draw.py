@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate, product
 from typing import Any, NamedTuple
 
-from ccbench.benchmarks.verify.case import CONTROL, VALUES, WITH_SPLITS, Case, Operation
+from ccbench.benchmarks.verify.case import CONTROL, VALUES, WITH_SPLITS, Case, OperationKey
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.core.dtypes import DTYPES
 
@@ -45,7 +45,7 @@ class Abilities:
 class _Surveyed(NamedTuple):
     """Of the survey: a case of one of these operations, with a size between these."""
 
-    operations: Sequence[Operation]
+    operations: Sequence[OperationKey]
     ranks: Ranks
     least_bytes: float
     most_bytes: float
@@ -85,8 +85,8 @@ class Space:
     groups: Sequence[Ranks]
     max_bytes: int
     abilities: Mapping[str, Abilities]  # by implementation
-    wanted: Sequence[Operation]
-    lacking: dict[Operation, str] = field(init=False, default_factory=dict)  # with the reason
+    wanted: Sequence[OperationKey]
+    lacking: dict[OperationKey, str] = field(init=False, default_factory=dict)  # with the reason
     _first_cases: list[Case] = field(init=False, default_factory=list)
     _latest: tuple[int, Case | None] = field(init=False, default=(-1, None))  # the random case that a twin may follow
 
@@ -126,11 +126,11 @@ class Space:
         turns, place = divmod(index, _TURN)
         return turns % 2 == 1, turns // 2 * _TURN + place
 
-    def _probes(self, operation: Operation) -> Iterator[Case]:
+    def _probes(self, operation: OperationKey) -> Iterator[Case]:
         for ranks in self.groups:
             yield from self._plain(operation, ranks, next(iter(self.placements(operation)), "out"))
 
-    def _plain(self, operation: Operation, ranks: Ranks, placement: str) -> Iterator[Case]:
+    def _plain(self, operation: OperationKey, ranks: Ranks, placement: str) -> Iterator[Case]:
         impl, test, dtype, op = operation
         case = Case(test, dtype, op, ranks=ranks, impl=impl)
         if not dtype:
@@ -140,12 +140,12 @@ class Space:
             elements = max(1, min(size_bytes, self.max_bytes) // case.shares // case.element_bytes)
             yield replace(case, count=elements, placement=placement, values="special", seed=self.seed)
 
-    def plain_cases(self, operation: Operation, ranks: Ranks) -> list[Case]:
+    def plain_cases(self, operation: OperationKey, ranks: Ranks) -> list[Case]:
         """Single aligned calls of a few round sizes, in each placement."""
         cases = (case for each in self.placements(operation) for case in self._plain(operation, ranks, each))
         return [case for case in dict.fromkeys(cases) if case.size_bytes <= MiB and not self.lacks(case)]
 
-    def placements(self, operation: Operation) -> list[str]:
+    def placements(self, operation: OperationKey) -> list[str]:
         offered = self.abilities[operation.impl].placements(operation.test)
         return [each for each in offered if each == "out" or COLLECTIVES[operation.test].has_in_place]
 
@@ -163,7 +163,7 @@ class Space:
         return is_wanted and self.fits(case) and not self.lacks(case)
 
     @cached_property
-    def _wanted(self) -> set[Operation]:
+    def _wanted(self) -> set[OperationKey]:
         return set(self.wanted)
 
     def fits(self, case: Case) -> bool:
@@ -171,13 +171,13 @@ class Space:
         return case.size_bytes <= self.max_bytes and case.total_bytes <= max(self.max_bytes, 8 * MiB)
 
     @cached_property
-    def _weighted(self) -> tuple[list[Operation], list[float]]:
+    def _weighted(self) -> tuple[list[OperationKey], list[float]]:
         """Each implementation gets an equal share, and each test its own whatever dtypes and ops it has."""
-        by_test: dict[str, dict[str, list[Operation]]] = defaultdict(lambda: defaultdict(list))
+        by_test: dict[str, dict[str, list[OperationKey]]] = defaultdict(lambda: defaultdict(list))
         for operation in self.wanted:
             if operation not in self.lacking:
                 by_test[operation.impl][operation.test].append(operation)
-        weights: dict[Operation, float] = {}
+        weights: dict[OperationKey, float] = {}
         for tests in by_test.values():
             of_tests = sum(_TEST_WEIGHTS.get(test, 1) for test in tests)
             for test, operations in tests.items():
@@ -211,9 +211,9 @@ class Space:
         return next(filter(self._takes, (self._drawn(operation, draw) for _ in range(_TRIES))), None)
 
     @cached_property
-    def _by_test(self) -> dict[tuple[str, str], list[Operation]]:
+    def _by_test(self) -> dict[tuple[str, str], list[OperationKey]]:
         """Those with data, by implementation and test."""
-        found: dict[tuple[str, str], list[Operation]] = defaultdict(list)
+        found: dict[tuple[str, str], list[OperationKey]] = defaultdict(list)
         for operation in self._weighted[0]:
             if operation.dtype:
                 found[operation.impl, operation.test].append(operation)
@@ -236,7 +236,7 @@ class Space:
         shifted = replace(case, input_offset=offsets[0], output_offset=offsets[1] if case.placement == "out" else 0)
         return next(filter(self._takes, [shifted, case] if draw.random() < 0.5 else [case]), None)
 
-    def _single_call(self, draw: random.Random, operation: Operation, ranks: Ranks) -> Case:
+    def _single_call(self, draw: random.Random, operation: OperationKey, ranks: Ranks) -> Case:
         impl, test, dtype, op = operation
         placement, seed = self.placements(operation)[0], draw.randrange(_SEEDS)
         return Case(test, dtype, op, ranks=ranks, placement=placement, values="normal", seed=seed, impl=impl)
@@ -250,7 +250,7 @@ class Space:
 
         Reductions also get many rounds on the smallest group: one rank has kernels of its own, and needs no network.
         """
-        by_op: dict[tuple[str, str, str], list[Operation]] = defaultdict(list)
+        by_op: dict[tuple[str, str, str], list[OperationKey]] = defaultdict(list)
         for operations in self._by_test.values():
             for operation in operations:
                 by_op[operation.impl, operation.test, operation.op].append(operation)
@@ -306,7 +306,7 @@ class Space:
             return draw.choice(smaller)
         return largest[0] if draw.random() < 0.75 else largest[-1]
 
-    def _drawn(self, operation: Operation, draw: random.Random) -> Case:
+    def _drawn(self, operation: OperationKey, draw: random.Random) -> Case:
         impl, test, dtype, op = operation
         case = Case(test, dtype, op, ranks=self._group(draw), impl=impl)
         if not dtype:
@@ -335,7 +335,7 @@ class Space:
         )
 
 
-def is_rounded(operation: Operation) -> bool:
+def is_rounded(operation: OperationKey) -> bool:
     """Its result depends on the order in which the ranks' values meet."""
     return operation.op in ("sum", "prod", "avg") and DTYPES[operation.dtype].floating
 

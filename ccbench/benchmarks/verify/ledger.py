@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ccbench.benchmarks.verify.case import CONTROL, Case, Operation
+from ccbench.benchmarks.verify.case import CONTROL, Case, OperationKey
 from ccbench.benchmarks.verify.command import Commands
 from ccbench.benchmarks.verify.draw import Ranks, is_rounded
 from ccbench.benchmarks.verify.in_common import in_common
-from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Scope, Step, bug_key
+from ccbench.benchmarks.verify.messages import BugDiagnosis, BugKey, Scope, SearchStep, bug_key
 from ccbench.benchmarks.verify.plan import VerifyPlan
 from ccbench.benchmarks.verify.result import FAILURES, UNFINISHED, Result
 from ccbench.benchmarks.verify.row import CHANCE, INPUT, RANKS, REFUSED, UNKNOWN, VerifyRow
@@ -24,12 +24,12 @@ _MOST_KEPT = 3000  # failures of a bug, and experiments on a test
 class Bug:
     drawn: int  # how many cases had been, when it was first seen
     failures: dict[Case, str] = field(default_factory=dict)  # each with what was seen
-    diagnosis: Diagnosis | None = None
+    diagnosis: BugDiagnosis | None = None
     needs_history: bool = False  # its shrunk case passed in fresh workers
 
 
 @dataclass
-class _Tally:
+class _RowTally:
     passed: int = 0
     failed: dict[str, int] = field(default_factory=dict)  # by the kind of failure, like the next
     smallest: dict[str, tuple[Case, str]] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class _Tally:
             self.size_dependent = result.size_dependent
 
 
-class Ledger:
+class CaseLedger:
     def __init__(self, plan: VerifyPlan, job: JobSettings, hosts: Sequence[str], device: str) -> None:
         """`hosts` has each rank's."""
         self._commands, self._hosts, self._device = Commands(plan, job, hosts, device), hosts, device
@@ -75,11 +75,11 @@ class Ledger:
         self.scope = Scope({}, {}, (), 0, 0)
         self.bugs: dict[BugKey, Bug] = {}
         self.drawn = 0
-        self._tallies: dict[Operation, _Tally] = defaultdict(_Tally)
+        self._tallies: dict[OperationKey, _RowTally] = defaultdict(_RowTally)
         self._passed_experiments: dict[tuple[str, str], list[Case]] = defaultdict(list)
         self._largest_passed: dict[frozenset[int], int] = {}  # in bytes, by the ranks of the group
 
-    def see(self, step: Step) -> Iterator[Finding]:
+    def see(self, step: SearchStep) -> Iterator[Finding]:
         self.scope = step.scope or self.scope
         if step.ended:
             yield from self.add(*step.ended, step.was_drawn)
@@ -121,7 +121,7 @@ class Ledger:
         for operation, lack in self.scope.operations.items():
             yield from self._rows_of(operation, lack)
 
-    def _refuses_whole_test(self, operation: Operation) -> bool:
+    def _refuses_whole_test(self, operation: OperationKey) -> bool:
         """Even in float, on the largest group. That is as likely a bug as a lack, and nothing was verified there."""
         size = len(self.scope.groups[0])
         if operation.dtype != "float" or size not in self._tallies[operation].refusals:
@@ -129,7 +129,7 @@ class Ledger:
         of_test = (tally for each, tally in self._tallies.items() if each[:2] == operation[:2])
         return not any(size in tally.group_sizes for tally in of_test)
 
-    def _rows_of(self, operation: Operation, lack: str) -> Iterator[VerifyRow]:
+    def _rows_of(self, operation: OperationKey, lack: str) -> Iterator[VerifyRow]:
         tally = self._tallies[operation]
         row = VerifyRow(
             impl=operation.impl,
@@ -164,12 +164,12 @@ class Ledger:
         for place, kind in enumerate(kind for kind in FAILURES if kind in tally.failed):
             yield self._with_failure(row if place else first, tally, kind)
 
-    def _with_failure(self, row: VerifyRow, tally: _Tally, kind: str) -> VerifyRow:
+    def _with_failure(self, row: VerifyRow, tally: _RowTally, kind: str) -> VerifyRow:
         (case, text), failed = tally.smallest[kind], tally.failed[kind]
         key = bug_key(case, kind)
         bug = self.bugs[key]
         # Without one, the run ended first, or the failure showed only in an experiment on another.
-        diagnosis = bug.diagnosis or Diagnosis(key, (min(bug.failures, key=lambda each: each.total_bytes),), 0, 0)
+        diagnosis = bug.diagnosis or BugDiagnosis(key, (min(bug.failures, key=lambda each: each.total_bytes),), 0, 0)
         cases = (*diagnosis.cases[:-1], case)
         if diagnosis.cases[-1].operation == case.operation:
             cases, text = diagnosis.cases, bug.failures.get(diagnosis.cases[-1], text)
@@ -197,7 +197,7 @@ class Ledger:
             case_hosts=",".join(dict.fromkeys(self._hosts[rank] for rank in cases[-1].ranks)),
         )
 
-    def _follows(self, bug: Bug, diagnosis: Diagnosis) -> str:
+    def _follows(self, bug: Bug, diagnosis: BugDiagnosis) -> str:
         """The input, only where it fails each time and its hosts have shown that they are not the cause."""
         case = diagnosis.cases[-1]
         if not diagnosis.tries or bug.needs_history:
@@ -210,7 +210,7 @@ class Ledger:
         return INPUT if diagnosis.fails_elsewhere or max(carried, default=-1) >= case.size_bytes else UNKNOWN
 
 
-def _repeats(bug: Bug, diagnosis: Diagnosis) -> str:
+def _repeats(bug: Bug, diagnosis: BugDiagnosis) -> str:
     if bug.needs_history:
         return "its smallest case passes in fresh processes, so it depends on earlier calls"
     if not diagnosis.is_reliable:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ccbench.benchmarks.verify.avoided import Avoided
-from ccbench.benchmarks.verify.case import Case, Operation
+from ccbench.benchmarks.verify.case import Case, OperationKey
 from ccbench.benchmarks.verify.draw import Ranks
 from ccbench.benchmarks.verify.result import Result
 from ccbench.results.records import Row
@@ -18,7 +18,7 @@ def bug_key(case: Case, failure: str) -> BugKey:
 
 
 @dataclass(frozen=True)
-class Order:
+class SearchOrder:
     """For one stage. The default is the first."""
 
     is_first: bool = True
@@ -31,7 +31,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class BugDiagnosis:
     """What shrinking made of a failure."""
 
     key: BugKey
@@ -52,7 +52,7 @@ class Diagnosis:
 class Scope:
     """What the search will cover."""
 
-    operations: dict[Operation, str]  # each with the reason why it cannot run, if there is one
+    operations: dict[OperationKey, str]  # each with the reason why it cannot run, if there is one
     backends: dict[str, str]  # of each implementation
     groups: tuple[Ranks, ...]
     first_cases: int
@@ -60,14 +60,14 @@ class Scope:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Step(Row):
+class SearchStep(Row):
     """There is one between any two cases. It is never stored."""
 
     KIND: ClassVar[str] = "verify_step"
     scope: Scope | None = None
     ended: tuple[Case, Result] | None = None
     was_drawn: bool = False  # and was no experiment on a failure
-    diagnosis: Diagnosis | None = None
+    diagnosis: BugDiagnosis | None = None
     running: Case | None = None
     index: int = 0  # how many cases have been drawn
     is_last: bool = False  # of its stage

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from ccbench.benchmarks.benchmark import Deferred, Plan
-from ccbench.benchmarks.verify.case import Case, Operation, parse_cases, parse_dtype, parse_op, parse_test
-from ccbench.benchmarks.verify.messages import Order
+from ccbench.benchmarks.verify.case import Case, OperationKey, parse_cases, parse_dtype, parse_op, parse_test
+from ccbench.benchmarks.verify.messages import SearchOrder
 from ccbench.collectives.definitions import COLLECTIVES, STANDARD_TESTS
 from ccbench.core import units
 from ccbench.core.dtypes import DTYPES, OPS
@@ -107,10 +107,10 @@ class VerifyPlan(Plan):
     def given_cases(self, implementations: Sequence[str]) -> list[Case]:
         return [replace(case, impl=name) for name in implementations for case in self.cases]
 
-    def operations(self, implementations: Sequence[str]) -> list[Operation]:
+    def operations(self, implementations: Sequence[str]) -> list[OperationKey]:
         options = self.options
         return [
-            Operation(name, test, dtype, op)
+            OperationKey(name, test, dtype, op)
             for name in implementations
             for test in options.test
             for dtype in ([""] if test == "barrier" else options.dtype)
@@ -132,7 +132,7 @@ class VerifyPlan(Plan):
         check_implementation_files(self.settings)
 
     def chosen_stage(self, described: str) -> Stage:
-        order = msgspec.json.decode(described, type=Order) if described else Order()
+        order = msgspec.json.decode(described, type=SearchOrder) if described else SearchOrder()
         hang_s = HANG_S / 2 if order.retries_hang else HANG_S
         return Stage(
             lambda job: Deferred(f"{WORKER}:run_order")(job, self, order),

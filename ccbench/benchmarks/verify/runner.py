@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ccbench.benchmarks.verify.case import Case, Operation
+from ccbench.benchmarks.verify.case import Case, OperationKey
 from ccbench.benchmarks.verify.draw import MiB, Ranks
 from ccbench.benchmarks.verify.held_error import HeldError
 from ccbench.benchmarks.verify.image import Image
@@ -47,7 +47,7 @@ class Runner:
         # The last is in use. A library may hold registrations of the earlier ones, so none is freed.
         self._pools: dict[object, list[Buffer]] = defaultdict(list)
         self._before = np.empty(0, np.uint8)
-        self._called: set[tuple[Operation, int]] = set()
+        self._called: set[tuple[OperationKey, int]] = set()
         self._held: HeldError | None = None
 
     def connect(self, case: Case) -> None:

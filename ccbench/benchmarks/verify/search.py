@@ -8,14 +8,14 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from ccbench.benchmarks.verify.case import CONTROL, Case, Operation
+from ccbench.benchmarks.verify.case import CONTROL, Case, OperationKey
 from ccbench.benchmarks.verify.draw import MiB, Space
-from ccbench.benchmarks.verify.messages import BugKey, Diagnosis, Order, Step, bug_key
+from ccbench.benchmarks.verify.messages import BugDiagnosis, BugKey, SearchOrder, SearchStep, bug_key
 from ccbench.benchmarks.verify.result import Result
 from ccbench.benchmarks.verify.shrink import other_counts, other_groups, simpler, variations
 
 T = TypeVar("T")
-Steps = Generator[Step, None, T]
+Steps = Generator[SearchStep, None, T]
 
 _RETRIES = 3
 _MOST_ALIKE, _MOST_EARLIER = 8, 32  # cases before a failure, on which it may depend
@@ -23,9 +23,14 @@ _REPEATING_S, _SHRINKING_S, _VARYING_S = 3.0, 6.0, 4.0  # at most, for each bug
 _SAFE_BYTES, _TIMED_FROM_BYTES, _LONGEST_CASE_S = 4 * MiB, MiB // 4, 2.0
 
 
-class Search:
+class CaseSearch:
     def __init__(
-        self, space: Space, order: Order, nranks: int, connect: Callable[[Case], None], run: Callable[[Case], Result]
+        self,
+        space: Space,
+        order: SearchOrder,
+        nranks: int,
+        connect: Callable[[Case], None],
+        run: Callable[[Case], Result],
     ) -> None:
         """`connect` and `run` act on all ranks."""
         self._space, self._order, self._nranks, self._connect, self._run = space, order, nranks, connect, run
@@ -34,8 +39,8 @@ class Search:
         self._alike: dict[object, deque[Case]] = defaultdict(lambda: deque(maxlen=_MOST_ALIKE + 1))  # by test and group
         self._most_bytes: dict[tuple[str, int], float] = {}
         # Each operation with the size of a group on which it has run, or has been refused.
-        self._offered: set[tuple[Operation, int]] = set()
-        self._refused: set[tuple[Operation, int]] = set()
+        self._offered: set[tuple[OperationKey, int]] = set()
+        self._refused: set[tuple[OperationKey, int]] = set()
         self._unexplained: dict[BugKey, Case] = {}  # an experiment on one failure may show another
         self._ended: tuple[Case, Result] | None = None  # until the next step has told of it
         self._was_drawn = False
@@ -70,12 +75,14 @@ class Search:
             if all(impl != case.impl for impl, _, _ in self._known) and not self._space.lacks(case):
                 yield from self._check(case)
 
-    def last_step(self) -> Step:
+    def last_step(self) -> SearchStep:
         return self._step(is_last=True)
 
-    def _step(self, running: Case | None = None, diagnosis: Diagnosis | None = None, is_last: bool = False) -> Step:
+    def _step(
+        self, running: Case | None = None, diagnosis: BugDiagnosis | None = None, is_last: bool = False
+    ) -> SearchStep:
         ended, self._ended = self._ended, None
-        return Step(
+        return SearchStep(
             ended=ended,
             was_drawn=self._was_drawn,
             running=running,
@@ -160,27 +167,27 @@ class Search:
             failed += yield from self._fails(cases, failure)
         return failed
 
-    def _diagnosed(self, case: Case, failure: str) -> Steps[Diagnosis]:
+    def _diagnosed(self, case: Case, failure: str) -> Steps[BugDiagnosis]:
         key, tries = bug_key(case, failure), _RETRIES
         earlier = [each for each in self._recent if each.impl == case.impl][:-1]
         alike = list(self._alike[case.impl, case.test, case.ranks])[:-1]
         failed = yield from self._failures_in(tries, [case], failure)
         for history in () if failed else (alike, earlier):
             if sequence := (yield from self._with_history(history, case, failure)):
-                return (yield from self._located(Diagnosis(key, sequence)))
+                return (yield from self._located(BugDiagnosis(key, sequence)))
         if failed == tries:
             shrunk = yield from self._shrunk(case, failure, 1)
             # By luck, a race can fail several times running. The smaller case is cheap to try more often.
             again = yield from self._failures_in(_RETRIES, [shrunk], failure)
             if again == _RETRIES:
-                return (yield from self._located(Diagnosis(key, (shrunk,))))
-            return Diagnosis(key, (shrunk if again else case,), failed + again, 2 * _RETRIES)
+                return (yield from self._located(BugDiagnosis(key, (shrunk,))))
+            return BugDiagnosis(key, (shrunk if again else case,), failed + again, 2 * _RETRIES)
         ends_at = self._now() + _REPEATING_S
         while failed < 5 and self._now() < ends_at:
             failed, tries = failed + (yield from self._fails([case], failure)), tries + 1
         if failed > 1:
             case = yield from self._shrunk(case, failure, math.ceil(2 * tries / failed))
-        return Diagnosis(key, (case,), failed, tries, history=tuple(alike))
+        return BugDiagnosis(key, (case,), failed, tries, history=tuple(alike))
 
     def _with_history(self, earlier: Sequence[Case], case: Case, failure: str) -> Steps[tuple[Case, ...]]:
         """The fewest of the cases before it after which it fails each time, as where a library keeps a stale plan."""
@@ -218,7 +225,7 @@ class Search:
                 return True
         return False
 
-    def _located(self, diagnosis: Diagnosis) -> Steps[Diagnosis]:
+    def _located(self, diagnosis: BugDiagnosis) -> Steps[BugDiagnosis]:
         """Whether the failure goes with its input or stays with its ranks."""
         *earlier, case = diagnosis.cases
         others = [] if earlier else list(self._runnable(map(case.on, other_groups(case.ranks, self._nranks))))

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from ccbench.benchmarks.verify.case import CONTROL, Case
 from ccbench.benchmarks.verify.draw import Abilities, Space, groups_of
-from ccbench.benchmarks.verify.ledger import Ledger
-from ccbench.benchmarks.verify.messages import Order, Scope, Step
+from ccbench.benchmarks.verify.ledger import CaseLedger
+from ccbench.benchmarks.verify.messages import Scope, SearchOrder, SearchStep
 from ccbench.benchmarks.verify.plan import VerifyPlan
 from ccbench.benchmarks.verify.result import Result, of_group
 from ccbench.benchmarks.verify.runner import Runner, has_own_memory
-from ccbench.benchmarks.verify.search import Search
+from ccbench.benchmarks.verify.search import CaseSearch
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.units import format_memory, format_size
 from ccbench.hardware.host import free_memory_bytes
@@ -24,7 +24,7 @@ _COPIES = 16  # of the largest case, at worst: its input and output before the c
 _RECOVER = "recover"  # what rank 0 sends in place of a case, after a rank has raised an error
 
 
-def run_order(job: Job, plan: VerifyPlan, order: Order) -> Results:
+def run_order(job: Job, plan: VerifyPlan, order: SearchOrder) -> Results:
     """A stage of `ccbench verify`."""
     for step in _steps(job, plan, order, may_compile=not order.retries_hang):
         if step.scope and order.is_first:
@@ -34,9 +34,9 @@ def run_order(job: Job, plan: VerifyPlan, order: Order) -> Results:
 
 def run_check(job: Job, plan: VerifyPlan) -> Results:
     """A suite's check. It has one set of workers, so a crash ends the suite and the worker can keep the ledger."""
-    ledger = Ledger(plan, job.settings, job.topology.hosts, job.device.kind)
+    ledger = CaseLedger(plan, job.settings, job.topology.hosts, job.device.kind)
     try:
-        for step in _steps(job, plan, Order(), may_compile=False):  # every call has the whole timeout
+        for step in _steps(job, plan, SearchOrder(), may_compile=False):  # every call has the whole timeout
             if step.scope:
                 yield _planned(plan, step.scope)
             yield from ledger.see(step)
@@ -52,7 +52,7 @@ def _planned(plan: VerifyPlan, scope: Scope) -> Planned:
     return Planned(len(scope.operations), (note,) if is_lowered else ())
 
 
-def _steps(job: Job, plan: VerifyPlan, order: Order, may_compile: bool) -> Iterator[Step]:
+def _steps(job: Job, plan: VerifyPlan, order: SearchOrder, may_compile: bool) -> Iterator[SearchStep]:
     options, implementations = plan.options, _opened(job, plan)
     max_bytes = _fitting_size(job, plan, len(implementations))
     with_control = {**implementations, CONTROL: Implementation(CONTROL, job)}
@@ -82,9 +82,9 @@ def _steps(job: Job, plan: VerifyPlan, order: Order, may_compile: bool) -> Itera
     for case in given:
         operations[case.operation] = operations[case.operation] or space.lacks(case)
     backends = {name: each.job.backend.name for name, each in implementations.items()}
-    yield Step(scope=Scope(operations, backends, tuple(groups), space.first_cases, max_bytes), index=order.index)
+    yield SearchStep(scope=Scope(operations, backends, tuple(groups), space.first_cases, max_bytes), index=order.index)
 
-    search = Search(space, order, job.size, connect, run)
+    search = CaseSearch(space, order, job.size, connect, run)
     if order.trials:
         yield from search.trials()
     elif given:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbench.measure.load.operands import FirstProduct, Shape, operands
+from ccbench.measure.load.operands import FirstProduct, GemmShape, operands
 
 _BUSY_SHARE = 0.1
 _LEAST_REST_S = 0.01  # each waking takes the GIL from the timed loop
@@ -17,7 +17,7 @@ def multiply(a: NDArray[np.float32], b: NDArray[np.float32], product: NDArray[np
 
 
 class CpuGemms:
-    shape = Shape(side=192, depth=512)
+    shape = GemmShape(side=192, depth=512)
     description = f"float GEMMs of {shape}, for at most {_BUSY_SHARE:.0%} of the time on one core"
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ccbench.backends import cuda
 from ccbench.backends.native import Library
-from ccbench.measure.load.operands import MOST_DEPTH, FirstProduct, Shape, operands
+from ccbench.measure.load.operands import MOST_DEPTH, FirstProduct, GemmShape, operands
 
 # A collective waits for the SMs of the GEMM that runs, and cudaFree for the two batches that are queued.
 _BATCH_S = 0.025
@@ -40,7 +40,7 @@ def _own_stream(index: int) -> torch.cuda.Stream:
 
 
 class GpuGemms:
-    shape = Shape(side=4096, depth=MOST_DEPTH)
+    shape = GemmShape(side=4096, depth=MOST_DEPTH)
     description = f"bfloat16 GEMMs of {shape}, back to back"
 
     def __init__(self, index: int) -> None:

@@ -22,7 +22,7 @@ _LARGEST = ((255, 15), (63, 63), (15, 255))  # of x and y: each uses all 8 bits 
 MOST_DEPTH = 8192  # 4088 pairs of at most 63 * 63 stay under 2^24
 
 
-class Shape(NamedTuple):
+class GemmShape(NamedTuple):
     side: int  # of the square product
     depth: int  # the inner dimension
 
@@ -34,7 +34,7 @@ class Shape(NamedTuple):
         return f"{self.side} x {self.side} x {self.depth}"
 
 
-class Operands(NamedTuple):
+class ExactOperands(NamedTuple):
     """product = left.T @ right. Both operands are depth x side."""
 
     left: NDArray[np.int16]
@@ -43,7 +43,7 @@ class Operands(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def operands(shape: Shape) -> Operands:
+def operands(shape: GemmShape) -> ExactOperands:
     """The same on every rank."""
     assert shape.depth <= MOST_DEPTH
     random = np.random.RandomState(0)  # whose numbers, unlike a Generator's, no release of numpy changes
@@ -58,7 +58,7 @@ def operands(shape: Shape) -> Operands:
     s, t = (random.choice(np.array([-3, -1, 1, 3], np.int16), (_LEFT_OVER, shape.side)) for _ in range(2))
     s[0] *= 2
     left[places[2 * pairs :]], right[places[2 * pairs :]] = s, t
-    return Operands(left, right, np.einsum("ki,kj->ij", s, t))
+    return ExactOperands(left, right, np.einsum("ki,kj->ij", s, t))
 
 
 class FirstProduct(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Protocol
 from ccbench.backends.device import Device
 from ccbench.hardware import nvml
 from ccbench.hardware.nvml import SensorReading
-from ccbench.measure.load.operands import FirstProduct, Shape
+from ccbench.measure.load.operands import FirstProduct, GemmShape
 
 _FIRST_RATE_OVER_S = 0.25
 _SENSORS_EVERY_S = 0.5
@@ -20,7 +20,7 @@ _BATCHES_TO_STOP = 2  # the one that runs and the one behind it, so that no GEMM
 class Gemms(Protocol):
     """One device's side. Making one computes its first product."""
 
-    shape: Shape
+    shape: GemmShape
     description: str
     first: FirstProduct
 

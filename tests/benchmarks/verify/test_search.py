@@ -11,10 +11,10 @@ from ccbench.benchmarks.verify import BENCHMARK
 from ccbench.benchmarks.verify.assess import assess
 from ccbench.benchmarks.verify.case import MODES, VALUES, parse_cases
 from ccbench.benchmarks.verify.draw import Abilities, Space, groups_of
-from ccbench.benchmarks.verify.ledger import Ledger
-from ccbench.benchmarks.verify.messages import Order, Scope, Step
+from ccbench.benchmarks.verify.ledger import CaseLedger
+from ccbench.benchmarks.verify.messages import Scope, SearchOrder, SearchStep
 from ccbench.benchmarks.verify.result import Result
-from ccbench.benchmarks.verify.search import Search
+from ccbench.benchmarks.verify.search import CaseSearch
 from ccbench.core.dtypes import DTYPES
 from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
@@ -40,11 +40,11 @@ def searched(fails, hosts="ab", cases=600, failure=WRONG, **flags):
     plan, space = plan_and_space(len(hosts), **flags)
     run = lambda case: failure if fails(case) else Result()  # noqa: E731
     search, ledger = (
-        Search(space, Order(), len(hosts), lambda case: None, run),
-        Ledger(plan, JobSettings(), hosts, "cpu"),
+        CaseSearch(space, SearchOrder(), len(hosts), lambda case: None, run),
+        CaseLedger(plan, JobSettings(), hosts, "cpu"),
     )
     scope = Scope(dict.fromkeys(space.wanted, ""), {"lib": "gloo"}, tuple(space.groups), space.first_cases, 0)
-    for step in itertools.chain([Step(scope=scope)], search.drawn(math.inf, cases)):
+    for step in itertools.chain([SearchStep(scope=scope)], search.drawn(math.inf, cases)):
         list(ledger.see(step))
     list(ledger.see(search.last_step()))
     return assess(StoredRun(run=Run(run_id="", command="verify")), list(ledger.rows()), Criteria())

@@ -12,7 +12,7 @@ from ccbench.benchmarks.links.row import LinkRow
 from ccbench.hardware.nvml import SensorReading
 from ccbench.job import bounded_run
 from ccbench.measure.load.monitor import Monitor
-from ccbench.measure.load.operands import MOST_DEPTH, FirstProduct, Shape, operands
+from ccbench.measure.load.operands import MOST_DEPTH, FirstProduct, GemmShape, operands
 from ccbench.measure.load.thread import Reading
 from ccbench.measure.load.timeline import MOST_LINES, LoadSummary
 from ccbench.results.compute_column import ComputeFault, format_faults
@@ -28,7 +28,7 @@ FLIPPED_ON_B = format_faults([ComputeFault("b", 9, 5000, 1, 0, 7, 15, 15, "H100"
 
 
 def test_the_product_is_exact_in_bfloat16_in_any_order():
-    left, right, product = operands(Shape(48, MOST_DEPTH))
+    left, right, product = operands(GemmShape(48, MOST_DEPTH))
     terms = left[:, :, None].astype(np.int64) * right[:, None, :]
     assert (terms.sum(0) == product).all() and product.all()
     assert max(terms.clip(min=0).sum(0).max(), -terms.clip(max=0).sum(0).min()) < 2**24
@@ -40,7 +40,7 @@ def test_the_product_is_exact_in_bfloat16_in_any_order():
 
 
 def test_a_multiplier_that_is_always_wrong_does_not_cancel_its_own_error():
-    left, right, product = operands(Shape(48, MOST_DEPTH))
+    left, right, product = operands(GemmShape(48, MOST_DEPTH))
     terms = left[:, :, None].astype(np.int64) * right[:, None, :]
     terms[3::16] = np.sign(terms[3::16]) * (abs(terms[3::16]) | 1)  # a stuck bit in one lane of sixteen
     assert (terms.sum(0) != product).mean() > 0.9

@@ -58,7 +58,7 @@ class Profile(
     host_name: str = ""
 
 
-class _Call(NamedTuple):
+class _ProfiledCall(NamedTuple):
     issued_us: float
     type: CallType
     elements: int
@@ -115,7 +115,7 @@ def _steps_marked(events: list[Event]) -> int:
     return min(by_optimizer, default=0) or sum(name.startswith("ProfilerStep#") for name in names)
 
 
-def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]:
+def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_ProfiledCall]:
     recorded = [(event, arguments_of(event.args)) for event in events if event.name == "record_param_comms"]
     kernels: dict[int, list[Event]] = defaultdict(list)
     ids = {arguments.id for _, arguments in recorded if our_test(arguments.collective)}
@@ -141,7 +141,7 @@ def _accelerator_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]
         own = kernels.get(arguments.id, ())
         start_us = min((kernel.ts for kernel in own), default=NO_TIME)
         end_us = max((kernel.ts + kernel.dur for kernel in own), default=NO_TIME)
-        yield _Call(
+        yield _ProfiledCall(
             event.ts,
             CallType(test, dtype, arguments.group, peer),
             scale * count,
@@ -173,7 +173,7 @@ class _Operator(NamedTuple):
     arguments: Arguments
 
 
-def _gloo_calls(events: list[Event], trace: RankTrace) -> Iterator[_Call]:
+def _gloo_calls(events: list[Event], trace: RankTrace) -> Iterator[_ProfiledCall]:
     waiting: dict[str, deque[_Operator]] = defaultdict(deque)
     own = (event for event in events if event.name.startswith(("c10d::", "gloo:")))
     for event in sorted(own, key=lambda event: event.ts):
@@ -202,7 +202,7 @@ def _take(waiting: deque[_Operator], elements: int | None) -> _Operator | None:
 
 def _gloo_call(
     event: Event, own: Arguments, test: str, elements: int, operator: _Operator | None, trace: RankTrace
-) -> _Call:
+) -> _ProfiledCall:
     group, peer, received, splits = f"{THREAD}{event.tid}", UNKNOWN, elements, ()
     if operator:
         test, values = operator.test, operator.arguments.values
@@ -219,4 +219,4 @@ def _gloo_call(
     dtype, scale = our_dtype(own.types[0]) if own.types and test != "barrier" else ("", 1)
     issued_us = operator.issued_us if operator else event.ts
     call_type = CallType(test, dtype, group, peer)
-    return _Call(issued_us, call_type, scale * elements, scale * received, event.ts, event.dur, splits)
+    return _ProfiledCall(issued_us, call_type, scale * elements, scale * received, event.ts, event.dur, splits)
