@@ -101,7 +101,8 @@ def _checks(alike: list[StoredRun], tolerance_pct: float) -> Iterator[tuple[str,
     ways = {benchmark.row: benchmark.baseline for benchmark in BENCHMARKS.values() if benchmark.baseline}
     for stage in (stage for stored in alike for stage in stages_of(stored)):
         for row in (row for rows in by_series(stage.rows).values() for row in rows):
-            if row.figure and type(row) in ways and (key := ways[type(row)].key(row)):
+            is_rival = row.impl and row.backend != stage.stored.run.backend  # the suite names the job's backend
+            if row.figure and not is_rival and type(row) in ways and (key := ways[type(row)].key(row)):
                 measurements.setdefault((type(row), stage.name, key), (stage, []))[1].append(row)
     names: set[str] = set()
     for stage, rows in measurements.values():

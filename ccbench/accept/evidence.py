@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ def gather(suite: Suite, check: Check, runs: Sequence[Sequence[StageRows]]) -> E
             wanted[bool(selection.offers)] |= dict.fromkeys(
                 selection.wanted if selection.offers or not wanted[False] else ()
             )
-            for claim in (_claim(stage, offer) for offer in selection.offers):
+            for claim in (_claim(stage, _on_backend(offer, suite.backend)) for offer in selection.offers):
                 if nearest.setdefault((claim.item.offer.measurement, tuple(claim.hosts)), distance) == distance:
                     claims[claim.item.offer.measurement].append(claim)
                 evidence.offered.append(claim.item)
@@ -89,6 +89,12 @@ def _selections(check: Check, stages: Sequence[StageRows]) -> Iterator[tuple[int
         if selection.offers and (instead := other_env(stage, check.env)):
             selection = Selection(selection.wanted, near_misses=[instead])
         yield distance(stage), stage, selection
+
+
+def _on_backend(offer: Offer, backend: str | None) -> Offer:
+    """Of a race between several backends, the rows of the one that the suite names."""
+    own = [row for row in offer.rows if not row.impl or row.backend == backend]
+    return replace(offer, rows=own) if 0 < len(own) < len(offer.rows) else offer
 
 
 def _claim(stage: StageRows, offer: Offer) -> Claim[Offered]:

@@ -10,6 +10,8 @@ from ccbench.hardware.known_faults import known_fault
 from ccbench.job.messages import MPI_NEVER_STARTED, Trouble, TroubleKind
 from ccbench.job.progress import CONNECTING, LOADING, NOBODY, STARTING_MPI, Position
 
+LINKS_HINT = "; run `ccbench links` to find the link, or raise --timeout if it is only slow"
+
 
 @dataclass
 class RankState:
@@ -133,7 +135,7 @@ def _stuck(members: Sequence[RankState]) -> Failure:
         verb = "are" if len(behind) > 1 else "is"
         failure = _blame(FailureKind.STUCK, behind, f"{verb} behind, still {where}", members)
     else:
-        mend = _connect_hint(where) or "; run `ccbench links` to find the link, or raise --timeout if it is only slow"
+        mend = _connect_hint(where) or LINKS_HINT
         everyone = len(behind) == len(members)
         who = (
             f"all {len(members)} ranks are alive and" if everyone else f"all ranks are alive, and {_named(behind)} are"

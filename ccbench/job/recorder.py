@@ -13,6 +13,7 @@ from typing import Any
 from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic
 from ccbench.core.text import printable, utc_now
 from ccbench.job.bounded_run import BoundedRun
+from ccbench.job.culprit import LINKS_HINT
 from ccbench.job.diagnostics import log, say, where_to_read_more
 from ccbench.job.exports import mark_as_running
 from ccbench.job.stage import Extended, Interim, JobRequest, Planned, Rehearsed, Roster, View
@@ -106,6 +107,9 @@ class Recorder:
 
     def survives(self, failure: Failure) -> bool:
         """Whether the controller goes on after this failure of its stage. That then fails and blames nothing."""
+        failure = replace(
+            failure, text=failure.text.removesuffix(LINKS_HINT)
+        )  # it is then put down to what was on trial
         if not self._request.controller.survives(self._stage, failure):
             return False
         if self._begun:

@@ -391,7 +391,8 @@ class Measurement(TimedRow, _CommonColumns, ABC):
         """Why its figure and that of another row of its kind may differ though the cluster does not."""
         for name in ("impl", "backend", "measure", "placement", "graph", "device", "dtype", "registered"):
             if (mine := self.conditions.get(name)) != (theirs := other.conditions.get(name)):
-                yield f"not alike: {name} {str(mine) or 'unknown'} against {str(theirs) or 'unknown'}"
+                unnamed = "the backend" if name == "impl" else "unknown"
+                yield f"not alike: {name} {str(mine) or unnamed} against {str(theirs) or unnamed}"
         if self.load != other.load:
             yield f"not alike: load {self.load or 'none'} against {other.load or 'none'}"
 

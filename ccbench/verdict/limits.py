@@ -34,6 +34,7 @@ class Limit:
     in_figure_unit: bool = False
     slowed: Callable[[float, float], float] | None = None  # the figure, for samples that took so many times as long
     needs: Mapping[str, str] = field(default_factory=dict)  # settings without which no row has the figure
+    more_samples: str = "`duration: 1m`"  # what a check can be given to settle a few slow ones
     problem: Callable[[Any], str] = lambda plan: ""  # why it does not suit a plan
 
     def value_of(self, row: Measurement) -> float | None:
@@ -105,7 +106,7 @@ def of_margins(key: str, limit: Limit, margins: Sequence[Margin], by_host: bool)
         if _is_sure(row):
             yield Symptom("slow", LIMIT, text, blamed, tuple(host for host in row.host_names if host in blame.suspects))
         else:
-            advice = "to decide, give the check `duration: 1m`"
+            advice = f"to decide, give the check {limit.more_samples}"
             yield Symptom("inconclusive", "inconclusive", f"{text}; {advice}", suspects=tuple(row.host_names))
 
 

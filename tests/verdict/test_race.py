@@ -81,3 +81,11 @@ def test_a_file_s_rows_meet_no_limit_and_are_not_compared_with_the_backend_s(tmp
     assert cli("accept", suite, "--results", race).code == 1
     assert cli("accept", suite, "--results", save(tmp_path / "own.jsonl", run(row(400, impl="mine")))).code == 1
     assert cli("compare", save(tmp_path / "plain.jsonl", run(row(400))), race).code == 1
+
+
+def test_a_baseline_from_a_race_of_backends_is_the_job_s_own_and_passes_it(tmp_path):
+    race = save(
+        tmp_path / "race.jsonl", run(row(400, impl="nccl"), row(100, impl="nccl-direct", backend="nccl-direct"))
+    )
+    assert cli("accept", suite := tmp_path / "suite.yaml", "--from-baseline", race).code == 0
+    assert "min_busbw: 3" in suite.read_text() and cli("accept", suite, "--results", race).code == 0

@@ -18,7 +18,7 @@ def _too_few_calls(plan: MoePlan) -> str:
 
 
 LIMITS = {
-    "max_time_us": Limit("time_us", lambda row: row.time_us, "us", slowed=mul),
+    "max_time_us": Limit("time_us", lambda row: row.time_us, "us", slowed=mul, more_samples="more `iters`"),
     "max_p99_us": Limit("p99_us", lambda row: row.p99_us, "us", problem=_too_few_calls),
 }
 

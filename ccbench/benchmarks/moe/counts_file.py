@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NO_VALUE = ("nan", "inf", "infinity", "null", "none", "n/a")
 _COUNT_HEADING = re.compile(r"count|token|load|hits|freq", re.IGNORECASE)
 _EXPERT_HEADING = re.compile(r"experts?([ _-]?(id|idx|index))?|id", re.IGNORECASE)
+_NUMBERED_TITLE = re.compile(r"(?!expert)[a-z].*\d", re.IGNORECASE)  # such as Layer 3
 _PRINTED_LIST = re.compile(r"(?:\w+\()?\[+([^\[\]]*)\]+(?:[^\[\]]*\))?")  # as Python, numpy and torch print one
 
 
@@ -99,6 +100,8 @@ def _json_table(text: str) -> Table:
 
 def _without_heading(table: Table) -> Table:
     """Titles and units go too. Where a heading names the counts' column, only that and the experts' are kept."""
+    while len(table[0]) != len(table[-1]) and _NUMBERED_TITLE.fullmatch(" ".join(table[0])):
+        table = table[1:]
     first = next((place for place, row in enumerate(table) if not _is_heading(row)), len(table))
     rows = table[first:]
     for heading in table[:first]:

@@ -1,7 +1,9 @@
 """The cases that the settings of `ccbench moe` select, and the shapes that cannot work."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ccbench.benchmarks.benchmark import Deferred, Plan
@@ -138,6 +140,12 @@ class MoePlan(Plan):
             raise self.settings.refuse("routing", f"{problem}; give the counts of a whole layer")
         return counts
 
+    @cached_property
+    def counts_digest(self) -> str:
+        """Tells apart two files of one name; empty where the routing names none."""
+        counts = self.counts()
+        return f"sha256:{hashlib.sha256(str(counts).encode()).hexdigest()[:12]}" if counts else ""
+
     @property
     def inputs(self) -> Sequence[str]:
         return [*super().inputs, *filter(is_counts_file, [self.options.routing])]
@@ -147,6 +155,7 @@ class MoePlan(Plan):
         self.counts()
 
     def preview(self) -> Iterator[str]:
+        self.counts()
         nranks, on_cpu = foresee(self.settings)
         cases = self.cases(on_cpu)
         yield f"plan: dispatch and combine on {nranks} ranks on {'the CPU' if on_cpu else 'accelerators'}"

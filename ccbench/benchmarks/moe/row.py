@@ -45,6 +45,7 @@ class MoeRow(Measurement):
     top_groups: int = 1
     cached_layout: bool = False
     seed: int = 0
+    counts_digest: str = ""  # of the routing's file
     token_bytes: int | None = None
     wire_bytes: int | None = None  # behind wire_GBps
     nranks: int | None = None

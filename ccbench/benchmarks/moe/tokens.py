@@ -46,14 +46,14 @@ class RoutedTokens:
         self._own_ids = torch.arange(case.tokens, device=where) + me.rank * case.tokens
         self._id_bits = self._upload([2**bit for bit in range(_ID_BITS)], torch.int64)
         self.topk_idx = self._upload(routing.experts, torch.int64)
-        self.topk_weights = self._upload(routing.weights * _WEIGHT_UNIT, torch.float32)
+        self._own_weights = self._upload(routing.weights * _WEIGHT_UNIT, torch.float32)
         # Each of these ends in an entry for the tokens that should not have come.
         self._arriving = self._upload(np.append(routing.arriving, 2**_ID_BITS), torch.int64)
         last = (0, 1), (0, 0)
         self._arriving_idx = self._upload(np.pad(routing.arriving_experts, last), torch.int64)
         self._arriving_weights = self._upload(np.pad(routing.arriving_weights, last) * _WEIGHT_UNIT, torch.float32)
 
-        random, length = np.random.RandomState(case.seed), _PERIOD + case.hidden
+        random, length = np.random.RandomState(case.seed), _PERIOD + max(case.hidden, case.top_k)
         self._dtype = getattr(torch, DTYPES[case.dtype].torch_name)
         values = torch.from_numpy(random.standard_normal(length)).float().to(self._dtype)
         self._value_bits = values.view(torch.int8 if case.dtype == FP8 else torch.int16).to(where)
@@ -64,7 +64,7 @@ class RoutedTokens:
         signs = self._upload(random.choice([-1, 1], (nranks, case.hidden)), torch.float32)
         self._own_signs = signs[me.rank].bfloat16()
         weight_by_rank = torch.zeros(case.tokens, nranks, device=where)
-        weight_by_rank.scatter_add_(1, self.topk_idx // (case.experts // nranks), self.topk_weights)
+        weight_by_rank.scatter_add_(1, self.topk_idx // (case.experts // nranks), self._own_weights)
         self._sum_of_weights = (weight_by_rank @ signs).bfloat16()
 
     def _upload(self, data: object, dtype: torch.dtype) -> Tensor:
@@ -86,6 +86,13 @@ class RoutedTokens:
     def payload(self, call: int) -> Payload:
         values = self._payload_bits(self._own_ids, call).view(self._dtype)
         return (values, self._scales_of(self._own_ids, call)) if self._case.dtype == FP8 else values
+
+    def topk_weights(self, call: int) -> Tensor:
+        return self._travelling(self._own_weights, self._own_ids, call)
+
+    def _travelling(self, weights: Tensor, ids: Tensor, call: int) -> Tensor:
+        """Dispatch carries weights with full mantissas, new in each call, so that rounded or stale ones are wrong."""
+        return weights * self._windows(self._scales, self._case.top_k, ids, call)
 
     def answers(self, arrival: Arrival, call: int) -> Tensor:
         """What this rank's experts make of the tokens, weighted and added up.
@@ -117,7 +124,10 @@ class RoutedTokens:
             weights = self._tensor(choices[1], "dispatch's topk_weights", torch.float32, count, case.top_k)
             due = self._arriving_idx[places]
             compared["experts"] = due, experts
-            compared["weights"] = self._arriving_weights[places], weights.masked_fill(due < 0, 0)
+            compared["weights"] = (
+                self._travelling(self._arriving_weights[places], ids, call),
+                weights.masked_fill(due < 0, 0),
+            )
         fault = self._misdelivered(ids, places) or self._first_difference(DISPATCH, ids, compared)
         return Arrival(ids, places, fault)
 

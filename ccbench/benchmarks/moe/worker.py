@@ -37,7 +37,7 @@ def measure(job: Job, plan: MoePlan) -> Results:
     cases, router = plan.cases(job.device.is_cpu), _router(job, plan)
     _refuse_too_large(Room.agreed(job), plan, cases, router)
     backend = Implementation(ALL_TO_ALL, job)
-    runner = _MoeRunner(backend, plan.options, router, cases, [_lacks(backend, router, case) for case in cases])
+    runner = _MoeRunner(backend, plan, router, cases, [_lacks(backend, router, case) for case in cases])
     running = [place for place, lack in enumerate(runner.lacks) if not lack]
     yield Planned(len(PHASES) * len(cases), tuple(_notes(job)))
     job.progress.mark(CONNECTING, "")
@@ -67,7 +67,7 @@ def race(job: Job, plan: MoePlan, so_far: RaceSoFar) -> Results:
     rivals = {}
     for each in open_implementations(job, plan.settings, so_far.ruled_out, shipped=shipped):
         lacks = agreed_lacks(each, partial(_lacks, each, router), cases)
-        rivals[each.name] = _MoeRunner(each, plan.options, router, cases, lacks)
+        rivals[each.name] = _MoeRunner(each, plan, router, cases, lacks)
     _refuse_too_large(room_for_each(job, (rival.lacks for rival in rivals.values())), plan, cases, router)
     if not so_far.has_begun:
         yield Planned(len(PHASES) * len(cases) * len(rivals), tuple(_notes(job)))
@@ -79,7 +79,7 @@ class _MoeRunner:
     """The cases of one implementation."""
 
     implementation: Implementation
-    options: MoeSettings
+    plan: MoePlan
     router: Router
     cases: Sequence[MoeCase]
     lacks: Sequence[str]
@@ -95,7 +95,7 @@ class _MoeRunner:
         workload = MoeWorkload(
             job, case, self.router(case), self.router(_unskewed(case)), comm, functions, group, is_ours and job.size > 1
         )
-        return RowTask(workload, partial(_policy, self.options), [Samples(range(job.size))])
+        return RowTask(workload, partial(_policy, self.plan.options), [Samples(range(job.size))])
 
     def rows(self, place: int, tally: Tally[MoeResult]) -> list[MoeRow]:
         if not (ranks := list(tally.verified.values())):
@@ -121,6 +121,7 @@ class _MoeRunner:
                 **asdict(case),
                 impl=self.implementation.name,
                 phase=phase,
+                counts_digest=self.plan.counts_digest if job.rank == 0 else "",
                 token_bytes=case.token_bytes(phase),
                 nranks=job.size,
                 hosts=",".join(job.topology.hosts_of(range(job.size))),

@@ -77,7 +77,7 @@ class MoeWorkload(Workload[MoeResult]):
             handle, choices = self._handles[way], None
             received, dispatch_s = time(partial(functions.redispatch, tokens.payload(call), handle, self._group))
         else:
-            inputs = tokens.payload(call), tokens.topk_idx.clone(), tokens.topk_weights.clone()
+            inputs = tokens.payload(call), tokens.topk_idx.clone(), tokens.topk_weights(call)
             returned, dispatch_s = time(partial(functions.dispatch, *inputs, self._case.experts, self._group))
             if not isinstance(returned, tuple | list) or len(returned) != 4:
                 raise BrokenError("its dispatch must return the tokens, their topk_idx and topk_weights, and a handle")

@@ -18,6 +18,7 @@ SAVED = [
     ",0\n0,40\n1,0\n2,1200\n3,7\n",
     "expert_0: 40\nexpert_1: 0\nexpert_2: 1200\nexpert_3: 7\n",
     "0\t40\n1\t0\n2\t1200\n3\t7\n",
+    "Layer 3\n40\n0\n1200\n7\n",
     "Load of layer 3\n\nexpert,count\n-,tokens\n0,40\n1,0\n2,1200\n3,7\n",
     "[40, 0, 1200, 7]",
     "tensor([  40,    0,\n   1200,    7], device='cuda:0')",

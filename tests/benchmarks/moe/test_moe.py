@@ -108,6 +108,18 @@ def test_its_files_are_judged_compared_and_shown(job, tmp_path):
     assert "REGRESSION" in cli("compare", run, slower).out and cli("accept", suite, "--results", slower).code == 1
 
 
+def test_stored_rows_count_only_for_a_file_with_the_same_counts(job, tmp_path):
+    (counts := tmp_path / "counts.txt").write_text("5\n" * 12)
+    assert job([*SMALL, "--routing", counts]).code == 0
+    (suite := tmp_path / "suite.yaml").write_text(
+        SUITE.format("max_time_us: 1e9").replace("warmup: 0", f"routing: {counts}")
+    )
+    assert cli("accept", suite, "--results", tmp_path / "rows.csv").code == 0
+    counts.write_text("50\n" + "5\n" * 11)
+    result = cli("accept", suite, "--results", tmp_path / "rows.csv")
+    assert result.code == 1 and "another file of counts" in result.out
+
+
 def test_what_does_not_fit_is_refused_with_what_does(job):
     result = job(["moe", "--tokens", 2**20, "--hidden", 2**17])
     assert result.code == 2 and "--tokens 1048576 needs" in result.err and result.err.endswith(" fits\n"), result

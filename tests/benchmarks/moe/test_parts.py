@@ -66,7 +66,7 @@ class RightExchange:
         self.ranks = [tokens_of(case, rank, nranks) for rank in range(nranks)]
         self.payloads = torch.cat([rank.payload(CALL) for rank in self.ranks])
         self.experts = torch.cat([rank.topk_idx for rank in self.ranks])
-        self.weights = torch.cat([rank.topk_weights for rank in self.ranks])
+        self.weights = torch.cat([rank.topk_weights(CALL) for rank in self.ranks])
 
     def delivered(self, rank):
         is_here = self.experts // self.per_rank == rank
@@ -108,6 +108,15 @@ def test_any_bit_of_a_token_and_any_stale_call_is_found():
         assert exchange.ranks[0].check_dispatch(CALL, spoilt, choices).fault, (element, bit)
     assert exchange.ranks[0].check_dispatch(CALL + 1, values, choices).fault.wrong == len(values)
     assert "in the experts" in exchange.ranks[0].check_dispatch(CALL, values, (choices[0] + 1, choices[1])).fault.cause
+
+
+def test_rounded_and_stale_weights_are_found():
+    tokens = tokens_of(CASE, 0, 1)
+    for weights in (tokens.topk_weights(CALL).bfloat16().float(), tokens.topk_weights(CALL - 1)):
+        assert (
+            "in the weights"
+            in tokens.check_dispatch(CALL, tokens.payload(CALL), (tokens.topk_idx, weights)).fault.cause
+        )
 
 
 def test_a_wrong_scale_is_found():

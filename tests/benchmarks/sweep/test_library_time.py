@@ -36,9 +36,8 @@ def test_a_limit_is_the_library_s(tmp_path, suffix, limit, measured, code):
 
 
 def test_a_baseline_s_limit_is_the_library_s_too(tmp_path):
-    (suite := tmp_path / "suite.yaml").write_text(
-        cli("accept", "--from-baseline", save(tmp_path / "good.jsonl", run(through_torch(33, 11)))).out
-    )
+    good = save(tmp_path / "good.jsonl", run(through_torch(33, 11)))
+    assert cli("accept", suite := tmp_path / "suite.yaml", "--from-baseline", good).code == 0
     for library_us, code in ((11, 0), (25, 1)):
         results = save(tmp_path / "new.jsonl", run(through_torch(33, library_us)))
         assert cli("accept", suite, "--results", results).code == code
