@@ -39,9 +39,12 @@ class Room:
         )
         return settings.refuse(key, f"{joined(lack, purpose)}; {fitting} fits")
 
+    def fitting_count(self, bytes_each: float) -> int:
+        """The largest power of two that fits, where each unit needs so many bytes."""
+        return 1 << max(0, int(self.free_bytes / bytes_each).bit_length() - 1)
+
     def fitting_size(self, bytes_each: float) -> str:
-        """The largest power of two that fits, where each unit of size needs so many bytes."""
-        return format_size(2 ** max(0, int(self.free_bytes / bytes_each).bit_length() - 1))
+        return format_size(self.fitting_count(bytes_each))
 
 
 def _device_share_bytes(job: Job) -> int:

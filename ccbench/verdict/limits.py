@@ -34,6 +34,7 @@ class Limit:
     in_figure_unit: bool = False
     slowed: Callable[[float, float], float] | None = None  # the figure, for samples that took so many times as long
     needs: Mapping[str, str] = field(default_factory=dict)  # settings without which no row has the figure
+    applies_to: Callable[[Any], bool] = lambda row: True
     more_samples: str = "`duration: 1m`"  # what a check can be given to settle a few slow ones
     problem: Callable[[Any], str] = lambda plan: ""  # why it does not suit a plan
 
@@ -53,7 +54,7 @@ def held_to_limits(
         if not (limit := known[key]).read:
             continue
         own = []
-        for row in (row for row in rows if row.figure):
+        for row in (row for row in rows if row.figure and limit.applies_to(row)):
             found = _margin(key, value, limit, row.without_host or row)
             if isinstance(found, Margin) and found.margin_pct < 0 and row.is_held_back_by_host and not row.without_host:
                 unknown = "the host's calls bound it, and the library's own time is not known"

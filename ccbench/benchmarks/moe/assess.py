@@ -1,9 +1,10 @@
 """The verdict of `ccbench moe`, and the limits that its check may have."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import mul
 
-from ccbench.benchmarks.moe.plan import MoePlan
+from ccbench.benchmarks.moe.plan import COMBINE, DISPATCH, MoePlan
 from ccbench.benchmarks.moe.row import MoeRow
 from ccbench.benchmarks.moe.settings import CALLS_FOR_P99
 from ccbench.results.stored import StoredRun
@@ -17,8 +18,11 @@ def _too_few_calls(plan: MoePlan) -> str:
     return "" if plan.options.iters >= CALLS_FOR_P99 else f"max_p99_us needs `iters: {CALLS_FOR_P99}` or more"
 
 
+_TIME = Limit("time_us", lambda row: row.time_us, "us", slowed=mul, more_samples="more `iters`")
 LIMITS = {
-    "max_time_us": Limit("time_us", lambda row: row.time_us, "us", slowed=mul, more_samples="more `iters`"),
+    "max_time_us": _TIME,
+    "max_dispatch_us": replace(_TIME, applies_to=lambda row: row.phase == DISPATCH),
+    "max_combine_us": replace(_TIME, applies_to=lambda row: row.phase == COMBINE),
     "max_p99_us": Limit("p99_us", lambda row: row.p99_us, "us", problem=_too_few_calls),
 }
 

@@ -29,9 +29,10 @@ def baseline_key(row: MoeRow) -> Hashable:
 
 
 def baseline_check(rows: list[MoeRow], stage: StageRows, slack: float) -> tuple[str, dict[str, Any]]:
-    """A limit holds both phases, so the slower one sets it."""
-    case, time_us = rows[0].case, max(row.time_us or 0 for row in rows)
+    case = rows[0].case
+    slowest_us = {row.phase: row.time_us or 0 for row in sorted(rows, key=lambda row: row.time_us or 0)}
+    limits = {f"max_{phase}_us": rounded_limit(time_us * (1 + slack)) for phase, time_us in sorted(slowest_us.items())}
     own = asdict(case) | {"routing": stage.settings.get("routing") or case.routing}  # a file with its folder
     if case.expert_groups == 1:
         del own["expert_groups"], own["top_groups"]
-    return f"moe, {case}", {"moe": without_empty({**own, "max_time_us": rounded_limit(time_us * (1 + slack))})}
+    return f"moe, {case}", {"moe": without_empty(own | limits)}

@@ -31,8 +31,9 @@ def read_counts(path: Path, experts: int) -> list[float]:
     table = _table(_text(path))
     if not table:
         raise ValueError(f"holds no counts; {_FORMS}")
-    if len(table) <= 2 < len(table[0]) and len(table[0]) == len(table[-1]):
-        table = [list(column) for column in zip(*table, strict=True)]  # the experts run across
+    experts_run_across = len(table) <= 2 < len(table[0]) and len(table[0]) == len(table[-1])
+    if experts_run_across:
+        table = [list(column) for column in zip(*table, strict=True)]
     table = _without_heading(table)
     widths = {len(row) for row in table}
     if len(widths) > 1:

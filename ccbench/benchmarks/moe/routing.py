@@ -68,8 +68,8 @@ def _within_top_groups(case: MoeCase, keys: NDArray[Any]) -> NDArray[Any]:
     if case.expert_groups == 1:
         return keys
     grouped = keys.reshape(len(keys), case.expert_groups, -1)
-    group_keys = np.sort(grouped)[:, :, :2].prod(axis=2)
-    left_out = np.argsort(group_keys, kind="stable")[:, case.top_groups :]
+    scores = 1 / (1 + np.sort(grouped)[:, :, :2])  # from 0 to 1, so that an idle expert does not sink a hot neighbour
+    left_out = np.argsort(-scores.sum(axis=2), kind="stable")[:, case.top_groups :]
     grouped[np.arange(len(keys))[:, None], left_out] = np.inf
     return grouped.reshape(keys.shape)
 

@@ -76,6 +76,7 @@ class RoutedTokens:
 
     def _payload_bits(self, ids: Tensor, call: int) -> Tensor:
         bits = self._windows(self._value_bits, self._case.hidden, ids, call)
+        # The sign of value i is bit i of the token's id.
         head, limits = bits[:, :_ID_BITS], torch.iinfo(bits.dtype)
         head.copy_(torch.where(ids[:, None] & self._id_bits != 0, head | limits.min, head & limits.max))
         return bits
@@ -97,7 +98,8 @@ class RoutedTokens:
     def answers(self, arrival: Arrival, call: int) -> Tensor:
         """What this rank's experts make of the tokens, weighted and added up.
 
-        They go by the tokens' ids alone, so that a value that dispatch spoilt is not held against combine.
+        They go by the tokens' ids alone. So a value that dispatch spoilt is not held against combine, unless it is one
+        of the signs that spell the id.
         """
         weights = self._arriving_weights[arrival.places].sum(dim=1, keepdim=True).bfloat16()
         return self._windows(self._answers, self._case.hidden, arrival.ids, call).mul_(weights).mul_(self._own_signs)

@@ -13,16 +13,15 @@ from ccbench.benchmarks.moe.row import ROUTED, MoeResult, MoeRow, slowest_rank, 
 from ccbench.benchmarks.moe.settings import ALL_TO_ALL, BFLOAT16, DEEP_EP, UNIFORM, MoeSettings
 from ccbench.benchmarks.moe.workload import MoeWorkload
 from ccbench.benchmarks.race.controller import RaceSoFar
-from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_race
+from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_alone, run_race
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import UsageError
 from ccbench.core.text import first_given
 from ccbench.implementations.functions import FunctionCommunicator
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
-from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Orders, Round, RowTask, Tally
+from ccbench.measure.engine import TIMING, WARMING_UP, Orders, Round, RowTask, Tally
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import RACE_TURNS
 from ccbench.measure.stats import Samples
@@ -38,22 +37,8 @@ def measure(job: Job, plan: MoePlan) -> Results:
     _refuse_too_large(Room.agreed(job), plan, cases, router)
     backend = Implementation(ALL_TO_ALL, job)
     runner = _MoeRunner(backend, plan, router, cases, [_lacks(backend, router, case) for case in cases])
-    running = [place for place, lack in enumerate(runner.lacks) if not lack]
     yield Planned(len(PHASES) * len(cases), tuple(_notes(job)))
-    job.progress.mark(CONNECTING, "")
-    runner.connect()
-    engine = Engine.of(job)
-    for place, case in enumerate(cases):
-        if reason := runner.lacks[place]:
-            yield from runner.unmeasured(place, "unsupported", reason)
-            continue
-        job.progress.mark("preparing", str(case))
-        (tally,) = engine.measure_in_turns([runner.task(place)], MoeResult)
-        rows = runner.rows(place, tally)
-        yield from engine.finish(rows, [range(job.size)]) if place == running[-1] else rows
-        yield from tally.metrics
-    job.leave_together()
-    runner.close()
+    yield from run_alone(job, runner, MoeResult)
 
 
 def race(job: Job, plan: MoePlan, so_far: RaceSoFar) -> Results:
@@ -172,8 +157,9 @@ def _unskewed(case: MoeCase) -> MoeCase:
 def _most_moved(router: Router, case: MoeCase) -> tuple[int, int]:
     """The most tokens that any rank sends in a call, and the most that any receives, with its own."""
     matrices = [router(each).traffic.to_ranks for each in (case, _unskewed(case))]
-    sent, received = (max(int(matrix.sum(axis=axis).max()) for matrix in matrices) for axis in (1, 0))
-    return sent, received
+    most_sent = max(int(matrix.sum(axis=1).max()) for matrix in matrices)
+    most_received = max(int(matrix.sum(axis=0).max()) for matrix in matrices)
+    return most_sent, most_received
 
 
 def _lacks(implementation: Implementation, router: Router, case: MoeCase) -> str:
@@ -198,8 +184,7 @@ def _refuse_too_large(room: Room, plan: MoePlan, cases: Sequence[MoeCase], route
         copies = _COPIES_OF_OWN + _COPIES_OF_SENT * sent + _COPIES_OF_RECEIVED * received
         bytes_each = copies * case.token_bytes(COMBINE)
         if (needed := int(bytes_each * case.tokens)) > room.free_bytes:
-            fitting = 2 ** max(0, int(room.free_bytes / bytes_each).bit_length() - 1)
-            raise room.refusal(plan.settings, "tokens", needed, str(fitting), f"for {case}")
+            raise room.refusal(plan.settings, "tokens", needed, str(room.fitting_count(bytes_each)), f"for {case}")
 
 
 def _notes(job: Job) -> Iterator[str]:

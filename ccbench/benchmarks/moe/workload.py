@@ -56,10 +56,11 @@ class MoeWorkload(Workload[MoeResult]):
             self._iterate(way)  # whatever --warmup says, since this one connects and makes the layout
 
     def run(self, block: int, of: Round) -> Sequence[float]:
+        self._iterate(ROUTED)  # a block's first call is cold, which must pass neither for skew nor for the tail
+        ways, timed = [ROUTED] * block, []
         if UNSKEWED in self._tokens:
-            self._iterate(UNSKEWED)  # a block's first call is cold, which must not pass for skew
-        timed = []
-        for way in [ROUTED] * block + [UNSKEWED] * (UNSKEWED in self._tokens):
+            ways.append(UNSKEWED)
+        for way in ways:
             self._job.progress.mark(of.phase, operation=self._calls)
             timed.append((way, self._iterate(way)))
         if self._times_transfer:
@@ -78,23 +79,28 @@ class MoeWorkload(Workload[MoeResult]):
             received, dispatch_s = time(partial(functions.redispatch, tokens.payload(call), handle, self._group))
         else:
             inputs = tokens.payload(call), tokens.topk_idx.clone(), tokens.topk_weights(call)
-            returned, dispatch_s = time(partial(functions.dispatch, *inputs, self._case.experts, self._group))
-            if not isinstance(returned, tuple | list) or len(returned) != 4:
-                raise BrokenError("its dispatch must return the tokens, their topk_idx and topk_weights, and a handle")
+            returned, dispatch_s = time(
+                partial(functions.dispatch, *inputs, self._case.experts, self._group), _tokens_of
+            )
             received, choices, handle = returned[0], (returned[1], returned[2]), returned[3]
             if self._case.cached_layout:
                 self._handles[way] = handle
         arrival = tokens.check_dispatch(call, received, choices)
         combined, combine_s = time(partial(functions.combine, tokens.answers(arrival, call), handle, self._group))
         self._note(DISPATCH, arrival.fault)
-        self._note(COMBINE, tokens.check_combine(call, combined))
+        fault = tokens.check_combine(call, combined)
+        if fault and arrival.fault:
+            fault = replace(fault, cause=f"{fault.cause}; the dispatch before it was wrong, which may be the cause")
+        self._note(COMBINE, fault)
         return {DISPATCH: dispatch_s, COMBINE: combine_s}
 
     def _transfer(self, phase: str) -> float:
         """The seconds of an all_to_allv of the uniform routing's bytes, with no permutation and no sum."""
-        width, direction = self._case.token_bytes(phase) // 2, 1 if phase == DISPATCH else -1
-        sends, recvs = ([count * width for count in counts] for counts in self._counts[::direction])
-        send, recv = self._bare_buffers[::direction]
+        width = self._case.token_bytes(phase) // torch.bfloat16.itemsize  # the buffers' elements for a token
+        sends, recvs = ([count * width for count in counts] for counts in self._counts)
+        send, recv = self._bare_buffers
+        if phase == COMBINE:  # the same way back
+            sends, recvs, send, recv = recvs, sends, recv, send
         launch = self._functions.transfer(send[: sum(sends)], recv[: sum(recvs)], sends, recvs, self._comm)
         return self._timer.time(partial(complete, launch))[1]
 
@@ -106,3 +112,9 @@ class MoeWorkload(Workload[MoeResult]):
 
     def verify(self) -> MoeResult:
         return MoeResult(self._times_s, self._faults)
+
+
+def _tokens_of(dispatched: object) -> object:
+    if not isinstance(dispatched, tuple | list) or len(dispatched) != 4:
+        raise BrokenError("its dispatch must return the tokens, their topk_idx and topk_weights, and a handle")
+    return dispatched[0]

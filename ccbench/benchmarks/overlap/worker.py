@@ -26,16 +26,15 @@ from ccbench.benchmarks.overlap.patterns import AllGatherGemm, Fused, GemmReduce
 from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, OverlapSettings, chunk_counts, planned_cases
 from ccbench.benchmarks.overlap.row import Iteration, OverlapRow, RankResult, with_checks, with_times
 from ccbench.benchmarks.race.controller import RaceSoFar
-from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_race
+from ccbench.benchmarks.race.worker import agreed_lacks, room_for_each, run_alone, run_race
 from ccbench.core.communicator import Communicator
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.text import first_given
 from ccbench.implementations.functions import FunctionCommunicator
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
-from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import TIMING, Engine, Orders, Round, RowTask, Tally, Workload
+from ccbench.measure.engine import TIMING, Orders, Round, RowTask, Tally, Workload
 from ccbench.measure.memory import Room
 from ccbench.measure.policies import fixed
 from ccbench.measure.stats import Samples
@@ -56,23 +55,8 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
     _refuse_too_large(job, Room.agreed(job), settings, [cases[place] for place in running])
     runner.loaded = [_load(job, settings, cases[place]) for place in running if options.data_dir]
     yield Planned(len(cases), tuple(_notes(job, options, cases)))
-    job.progress.mark(CONNECTING, "")
-    runner.connect()
-    engine = Engine.of(job)
-    for place, case in enumerate(cases):
-        if reason := runner.lacks[place]:
-            yield from runner.unmeasured(place, "unsupported", reason)
-            continue
-        job.progress.mark("preparing", str(case))
-        task = runner.task(place)
-        with float32_sums():
-            (tally,) = engine.measure_in_turns([task], RankResult)
-        rows = runner.rows(place, tally)
-        del task  # its buffers, before the next case allocates its own
-        yield from engine.finish(rows, [range(job.size)]) if place == running[-1] else rows
-        yield from tally.metrics
-    job.leave_together()
-    runner.close()
+    with float32_sums():
+        yield from run_alone(job, runner, RankResult)
 
 
 def race(job: Job, plan: OverlapPlan, so_far: RaceSoFar) -> Results:

@@ -62,6 +62,25 @@ def room_for_each(job: Job, lacks: Iterable[Sequence[str]]) -> Room:
     return replace(room, free_bytes=room.free_bytes // max(1, sum(not all(own) for own in lacks)))
 
 
+def run_alone(job: Job, rival: Rival, verified: type) -> Results:
+    """The same cases without --impl, on the whole job. A failure ends the run."""
+    job.progress.mark(CONNECTING, "")
+    rival.connect()
+    engine = Engine.of(job)
+    running = [place for place, lack in enumerate(rival.lacks) if not lack]
+    for place, case in enumerate(rival.cases):
+        if reason := rival.lacks[place]:
+            yield from rival.unmeasured(place, "unsupported", reason)
+            continue
+        job.progress.mark("preparing", str(case))
+        (tally,) = engine.measure_in_turns([rival.task(place)], verified)
+        rows = list(rival.rows(place, tally))
+        yield from engine.finish(rows, [range(job.size)]) if place == running[-1] else rows
+        yield from tally.metrics
+    job.leave_together()
+    rival.close()
+
+
 def run_race(
     job: Job,
     rivals: Mapping[str, Rival],
@@ -118,7 +137,7 @@ def _measure(
 
 
 def with_range(row: Measurement) -> Measurement:
-    """Of 15 turns, the third quickest and the third slowest."""
+    """A fifth of the way in from each end of its samples: of 15, the third quickest and the third slowest."""
     times_us, fifth = sorted(row.samples_us), len(row.samples_us) // 5
     if not fifth:
         return row

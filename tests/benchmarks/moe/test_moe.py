@@ -78,6 +78,25 @@ def test_a_race_goes_on_past_rivals_that_are_absent_wrong_or_broken(job, tmp_pat
     assert all(float(row["p20_us"]) < float(row["p80_us"]) for row in result.rows[:2])
 
 
+def test_a_call_that_returns_before_its_tokens_have_arrived_fails(job, tmp_path):
+    late = """
+import threading, time
+whole = combine
+
+def combine(x, handle, group):
+    right = whole(x, handle, group)
+    result = torch.zeros_like(right)
+    if group.rank():
+        time.sleep(0.3)  # so that rank 0 waits in the barrier after the call
+        return right
+    threading.Timer(0.1, result.copy_, [right]).start()
+    return result
+"""
+    (tmp_path / "late.py").write_text(PLAIN.read_text() + late)
+    result = job([*SMALL, "--impl", "late.py"])
+    assert result.code == 1 and "still arriving after the call" in result.rows[0]["reason"], result
+
+
 def test_it_is_a_check_of_a_suite(job, tmp_path):
     checks = SUITE.format("max_time_us: 0.01").replace("warmup: 0", "iters: 2")
     (tmp_path / "suite.yaml").write_text(checks + "- {name: no file, moe: {routing: absent.txt}}\n")
@@ -100,6 +119,7 @@ def test_its_files_are_judged_compared_and_shown(job, tmp_path):
     suite.unlink()
     assert cli("accept", suite, "--from-baseline", rows).code == 0
     assert cli("accept", suite, "--results", rows).code == 0
+    assert "max_dispatch_us" in suite.read_text() and "max_combine_us" in suite.read_text()
     with slower.open("w") as file:
         for line in result.records():
             if line["kind"] == "moe":

@@ -171,3 +171,9 @@ def test_what_cannot_work_is_refused_in_one_line(arguments, said):
 def test_the_shipped_shapes(name, tokens):
     said = cli("moe", "--config", ROOT / f"configs/moe/deepseek-v3-{name}.yaml", "--device", "cpu", "--dry-run")
     assert f"{tokens} tokens of 7168 f8e4m3, top 8 of 256 in 4 of 8 groups, uniform" in said.out, said
+
+
+def test_an_idle_expert_does_not_sink_a_hot_one_in_its_group():
+    case = replace(CASE, tokens=400, experts=8, top_k=2, expert_groups=4, top_groups=2)
+    experts, _ = draw_tokens(case, chances_of(case, [1000, 0, 10, 10, 10, 10, 10, 10]), 0)
+    assert (experts == 0).any(axis=1).mean() > 0.95
