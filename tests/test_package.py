@@ -30,6 +30,7 @@ OUTSIDE = {"PYTHONPATH": ""}
 MEASURING = {
     "run": "all_reduce --size 1K -n 2 -w 0",
     "links": "--size 64K -n 1 --scaleup-bw 1B/s --tolerance 99.99",
+    "fabric": "--ranks-per-node 1 --size 64K --round-time 0.05 --tolerance 99.99",
     "doctor": "",
     "overlap": "--shape 48x32x16 --chunks 2 -n 2 -w 0",
     "moe": "--tokens 8 --hidden 64 -n 2 -w 0",

@@ -19,6 +19,7 @@ from ccbench.verdict.runs import claim_of, in_order, with_one_spelling
 MODULES = {
     "run": "sweep",
     "links": "links",
+    "fabric": "fabric",
     "doctor": "doctor",
     "overlap": "overlap",
     "moe": "moe",

@@ -43,6 +43,7 @@ class Topology:
     nodes: tuple[int, ...]
     rails: tuple[int, ...]  # the rank's place within its node
     scaleup_groups: tuple[int, ...]
+    switches: tuple[int, ...] = ()  # the leaves, once they have been looked up; until then all ranks share one
 
     @classmethod
     def of(
@@ -76,6 +77,7 @@ class Topology:
         colour = {
             "node": self.nodes.__getitem__,
             "rail": self.rails.__getitem__,
+            "switch": lambda rank: self.switches[rank] if self.switches else 0,
             "mod": lambda rank: rank % n,
             "div": lambda rank: rank // n,
             "and": lambda rank: rank & n,

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from ccbench.benchmarks.fabric.outputs import hostfile, topology_conf
 from ccbench.benchmarks.registry import BENCHMARKS, row_kinds
 from ccbench.cli.commands import commands
 from ccbench.results import csv_format
@@ -40,6 +41,11 @@ COMMANDS = [
     Command("run --size 64 -n 2 -w 0", COMMON, FLIP),
     Command("links --size 64K -n 1", (*COMMON, "exclude_file"), "links_faults:corrupt:1"),
     Command("links --results a-b.log --scaleout-bw 400", (*COMMON, "exclude_file")),
+    Command(
+        "fabric --ranks-per-node 1 --size 64K --round-time 0.02",
+        (*COMMON, "exclude_file", "hostfile", "export"),
+        "fabric_faults:corrupt:1",
+    ),
     Command("doctor", (*COMMON, "exclude_file"), can_succeed=True),
     Command("overlap --shape 48x32x16 --chunks 2 -n 2 -w 0", COMMON, can_succeed=True),
     Command("moe --tokens 8 --hidden 64 --experts 8 -n 1 -w 0", COMMON, "moe_faults:flip_bit:1:dispatch"),
@@ -64,7 +70,9 @@ def test_every_command_and_output_is_listed():
     assert {each.line.split()[0] for each in COMMANDS} >= set(commands()) - {"info", "shims"}
     for name, benchmark in BENCHMARKS.items():
         files = {key for key, setting in settings_of(*benchmark.groups).items() if setting.declared.metavar == "FILE"}
-        assert files - {"workload"} == set(next(each for each in COMMANDS if each.line.startswith(name)).outputs)
+        assert files - {"workload", "topology"} == set(
+            next(each for each in COMMANDS if each.line.startswith(name)).outputs
+        )
 
 
 def our_own(command, key):
@@ -74,6 +82,8 @@ def our_own(command, key):
         return earlier.successes()["comparison"]
     if key == "csv":
         return csv_format.csv_line(csv_format.columns(row_kinds().get(name, row_kinds()["run"])))
+    if name == "fabric" and key in ("hostfile", "export"):
+        return "\n".join({"hostfile": hostfile, "export": topology_conf}[key]([])) + "\n"
     if key in ("export", "tuner_file"):
         step = "nranks: 2\nstep:\n  - {test: barrier, group: all}\n"
         return "# ccbench tune, run 1: gloo, 2 ranks\nexport GLOO_X=2\n" if name == "tune" else step

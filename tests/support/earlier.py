@@ -40,6 +40,7 @@ LOOKALIKES = {
     "csv": ["name,status\nme,ok\n", "kind,series\n1,2\n"],
     "jsonl": ['{"kind":"Pod","apiVersion":"v1"}\n', '{"step": 1, "loss": 2.5}\n'],
     "export": ["export NCCL_ALGO=Ring\n", "nranks: 8\nsize: 1G\n"],
+    "hostfile": ["gpu01 slots=8\n"],
     "tuner_file": ["allreduce,0,1024,ring,simple,2,-1,-1\n"],
     "X": ['[\n  {"name": "mine"}\n]\n'],
     "result_csv": ["#!/bin/sh\nsrun hccl_demo\n"],

@@ -112,7 +112,8 @@ def _running(argv, **options):
 
 
 @contextlib.contextmanager
-def cluster(count=1):
+def cluster(count=1, topology=""):
+    """`topology` is the text of a topology.conf."""
     programs = ("slurmctld", "slurmd", "srun", "munged", "ip", "nsenter")
     if absent := [name for name in programs if not shutil.which(name, path=PATH)]:
         pytest.skip(f"needs {', '.join(absent)}: Debian's slurm-wlm, munge and iproute2")
@@ -123,6 +124,10 @@ def cluster(count=1):
         # Not under pytest's folder: munge wants its socket where all can reach it, and a socket's path is short.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm")))
         _configure(home, addresses)
+        if topology:
+            (home / "topology.conf").write_text(topology)
+            with (home / "slurm.conf").open("a") as conf:
+                conf.write("TopologyPlugin=topology/tree\n")
 
         def hold(node, script, *arguments):
             argv = ["unshare", "--net", "--uts", "--mount", "sh", "-ec", f"{script}\necho ready; exec cat", node]

@@ -187,7 +187,7 @@ def baseline_check(rows: list[SweepRow], stage: StageRows, slack: float) -> tupl
     rows = [row.without_host or row for row in rows]  # which is what a limit is held against
     row, group = rows[0], Group.parse(rows[0].group)
     split = None if group.kind in ("all", "ranks") else stage.settings.get("split") or group.kind
-    if split and ":" not in split and split not in ("node", "rail"):
+    if split and ":" not in split and split not in ("node", "rail", "switch"):
         raise UsageError(f"{stage.stored.source} does not record the rule of its --split; give the run's JSONL")
     # A reference tool prints both placements and torch has one, so only the one that it was asked for is pinned.
     both = len({example.placement for example, _ in stage.series(SweepRow) if example.test == row.test}) > 1

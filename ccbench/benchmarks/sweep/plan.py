@@ -16,6 +16,7 @@ from ccbench.core.text import joined
 from ccbench.core.topology import Group, Topology
 from ccbench.core.units import format_size
 from ccbench.job.launch import foresee
+from ccbench.job.stage import Job
 from ccbench.settings.implementations import names_of, with_backend_for
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Settings
@@ -123,6 +124,10 @@ class SweepPlan(Plan):
         return plan
 
     @property
+    def inputs(self) -> Sequence[str]:
+        return [self.options.topology] if self.options.topology else []
+
+    @property
     def within_nodes(self) -> bool:
         return self.options.split == "node"
 
@@ -155,6 +160,14 @@ class SweepPlan(Plan):
                 f"the sweep with {growth} has {rows:,} rows and the limit is {MOST_ROWS:,}; "
                 "take larger steps, or fewer tests and types"
             )
+
+    def groups_of(self, job: Job) -> dict[Group, tuple[int, ...]]:
+        """All ranks call this."""
+        if self.options.split != "switch":
+            return self.groups(job.topology)
+        from ccbench.benchmarks.fabric.leaves import with_switches  # late, since no other sweep has a use for it
+
+        return self.groups(with_switches(job, self.settings))
 
     def groups(self, topology: Topology) -> dict[Group, tuple[int, ...]]:
         options, nranks = self.options, len(topology.hosts)

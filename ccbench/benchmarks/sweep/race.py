@@ -21,7 +21,7 @@ from ccbench.results.records import Status
 
 def race(job: Job, sweep: SweepPlan, so_far: RaceSoFar) -> Results:
     """Every rank must run it to its end; only rank 0 yields rows."""
-    groups, opened = sweep.groups(job.topology), open_implementations(job, sweep.settings, so_far.ruled_out)
+    groups, opened = sweep.groups_of(job), open_implementations(job, sweep.settings, so_far.ruled_out)
     if not so_far.setbacks:  # else the only one that can register may be out
         registering = (each.job for each in opened if sweep.options.register in each.job.backend.registrations)
         refuse_what_the_backend_lacks(next(registering, job), sweep)

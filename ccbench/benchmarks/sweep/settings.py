@@ -69,8 +69,8 @@ def _scale(text: str) -> tuple[int | str, ...]:
 
 
 def _split(text: str) -> str:
-    if not re.fullmatch(r"node|rail|(mod|div):[1-9]\d{0,8}|(and|or):\d{1,10}", text.lower()):
-        raise ValueError("is unknown; write node, rail, mod:N, div:N, and:MASK or or:MASK")
+    if not re.fullmatch(r"node|rail|switch|(mod|div):[1-9]\d{0,8}|(and|or):\d{1,10}", text.lower()):
+        raise ValueError("is unknown; write node, rail, switch, mod:N, div:N, and:MASK or or:MASK")
     return text.lower()
 
 
@@ -207,8 +207,16 @@ class SweepSettings:
     split: str | None = setting(
         None,
         _split,
-        "Run groups of ranks at once, with a row for each: node, rail, mod:N, div:N, and:MASK or or:MASK.",
+        "Run groups of ranks at once, with a row for each: node, rail, switch, mod:N, div:N, and:MASK or or:MASK.",
         metavar="RULE",
+    )
+    topology: str | None = setting(
+        None,
+        str,
+        "The leaves for --split switch, in any format that `ccbench fabric` reads.",
+        metavar="FILE",
+        shown_default="Slurm's variables",
+        per_rank=True,
     )
     scale: tuple[int | str, ...] | None = setting(
         None, _scale, "Measure on the first so many hosts, one number after another: 2,4,8,all.", metavar="LIST"

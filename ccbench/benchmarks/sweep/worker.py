@@ -40,7 +40,7 @@ def refuse_what_the_backend_lacks(job: Job, sweep: SweepPlan) -> None:
 def measure(job: Job, sweep: SweepPlan) -> Results:
     """Every rank must run it to its end; only rank 0 yields rows."""
     refuse_what_the_backend_lacks(job, sweep)
-    options, groups, room = sweep.options, sweep.groups(job.topology), Room.agreed(job)
+    options, groups, room = sweep.options, sweep.groups_of(job), Room.agreed(job)
     sweep, lowered = _lowered(job, sweep, groups, room) if sweep.convention.lowers_sizes else (sweep, ())
     cases = supported_cases(job, sweep, groups)
     nbytes = pool_bytes(sweep, cases, room)
@@ -93,7 +93,7 @@ def _scale(runner: RowRunner, steps: Sequence[Groups], cases: Sequence[SweepCase
 def rehearse(job: Job, sweep: SweepPlan) -> Results:
     """For --explain: each row's operation once, in workers whose library logs every call."""
     refuse_what_the_backend_lacks(job, sweep)
-    groups, room = sweep.groups(job.topology), Room.agreed(job)
+    groups, room = sweep.groups_of(job), Room.agreed(job)
     sweep = _lowered(job, sweep, groups, room)[0] if sweep.convention.lowers_sizes else sweep
     cases = supported_cases(job, sweep, groups)
     runner = RowRunner(job, sweep, pool_bytes(sweep, cases, room))

@@ -1,0 +1,161 @@
+"""One rail's flows and their rates, and the rows that they add up to."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median, median_high
+
+from ccbench.benchmarks.fabric.row import BISECTION, RECEIVE, SEND, FabricRow
+from ccbench.benchmarks.fabric.tree import Flow, Link, Tree
+
+FULL = 0.88  # of its due rate, from which a flow was held back by nothing
+_HALVED = 0.58
+
+
+def fair_shares(
+    demands: Sequence[float], routes: Sequence[Sequence[Hashable]], caps: Mapping[Link, float]
+) -> list[float]:
+    """Max-min fairness: the link that offers the least to each of its flows settles them, and so on."""
+    rates, left = list(demands), dict(caps)
+    waiting = {link: {n for n, route in enumerate(routes) if link in route} for link in caps}
+
+    def level(link: Link) -> float:
+        room, count = left[link], len(waiting[link])
+        for demand in sorted(demands[n] for n in waiting[link]):
+            if demand * count > room:
+                return room / count
+            room, count = room - demand, count - 1
+        return float("inf")
+
+    while waiting := {link: flows for link, flows in waiting.items() if flows}:
+        share, tightest = min((level(link), link) for link in waiting)
+        for flow in waiting.pop(tightest):
+            rates[flow] = min(demands[flow], share)
+            for link in (link for link in waiting if link in routes[flow]):
+                waiting[link].discard(flow)
+                left[link] -= rates[flow]
+    return rates
+
+
+@dataclass(frozen=True)
+class Try:
+    """The flows of one round that loaded a link."""
+
+    flows: Sequence[Flow]
+    rates: Sequence[float]
+
+    @property
+    def total(self) -> float:
+        return sum(self.rates)
+
+
+class FlowLedger:
+    def __init__(self, tree: Tree, names: Sequence[str], blank: FabricRow) -> None:
+        """`blank` has the columns that all rows share."""
+        self.tree, self._names, self._blank = tree, names, blank
+        self.best = {test: [0.0] * len(names) for test in (SEND, RECEIVE)}
+        self.partners: dict[tuple[str, int], list[int]] = defaultdict(list)  # in flows that tried the NIC
+        self.tries: dict[Link, list[Try]] = defaultdict(list)
+        self.carried: dict[Link, float] = defaultdict(float)  # the most in any round: its capacity is at least that
+
+    def add(self, flows: Sequence[Flow], rates: Sequence[float], tries_nics: bool) -> None:
+        loads: dict[Link, float] = defaultdict(float)
+        for flow, rate in zip(flows, rates, strict=True):
+            for link in self.tree.links(flow):
+                loads[link] += rate
+            for test, (host, partner) in ((SEND, flow), (RECEIVE, flow[::-1])):
+                # The best of many tries would be the luckiest, so other flows count only where they are far better.
+                if tries_nics or FULL * rate > self.best[test][host]:
+                    self.best[test][host] = max(self.best[test][host], rate)
+                if tries_nics:
+                    self.partners[test, host].append(partner)
+        for link, load in loads.items():
+            self.carried[link] = max(self.carried[link], load)
+
+    def level(self, test: str) -> float:
+        """The median of the hosts that are near the best."""
+        rates = sorted(self.best[test])
+        return median(rate for rate in rates if rate >= 0.8 * rates[-min(2, len(rates) - 1)])
+
+    def slow_hosts(self, test: str) -> set[int]:
+        floor = FULL * self.level(test)
+        return {host for host, rate in enumerate(self.best[test]) if rate < floor}
+
+    def dues(self, flows: Sequence[Flow]) -> list[float]:
+        """What the NICs allow. A slow host lowers that, and so is not taken for a slow switch."""
+        return [min(self.best[SEND][src], self.best[RECEIVE][dst]) for src, dst in flows]
+
+    def full_links(self) -> dict[Link, float]:
+        """Those that never carried all that they were offered, with the most that they did."""
+        return {
+            link: self.carried[link]
+            for link, tries in self.tries.items()
+            if link[1] != BISECTION and all(one.total < 0.93 * sum(self.dues(one.flows)) for one in tries)
+        }
+
+    def link_row(self, link: Link, full: Mapping[Link, float]) -> FabricRow:
+        (switch, test), tries = link, self.tries[link]
+        offered = median(sum(self.dues(one.flows)) for one in tries)
+        reached = [self._reachable(link, one, full) for one in tries]
+        # Tries differ in their partners, so each is scaled to the same offer.
+        totals = [one.total * offered / (sum(self.dues(one.flows)) or 1) for one in tries]
+        total = median_high(totals)
+        # The try that was least held back by other switches says most about this one.
+        headrooms = [sum(shares) / (one.total or 1) for one, (shares, _) in zip(tries, reached, strict=True)]
+        headroom = median_high(headrooms)
+        hosts = self.tree.hosts[switch] if test != BISECTION else range(len(self._names))
+        flows, expected = len(tries[0].flows), offered
+        if test != BISECTION and flows < len(hosts) and FULL * headroom > 1:
+            expected *= len(hosts) / flows  # it is full already, and would carry no more for its other hosts
+        uneven = 0
+        for one, (shares, _) in zip(tries, reached, strict=True):
+            parts = [rate / share for rate, share in zip(one.rates, shares, strict=True) if share]
+            uneven += bool(parts) and max(parts) >= FULL and min(parts) <= _HALVED
+        return replace(
+            self._blank,
+            test=test,
+            switch=switch,
+            above="/".join(self.tree.above(switch)) if test != BISECTION else "",
+            nhosts=len(hosts),
+            hosts=",".join(self._names[host] for host in hosts),
+            flows=flows,
+            GBps=total,
+            expected_GBps=expected,
+            ratio=expected / total if total else None,
+            reachable_GBps=min(offered, total * headroom),
+            limited_by=",".join(sorted({name for _, others in reached for name in others})),
+            tries_GBps=" ".join(f"{each:.5g}" for each in totals),
+            tries_uneven=uneven,
+        )
+
+    def _reachable(self, link: Link, one: Try, full: Mapping[Link, float]) -> tuple[list[float], set[str]]:
+        """Each flow's rate if this link had no limit, and the switches that would then hold them back."""
+        dues, routes = self.dues(one.flows), [self.tree.links(flow) for flow in one.flows]
+        offers: dict[Link, float] = defaultdict(float)
+        for due, route in zip(dues, routes, strict=True):
+            for other in route:
+                offers[other] += due
+        caps = {
+            other: full[other] for other, offer in offers.items() if other != link and offer > full.get(other, offer)
+        }
+        return fair_shares(dues, routes, caps), {name for name, _ in caps}
+
+    def host_rows(self, filed: Tree) -> Iterator[FabricRow]:
+        for test, rates in self.best.items():
+            level = self.level(test)
+            for host in self.tree.order:
+                path, filed_path = self.tree.paths[host], filed.paths[host]
+                yield replace(
+                    self._blank,
+                    test=test,
+                    switch="".join(path[-1:]),
+                    above="/".join(path[:-1]),
+                    nhosts=1,
+                    hosts=self._names[host],
+                    flows=1,
+                    GBps=rates[host] or None,
+                    expected_GBps=level,
+                    ratio=level / rates[host] if rates[host] else None,
+                    partners=",".join(self._names[other] for other in dict.fromkeys(self.partners[test, host])),
+                    filed_under="".join(filed_path[-1:]) if filed_path != path else "",
+                )

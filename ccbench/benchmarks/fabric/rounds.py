@@ -1,0 +1,64 @@
+"""One round on every rank: rank 0 gives each its part, and all go through the engine together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ccbench.benchmarks.fabric.ring import OrderedAllReduce
+from ccbench.benchmarks.fabric.stream import Incast, Stream, StreamEnd
+from ccbench.collectives.patterns import SHIFT
+from ccbench.job.progress import CONNECTING, NOBODY
+from ccbench.job.stage import Job
+from ccbench.measure.engine import TIMING, Engine, Round, Tally, Workload
+from ccbench.measure.observers import RUN_QUEUE_DELAY
+from ccbench.results.records import Fault, Metric
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one rank does in a round: so many calls of all_reduce over `ring`, streams with `peers`, or nothing."""
+
+    size_bytes: int
+    time_s: float = 0.0
+    peers: tuple[int, ...] = ()
+    leads: bool = False
+    both_ways: bool = False
+    ring: tuple[int, ...] = ()
+    calls: int = 0
+
+
+class Rounds:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._ends: list[StreamEnd] = []
+        self.engine = Engine.of(job, short_rows=True)
+        self.metrics: list[Metric] = []
+        self.cpu_waits_pct: list[float] = []  # the longest of each round
+
+    def run(self, parts: Sequence[Part | None]) -> Tally[Fault] | None:
+        """Only rank 0 gives the parts. None, once there are no more."""
+        job = self._job
+        if (part := job.control.scatter(parts, Part | None)) is None:
+            return None
+        job.progress.mark(CONNECTING, "fabric", peer=part.peers[0] if part.peers else NOBODY)
+        workload, rounds = self._workload(part), [Round(CONNECTING, [0]), Round(TIMING, [1])]
+        tally = self.engine.measure(workload, Fault, lambda tally: iter(rounds), ())
+        if isinstance(workload, OrderedAllReduce):
+            workload.comm.close()
+        for end in self._ends:
+            end.close(broken=False)
+        self.metrics += tally.metrics
+        self.cpu_waits_pct.append(max((m.value for m in tally.metrics if m.name == RUN_QUEUE_DELAY), default=0.0))
+        return tally
+
+    def _workload(self, part: Part) -> Workload[Fault]:
+        if part.ring:
+            return OrderedAllReduce(self._job, part.ring, part.size_bytes, part.calls, part.time_s)
+        if not part.peers:
+            return Workload()
+        self._ends = [end for end in self._ends if end.size_bytes == part.size_bytes]
+        self._ends += [StreamEnd(self._job, part.size_bytes) for _ in part.peers[len(self._ends) :]]
+        streams = [
+            Stream(end, peer, part.leads, part.both_ways, part.time_s, self.engine.rows * SHIFT)
+            for end, peer in zip(self._ends, part.peers, strict=False)
+        ]
+        return Incast(streams) if len(streams) > 1 else streams[0]

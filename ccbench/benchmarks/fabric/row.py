@@ -1,0 +1,102 @@
+"""A row of `ccbench fabric`."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ccbench.benchmarks.fabric.tree import DOWN, UP
+from ccbench.core.text import joined
+from ccbench.results.records import Measurement
+
+SEND, RECEIVE = "nic_out", "nic_in"  # a host's own rate
+BISECTION = "bisection"
+PAIRS = "pairs"  # all hosts at once, in pairs that send both ways
+ALL_REDUCE = "all_reduce"
+INCAST = "incast"
+BUSY_LATENCY, BUSY_ALL_REDUCE = "congested_latency", "congested_all_reduce"  # of a few hosts, while the rest send
+DATA = "data"  # only where it was wrong
+UPLINKS = (UP, DOWN)
+GIVEN, INFERRED, UNCLEAR = "given", "inferred", "unclear"
+JOB_ORDER, LEAF_ORDER = "job order", "leaf order"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FabricRow(Measurement):
+    KIND: ClassVar[str] = "fabric"
+    test: str
+    switch: str = ""  # of a host's row, its leaf
+    nhosts: int = 0
+    GBps: float | None = None  # the median of its tries; of a host, the best
+    expected_GBps: float | None = None  # what the NICs can send; of a host, the best level of all
+    ratio: float | None = None  # expected_GBps over GBps: of a switch, its oversubscription
+    time_us: float | None = None  # of congested_latency, whose ratio is this over the next
+    quiet_us: float | None = None
+    fairness: float | None = None  # of an incast: the slowest sender's rate over the fastest's
+    rail: int = 0
+    above: str = ""  # the switches above it, from the top down, joined by /
+    hosts: str = ""  # comma-separated
+    flows: int = 0
+    reachable_GBps: float | None = None  # what the NICs and the other switches left to these flows
+    limited_by: str = ""  # those other switches, comma-separated
+    tries_GBps: str = ""  # every try, each on new connections; joined by spaces
+    tries_uneven: int = 0  # in which some flows ran at their full rate, and others at about half or less
+    partners: str = ""  # of a host, comma-separated
+    filed_under: str = ""  # of a miscabled host, the leaf that the topology gives it
+    leaves: str = ""  # given, inferred, or unclear where the pairs that slow each other fit none
+    cpu_wait_pct: float = 0.0  # of the run's usual round, on the rank that waited longest for a CPU
+    limit: float = 1.0  # --oversubscription
+    tolerance_pct: float = 10.0
+    size_bytes: int | None = None
+    wrong: int | None = None
+    nranks: int | None = None
+    backend: str = ""
+    device: str = ""
+    shared_device: bool = False
+    fell_back: str = ""
+
+    @property
+    def tries(self) -> list[float]:
+        return [float(rate) for rate in self.tries_GBps.split()]
+
+    @property
+    def is_of_host(self) -> bool:
+        return self.test in (SEND, RECEIVE)
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return tuple(filter(None, (*self.above.split("/"), self.switch)))
+
+    @property
+    def identity(self) -> tuple[Hashable, ...]:
+        return self.test, self.hosts if self.is_of_host else self.switch, self.nhosts
+
+    @property
+    def point(self) -> int:
+        return self.rail
+
+    def point_name(self, point: int) -> str:
+        return f"rail {point}"
+
+    @property
+    def title(self) -> str:
+        return joined(self.test, self.hosts if self.is_of_host else self.switch, by=" of ")
+
+    @property
+    def raw_figure(self) -> float | None:
+        return self.time_us or self.GBps
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.test != BUSY_LATENCY
+
+    @property
+    def figure_unit(self) -> str:
+        return "GB/s" if self.higher_is_better else "us"
+
+    @property
+    def host_names(self) -> list[str]:
+        return self.hosts.split(",") if self.hosts else []
+
+    def cells(self) -> dict[str, object]:
+        figures = {"GB/s": self.GBps, "expected (GB/s)": self.expected_GBps, "ratio": self.ratio}
+        return {"test": self.title, "rail": self.rail, "hosts": self.nhosts, **figures}

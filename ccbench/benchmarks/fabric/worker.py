@@ -1,0 +1,95 @@
+"""`ccbench fabric` on every rank. Rank 0 runs the survey, and tells each rank its part in every round."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from ccbench.benchmarks.fabric.assess import assess
+from ccbench.benchmarks.fabric.hosts import Hosts, WrongDataError
+from ccbench.benchmarks.fabric.leaves import known_trees
+from ccbench.benchmarks.fabric.plan import FabricPlan
+from ccbench.benchmarks.fabric.rounds import Rounds
+from ccbench.benchmarks.fabric.row import DATA, FabricRow
+from ccbench.benchmarks.fabric.stream import IN_FLIGHT, pool_bytes
+from ccbench.benchmarks.fabric.survey import FEWEST_HOSTS, Survey
+from ccbench.benchmarks.fabric.traffic import congestion_rows, incast_rows, order_rows
+from ccbench.benchmarks.fabric.tree import Tree
+from ccbench.benchmarks.links.wiring import Wiring, pinned, wiring_of
+from ccbench.core.errors import TooFewRanksError
+from ccbench.core.text import counted
+from ccbench.job.stage import Extended, Job, Planned, Results
+from ccbench.measure.memory import Room
+from ccbench.results.records import Metric, Run
+from ccbench.results.stored import StoredRun
+from ccbench.verdict.assessment import Criteria
+
+_LARGEST_BYTES, _LARGEST_ON_CPU_BYTES = 2**28, 2**24
+
+
+def measure(job: Job, plan: FabricPlan) -> Results:
+    if len(set(job.topology.nodes)) < 2:
+        raise TooFewRanksError("a fabric needs two hosts and these ranks are on one; start it with srun or mpirun")
+    largest_bytes = _largest_size(job, plan)
+    wiring = wiring_of(job.nics, job.device, job.backend.name, job.local_size, job.settings.share_device)
+    wirings = pinned(job.control.gather(wiring, Wiring), job.topology.hosts)
+    # NCCL reads this as it makes its first communicator.
+    if nics := job.control.scatter([",".join(p.name for p in one.own_ports if p.rate_Gbps) for one in wirings]):
+        os.environ["NCCL_IB_HCA"] = f"={nics}"
+    hosts = Hosts(job, plan, rounds := Rounds(job), wirings)
+    trees: Sequence[Tree | None] = known_trees(job, plan.settings, hosts.nics() if job.rank == 0 else ())
+    trees = trees or [None] * hosts.rails
+    rows: list[FabricRow] = []
+    if job.rank == 0:
+        source = plan.options.topology or "Slurm's variables"
+        leaves = f"{counted(len(trees[0].leaves), 'group')} by {source}" if trees[0] else "the leaves will be inferred"
+        yield Planned(1, (f"plan: {counted(len(hosts.names), 'host')} on {counted(hosts.rails, 'rail')}; {leaves}",))
+        rows = _survey(job, plan, hosts, trees, largest_bytes)
+    while rounds.run([None] * job.size if job.rank == 0 else []) is not None:
+        pass
+    last = rounds.engine.finish(rows[:1], [range(job.size)] if rows else [])
+    findings = list(job.paths.update(job.control))
+    if job.rank == 0:
+        fell_back = ",".join(job.paths.fell_back(range(job.size)))
+        rows = [
+            replace(row, row=rounds.engine.rows, fell_back=fell_back, cpu_wait_pct=median(rounds.cpu_waits_pct))
+            for row in (*last, *rows[1:])
+            if isinstance(row, FabricRow)
+        ]
+        yield Extended(len(rows))
+        yield from rounds.metrics
+        yield from (record for record in last if isinstance(record, Metric))
+        yield from findings
+        yield from assess(StoredRun(run=Run(run_id="", command="fabric"), rows=tuple(rows)), rows, Criteria()).rows
+
+
+def _largest_size(job: Job, plan: FabricPlan) -> int:
+    room, size_bytes = Room.agreed(job), plan.options.size
+    if size_bytes and 2 * pool_bytes(size_bytes) > room.free_bytes:
+        raise room.refusal(plan.settings, "size", 2 * pool_bytes(size_bytes), room.fitting_size(4 * IN_FLIGHT))
+    return min(_LARGEST_ON_CPU_BYTES if job.device.is_cpu else _LARGEST_BYTES, room.free_bytes // 32 // 512 * 512)
+
+
+def _survey(job: Job, plan: FabricPlan, hosts: Hosts, trees: Sequence[Tree | None], largest: int) -> list[FabricRow]:
+    assert job.roster
+    blank = FabricRow(
+        test="",
+        limit=plan.options.oversubscription,
+        tolerance_pct=plan.options.tolerance,
+        wrong=0,
+        nranks=job.size,
+        backend=job.roster.backend,
+        device=job.roster.device,
+        shared_device=job.shares_device,
+    )
+    try:
+        hosts.choose_size(largest)
+        survey = Survey(hosts, hosts.names, trees, blank := replace(blank, size_bytes=hosts.size_bytes))
+        rows = survey.run()
+        if len(hosts.names) >= FEWEST_HOSTS:
+            rows += [*incast_rows(hosts, survey.tree, rows, blank), *congestion_rows(hosts, survey.tree, blank)]
+        return [*rows, *(order_rows(hosts, survey.tree, blank) if plan.files.hostfile else ())]
+    except WrongDataError as error:
+        names, fault = job.topology.hosts_of(error.ranks), error.fault
+        wrong = replace(blank, test=DATA, nhosts=len(names), hosts=",".join(names), wrong=fault.wrong)
+        return [replace(wrong, status="wrong", reason=str(fault))]
