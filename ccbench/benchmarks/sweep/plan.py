@@ -125,7 +125,7 @@ class SweepPlan(Plan):
 
     @property
     def inputs(self) -> Sequence[str]:
-        return [self.options.topology] if self.options.topology else []
+        return [*super().inputs, *filter(None, [self.options.topology])]
 
     @property
     def within_nodes(self) -> bool:

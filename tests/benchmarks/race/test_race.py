@@ -226,7 +226,7 @@ def test_a_file_that_does_not_load_is_one_line(job, tmp_path, text, said):
     [
         (["--impl", "glo"], "did you mean gloo?"),
         (["--impl", "gloo", "--duration", "1m"], "exclude each other"),
-        (["--impl", "gloo,mine.py", "--jsonl", "mine.py"], "mine.py"),
+        (["--impl", "gloo,mine.py", "--jsonl", "mine.py"], "is also used for something else"),
         (["--impl", "gloo", "--csv", "old.csv"], "has no column impl"),
     ],
 )
