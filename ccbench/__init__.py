@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Any
 from ccbench.core import __version__
 
 if TYPE_CHECKING:
-    from ccbench.api import sweep
+    from ccbench.api import preflight, sweep
     from ccbench.core.errors import UsageError
     from ccbench.read import read_results
 
-__all__ = ["UsageError", "__version__", "read_results", "sweep"]
+__all__ = ["UsageError", "__version__", "preflight", "read_results", "sweep"]
 
-_HOMES = {"sweep": "ccbench.api", "read_results": "ccbench.read", "UsageError": "ccbench.core.errors"}
+_HOMES = {
+    "preflight": "ccbench.api",
+    "sweep": "ccbench.api",
+    "read_results": "ccbench.read",
+    "UsageError": "ccbench.core.errors",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,56 +1,43 @@
-"""A sweep inside a job that already has its process group."""
+"""Measuring inside a job that already has its process group."""
 
-import contextlib
+import os
 import socket
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import torch.distributed as dist
 
-from ccbench.backends import device as devices
 from ccbench.backends.device import describe_rank
 from ccbench.backends.torch_distributed import TorchBackend
-from ccbench.backends.torch_internals import store_of
-from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
+from ccbench.benchmarks.registry import BENCHMARKS
 from ccbench.benchmarks.sweep.plan import SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.settings import SweepSettings
 from ccbench.core.errors import UsageError, suggestion
-from ccbench.job.control import Control
+from ccbench.job.in_group import control_in, device_of, group_given
 from ccbench.job.join import join
-from ccbench.job.progress import Progress
+from ccbench.job.stage import JobRequest
+from ccbench.job.within_budget import run_within_budget
+from ccbench.report.render import render
 from ccbench.settings.job import JobSettings
-from ccbench.settings.resolve import Given, resolve, settings_of, show
+from ccbench.settings.resolve import Given, Settings, resolve, settings_of, show
+from ccbench.verdict.assessment import Assessment
 
-_NOT_HERE = ("group", "split", "scale", "duration", "load")
+_NOT_IN_SWEEP = ("group", "split", "scale", "duration", "load")
+_IN_PREFLIGHT = (
+    *("size", "ignore", "scaleup_bw", "scaleout_bw", "ranks_per_node", "scaleup_group_size"),
+    *("csv", "jsonl", "prometheus", "exclude_file", "label", "host_name"),
+)
 
 
-class _StoreStar:
-    """The ranks agree through the store of the caller's group, so that they need no port of ours."""
+def _refuse_unknown(function: str, given: Mapping[str, object], known: Collection[str]) -> None:
+    for key in given.keys() - known:
+        raise UsageError(f"{function} has no setting {key}; {suggestion(key, known)}")
 
-    def __init__(self, store: dist.Store, rank: int, size: int) -> None:
-        self._store, self._rank, self._others, self._calls = store, rank, range(1, size), count()
 
-    def _taken(self, key: str) -> bytes:
-        line = self._store.get(key)
-        with contextlib.suppress(RuntimeError):  # not every store can
-            self._store.delete_key(key)
-        return bytes(line)
-
-    def collect(self, line: bytes) -> list[bytes]:
-        call = next(self._calls)
-        if self._rank:
-            self._store.set(f"{call}/{self._rank}", line.decode())
-            return []
-        return [self._taken(f"{call}/{rank}") for rank in self._others]
-
-    def deliver(self, lines: Sequence[bytes]) -> bytes:
-        call = next(self._calls)
-        if self._rank:
-            return self._taken(f"{call}/{self._rank}")
-        for rank in self._others:
-            self._store.set(f"{call}/{rank}", lines[rank].decode())
-        return lines[0]
+def _resolved(function: str, groups: Sequence[type], given: Mapping[str, object]) -> Settings:
+    layer = {key: Given(show(value), "file", function) for key, value in given.items() if value is not None}
+    return resolve(groups, [layer])
 
 
 def sweep(*tests: str, process_group: dist.ProcessGroup | None = None, **settings: object) -> list[SweepRow]:
@@ -59,32 +46,37 @@ def sweep(*tests: str, process_group: dist.ProcessGroup | None = None, **setting
     The settings are the keys of `ccbench run` that say what to measure, such as `max_size="1G"`; the environment is
     not read. Every rank gets the rows. Wrong data is a row's status, and bad input raises UsageError.
     """
-    if not dist.is_initialized():
-        raise UsageError("there is no process group; call torch.distributed.init_process_group first")
-    group = dist.group.WORLD if process_group is None else process_group
-    if not isinstance(group, dist.ProcessGroup):
-        raise UsageError(
-            f"process_group={group!r:.60} is no group of this rank's; pass what new_group gave it, or None"
-        )
-    known = [key for key in settings_of(SweepSettings) if key not in _NOT_HERE]
-    given = {"test": tests or None} | settings
-    for key in given.keys() - known:
-        raise UsageError(f"sweep() has no setting {key}; {suggestion(key, known)}")
-    layer = {key: Given(show(value), "file", "sweep()") for key, value in given.items() if value is not None}
-    resolved = resolve([SweepSettings], [layer])
-    plan = SweepPlan.of(resolved)
-
-    libraries = [part.rpartition(":")[2] for part in dist.get_backend_config(group).split(",")]
-    library = next((name for name in libraries if name not in ("gloo", "mpi")), "gloo")
-    device = devices.current_device(*devices.find(library, "auto"))
-    store = store_of(group)
-    own_part = dist.PrefixStore(f"ccbench/{store.add(f'ccbench/calls/{group.rank()}', 1)}", store)
-    progress = Progress()
-    control = Control(_StoreStar(own_part, group.rank(), group.size()), group.rank(), group.size(), progress)
+    group, given = group_given(process_group), {"test": tests or None} | settings
+    _refuse_unknown("sweep()", given, [key for key in settings_of(SweepSettings) if key not in _NOT_IN_SWEEP])
+    plan = SweepPlan.of(_resolved("sweep()", [SweepSettings], given))
+    device, control = device_of(group), control_in(group)
     me = describe_rank(device, group.rank(), device.index, socket.gethostname())
-    backend = TorchBackend(device, None, group)
-    job = join(JobSettings(), device, backend, control, progress, me, {})
-    rows = [row for row in SWEEP.work(job, plan) if isinstance(row, SweepRow)]
+    job = join(JobSettings(), device, TorchBackend(device, None, group), control, control.progress, me, {})
+    rows = [row for row in BENCHMARKS["run"].work(job, plan) if isinstance(row, SweepRow)]
     rows = control.broadcast(rows, list[SweepRow])
     control.gather(None)  # rank 0 may hold the store, and end once it returns
     return rows
+
+
+def preflight(
+    budget_s: float = 10, *, process_group: dist.ProcessGroup | None = None, **settings: object
+) -> Assessment:
+    """May this job go on? All ranks of the default group, or of the one given, call this alike.
+
+    Within `budget_s` of the last rank's call, every rank gets the same assessment, even if a host hangs. Its
+    `stops_job` says whether a check failed, its `text` why, and its `blamed` on which hosts. The group stays usable.
+
+    The settings are keys of `ccbench preflight`, such as `jsonl="preflight.jsonl"`. Of the environment's, only
+    CCBENCH_HOST_NAME is read. Bad input raises UsageError.
+    """
+    group, benchmark = group_given(process_group), BENCHMARKS["preflight"]
+    _refuse_unknown("preflight()", settings, _IN_PREFLIGHT)
+    given = {"host_name": os.environ.get("CCBENCH_HOST_NAME") or None, **settings, "budget": budget_s}
+    resolved = _resolved("preflight()", benchmark.groups, given)
+    # The job has started, so the processes on its GPUs are its own.
+    ignored = (*(resolved.values["ignore"] or ()), "gpu_processes")
+
+    def request_for(settings: Settings) -> JobRequest:
+        return replace(benchmark.launch_of(benchmark.plan.of(settings), render), view=lambda record: None)
+
+    return run_within_budget(request_for, replace(resolved, values={**resolved.values, "ignore": ignored}), group)

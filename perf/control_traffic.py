@@ -12,7 +12,8 @@ import time
 
 from ccbench.job.control import Control, SocketStar
 from ccbench.job.door import knock, listen
-from ccbench.job.hub import Heartbeat, Hub
+from ccbench.job.heartbeat import Heartbeat
+from ccbench.job.hub import Hub
 from ccbench.job.launchers import LOOPBACK
 from ccbench.job.messages import Beat, Channel, Go, Hello
 from ccbench.job.progress import Position, Progress

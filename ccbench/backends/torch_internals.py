@@ -5,7 +5,7 @@ The private ones spare a call some microseconds, and let a pair of ranks make a 
 
 import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cache, partial
 from typing import Any
@@ -19,7 +19,7 @@ from ccbench.backends.device import Device
 from ccbench.backends.native import Library
 from ccbench.backends.nccl_library import load_nccl, mapped_nccl
 from ccbench.backends.torch_device import TORCH_VERSION
-from ccbench.core.communicator import Launch, Rendezvous, Work
+from ccbench.core.communicator import NEVER, Launch, Rendezvous, Work
 from ccbench.core.errors import BrokenError
 
 _CORE: Any = torch._C._distributed_c10d
@@ -46,13 +46,37 @@ def new_group(device: Device, store: Any, name: str, ranks: Sequence[int], job: 
         )
         return dist.group.WORLD
     listed = list(ranks) if device.accelerator.needs_rank_lists else []
-    group, _ = helper(len(ranks), rank, listed, backend, dist.PrefixStore(name, store), name, **common)
+    with _without_splitting():
+        group, _ = helper(len(ranks), rank, listed, backend, dist.PrefixStore(name, store), name, **common)
     mapping[group] = {member: index for index, member in enumerate(ranks)}
     if device.is_cpu and TORCH_VERSION < (2, 8):
         # The group's destructor joins gloo's threads with the GIL held, and they may need it to free a tensor
         # (pytorch#154976). The backend's own releases the GIL, so keep the backend until the group is gone.
         weakref.finalize(group, id, group._get_backend(device.where))
     return group
+
+
+@contextlib.contextmanager
+def _without_splitting() -> Iterator[None]:
+    """Where a job's default group is bound to a device, torch splits new groups off it, which takes all its ranks."""
+    default: Any = dist.group.WORLD
+    bound_to = default.bound_device_id if default else None
+    if bound_to:
+        default.bound_device_id = None
+    try:
+        yield
+    finally:
+        if bound_to:
+            default.bound_device_id = bound_to
+
+
+def two_connections(store: Any) -> tuple[Any, Any]:
+    """To the store behind any prefixes, for two threads: one that waits for a key holds its connection."""
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    if hasattr(store, "clone"):  # from torch 2.8
+        return store, store.clone()
+    return store, dist.TCPStore(store.host, store.port, timeout=NEVER) if isinstance(store, dist.TCPStore) else store
 
 
 def store_of(group: Any) -> Any:

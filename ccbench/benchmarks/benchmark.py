@@ -1,5 +1,6 @@
 """All that the commands know of a benchmark."""
 
+import math
 import pkgutil
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from ccbench.job.stage import Controller, Controllers, Job, JobRequest, Rehearse
 from ccbench.measure.load.timeline import LoadSummary
 from ccbench.measure.observers import CpuFindings
 from ccbench.results.outputs import Output
-from ccbench.results.records import M
+from ccbench.results.records import M, Measurement
 from ccbench.results.stored import Curve, StoredRun
 from ccbench.results.writers import require_load_columns
 from ccbench.settings.job import JobSettings
@@ -59,6 +60,11 @@ class Plan:
     def load(self) -> str:
         """What keeps the devices busy meanwhile; empty for nothing."""
         return self.settings.values.get("load") or ""
+
+    @property
+    def verdict_within_s(self) -> float:
+        """From when the ranks have met, even if a host hangs. A plan that has this gives its command `-- COMMAND`."""
+        return math.inf
 
     @property
     def rehearses(self) -> bool:
@@ -144,6 +150,7 @@ class Benchmark(Generic[P, M]):
     settings: type  # a dataclass of `setting` fields
     command_settings: tuple[type, ...] = ()  # further ones, which a check does not have
     row: type[M]  # with the identity by which rows are matched
+    evidence: tuple[type[Measurement], ...] = ()  # other benchmarks' kinds that it stores too, and its rows sum up
     limits: Mapping[str, Limit] = field(default_factory=dict)
     plan: type[P]
     work: Callable[[Job, P], Results]  # on every rank. It alone may load a device library
@@ -237,6 +244,7 @@ class Benchmark(Generic[P, M]):
             inputs=plan.inputs,
             check_files=lambda: self._check_files(plan),
             chosen_stage=chosen,
+            budget_s=plan.verdict_within_s,
         )
 
 

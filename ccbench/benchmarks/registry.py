@@ -21,6 +21,7 @@ MODULES = {
     "links": "links",
     "fabric": "fabric",
     "doctor": "doctor",
+    "preflight": "preflight",
     "overlap": "overlap",
     "moe": "moe",
     "probe": "probes",
@@ -72,6 +73,10 @@ def assess_measurements(stored: StoredRun, rows: Sequence[Measurement]) -> Asses
     parts: dict[tuple[type, str], list[Measurement]] = defaultdict(list)
     for row in rows:
         parts[type(row), row.stage].append(row)
+    for kind, stage in list(parts):
+        for benchmark in (benchmark for benchmark in BENCHMARKS.values() if benchmark.row is kind):
+            for summed_up in benchmark.evidence:
+                parts.pop((summed_up, stage), None)
     found = [
         benchmark.assessed(replace(stored, rows=tuple(own)), own, Criteria())
         for (kind, _), own in parts.items()

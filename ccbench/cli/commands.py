@@ -3,14 +3,16 @@
 import importlib
 import os
 import signal
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
-from ccbench.cli.options import RunIds, TestOption, read_runs, with_settings
+from ccbench.cli.options import RunIds, TestOption, own_words, read_runs, with_settings
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES
 from ccbench.compat import DROP_INS
 from ccbench.core import __version__
@@ -38,6 +40,7 @@ _HELP = """Benchmarks collective communication on GPUs, Gaudis and CPUs.
 A bare `ccbench` or `ccbench TEST...` is `ccbench run`; see `ccbench run --help` for its settings. The reference tools'
 command lines work too: ccbench all_reduce_perf (and its siblings), and ccbench hccl_demo.
 """
+_JOB_HELP = "The job, which starts unless a check fails."
 _OWN_FLAGS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 
 
@@ -95,7 +98,7 @@ def run_command(arguments: list[str]) -> int:
 
 
 def _warn_of_repeats(command: Any, arguments: Sequence[str]) -> None:
-    words = [word.partition("=")[0] for word in arguments]
+    words = [word.partition("=")[0] for word in own_words(arguments)]
     for option in command.params if not own_rank(os.environ) else ():
         repeated = sum(word in option.opts for word in words if word.startswith("-")) > 1
         if repeated and not option.multiple and not option.is_flag:
@@ -167,8 +170,21 @@ def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
         plan, runs = benchmark.plan.of(settings), read_runs(names, test, settings.values["nranks"], run_id)
         return benchmark.record(plan, plan.from_results(runs), render)
 
-    has = benchmark.plan.has
-    chosen = command_with_list if has("listing") else command_with_results if has("from_results") else command
+    def command_with_job(
+        settings: Settings,
+        dry_run: bool,
+        job: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help=_JOB_HELP)] = None,
+    ) -> int:
+        if not job and "--" in sys.argv:
+            raise FlagError("there is no command after --; give the job's, or leave the -- out")
+        return _run(benchmark, settings, dry_run, job or ())
+
+    variants: dict[str, Callable[..., int]] = {
+        "listing": command_with_list,
+        "from_results": command_with_results,
+        "verdict_within_s": command_with_job,
+    }
+    chosen = next((variant for method, variant in variants.items() if benchmark.plan.has(method)), command)
     every = settings_of(*benchmark.groups).values()
     example = next(setting for setting in every if "_" in setting.key)
     layers = f"a variable ({example.variable}) and a key of the --config file ({example.key})"
@@ -176,12 +192,13 @@ def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
     return with_settings(benchmark.groups)(chosen)
 
 
-def _run(benchmark: Benchmark[Any, Any], settings: Settings, dry_run: bool) -> int:
+def _run(benchmark: Benchmark[Any, Any], settings: Settings, dry_run: bool, job: Sequence[str] = ()) -> int:
     plan = benchmark.plan.of(settings)
     if not dry_run:
         if is_alone(os.environ, settings.values["rank"]):  # before a long reading, in which we may be killed
             prepare_outputs(settings, benchmark.row, plan.outputs, plan.inputs)
-        found = plan.from_files()
-        return benchmark.record(plan, found, render) if found else launch(benchmark.launch_of(plan, render))
+        if found := plan.from_files():
+            return benchmark.record(plan, found, render)
+        return launch(replace(benchmark.launch_of(plan, render), job_command=job))
     print(settings_table(settings), "", *plan.preview(), sep="\n")
     return Exit.OK

@@ -5,13 +5,14 @@ Its flags may not even have parsed, so the files' names are picked from the word
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.cli.commands import commands
+from ccbench.cli.options import own_words
 from ccbench.core.errors import UsageError, nearest
 from ccbench.job.launchers import own_rank
 from ccbench.results.outputs import file_identity, head, withdraw_success
@@ -20,7 +21,8 @@ from ccbench.settings import yamlfile
 from ccbench.settings.resolve import plain_key, settings_of
 
 
-def withdraw_successes(arguments: Sequence[str]) -> None:
+def withdraw_successes(all_arguments: Sequence[str]) -> None:
+    arguments = own_words(all_arguments)
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
     flags = {plain_key(word[2:]): value for word, value in pairwise(words) if word.startswith("--")}
     rank = flags.get("rank") or os.environ.get("CCBENCH_RANK") or str(own_rank(os.environ) or 0)
@@ -29,7 +31,8 @@ def withdraw_successes(arguments: Sequence[str]) -> None:
     command = nearest(words[0] if words else "", commands()) or DEFAULT
     names = _from_settings(_setting_keys(command), flags.get("config")) | flags
     for key, kind in (VERDICT_FILES | {"csv": COMPARISON} if command == "compare" else VERDICT_FILES).items():
-        others = (word for before, word in pairwise(["", *words]) if plain_key(before[2:]) != key)
+        others: Iterable[str] = (word for before, word in pairwise(["", *words]) if plain_key(before[2:]) != key)
+        others = chain(others, all_arguments[len(arguments) :])
         if (name := names.get(key)) and file_identity(name) not in map(file_identity, others):  # such as an input
             with suppress(OSError):
                 withdraw_success(name, kind)

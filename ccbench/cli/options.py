@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,11 @@ from ccbench.results.stored import MOST_WARNINGS, StoredRun
 from ccbench.settings import resolve
 from ccbench.settings.job import as_label
 from ccbench.settings.resolve import Layer, Setting, Settings, settings_of
+
+
+def own_words(arguments: Sequence[str]) -> list[str]:
+    """What follows `--` is no flag of ours, even where it looks like one."""
+    return list(takewhile(lambda word: word != "--", arguments))
 
 
 def read_settings(groups: Sequence[type], flags: Layer, config: str | None = None) -> Settings:

@@ -21,6 +21,7 @@ class Exit(IntEnum):
 
 
 GRAVEST_FIRST = (Exit.WRONG_DATA, Exit.BROKE, Exit.USAGE, Exit.VERDICT, Exit.INCONCLUSIVE, Exit.OK)
+LETS_JOB_START = (Exit.OK, Exit.INCONCLUSIVE)
 
 
 def gravest(*codes: int) -> Exit:
@@ -130,6 +131,7 @@ class FailureKind(Enum):
     INTERRUPTED = "a signal ended the run"
     STUCK = "ranks are alive and do not move"
     DEADLINE = "the time ran out"
+    OUT_OF_TIME = "the budget ended, and no rank is at fault"
     OUTPUT = "results cannot be written"
 
     @property

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from ccbench.core.errors import Failure, FailureKind
 from ccbench.core.text import counted, ranges, ranks_named, some
 from ccbench.hardware.known_faults import known_fault
+from ccbench.job.heartbeat import Heartbeat
 from ccbench.job.messages import MPI_NEVER_STARTED, Trouble, TroubleKind
 from ccbench.job.progress import CONNECTING, LOADING, NOBODY, STARTING_MPI, Position
 
@@ -125,9 +126,23 @@ def blame_stall(members: Sequence[RankState], size: int, now: float, silence_s: 
     return replace(failure, text=f"{why}: {failure.text}")
 
 
-def _stuck(members: Sequence[RankState]) -> Failure:
+def blame_at_budget(members: Sequence[RankState], now: float, idle_s: float, heartbeat: Heartbeat) -> Failure:
+    """The budget has ended, and no rank has moved for `idle_s`. A job that is only slow is OUT_OF_TIME."""
+    why = f"the budget of {heartbeat.budget_s:g} s ended"
+    if any(member.trouble for member in members):
+        return blame_trouble(members, now, heartbeat.silence_s)
+    failure = _silent(members, now, heartbeat.silence_s) if idle_s > heartbeat.silence_s else None
+    if not failure and idle_s > heartbeat.stuck_s and (stuck := _stuck(members, "--budget")).kind is FailureKind.STUCK:
+        failure = stuck
+    if failure:
+        return replace(failure, text=f"{why}: {failure.text}")
+    last = min(members, key=lambda member: member.position.order)
+    return Failure(FailureKind.OUT_OF_TIME, f"{why} while {last.position}")
+
+
+def _stuck(members: Sequence[RankState], limit: str = "--timeout") -> Failure:
     """All ranks are alive. Where up to half are behind the rest, the rest wait for those."""
-    busy = [member for member in members if not member.done]
+    busy = [member for member in members if not member.done] or members
     last = min(member.position.order for member in busy)
     behind = [member for member in busy if member.position.order == last]
     where = behind[0].position
@@ -135,7 +150,7 @@ def _stuck(members: Sequence[RankState]) -> Failure:
         verb = "are" if len(behind) > 1 else "is"
         failure = _blame(FailureKind.STUCK, behind, f"{verb} behind, still {where}", members)
     else:
-        mend = _connect_hint(where) or LINKS_HINT
+        mend = _connect_hint(where) or LINKS_HINT.replace("--timeout", limit)
         everyone = len(behind) == len(members)
         who = (
             f"all {len(members)} ranks are alive and" if everyone else f"all ranks are alive, and {_named(behind)} are"

@@ -17,6 +17,7 @@ from ccbench.core.errors import Exit, Failure, FailureKind
 from ccbench.job import culprit
 from ccbench.job.culprit import RankState
 from ccbench.job.door import Door, plain_address
+from ccbench.job.heartbeat import Heartbeat
 from ccbench.job.messages import (
     ANOTHER_JOB,
     SUPERVISOR_GONE,
@@ -33,20 +34,8 @@ from ccbench.job.messages import (
 )
 
 SETTLE_S = 0.7  # from the first trouble to the report, so that the cause is heard and not only its echoes
+_CONCLUDING_S = 0.4  # of a budget, for the next look at the clock and for the verdict
 _MOST_CONCLUDING_S = 120.0  # rank 0 may also hang there, as on a dead file system
-
-
-@dataclass(frozen=True)
-class Heartbeat:
-    timeout_s: float
-
-    @property
-    def beat_s(self) -> float:
-        return min(2.0, max(0.2, self.timeout_s / 10))
-
-    @property
-    def silence_s(self) -> float:
-        return max(3 * self.beat_s, min(self.timeout_s / 2, 20))
 
 
 @dataclass
@@ -73,7 +62,8 @@ class Hub:
         self._woke: tuple[float, float] | None = None
         self._offers: dict[str, Share] = {}
         self._askers: dict[str, list[Channel]] = defaultdict(list)
-        Door(self._server, self._job_id, self._selector, self._accept, ANOTHER_JOB)
+        self._budget_ends_at: float | None = None
+        self._door = Door(self._server, self._job_id, self._selector, self._accept, ANOTHER_JOB)
 
     @property
     def members(self) -> list[RankState]:
@@ -151,7 +141,7 @@ class Hub:
             member.done = True
             self._ready += 1
         elif not beat.trouble:
-            channel.send(Alive(self._host))
+            channel.send(Alive(self._host, self._budget_left_s))
         # A scheduler's SIGTERM may reach the worker a moment before its supervisor. That is no death.
         elif not member.trouble or (
             beat.trouble.kind is TroubleKind.INTERRUPTED and member.trouble.signal == signal.SIGTERM
@@ -194,6 +184,26 @@ class Hub:
             host = plain_address(channel.socket.getsockname()[0])
             channel.send(Go(host, port, token, placed[member.host], on_host[member.host], chosen))
             placed[member.host] += 1
+
+    def start_budget(self) -> None:
+        """The workers have met, with their libraries loaded and their devices open."""
+        if self._budget_ends_at is None and self._heartbeat.budget_s < math.inf:
+            self._budget_ends_at = self._now() + self._heartbeat.budget_s
+
+    @property
+    def _budget_left_s(self) -> float | None:
+        return None if self._budget_ends_at is None else self._budget_ends_at - self._now()
+
+    def verdict_by_budget(self) -> Failure | None:
+        """Before it begins, loading may take its time, but a rank that is silent for a whole budget is lost."""
+        now, heartbeat, left_s = self._now(), self._heartbeat, self._budget_left_s
+        if left_s is not None and left_s <= _CONCLUDING_S and not self.all_ready:
+            return culprit.blame_at_budget(self.members, now, now - self._moved_at, heartbeat)
+        if heartbeat.budget_s < math.inf and left_s is None and now - self._moved_at > heartbeat.silence_s:
+            longest_silence_s = max(heartbeat.budget_s - _CONCLUDING_S, heartbeat.stuck_s)
+            if any(now - member.heard_at > longest_silence_s for member in self._members.values()):
+                return self.stall(f"no answer within the budget of {heartbeat.budget_s:g} s")
+        return None
 
     def woke(self, frozen_s: float) -> None:
         """This process has stood still. mpirun wakes a stopped rank to end it, and it must not blame those who left."""
@@ -249,5 +259,6 @@ class Hub:
             thread.join()
 
     def end(self, code: int) -> None:
+        self._door.close()  # first, since a job that starts next may meet at the same port
         for channel in self._channels.values():
             channel.send(End(code))

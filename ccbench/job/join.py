@@ -57,18 +57,23 @@ def leave_mpi() -> None:
     MPI.Finalize()
 
 
-class Meeting:
-    """The `Rendezvous` of a job that we launched."""
-
-    def __init__(self, control: Control, master: str, go: Go, through_hub: Callable[[Share], str]) -> None:
-        self.rank, self.size, self.progress = control.rank, control.size, control.progress
-        self._control, self._master, self._go, self._through_hub = control, master, go, through_hub
-        self._meetings: Counter[str] = Counter()
+class GroupNames:
+    def __init__(self, prefix: str = "ccbench") -> None:
+        self._prefix, self._meetings = prefix, Counter[str]()
 
     def fresh_name(self, ranks: Sequence[int]) -> str:
         members = hashlib.sha256(str(list(ranks)).encode()).hexdigest()[:16]
         self._meetings[members] += 1
-        return f"ccbench-{members}-{self._meetings[members]}"
+        return f"{self._prefix}-{members}-{self._meetings[members]}"
+
+
+class Meeting(GroupNames):
+    """The `Rendezvous` of a job that we launched."""
+
+    def __init__(self, control: Control, master: str, go: Go, through_hub: Callable[[Share], str]) -> None:
+        super().__init__()
+        self.rank, self.size, self.progress = control.rank, control.size, control.progress
+        self._control, self._master, self._go, self._through_hub = control, master, go, through_hub
 
     def share(self, ranks: Sequence[int], make: Callable[[], str]) -> str:
         key = f"{self._go.token}/{self.fresh_name(ranks)}"

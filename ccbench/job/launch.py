@@ -28,6 +28,7 @@ from ccbench.core.text import one_line
 from ccbench.job import launchers
 from ccbench.job.diagnostics import output_masked
 from ccbench.job.exports import prepare_outputs, stand_in_for_rank_0
+from ccbench.job.handover import Handover
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY, SPAWNED_BY_MPIRUN_OF
 from ccbench.job.mpirun import ALLOWANCES, find_mpirun, has_placeholders
 from ccbench.job.preload import Preload, can_share_torch
@@ -209,13 +210,18 @@ def launch(request: JobRequest) -> int:
     """Runs the stages on every rank and returns the exit code."""
     settings, job = request.settings, request.settings.of(JobSettings)
     declare_public([host_name(job), socket.gethostname(), *COLLECTIVES, *DTYPES])
-    deadline_at = _set_deadline(job.deadline) if job.deadline else None
     identity = identity_of(settings)
+    handover = Handover(request.job_command, job.backend, identity) if request.job_command else None
+    deadline_at = _set_deadline(job.deadline) if job.deadline else None
     if identity is None and (code := _start_ranks(request, job)) is not None:
-        return code
-    identity = identity or identity_of(settings)
-    assert identity
-    return unless_failed_before(partial(_be_rank, request, identity, deadline_at))
+        # With no launcher the ranks were ours, and the job runs once.
+        return handover.start_job() if handover and handover.code_for(code) == Exit.OK else code
+    own_identity = identity or identity_of(settings)
+    assert own_identity
+    be_rank = partial(_be_rank, request, own_identity, deadline_at)
+    if handover and identity:
+        return unless_failed_before(lambda: handover.code_for(be_rank())) or handover.start_job()
+    return unless_failed_before(be_rank)
 
 
 def _be_rank(request: JobRequest, identity: launchers.Identity, deadline_at: float | None) -> int:

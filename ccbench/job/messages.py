@@ -53,6 +53,7 @@ class Alive(_Message, frozen=True):
     """The hub's answer to a hello or a beat."""
 
     host: str
+    budget_left_s: float | None = None  # once a budget has begun
 
 
 class Go(_Message, frozen=True):

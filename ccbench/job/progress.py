@@ -10,6 +10,7 @@ LOADING = "loading torch"
 JOINING = "joining the job"
 STARTING_MPI = "starting MPI"
 OPENING = "opening"  # an implementation, whose name is the subject
+STARTING_GEMMS = "starting the load"
 CONNECTING = "connecting"
 LEAVING = "shutting down"
 NOBODY = -1
@@ -34,7 +35,7 @@ class Position:
     @property
     def is_starting(self) -> bool:
         """Cold GPUs can take a minute over this, and show no sign of life meanwhile."""
-        return self.phase in (LOADING, JOINING, STARTING_MPI, OPENING) or (
+        return self.phase in (LOADING, JOINING, STARTING_MPI, OPENING, STARTING_GEMMS) or (
             self.phase == CONNECTING and self.peer == NOBODY
         )
 

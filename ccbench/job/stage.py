@@ -207,6 +207,8 @@ class JobRequest:
     described: Mapping[str, Any] = field(default_factory=dict)  # joins the settings; all ranks must agree on it
     needs_devices: bool = False  # a missing device is then a verdict on the cluster, and no slip of the user's
     chosen_stage: Callable[[str], Stage] | None = None  # on every rank, from what the controller's `next_stage` gave
+    budget_s: float = math.inf  # from when the workers have met until the verdict, even if a host hangs
+    job_command: Sequence[str] = ()  # which replaces each rank, unless the verdict stops it
     is_drop_in: bool = False  # so it keeps the exit codes of its reference tool
 
 

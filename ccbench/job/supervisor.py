@@ -1,6 +1,7 @@
 """A rank's first process. It touches no device, watches the worker, and owns signals, deadline and exit code."""
 
 import errno
+import math
 import selectors
 import shlex
 import signal
@@ -20,13 +21,14 @@ from ccbench.core.masking import masked_settings
 from ccbench.core.text import as_utf8, joined
 from ccbench.job.diagnostics import log, open_log, say_once
 from ccbench.job.door import listen, loopback_of
-from ccbench.job.hub import Heartbeat, Hub
+from ccbench.job.heartbeat import Heartbeat
+from ccbench.job.hub import Hub
 from ccbench.job.launchers import LOOPBACK, Identity, has_ended, launcher_process
-from ccbench.job.messages import Abandon, Beat, End, Go, Hello, Message, Share, Trouble, TroubleKind
+from ccbench.job.messages import Abandon, Alive, Beat, End, Go, Hello, Message, Share, Trouble, TroubleKind
 from ccbench.job.preload import Preload, can_share_torch
 from ccbench.job.progress import LEAVING, LOADING, Progress
 from ccbench.job.recorder import Recorder, StageBegins
-from ccbench.job.stage import JobRequest, Stage, stages_by_worker
+from ccbench.job.stage import JobRequest, Roster, Stage, stages_by_worker
 from ccbench.job.uplink import Signpost, Uplink
 from ccbench.job.worker import Assignment, HubAddress, Inquiry, WhatNext
 from ccbench.job.worker_process import WorkerProcess
@@ -69,7 +71,8 @@ class Supervisor:
         forks_again = len(self._listed) > 1 or bool(request.chosen_stage)
         self._preloads = forks_again and can_share_torch(settings, request.stages)
         self._host = host_name(settings)
-        self._heartbeat = Heartbeat(settings.timeout)
+        self._heartbeat = Heartbeat(settings.timeout, request.budget_s)
+        self._budget_ends_at = math.inf  # as rank 0 has told
         self._clock_s = self._beat_at = 0.0
         self._selector = selectors.DefaultSelector()
         self._hub: Hub | None = None
@@ -197,8 +200,11 @@ class Supervisor:
                 self._worker.tell(self._what_next())
             elif isinstance(message, HubAddress):
                 self._uplink.address = self._uplink.address or (message.host, message.port)
-            elif self._recorder and (failure := self._recorder.take(message)):
-                self._conclude(failure)
+            elif self._hub and self._recorder:
+                if isinstance(message, Roster):
+                    self._hub.start_budget()
+                if failure := self._recorder.take(message):
+                    self._conclude(failure)
 
     def _obey(self, message: Message) -> None:
         if isinstance(message, Go):
@@ -209,6 +215,8 @@ class Supervisor:
             self._worker.tell(message)
         elif isinstance(message, Share) and self._worker:
             self._worker.tell(message)
+        elif isinstance(message, Alive) and message.budget_left_s is not None:
+            self._budget_ends_at = self._now() + message.budget_left_s
         elif isinstance(message, Abandon):
             self._abandon()
         elif isinstance(message, End):
@@ -285,6 +293,9 @@ class Supervisor:
 
     def _lead(self, hub: Hub, overdue: bool) -> None:
         assert self._recorder and self._worker
+        if failure := hub.verdict_by_budget():
+            has_verdict = failure.kind is FailureKind.OUT_OF_TIME and self._recorder.survives(failure)
+            self._conclude(None if has_verdict else failure)
         if failure := hub.verdict():
             failure = replace(failure, subject=self._worker.position.subject)
             if overdue or self._holds_launchers_mpi or not hub.can_go_on or not self._recorder.survives(failure):
@@ -320,7 +331,9 @@ class Supervisor:
         """Speaks only where rank 0 cannot."""
         uplink, heartbeat, now = self._uplink, self._heartbeat, self._now()
         quiet_s = now - (uplink.heard_at if uplink.connected else worker.moved_at)
-        if uplink.lost or quiet_s > heartbeat.timeout_s + 3 * heartbeat.beat_s:
+        is_past_budget = now > self._budget_ends_at or quiet_s > max(heartbeat.budget_s, heartbeat.stuck_s)
+        misses_verdict = uplink.connected and is_past_budget and quiet_s > heartbeat.silence_s
+        if uplink.lost or misses_verdict or quiet_s > heartbeat.timeout_s + 3 * heartbeat.beat_s:
             say_once(f"seen from {self._host}: {uplink.explain_absence(self._identity)}", key=self._host)
         elif self._trouble and now - self._trouble[0] > PARTING_S and (not uplink.connected or quiet_s > PARTING_S):
             absence = f"; {uplink.explain_absence(self._identity)}" if uplink.connected else ""

@@ -129,15 +129,19 @@ def work(assignment: Assignment, pipe: Connection, relay: LogRelay) -> NoReturn:
     try:
         _run(assignment, supervisor)
     except Exception as error:
-        hosts = (error.hosts or (assignment.host,)) if isinstance(error, DeviceError) else ()
-        kind = TroubleKind.REFUSED if isinstance(error, UsageError) else TroubleKind.ERROR
         log.exception("the worker failed")
-        text = supervisor.library_log.with_cause(_described(error))
-        supervisor.send(Trouble(kind, text, of_device=_is_of_device(error), without_device=hosts))
+        supervisor.send(trouble_from(error, assignment.host, supervisor.library_log))
         supervisor.listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
     supervisor.send(Finished())
     sys.stderr.flush()
     os._exit(0)  # torch's teardown takes a second, and can hang
+
+
+def trouble_from(error: Exception, host: str, library_log: LibraryLog | None = None) -> Trouble:
+    hosts = (error.hosts or (host,)) if isinstance(error, DeviceError) else ()
+    kind = TroubleKind.REFUSED if isinstance(error, UsageError) else TroubleKind.ERROR
+    text = library_log.with_cause(_described(error)) if library_log else _described(error)
+    return Trouble(kind, text, of_device=_is_of_device(error), without_device=hosts)
 
 
 def _is_of_device(error: object) -> bool:

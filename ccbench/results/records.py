@@ -27,6 +27,8 @@ ADDED = {"added": 1}
 """Metadata of a field that version 0.1.0 lacked. Its column follows the older ones, which so keep their places."""
 ADDED_LATER = {"added": 2}
 """Likewise, of a field that version 0.2.0 lacked and that several kinds of row share."""
+ADDED_LAST = {"added": 3}
+"""Likewise, of a field that version 0.2.0 lacked and whose column follows those shared ones."""
 
 TCP_NETWORK = re.compile(r"socket|/tcp", re.IGNORECASE)  # in the name that NCCL gives it
 LIBRARY_LOG = "NCCL's log"  # the tool of a run that was made of nothing else

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ccbench.core.errors import GRAVEST_FIRST, Exit, Finding, Topic, gravest
+from ccbench.core.errors import GRAVEST_FIRST, LETS_JOB_START, Exit, Finding, Topic, gravest
 from ccbench.core.text import joined, some
 from ccbench.results.records import HostVerdict, Measurement, Status
 
@@ -122,6 +122,11 @@ class Assessment:
     @property
     def exit_code(self) -> Exit:
         return gravest(*(fault.exit_code for fault in self.faults))
+
+    @property
+    def stops_job(self) -> bool:
+        """FAIL, wrong data or a broken run. A job may start after INCONCLUSIVE."""
+        return self.exit_code not in LETS_JOB_START
 
     @property
     def drop_in_exit_code(self) -> Exit:

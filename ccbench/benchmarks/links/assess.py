@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from ccbench.benchmarks.links.causes import Cause, merged, ranks_of, sides
+from ccbench.benchmarks.links.causes import Cause, merged, pair, ranks_of, sides
 from ccbench.benchmarks.links.diagnosis import STALL, Diagnosis, PairClass
 from ccbench.benchmarks.links.losses import loss_symptoms
 from ccbench.benchmarks.links.row import LinkRow
@@ -25,6 +25,7 @@ from ccbench.verdict.rows import cannot_be_timed, fell_back, measured_hosts, not
 
 CONFIRMING_DIPS = 3  # of one side, and so at as many moments
 DILUTING_TRIES = 11  # one shallow dip is a remark once its pair has been measured so many times
+_CRAWLING = 0.25  # of the best pairs' rate
 _STATUSES: dict[str, Status] = {
     "slow": "slow",
     "latency": "slow",
@@ -48,6 +49,7 @@ def assess(run: StoredRun, rows: Sequence[LinkRow], criteria: Criteria) -> Asses
         *(symptom for _, symptom in of_causes),
         *(_of_classes(diagnosis, wording) if judges_speed else ()),
         *_of_coverage(diagnosis, wording),
+        *(_left_in_doubt(diagnosis, wording) if judges_speed else ()),
         *(loss_symptoms(rows, counters, wording) if judges_speed else ()),
         *counters.symptoms(judges_speed, with_losses=False),
         *fell_back(rows),
@@ -162,9 +164,23 @@ def _downgrade(cause: Cause, diagnosis: Diagnosis) -> tuple[Status, str, str] | 
     if cause.kind == "unsteady" and max(of_side.values()) < CONFIRMING_DIPS:
         advice = "no host or link stands out, so nobody is blamed; to decide, run `ccbench links --duration 10m`"
         return "inconclusive", "inconclusive", advice
+    if cause.rows[0].cut_short and not _is_confirmed(cause, diagnosis):
+        return "inconclusive", "inconclusive", "the time ran out before that was confirmed, so nobody is blamed"
     if cause.fault == "slow" and not cause.at_times and cause.kind != "cut" and is_fine_alone(cause, diagnosis):
         return "slow", "slow_under_load", "it is fine alone, which points to routing or congestion; no host is blamed"
     return None
+
+
+def _is_confirmed(cause: Cause, diagnosis: Diagnosis) -> bool:
+    """One of its pairs was measured again; and alone too, where other pairs' traffic could have slowed it."""
+    due_GBps = diagnosis.classes[cause.rows[0].path].level_GBps
+    crawling = {pair(row) for row in cause.rows if (row.bw_GBps or 0) < _CRAWLING * due_GBps}
+    if cause.fault == "slow" and len(crawling) > 1:  # such transfers use up the time, and no noise makes two of them
+        return True
+    if all(row.times_loaded < 2 for row in cause.rows):
+        return False
+    may_be_congestion = cause.fault == "slow" and not cause.at_times and cause.kind != "cut"
+    return not may_be_congestion or any(row.times_alone or row.concurrent == 1 for row in cause.rows)
 
 
 def is_fine_alone(cause: Cause, diagnosis: Diagnosis) -> bool:
@@ -229,6 +245,15 @@ def _of_coverage(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
     for host, own in worse.items():
         text = f"host {host} has a port down: {some(own.values())}, so {ranks_named(own)} used another rank's NIC"
         yield Symptom("failed", "port_down", text, (host,), (), tuple(own))
+
+
+def _left_in_doubt(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
+    """Pairs that may be slow or only noisy, and that a scan with more time would have measured again."""
+    explained = {row.ends for cause in diagnosis.causes for row in cause.rows}
+    once = [row for row in diagnosis.rows if row.cut_short and row.has_speed and row.times_loaded < 2]
+    if doubted := [row for row in once if row.ends not in explained and diagnosis.is_in_doubt(row)]:
+        text = f"{wording.pairs(doubted)} may be slow, and the time ran out before a second measurement"
+        yield Symptom("inconclusive", "inconclusive", text, suspects=wording.hosts(ranks_of(doubted)))
 
 
 def _judged_rows(

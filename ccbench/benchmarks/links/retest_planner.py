@@ -41,7 +41,8 @@ class ScanStep:
 class RetestPlanner:
     """Its caller measures each of `steps` and hands the samples to `take` before it asks for the next."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+    def __init__(self, cluster: Cluster, ledger: Ledger, times_in_round: int = TIMES_IN_ROUND) -> None:
+        self._times_in_round = times_in_round
         self.planned = cluster.rounds(cluster.pairs())
         self._cluster, self._ledger = cluster, ledger
         self._round_of: dict[Pair, PairRound] = {}
@@ -73,7 +74,7 @@ class RetestPlanner:
         return (
             self._again(self._rounds_in_doubt(diagnosis, most_times=2))
             or list(self._scan(self._cluster.rounds(self._further_pairs(causes))))
-            or self._again(self._rounds_in_doubt(diagnosis, TIMES_IN_ROUND))
+            or self._again(self._rounds_in_doubt(diagnosis, self._times_in_round))
             or list(self._alone(causes))
             or self._again(self._rounds_to_watch(diagnosis))
         )

@@ -11,7 +11,7 @@ from ccbench.core.text import joined
 from ccbench.core.units import format_size
 from ccbench.hardware.counter_column import added
 from ccbench.results.compute_column import all_faults
-from ccbench.results.records import ADDED, Bandwidth, Measurement, TimedRow
+from ccbench.results.records import ADDED, ADDED_LAST, Bandwidth, Measurement, TimedRow
 from ccbench.verdict.assessment import GRAVITY
 
 SCAN = "scan"  # the pair's first measurement
@@ -98,6 +98,7 @@ class LinkRow(Measurement):
     fell_back: str = field(default="", metadata=ADDED)  # the hosts on which NCCL used TCP unasked
     duration_s: float | None = field(default=None, metadata=ADDED)  # what the scan was asked for, like the next
     rounds: int | None = field(default=None, metadata=ADDED)
+    cut_short: bool = field(default=False, metadata=ADDED_LAST)  # a quick scan's time ran out before its retests did
 
     @property
     def ends(self) -> tuple[int, int]:

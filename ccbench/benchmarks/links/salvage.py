@@ -13,6 +13,11 @@ from ccbench.job.stage import Controller
 from ccbench.results.records import Record, Row, Run
 
 
+def topology_of(run: Run) -> Topology:
+    hosts, domains = [rank.host for rank in run.ranks], [rank.nvlink_domain for rank in run.ranks]
+    return Topology.of(hosts, run.settings["ranks_per_node"], run.settings["scaleup_group_size"], domains)
+
+
 class Salvage(Controller):
     def __init__(self, plan: LinksPlan) -> None:
         self._options = plan.options
@@ -21,17 +26,16 @@ class Salvage(Controller):
 
     def see(self, record: Record) -> Sequence[Row | Finding]:
         if isinstance(record, Run) and record.ranks:
-            hosts, given = [rank.host for rank in record.ranks], record.settings
-            domains = [rank.nvlink_domain for rank in record.ranks]
-            topology = Topology.of(hosts, given["ranks_per_node"], given["scaleup_group_size"], domains)
-            self._ledger = Ledger(
-                topology, self._options, given["share_device"] and record.device != "cpu", record.backend
-            )
+            shares_device = record.settings["share_device"] and record.device != "cpu"
+            self._ledger = Ledger(topology_of(record), self._options, shares_device, record.backend)
         elif isinstance(record, LinkSample) and self._ledger:
             self._ledger.add(record)
         elif isinstance(record, LinkRow):
             self._given.add(record.ends)
         return ()
+
+    def rows_so_far(self) -> list[LinkRow]:
+        return self._ledger.final_rows() if self._ledger else []
 
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
         if not failure or not self._ledger:

@@ -33,7 +33,7 @@ from ccbench.measure.clock import HostClock, in_turn
 from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Orders, Round, RowError, Tally, Workload
 from ccbench.measure.memory import Buffers, Room, set_bytes
 from ccbench.measure.observers import RUN_QUEUE_DELAY
-from ccbench.measure.policies import Pacing, RunningClock
+from ccbench.measure.policies import SLOW_ROUND_BLOCKS, Pacing, RunningClock
 from ccbench.measure.stats import Samples, spread_pct
 from ccbench.results.records import Fault, Metric, Run
 from ccbench.results.stored import StoredRun
@@ -47,6 +47,7 @@ _PING_BLOCKS = 5
 _TRIPS_ON_CPU, _TRIPS_ON_DEVICE = 4, 32  # in a block. On a device its start and its end cost as much as a trip
 _PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, and must give up before the watchdog
 _ASKING_S = 0.2
+_LONG_TRANSFER_S = 0.1
 PINGING = "pinging"
 
 
@@ -194,7 +195,7 @@ def scan(job: Job, plan: LinksPlan) -> Results:
     plan.refuse_empty(Cluster(job.topology, plan.options))
     size_bytes = plan.size_bytes(job.device.is_cpu)
     job.progress.mark("allocating", "")
-    scanner = _Scanner(plan.options, Endpoint(job, size_bytes, _sets(job, plan, size_bytes), plan.options.check))
+    scanner = Scanner(plan.options, Endpoint(job, size_bytes, buffer_sets(job, plan, size_bytes), plan.options.check))
     wiring = wiring_of(job.nics, job.device, job.backend.name, job.local_size, job.settings.share_device)
     wirings = pinned(job.control.gather(wiring, Wiring), job.topology.hosts)
     # NCCL reads this as it makes its first communicator.
@@ -206,7 +207,7 @@ def scan(job: Job, plan: LinksPlan) -> Results:
         scanner.finish([])
 
 
-def _sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
+def buffer_sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
     if lack := job.backend.lacks(BYTES, None, size_bytes):
         raise plan.settings.refuse("size", f"is too large: {lack}")
     room, needed = Room.agreed(job), one_set_bytes(size_bytes)
@@ -216,7 +217,7 @@ def _sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
     return max(1, min(_MOST_TRANSFERS, pool_bytes // needed))
 
 
-def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "_Scanner") -> Results:
+def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "Scanner") -> Results:
     options = plan.options
     sharing = frozenset(rank for rank, wiring in enumerate(wirings) if not wiring.own_nic)
     cluster = Cluster(job.topology, options, sharing)
@@ -232,7 +233,12 @@ def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "_Scann
             expected_s = (time.monotonic() - began) * len(rounds)
             text = f"by its first round, the scan should take about {expected_s:.0f} s, and more if it finds suspects"
             yield Finding(topic=Topic.PROGRESS, text=text)
-    rated = [replace(with_wiring(row, wirings), elapsed_s=scanner.clock.elapsed_s) for row in ledger.final_rows()]
+    yield from end_scan(job, scanner, ledger.final_rows(), wirings)
+
+
+def end_scan(job: Job, scanner: "Scanner", measured: Sequence[LinkRow], wirings: Sequence[Wiring]) -> Results:
+    """On rank 0, while the others are in `Scanner.finish`. It yields the last findings, and then the judged rows."""
+    rated = [replace(with_wiring(row, wirings), elapsed_s=scanner.clock.elapsed_s) for row in measured]
     last = scanner.finish(rated)
     job.progress.mark("judging", "")
     fell_back = set(job.paths.fell_back(range(job.size)))
@@ -245,11 +251,15 @@ def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "_Scann
     yield from assess(StoredRun(run=Run(run_id="", command="links"), rows=tuple(rows)), rows, Criteria()).rows
 
 
-class _Scanner:
-    def __init__(self, options: LinkSettings, end: Endpoint) -> None:
+class Scanner:
+    def __init__(self, options: LinkSettings, end: Endpoint, brief: bool = False) -> None:
+        """A `brief` measurement is one round of three blocks however they scatter, and of one where a block is long."""
         self._options, self._end, self._job = options, end, end.job
         self._engine = Engine.of(end.job, own_rounds=True)
         self._pacing = link_pacing(options.iters, end.sets if options.check else _MOST_TRANSFERS)
+        self._is_brief = brief
+        if brief:
+            self._pacing = replace(self._pacing, fixed_blocks=SLOW_ROUND_BLOCKS)
         self.clock = RunningClock()
         self._errors: dict[Pair, str] = {}  # of this step's pairs, on rank 0
         self._latencies_us: dict[int, float] = {}  # by the sender
@@ -305,7 +315,8 @@ class _Scanner:
             self._latencies_us[way.members[0]] = 1e6 * median(tally.latest[way.members[0]].times_s[1:])
         # A brief fault can pass unseen while a pair warms up, so a pair that is known warms up only once.
         known = all(way.members in self._guesses_s for way in tally.groups)
-        yield to_all(Round(WARMING_UP, [1] * (1 if known else _WARM_UPS)))
+        is_connected = self._is_brief and self._job.device.is_cpu  # by the pings, where one socket carries all sizes
+        yield to_all(Round(WARMING_UP, [1] * (1 if known or is_connected else _WARM_UPS)))
         for way in self._unbroken(tally):
             took_s = tally.latest[way.members[0]].times_s[-1]
             self._guesses_s[way.members] = min(took_s, self._guesses_s.get(way.members, took_s))
@@ -318,6 +329,8 @@ class _Scanner:
                 needed |= bool(blocks)
                 if not blocks and not self._pacing.iters:  # the others are to be measured under the same load
                     blocks = self._pacing.next_round(operation_s, 0, 0, 0.0, 0.0)
+                if self._is_brief and operation_s > _LONG_TRANSFER_S:
+                    blocks = blocks[:1]
                 orders |= dict.fromkeys(way.members if blocks else (), Round(TIMING, blocks))
             if not needed:
                 return

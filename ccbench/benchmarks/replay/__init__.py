@@ -7,6 +7,7 @@ assess                                           the step here against the job's
 """
 
 from ccbench.benchmarks.benchmark import Benchmark, Deferred
+from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.replay.assess import LIMITS, assess
 from ccbench.benchmarks.replay.check import select
 from ccbench.benchmarks.replay.plan import ReplayCommandSettings, ReplayPlan, ReplaySettings
@@ -21,6 +22,7 @@ BENCHMARK = Benchmark(
     settings=ReplaySettings,
     command_settings=(ReplayCommandSettings,),
     row=ReplayRow,
+    evidence=(LinkRow,),
     limits=LIMITS,
     plan=ReplayPlan,
     work=Deferred(f"{__name__}.worker:measure"),

@@ -9,11 +9,12 @@ from ccbench.benchmarks.replay.job_times import JobSign
 from ccbench.benchmarks.replay.row import ReplayRow
 from ccbench.benchmarks.replay.topics import BUCKETS, CHECKPOINT, HEAVY_STAGE, SLOWER_NOW, SLOWER_THEN, UNDECIDED
 from ccbench.core.errors import Topic
-from ccbench.core.text import figure, joined
+from ccbench.core.text import figure, first_given, joined
 from ccbench.core.units import format_size
 from ccbench.results.records import TORCH_NAMES
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Assessment, Criteria, Symptom, remark
+from ccbench.verdict.assessment_column import assessment_in
 from ccbench.verdict.limits import Limit
 from ccbench.verdict.rows import assess_rows
 
@@ -31,9 +32,27 @@ def ms(time_us: float) -> str:
 def assess(run: StoredRun, rows: Sequence[ReplayRow], criteria: Criteria) -> Assessment:
     found = assess_rows(run, rows, criteria, LIMITS)
     signs = [symptom for row in rows if row.job_signs for symptom in _of_signs(row.job_signs)]
-    conclusions = _conclusions(rows) if rows and run.complete else ()
-    is_troubled = any(sign.exit_code for sign in signs)
-    return found.with_symptoms([*signs, *(c for c in conclusions if not (is_troubled and c.topic == Topic.HEALTHY))])
+    symptoms = list(signs)
+    for conclusion in _conclusions(rows) if rows and run.complete else ():
+        if conclusion.topic != Topic.HEALTHY:
+            symptoms.append(conclusion)
+        elif not any(sign.exit_code for sign in signs):
+            symptoms += _if_links_are_good(conclusion, rows)
+    return found.with_symptoms(symptoms)
+
+
+def needs_link_scan(rows: Sequence[ReplayRow]) -> bool:
+    """The step takes as long as it did in the job. But a link may have been slow both times."""
+    return any(conclusion.topic == Topic.HEALTHY for conclusion in _conclusions(rows))
+
+
+def _if_links_are_good(healthy: Symptom, rows: Sequence[ReplayRow]) -> Sequence[Symptom]:
+    unchanged = "the step's transfer takes as long here as it did in the job"
+    if not (cell := first_given(row.link_scan for row in rows)):  # 0.2.0 made no scan
+        return [_remark(f"{unchanged}, but no scan shows whether the links are good; run `ccbench links`")]
+    if faults := assessment_in(cell, "link_scan").faults:
+        return [*faults, _remark(f"{unchanged}, so what the scan of links shows now held for the job too")]
+    return [healthy]
 
 
 def _of_signs(cell: str) -> Iterator[Symptom]:

@@ -11,7 +11,7 @@ from ccbench.benchmarks.replay.job_times import JobAnalysis, JobTimes
 from ccbench.benchmarks.replay.workload import JobWorkload
 from ccbench.core.text import joined
 from ccbench.core.units import format_size
-from ccbench.results.records import ADDED, JSONL_ONLY, Fault, Measurement
+from ccbench.results.records import ADDED, ADDED_LAST, JSONL_ONLY, Fault, Measurement
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +55,9 @@ class ReplayRow(Measurement):
     may_overlap: bool = field(default=False, metadata=ADDED)  # and the files do not show whether calls did
     job_signs: str = field(default="", metadata=ADDED)  # a hang or a straggler, as JSON; only in the first row
     left_out: str = field(default="", metadata=ADDED)  # the operator or kernel of calls that cannot be replayed
+    link_scan: str = field(
+        default="", metadata=ADDED_LAST
+    )  # the quick scan's assessment, as JSON; only in the last row
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
     @property

@@ -1,13 +1,18 @@
 """A replay on every rank: the whole step, the step in larger buckets, then each kind of call alone."""
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
+from ccbench.benchmarks.links.quick import quick_scan
+from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan, quick_plan
+from ccbench.benchmarks.replay.assess import needs_link_scan
 from ccbench.benchmarks.replay.calls import CallSequence, Faults, Rank, Seat
 from ccbench.benchmarks.replay.plan import ReplayPlan
-from ccbench.benchmarks.replay.row import unmeasured_rows
+from ccbench.benchmarks.replay.row import ReplayRow, unmeasured_rows
 from ccbench.benchmarks.replay.workload import JobWorkload, Operation, groups_by_rule, in_larger_buckets
 from ccbench.core.errors import UsageError
 from ccbench.core.text import counted
@@ -21,10 +26,12 @@ from ccbench.measure.memory import Room
 from ccbench.measure.policies import Pacing
 from ccbench.measure.stats import Samples, spread_pct
 from ccbench.results.records import Fault, Metric, Row, with_faults
+from ccbench.verdict.assessment_column import cell_of
 from ccbench.verdict.noise import rank_test_z
 
 _MOST_KINDS_BESIDES = 32  # of those outside the step
 _FEWEST_STEPS = 5
+_SCAN_S = 30.0  # at most; a healthy scan takes a second or two
 _SURE_Z = 2.5  # five samples against five reach it only if they do not overlap
 _ROTATION_BYTES = {True: 2**27, False: 2**31}  # for further sets of buffers, on the CPU and on an accelerator
 
@@ -83,6 +90,7 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
         in_buckets, tally = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
         rowless.append(tally)
     yield from (metric for tally in rowless for metric in tally.metrics if metric.source != "cpu")
+    measured: list[ReplayRow] = []
     for place, examples in enumerate(kinds):
         samples, tally = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
         if job.rank:
@@ -109,11 +117,26 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
         if place == 0:
             row = replace(row, counters=added(row.counters, *(c for one in rowless for c in one.counters.values())))
         row = with_faults(row, runner.faults_of(examples[0], [kind[0] for kind in kinds]), job.size)
-        yield from runner.finish([row]) if place == len(kinds) - 1 else [row]
+        measured.append(row)
+        if place < len(kinds) - 1:  # the last one waits for the counters' last reading, and for the scan
+            yield row
         yield from tally.metrics
-    if job.rank and kinds:
-        runner.finish([])
+    last = runner.finish(measured[-1:]) if kinds else []
     runner.close()
+    del runner  # and with it the buffers
+    cell = yield from _link_scan(job, bool(measured) and needs_link_scan(measured))
+    yield from (replace(row, link_scan=cell) if isinstance(row, ReplayRow) else row for row in last)
+
+
+def _link_scan(job: Job, is_needed: bool) -> Generator[Any, None, str]:
+    """Rank 0 says whether there is one, and gets its assessment as a cell."""
+    if not job.control.broadcast(is_needed):
+        return ""
+    job.device.release_cached()
+    plan = quick_plan(job.device.is_cpu)
+    rows = yield from quick_scan(job, plan, time.monotonic() + _SCAN_S)
+    cluster = QuickCluster.of(job.topology, plan.options, job.device.is_cpu)
+    return "" if job.rank else cell_of(assess_quick_scan(rows, cluster))
 
 
 def measure_step(job: Job, plan: ReplayPlan) -> tuple[Samples, list[Fault]]:

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ccbench.backends.device import Device
 from ccbench.core.errors import BrokenError, UsageError
+from ccbench.job.progress import STARTING_GEMMS
 from ccbench.job.stage import Extended, Job, Planned, Results
 from ccbench.measure.load.cpu import CpuGemms
 from ccbench.measure.load.monitor import Monitor
@@ -15,8 +17,10 @@ from ccbench.settings.resolve import Settings
 
 def under_load(job: Job, settings: Settings, work: Callable[[Job], Results]) -> Results:
     """The load starts first, so that the benchmark sizes its buffers by the memory that is left."""
-    job.progress.mark("starting the load", "")
-    gemms = _gemms_for(job, settings)
+    job.progress.mark(STARTING_GEMMS, "")
+    if lack := lack_of_gemms(job.device):
+        raise settings.refuse("load", f"{lack}; leave it out")
+    gemms = gemms_on(job.device)
     load = LoadThread(job.device, gemms)
     try:
         earliest = job.control.gather(load.earliest, Reading)
@@ -42,16 +46,20 @@ def under_load(job: Job, settings: Settings, work: Callable[[Job], Results]) -> 
         load.ask_to_stop()  # and no more: after an error the device may never answer
 
 
-def _gemms_for(job: Job, settings: Settings) -> Gemms:
-    device = job.device
+def lack_of_gemms(device: Device) -> str:
+    """Why the load cannot run on this device, if it cannot."""
     if device.is_cpu:
-        return CpuGemms()
+        return ""
     if device.kind != "cuda":  # where the timed loop waits for the whole device, and so would time the load
-        raise settings.refuse("load", f"runs on NVIDIA, AMD and CPUs, not on {device.accelerator.vendor}; leave it out")
+        return f"runs on NVIDIA, AMD and CPUs, not on {device.accelerator.vendor}"
     import torch
 
-    if not torch.cuda.is_available():
-        raise settings.refuse("load", f"needs torch for the GPU, and {torch.__version__} cannot use it; install one")
+    return "" if torch.cuda.is_available() else f"needs torch for the GPU, and {torch.__version__} cannot use it"
+
+
+def gemms_on(device: Device) -> Gemms:
+    if device.is_cpu:
+        return CpuGemms()
     from ccbench.measure.load.gpu import GpuGemms
 
     return GpuGemms(device.index)
