@@ -25,7 +25,7 @@ from ccbench.verdict.assessment import Assessment
 
 _NOT_IN_SWEEP = ("group", "split", "scale", "duration", "load")
 _IN_PREFLIGHT = (
-    *("size", "ignore", "scaleup_bw", "scaleout_bw", "ranks_per_node", "scaleup_group_size"),
+    *("size", "ignore", "scaleup_bw", "scaleout_bw", "tolerance", "ranks_per_node", "scaleup_group_size"),
     *("csv", "jsonl", "prometheus", "exclude_file", "label", "host_name"),
 )
 

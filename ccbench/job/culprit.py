@@ -149,6 +149,8 @@ def _stuck(members: Sequence[RankState], limit: str = "--timeout") -> Failure:
     if 2 * len(behind) <= len(members):
         verb = "are" if len(behind) > 1 else "is"
         failure = _blame(FailureKind.STUCK, behind, f"{verb} behind, still {where}", members)
+        if _wait_for_each_other(behind):
+            failure = replace(failure, text=f"{failure.text}; either end may be at fault, or their link", hosts=())
     else:
         mend = _connect_hint(where) or LINKS_HINT.replace("--timeout", limit)
         everyone = len(behind) == len(members)
@@ -160,6 +162,12 @@ def _stuck(members: Sequence[RankState], limit: str = "--timeout") -> Failure:
     if where.is_starting:
         failure = replace(failure, kind=FailureKind.NOT_STARTED)
     return replace(failure, pair=(behind[0].rank, where.peer) if in_transfer else None)
+
+
+def _wait_for_each_other(behind: Sequence[RankState]) -> bool:
+    """Both ends of a transfer between two hosts stand at the same place, so nothing shows which holds up the other."""
+    hosts = {member.rank: member.host for member in behind}
+    return any(hosts.get(member.position.peer, member.host) != member.host for member in behind)
 
 
 def _silent(members: Sequence[RankState], now: float, silence_s: float) -> Failure | None:

@@ -198,7 +198,7 @@ class _Watcher:
         return bytes(self._store.get(_VERDICT)).decode()
 
     def _render(self, settings: Settings, stored: Any, assessment: Assessment, *more: Any) -> None:
-        self._own_verdict = cell_of(assessment)
+        self._own_verdict = cell_of(replace(assessment, headline=""))  # the fault itself says more to a caller
         self._agreed = self._post()  # before the files, since a page takes seconds
         self._request.render(settings, stored, assessment, *more)
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 import time
 from functools import partial
 
@@ -186,3 +187,9 @@ def test_the_prolog_ends_within_a_minute_on_a_suite_that_takes_ten(on_slurm, slu
     assert result.out == "ran\n", (result, log.read_text())
     assert log.stat().st_mtime - began < 60
     assert "not judged: soak: the deadline" in log.read_text() and "drain" not in slurm.state()
+
+
+def test_a_ddp_script_trains_after_preflight(sbatch, tmp_path):
+    result = sbatch(*TWO_RANKS, RECIPES / "guarded-job.sbatch", sys.executable, ROOT / "examples/train_ddp.py")
+    (log,), (results,) = tmp_path.glob("slurm-*.out"), (tmp_path / "ccbench-results").iterdir()
+    assert result.code == 0 and "trained on 2 ranks" in log.read_text() and '"preflight"' in results.read_text(), result

@@ -53,6 +53,7 @@ COMMANDS = [
     Command("replay step.yaml --samples 2", (*COMMON, "export"), FLIP),
     Command("replay traces --analyze", (*COMMON, "export"), can_succeed=True),
     Command("tune --size 64 -n 2 -w 0 --vary GLOO_X=1", (*COMMON, "export", "tuner_file"), FLIP),
+    Command("preflight", (*COMMON, "exclude_file"), FLIP),
     Command("verify all_gather -d float --cases 1", COMMON, FLIP),
     Command("accept live.yaml", VERDICTS, FLIP),
     Command("accept suite.yaml --results slow.jsonl", VERDICTS),

@@ -2,15 +2,15 @@
 
 import pytest
 
-from tests.support.scorecard import accept, compare, fabric, links, load
+from tests.support.scorecard import accept, compare, fabric, links, load, preflight
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
     ("judge", "cases", "most_hosts"),
-    [(links, 70, 10), (accept, 200, 32), (compare, 200, 12), (load, 150, 12), (fabric, 100, 32)],
-    ids=["links", "accept", "compare", "load", "fabric"],
+    [(links, 70, 10), (accept, 200, 32), (compare, 200, 12), (load, 150, 12), (fabric, 100, 32), (preflight, 150, 16)],
+    ids=["links", "accept", "compare", "load", "fabric", "preflight"],
 )
 def test_no_fault_passes_no_innocent_is_blamed_and_the_healthy_pass(judge, cases, most_hosts):
     drawn = [judge.case(seed, most_hosts) for seed in range(cases)]

@@ -13,14 +13,13 @@ from typing import Any
 
 from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.plan import LinksPlan
-from ccbench.benchmarks.links.quick_plan import QuickCluster
-from ccbench.benchmarks.links.retest_planner import RetestPlanner, ScanStep
+from ccbench.benchmarks.links.quick_plan import QuickCluster, quick_planner
+from ccbench.benchmarks.links.retest_planner import ScanStep
 from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.wiring import Wiring, wiring_of
 from ccbench.benchmarks.links.worker import Endpoint, Scanner, buffer_sets, end_scan
 from ccbench.job.stage import Job
 
-_TIMES_IN_ROUND = 2  # that a slow pair is measured before it is tried alone
 _MOST_POOL_BYTES = {True: 2**24, False: 2**29}  # on the CPU and on a device, since every set is filled before its use
 
 
@@ -41,7 +40,7 @@ def quick_scan(job: Job, plan: LinksPlan, until_s: float) -> Generator[Any, None
         return []
     sharing = frozenset(rank for rank, wiring in enumerate(wirings) if not wiring.own_nic)
     ledger = Ledger(job.topology, plan.options, job.shares_device, job.backend.name)
-    planner = RetestPlanner(QuickCluster.of(job.topology, plan.options, on_cpu, sharing), ledger, _TIMES_IN_ROUND)
+    planner = quick_planner(QuickCluster.of(job.topology, plan.options, on_cpu, sharing), ledger)
     timer = _StepTimer(until_s)
     for step in timer.while_there_is_time(planner.steps()):
         records = scanner.measure(step) or []

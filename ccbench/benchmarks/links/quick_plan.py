@@ -5,19 +5,22 @@ from dataclasses import dataclass, replace
 
 from ccbench.benchmarks.links.assess import assess
 from ccbench.benchmarks.links.causes import ranks_of
+from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.plan import LinksPlan
+from ccbench.benchmarks.links.retest_planner import RetestPlanner
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.schedule import Cluster, PairRound, path_of
-from ccbench.benchmarks.links.settings import NCCL_DEFAULTS, RAIL, SCALEUP, LinkSettings
+from ccbench.benchmarks.links.settings import NCCL_DEFAULTS, RAIL, SCALEUP, LinkCriteria, LinkSettings
 from ccbench.core.errors import Topic
 from ccbench.core.text import ranks_named, some
 from ccbench.core.topology import Pair, Topology
 from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
-from ccbench.settings.resolve import Settings, resolve
+from ccbench.settings.resolve import Settings, resolve, settings_of
 from ccbench.verdict.assessment import Assessment, Criteria, Symptom
 
 _PARTNERS = 2  # the fewest that tell a slow rank from its partner
+_TIMES_IN_ROUND = 2  # that a slow pair is measured before it is tried alone
 _SIZE_BYTES = {True: 2**19, False: 2**25}  # on the CPU, and on a device
 
 NCCL_CHANNELS = {name: value for name, value in NCCL_DEFAULTS.items() if "NCHANNELS" in name}
@@ -28,7 +31,7 @@ def quick_plan(on_cpu: bool, settings: Settings | None = None) -> LinksPlan:
     """With the size and the limits that another command's `settings` give."""
     own = resolve([LinkSettings], [])
     settings = settings or own
-    given = {key: settings.values[key] for key in ("size", "scaleup_bw", "scaleout_bw") if settings.values.get(key)}
+    given = {key: settings.values[key] for key in ("size", *settings_of(LinkCriteria)) if key in settings.given}
     # CPU ranks of one host cross no link.
     scope = (RAIL,) if on_cpu else (SCALEUP, RAIL)
     values = {**own.values, "size": _SIZE_BYTES[on_cpu], "scope": scope, "rounds": _PARTNERS, **given}
@@ -60,6 +63,10 @@ class QuickCluster(Cluster):
     def rounds(self, pairs: Iterable[Pair]) -> list[PairRound]:
         """The network first, since it fails more often."""
         return sorted(super().rounds(pairs), key=lambda pairs: path_of(self.topology, *pairs[0]) == SCALEUP)
+
+
+def quick_planner(cluster: QuickCluster, ledger: Ledger) -> RetestPlanner:
+    return RetestPlanner(cluster, ledger, _TIMES_IN_ROUND)
 
 
 def assess_quick_scan(rows: Sequence[LinkRow], cluster: QuickCluster, lacks: str = "") -> Assessment:

@@ -53,7 +53,9 @@ class LinkLimits:
 
 
 @dataclass(frozen=True)
-class LinkSettings(LinkLimits):
+class LinkCriteria(LinkLimits):
+    """`preflight` has these too."""
+
     tolerance: float = setting(
         15.0,
         units.share_pct,
@@ -61,6 +63,10 @@ class LinkSettings(LinkLimits):
         metavar="PERCENT",
         shown_default="15%",
     )
+
+
+@dataclass(frozen=True)
+class LinkSettings(LinkCriteria):
     scope: tuple[str, ...] = setting(
         ("all",), units.listed(units.choice(SCOPES)), f"Which pairs: {', '.join(SCOPES)}.", metavar="LIST"
     )

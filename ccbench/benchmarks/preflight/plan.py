@@ -7,7 +7,7 @@ from ccbench.benchmarks.benchmark import Plan
 from ccbench.benchmarks.doctor.settings import DoctorSettings
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.quick_plan import NCCL_CHANNELS
-from ccbench.benchmarks.links.settings import LinkLimits
+from ccbench.benchmarks.links.settings import LinkCriteria
 from ccbench.benchmarks.preflight.row import STEPS
 from ccbench.core import units
 from ccbench.settings.job import JobSettings
@@ -17,7 +17,7 @@ _LEAST_BUDGET_S = 1.0
 
 
 @dataclass(frozen=True)
-class PreflightSettings(LinkLimits, DoctorSettings):
+class PreflightSettings(LinkCriteria, DoctorSettings):
     budget: float = setting(
         10.0, units.seconds, "The most that it may take, from when the ranks have met.", metavar="TIME"
     )

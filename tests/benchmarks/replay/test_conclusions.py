@@ -9,13 +9,18 @@ from ccbench.benchmarks.replay.analysis import analyze
 from ccbench.benchmarks.replay.row import unmeasured_rows
 from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
+from ccbench.verdict.assessment import Assessment, Symptom
+from ccbench.verdict.assessment_column import cell_of
 from tests.support import simulated_job as simulated
 
 SLOW = {"transfer_us": lambda group, step: 2000 if 2 in group else 1000}
 LATE = {"compute_us": lambda rank, step: 3000 + 40_000 * (rank == 1)}
+SLOW_HOST = Assessment(symptoms=[Symptom("slow", "slow_host", "host node2 is slow", ("node2",), ())])
 CASES = {  # the job, what differs in the replay, the findings, and words of the last
     "healthy": ({}, {}, [("healthy", 0)], "bound by a network that is working"),
     "compute": ({"compute_us": lambda *_: 90_000}, {}, [("healthy", 0)], "not bound by the network"),
+    "slow then and now": ({}, {"link_scan": cell_of(SLOW_HOST)}, [("slow_host", 1), ("remark", 0)], "held for the job"),
+    "never scanned": ({}, {"link_scan": ""}, [("remark", 0)], "no scan shows"),
     "slow link": (SLOW, {}, [("slower_during_job", 1)], "slower during the job than it is now"),
     "straggler": (LATE, {}, [("straggler", 1)], "wait for rank 1 on node1"),
     "both": (SLOW | LATE, {}, [("straggler", 1), ("slower_during_job", 1)], ""),
@@ -32,6 +37,7 @@ CASES = {  # the job, what differs in the replay, the findings, and words of the
 def concluded(paths, **here):
     analysis = analyze(list(map(str, paths)))
     here = {"time_us": 1000, "step_us": 15_000, "step_worst_us": 15_500, "backend": "nccl-direct"} | here
+    here.setdefault("link_scan", cell_of(Assessment()))
     rows = [replace(row, **here) for row in unmeasured_rows(analysis.workload, analysis)]
     return BENCHMARK.assess_run(StoredRun(run=Run(run_id="", command="replay"), rows=tuple(rows))).findings
 
