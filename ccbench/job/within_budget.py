@@ -9,6 +9,7 @@ There is no supervisor here, so three threads take its place:
 - The caller's thread waits for the watcher, since the store itself may have stopped answering.
 """
 
+import atexit
 import contextlib
 import os
 import queue
@@ -79,10 +80,10 @@ class _OwnBackend(TorchBackend):
         super().__init__(device, meeting)
         self._made: list[TorchCommunicator] = []
         # gloo cannot be aborted, so its threads must give up by themselves. NCCL's timeout would end the process.
-        self._timeout_s = 2 * budget_s if device.is_cpu else None
+        self._timeout_s = budget_s if device.is_cpu else None
 
     def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> TorchCommunicator:
-        self._made = [comm := super().connect(ranks, timeout_s or self._timeout_s)]  # each is closed before the next
+        self._made = [comm := super().connect(ranks, self._timeout_s or timeout_s)]  # each is closed before the next
         return comm
 
     def abort(self) -> None:
@@ -112,14 +113,18 @@ class _Watcher:
 
     def verdict(self) -> Assessment:
         self._ends_at = time.monotonic() + self._request.budget_s
-        watcher = threading.Thread(target=self._watch, name="ccbench watcher", daemon=True)
-        watcher.start()
-        watcher.join(self._left_s(_GIVE_UP_AT_S))
+        self._started(self._watch).join(self._left_s(_GIVE_UP_AT_S))
         text = "the process group's store does not answer: its host or this one is frozen or cut off"
         agreed = self._agreed or self._of_failure(Failure(FailureKind.EITHER_LOST, text))
         if agreed.startswith(_REFUSED):
             raise UsageError(agreed.removeprefix(_REFUSED))
         return assessment_in(agreed, _VERDICT)
+
+    def _started(self, target: Callable[[], None]) -> threading.Thread:
+        (thread := threading.Thread(target=target, name="ccbench preflight", daemon=True)).start()
+        # One that comes back from torch while Python is shutting down aborts the process.
+        atexit.register(thread.join, self._request.budget_s)
+        return thread
 
     def _left_s(self, past_end_s: float) -> float:
         return max(0.0, self._ends_at + past_end_s - time.monotonic())
@@ -140,8 +145,7 @@ class _Watcher:
 
     def _watch(self) -> None:
         self._records.put(self._job.roster)
-        worker = threading.Thread(target=self._work, name="ccbench worker", daemon=True)
-        worker.start()
+        worker = self._started(self._work)
         own = self._follow(worker)
         with contextlib.suppress(RuntimeError):  # the store is gone, which the caller's thread says
             self._store.set(f"beat/{self._job.rank}", msgspec.json.encode(own).decode())

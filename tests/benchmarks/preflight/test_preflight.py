@@ -3,13 +3,13 @@
 import pytest
 
 from tests.support.harness import FILES
-from tests.support.scans import ANY_LATENCY, excluded
+from tests.support.scans import excluded
 from tests.support.stored_runs import cli
 
 HOSTS = "abcd"
 PREFLIGHT = ["preflight", "--exclude-file", "bad", *FILES]
 # The speed and the latency of loopback pairs follow the machine's load, so they are not held to each other.
-LOOPBACK = ["--size", "64K", "--scaleout-bw", "240kB/s", *ANY_LATENCY]
+LOOPBACK = ["--size", "64K", "--scaleout-bw", "240kB/s", "--tolerance", 99.9]
 THEN_TOUCH = ["--", "touch", "started"]
 
 
