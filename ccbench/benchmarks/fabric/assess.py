@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ccbench.benchmarks.fabric.infer import HIDDEN_RATIO, MOST_HOSTS_SPLIT_EVERY_WAY
 from ccbench.benchmarks.fabric.row import (
     ALL_REDUCE,
     BISECTION,
@@ -14,13 +15,16 @@ from ccbench.benchmarks.fabric.row import (
     INFERRED,
     JOB_ORDER,
     LEAF_ORDER,
+    PAIRS,
     RECEIVE,
     SEND,
+    TOP,
     UNCLEAR,
     UPLINKS,
     FabricRow,
 )
 from ccbench.benchmarks.fabric.tree import DOWN, UP
+from ccbench.benchmarks.links.settings import LinkSettings
 from ccbench.core.errors import Topic
 from ccbench.core.text import counted, figure, some
 from ccbench.results.records import Status
@@ -32,16 +36,24 @@ from ccbench.verdict.rows import assess_rows, cannot_be_timed
 SLOW_UPLINK, MISCABLED, CONGESTION = "slow_uplink", "miscabled", "congestion"
 DILUTING_TRIES = 8  # one low try among so many is a remark
 _CONFIRMING_LOWS = 3
-_STARVED_PCT = 35.0  # of the time waiting for a CPU, from which the flows may have run at the pace of the hosts
-_HOST_TOLERANCE_PCT = 15.0  # as in `links`
+_MOST_CPU_WAIT_PCT = 35.0  # of the time. With more, the flows may have run at the pace of the hosts
 _OWN_LIMIT = 0.88  # a switch that carried less than this share of what the others left to it was the bottleneck
 _STEADY, _VARYING = 0.93, 0.85  # of the best try
 _BAD_LUCK = 1.2  # by which collisions may cost more than their mean
 _WAYS = {UP: "out", DOWN: "in", SEND: "sending", RECEIVE: "receiving"}
 
 
+Judged = tuple[Symptom, Sequence[FabricRow]]
+"""A symptom, and the rows that take its status."""
+
+
+def _least_share(row: FabricRow) -> float:
+    """Of the NICs' rate, that a switch must carry."""
+    return (1 - row.tolerance_pct / 100) / row.limit
+
+
 def floor_GBps(row: FabricRow) -> float:
-    return (1 - row.tolerance_pct / 100) * (row.expected_GBps or 0) / row.limit
+    return _least_share(row) * (row.expected_GBps or 0)
 
 
 def low_tries(row: FabricRow) -> int:
@@ -50,7 +62,11 @@ def low_tries(row: FabricRow) -> int:
 
 
 def _is_bottleneck(row: FabricRow) -> bool:
-    return (row.GBps or 0) < _OWN_LIMIT * (row.reachable_GBps or 0) or not row.limited_by
+    """Other switches are credited with the most that they ever carried, and so is this one.
+
+    Otherwise each of two that have only each other would seem to fall short of the other, by its bad tries.
+    """
+    return not row.limited_by or max(row.tries) < _OWN_LIMIT * (row.reachable_GBps or 0)
 
 
 def assess(run: StoredRun, rows: Sequence[FabricRow], criteria: Criteria) -> Assessment:
@@ -62,14 +78,19 @@ def assess(run: StoredRun, rows: Sequence[FabricRow], criteria: Criteria) -> Ass
     rails = defaultdict(list)
     for row in rows:
         rails[row.rail].append(row)
-    symptoms: list[Symptom] = []
-    statuses: dict[int, Status] = {}
-    for own in rails.values():
+    findings: list[Judged] = [(symptom, ()) for symptom in _of_cabling(rails[min(rails)])]
+    for rail, own in rails.items():
         for symptom, about in (*_of_switches(own), *_of_hosts(own)):
-            symptoms.append(replace(symptom, text=f"rail {own[0].rail}: {symptom.text}") if len(rails) > 1 else symptom)
-            statuses |= dict.fromkeys(map(id, about), symptom.status)
-    symptoms = [*_of_cabling(rails[min(rails)]), *symptoms]
-    if (waited_pct := rows[0].cpu_wait_pct) > _STARVED_PCT:
+            text = f"rail {rail}: {symptom.text}" if len(rails) > 1 else symptom.text
+            findings.append((replace(symptom, text=text), about))
+    # A fault takes load off other switches, so what went untested is said only where nothing else was found.
+    if not any(symptom.exit_code for symptom, _ in findings):
+        findings += _of_coverage(rows)
+    symptoms = [symptom for symptom, _ in findings]
+    statuses: dict[int, Status] = {}
+    for symptom, about in findings:
+        statuses |= dict.fromkeys(map(id, about), symptom.status)
+    if (waited_pct := rows[0].cpu_wait_pct) > _MOST_CPU_WAIT_PCT:
         # That can hide a thin uplink as well as feign one, so neither a PASS nor a FAIL would hold.
         text = f"ranks waited for a CPU {waited_pct:.0f}% of the time; to decide, run again when nothing else runs"
         symptoms = [Symptom("inconclusive", "inconclusive", text), *map(_unconfirmed, symptoms)]
@@ -110,6 +131,11 @@ def _as_measured(row: FabricRow, criteria: Criteria) -> FabricRow:
 def _all_is_well(rows: Sequence[FabricRow], held_to: str) -> str:
     uplinks, hosts = [row for row in rows if row.test in UPLINKS], counted(max(row.nhosts for row in rows), "host")
     if not uplinks:
+        pairs = next((row for row in rows if row.test == PAIRS), None)
+        if not pairs:
+            return f"no uplink lies between these {hosts}, and all data is right"
+        if (pairs.ratio or 0) * (1 - pairs.tolerance_pct / 100) > 1:
+            return f"{hosts} in pairs reach {pairs.ratio:.2f} to 1 or better, {held_to}; all data is right"
         return f"the fabric behaves as one switch: no pairs of {hosts} slow each other, and all data is right"
     worst, switches = max(row.ratio or 0 for row in uplinks), len({row.switch for row in uplinks})
     return f"{switches} switches carry what {hosts} send, at {worst:.2f} to 1 or better, {held_to}; all data is right"
@@ -117,6 +143,10 @@ def _all_is_well(rows: Sequence[FabricRow], held_to: str) -> str:
 
 def _name(row: FabricRow) -> str:
     return f"{row.switch} (with {some(row.host_names, 3)})" if row.leaves == INFERRED else row.switch
+
+
+def _hosts_in(rows: Sequence[FabricRow]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(host for row in rows for host in row.host_names))
 
 
 def _figures(row: FabricRow) -> str:
@@ -160,14 +190,16 @@ def _topic(row: FabricRow, least_share: float, is_hashed: bool) -> str:
     return CONGESTION if could_explain and (is_hashed or _shows_collisions(row)) else SLOW_UPLINK
 
 
-def _of_switches(rows: Sequence[FabricRow]) -> Iterator[tuple[Symptom, Sequence[FabricRow]]]:
+def _of_switches(rows: Sequence[FabricRow]) -> Iterator[Judged]:
     """No host is blamed for a switch. Those under it are suspects, since a job on them would be slow."""
     kinds: dict[tuple[str, str], list[FabricRow]] = defaultdict(list)
     held_back, uplinks = [], [row for row in rows if row.test in UPLINKS]
     least_share = _left_by_collisions(max((len(row.path) for row in uplinks), default=1))
     low = [row for row in uplinks if low_tries(row)]
     is_hashed = 3 * sum(map(_shows_collisions, low)) >= max(1, len(low))
-    for row in (row for row in rows if row.test in (*UPLINKS, BISECTION) and low_tries(row)):
+    for row in rows:
+        if row.test not in (*UPLINKS, BISECTION) or not low_tries(row):
+            continue
         if low_tries(row) == 1 and len(row.tries) >= DILUTING_TRIES:
             yield remark(Topic.REMARK, f"{row.title} was slow once, and not in {len(row.tries) - 1} other tries"), ()
         elif not _is_bottleneck(row):
@@ -185,8 +217,7 @@ def _of_switches(rows: Sequence[FabricRow]) -> Iterator[tuple[Symptom, Sequence[
         names = some(_name(row) for row in tied)
         symptom = _of_switch(_topic(worst, least_share, is_hashed), [worst], f"the uplinks between {names}")
         text = f"{symptom.text}; every flow crossed more than one of them, so they cannot be told apart"
-        suspects = tuple(dict.fromkeys(host for row in tied for host in row.host_names))
-        yield replace(symptom, text=text, suspects=suspects), tied
+        yield replace(symptom, text=text, suspects=_hosts_in(tied)), tied
     elif held_back and not named and (held_back[0].test in UPLINKS or held_back[0].limit == 1):
         yield _of_switch("inconclusive", held_back[:1]), held_back
     if named and (untold := [row for row in held_back if row.test in UPLINKS and row not in tied]):
@@ -213,48 +244,55 @@ def _of_switch(topic: str, rows: Sequence[FabricRow], subject: str = "") -> Symp
     return Symptom("inconclusive" if topic == "inconclusive" else "slow", topic, text, suspects=tuple(row.host_names))
 
 
-def _of_hosts(rows: Sequence[FabricRow]) -> Iterator[tuple[Symptom, Sequence[FabricRow]]]:
+def _of_hosts(rows: Sequence[FabricRow]) -> Iterator[Judged]:
     """A host is blamed if it is slow with two good partners, and no thin uplink can have been between it and them."""
     nics = [row for row in rows if row.is_of_host and row.GBps]
     if unmeasured := [row for row in rows if row.is_of_host and not row.GBps]:
-        hosts = tuple(dict.fromkeys(row.hosts for row in unmeasured))
+        hosts = _hosts_in(unmeasured)
         yield Symptom("inconclusive", "inconclusive", f"{some(hosts)} had no partner", suspects=hosts), unmeasured
     if not nics:
         return
-    tolerance_pct = max(_HOST_TOLERANCE_PCT, nics[0].tolerance_pct)
+    tolerance_pct = max(LinkSettings.tolerance, nics[0].tolerance_pct)
     standard = Standard.of([Costs.of([-math.log(row.GBps or 1)]) for row in nics], tolerance_pct)
     slow = defaultdict(list)
-    for row in (row for row in nics if -math.log(row.GBps or 1) > standard.slow_above):
-        slow[row.hosts].append(row)
+    for row in nics:
+        if -math.log(row.GBps or 1) > standard.slow_above:
+            slow[row.hosts].append(row)
     paths = {row.hosts: row.path for row in nics}
+    uplinks = [row for row in rows if row.test in UPLINKS]
     for host, own in slow.items():
         row = min(own, key=lambda row: row.GBps or 0)
         good = [partner for partner in row.partners.split(",") if partner in paths and partner not in slow]
-        thin = {up.switch for up in rows if up.test in UPLINKS and _OWN_LIMIT * (up.GBps or 0) < (row.GBps or 0)}
-        is_own = len(good) >= 2 and thin <= {name for partner in good for name in paths[partner]}
+        thin_switches = {up.switch for up in uplinks if _OWN_LIMIT * (up.GBps or 0) < (row.GBps or 0)}
+        above_partners = {switch for partner in good for switch in paths[partner]}
+        has_good_neighbour = any(paths[partner] == row.path for partner in good)
         # Several slow hosts may share a switch that the inference has missed.
         knows_switches = row.leaves == GIVEN or (row.leaves == INFERRED and len(slow) == 1)
-        is_own = is_own and knows_switches and any(paths[partner] == row.path for partner in good)
+        is_own = len(good) >= 2 and thin_switches <= above_partners and has_good_neighbour and knows_switches
         text = (
             f"host {host} is slow {' and '.join(_WAYS[each.test] for each in own)}: at best {figure(row.GBps)} GB/s, "
             f"where others reach {figure(row.expected_GBps)}"
         )
         if is_own:
-            yield Symptom("slow", "slow_host", text, (host,), ()), own
+            yield Symptom("slow", "slow_host", text, _hosts_in(own), ()), own
         else:
             text += "; `ccbench links` tells whether that is the host or its switch"
-            yield Symptom("slow", "slow_undecided", text, suspects=(host,)), own
+            yield Symptom("slow", "slow_undecided", text, suspects=_hosts_in(own)), own
 
 
 def _of_cabling(rows: Sequence[FabricRow]) -> Iterator[Symptom]:
     misplaced = [row for row in rows if row.test == SEND and row.filed_under]
     if misplaced and rows[0].leaves == INFERRED:
-        hosts = tuple(row.hosts for row in misplaced)
+        hosts = _hosts_in(misplaced)
         text = f"{some(hosts)} are slow with hosts that the topology puts on their own leaf"
         yield Symptom("failed", MISCABLED, f"{text}; compare it with the inferred leaves", suspects=hosts)
-    for row in misplaced if rows[0].leaves != INFERRED else ():
-        text = f"host {row.hosts} behaves as if it were on {row.switch}, and the topology puts it on {row.filed_under}"
-        yield Symptom("failed", MISCABLED, f"{text}; check its cable, or correct the topology", suspects=(row.hosts,))
+    else:
+        for row in misplaced:
+            text = (
+                f"host {row.hosts} behaves as if it were on {row.switch or TOP}, and the topology puts it on "
+                f"{row.filed_under}; check its cable, or correct the topology"
+            )
+            yield Symptom("failed", MISCABLED, text, suspects=_hosts_in([row]))
     if rows[0].leaves == UNCLEAR:
         has_tree = any(row.test in UPLINKS for row in rows)
         fix = "check the topology, or run without it" if has_tree else "give --topology, or run `ccbench links`"
@@ -262,12 +300,51 @@ def _of_cabling(rows: Sequence[FabricRow]) -> Iterator[Symptom]:
         yield Symptom("inconclusive", "inconclusive", text)
     if not any(row.test == BISECTION and row.flows > 1 for row in rows):
         yield Symptom("inconclusive", "inconclusive", "one flow at a time loads no switch; run on four hosts or more")
-    if rows[0].leaves == INFERRED and rows[0].test == BISECTION and rows[0].nhosts > 8:
-        text = "random pairs load an uplink only in part, so a few large switches can hide up to about 2 to 1"
-        yield remark(Topic.REMARK, f"{text}; --topology loads each one fully")
-    if partly := [row for row in rows if row.test == UP and row.flows < row.nhosts]:
-        listed = some(f"{row.switch} by {row.flows} of its {row.nhosts} hosts" for row in partly)
-        yield remark(Topic.REMARK, f"the job has too few hosts elsewhere to load these with more: {listed}")
+
+
+def _of_coverage(rows: Sequence[FabricRow]) -> Iterator[Judged]:
+    """Ways in which a thin uplink could have gone unseen. Each names the run that would decide."""
+    uplinks = [row for row in rows if row.test in UPLINKS]
+
+    def undecided(text: str, fix: str, about: Sequence[FabricRow]) -> Judged:
+        return Symptom("inconclusive", "inconclusive", f"{text}; to decide, {fix}"), about
+
+    if unproven := [row for row in uplinks if (row.carried_GBps or 0) < _least_share(row) * (row.all_nics_GBps or 0)]:
+        row = max(unproven, key=lambda row: row.nhosts)
+        others = {each.switch for each in unproven} - {row.switch}
+        due_GBps = (row.all_nics_GBps or 0) / row.limit
+        text = (
+            f"only {row.flows} of the {row.nhosts} hosts of {_name(row)} had a partner on another switch, so its "
+            f"uplinks carried {figure(row.carried_GBps)} of the {figure(due_GBps)} GB/s that they should"
+        )
+        if others:
+            text += f", and likewise for {some(sorted(others))}"
+        where = f" under {row.path[-2]}" if row.above else ""
+        fix = f"run on these hosts and {math.ceil(row.nhosts / row.limit)} or more of other switches{where}"
+        yield undecided(text, fix, unproven)
+    if uplinks and not _has_flow_within_a_leaf(rows):
+        text = "each host is alone on its leaf, so the NICs' rate was measured through the uplinks that are held to it"
+        yield undecided(text, "run with two hosts on one leaf", uplinks)
+    for row in (row for row in rows if row.test == PAIRS):
+        is_blind = row.leaves == INFERRED and not uplinks and row.nhosts > MOST_HOSTS_SPLIT_EVERY_WAY
+        if (row.GBps or 0) < floor_GBps(row):
+            text = (
+                f"in pairs the hosts carry {_figures(row)}, where {row.limit:g} to 1 is allowed, and no known switch "
+                "explains that"
+            )
+            yield undecided(text, "give a --topology with every level of switches", [row])
+        elif is_blind and HIDDEN_RATIO * _least_share(row) > 1:
+            text = (
+                f"the fabric behaves as one switch, but random pairs of {row.nhosts} hosts may load an uplink only by "
+                f"half, which hides up to {HIDDEN_RATIO:g} to 1"
+            )
+            yield undecided(text, "give --topology, even if it has just one switch", [row])
+
+
+def _has_flow_within_a_leaf(rows: Sequence[FabricRow]) -> bool:
+    """Hosts that share a leaf are always measured with each other."""
+    paths = [row.path for row in rows if row.test == SEND and row.rail == rows[0].rail]
+    return len(set(paths)) < len(paths)
 
 
 def _of_traffic(rows: Sequence[FabricRow]) -> Iterator[Symptom]:

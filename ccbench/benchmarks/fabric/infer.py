@@ -7,14 +7,18 @@ that keep all slow pairs apart.
 
 With the leaves 0,1,2 and 3,4,5 at 1.5 to 1, the rounds 0-3 1-4 2-5 and 0-4 1-5 2-3 are slow, and 0-1 3-4 2-5 is not.
 The six slow pairs make a ring, and there is one way to split that in two.
+
+That no pair was slow proves only as much as the rounds loaded each uplink. A few hosts can be split in few ways, so
+each way gets a round in which all pairs cross it. Among more, random pairs load a large leaf's uplinks only by half.
 """
 
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from statistics import median
 
 from ccbench.benchmarks.fabric.tree import Flow, Tree
 from ccbench.benchmarks.links.schedule import pair_of
@@ -22,11 +26,25 @@ from ccbench.benchmarks.links.schedule import pair_of
 MeasurePairs = Callable[[Sequence[Flow]], Sequence[float]]
 """Runs the pairs at once, and gives each one's mean rate of its two directions."""
 
+MOST_HOSTS_SPLIT_EVERY_WAY = 12  # which takes about 40 rounds; each further two hosts would double them
 _SLOW, _FAST = 0.8, 0.88  # of what the ends reach elsewhere
+HIDDEN_RATIO = 2 / _SLOW  # up to which an uplink that is half loaded slows no pair
 _FULL_ROUND = 0.6  # the share of slow pairs from which nearly every uplink was full
+_SHORT_ROUND = 0.93  # of what its pairs should carry, under which a round is run again
+_RUNS_OF_SHORT_ROUND, _MOST_SHORT_ROUNDS = 3, 4
 _FEWEST_ROUNDS = 20
+_ROUNDS_ACROSS_SUSPECT = 3  # of a half that all slow pairs cross
 _SETTLED_ROUNDS = 8  # that must leave the leaves as they are
-_CANDIDATES = 24  # that a host chooses its partner from
+_RANDOM_CHECKS = 3  # rounds within a topology's leaves, and as many among all hosts
+_CANDIDATES = 24  # that a host chooses its partner from, and that a round across a split is chosen from
+
+
+@dataclass(frozen=True)
+class PairTotals:
+    """What the rounds that had all hosts in pairs carried one way, each scaled to the same NICs."""
+
+    rounds_GBps: list[float]
+    expected_GBps: float
 
 
 @dataclass(frozen=True)
@@ -34,8 +52,7 @@ class Inference:
     leaves: list[list[int]]  # a host that is slow with all partners is in none
     apart: dict[int, set[int]]  # those that each host was slow with
     is_clear: bool  # further rounds did not change the leaves, and pairs within them are fast
-    rounds_GBps: list[float]  # what all pairs of a round carried one way
-    expected_GBps: float  # and what their NICs can
+    totals: PairTotals
 
     def moved(self, tree: Tree) -> dict[int, int]:
         """Each host that is slow with its own leaf and belongs to another, with a host of that other leaf."""
@@ -52,7 +69,7 @@ class Inference:
 
     def contradicted(self, tree: Tree) -> set[int]:
         """The hosts that are slow with another of their own leaf."""
-        return {host for leaf in tree.leaves for host in leaf if self.apart[host].intersection(leaf)}
+        return _slow_within(tree, self.apart)
 
 
 class _PairRounds:
@@ -60,16 +77,20 @@ class _PairRounds:
         self.nhosts, self._measure = nhosts, measure
         self.rounds: list[dict[Flow, float]] = []
         self.best = [0.0] * nhosts
-        self.times: Counter[Flow] = Counter()
+        self._times: Counter[Flow] = Counter()
         self.apart: dict[int, set[int]] = defaultdict(set)
         self.together: Counter[Flow] = Counter()
-        self._repeated: set[int] = set()
+        self._repeated: set[int] = set()  # rounds, by their numbers
 
     def add(self, pairs: Sequence[Flow]) -> dict[Flow, float]:
         self.rounds.append(rates := dict.fromkeys(pairs, 0.0))
-        self.times.update(pairs)
-        self._run(rates)
+        self._times.update(pairs)
+        if pairs:
+            self._run(rates)
         return rates
+
+    def times_met(self, one: int, other: int) -> int:
+        return self._times[pair_of(one, other)]
 
     def _run(self, rates: dict[Flow, float]) -> None:
         for pair, rate in zip(list(rates), self._measure(list(rates)), strict=True):
@@ -100,6 +121,26 @@ class _PairRounds:
                 self.apart[other].add(one)
             if slow and sum(rate < fast for rate in rates.values()) >= _FULL_ROUND * len(rates):
                 self.together.update(pair for pair, rate in rates.items() if rate >= fast)
+
+    def totals(self) -> PairTotals:
+        """The worst round is run again if it fell short, so that one disturbed moment does not stand for the fabric."""
+        whole = [rates for rates in self.rounds if len(rates) == self.nhosts // 2]
+        # A host's best is its luckiest. The usual pair of the best round is what a NIC can do.
+        usual_GBps = max(median(rates.values()) for rates in self.rounds if rates)
+
+        def share(number: int) -> float:
+            due = sum(min(self.best[one], self.best[other], usual_GBps) for one, other in whole[number])
+            return sum(whole[number].values()) / due
+
+        runs: Counter[int] = Counter()
+        for _ in range(_MOST_SHORT_ROUNDS * _RUNS_OF_SHORT_ROUND):
+            worst = min(range(len(whole)), key=share)
+            if share(worst) >= _SHORT_ROUND or 1 + runs[worst] >= _RUNS_OF_SHORT_ROUND:
+                break
+            runs[worst] += 1
+            self._run(whole[worst])
+        expected_GBps = usual_GBps * (self.nhosts // 2)
+        return PairTotals([share(number) * expected_GBps for number in range(len(whole))], expected_GBps)
 
     def leaves(self) -> list[list[int]]:
         groups = {host: {host} for host in range(self.nhosts) if self.apart[host]}
@@ -132,10 +173,58 @@ class _PairRounds:
         return sorted(sorted(groups[first]) for first in firsts)
 
 
-def _by_numbering(nhosts: int) -> Iterator[list[Flow]]:
+def _by_numbering(hosts: Sequence[int]) -> list[list[Flow]]:
     """Hosts are mostly numbered along the leaves, so neighbours show the NICs and distant ones fill the uplinks."""
-    for distance in dict.fromkeys((1, nhosts // 2, max(1, nhosts // 4))):
-        yield [(host, host + distance) for host in range(nhosts - distance) if not host // distance % 2]
+    rounds = []
+    for distance in (1, len(hosts) // 2, len(hosts) // 4):
+        firsts = [place for place in range(len(hosts) - distance) if distance and not place // distance % 2]
+        rounds.append([(hosts[place], hosts[place + distance]) for place in firsts])
+    return rounds
+
+
+class _Splits:
+    """Of a few hosts, the halves that still need a round in which each of their hosts is paired with an outsider.
+
+    One such round fills the uplinks of any leaf within that half. But its slow pairs fit many ways to split the hosts,
+    so each half that they all cross gets further rounds, with other pairs.
+    """
+
+    def __init__(self, nhosts: int) -> None:
+        self._hosts = range(nhosts)
+        halves = combinations(self._hosts, nhosts // 2) if nhosts <= MOST_HOSTS_SPLIT_EVERY_WAY else ()
+        self._rounds_across: dict[frozenset[int], set[frozenset[Flow]]] = {frozenset(half): set() for half in halves}
+
+    @staticmethod
+    def _is_across(half: frozenset[int], pairs: Sequence[Flow]) -> bool:
+        return sum((one in half) != (other in half) for one, other in pairs) == len(half)
+
+    def note(self, pairs: Sequence[Flow]) -> None:
+        for half, rounds in self._rounds_across.items():
+            if self._is_across(half, pairs):
+                rounds.add(frozenset(pairs))
+
+    def untried(self, apart: dict[int, set[int]]) -> list[frozenset[int]]:
+        slow = [(host, other) for host, others in apart.items() for other in others]
+        found = []
+        for half, rounds in self._rounds_across.items():
+            fits = all((host in half) != (other in half) for host, other in slow)
+            wanted = min(_ROUNDS_ACROSS_SUSPECT, len(half)) if slow else 1
+            if fits and len(rounds) < wanted:
+                found.append(half)
+        return found
+
+    def next_pairs(self, evidence: _PairRounds, rng: random.Random) -> list[Flow]:
+        """Empty if all halves were tried. Pairs that are known to be slow would tell nothing new, so they come last."""
+        untried, options = self.untried(evidence.apart), []
+        for half in rng.choices(untried, k=_CANDIDATES) if untried else ():
+            others = rng.sample([host for host in self._hosts if host not in half], len(half))
+            options.append(list(map(pair_of, half, others)))
+
+        def merit(pairs: list[Flow]) -> tuple[int, int]:
+            known = sum(other in evidence.apart[one] for one, other in pairs)
+            return -known, sum(self._is_across(half, pairs) for half in untried)
+
+        return max(options, key=merit, default=[])
 
 
 def _matching(hosts: Sequence[int], cost: Callable[[int, int], float], rng: random.Random) -> list[Flow]:
@@ -152,44 +241,64 @@ def _next_pairs(evidence: _PairRounds, leaves: list[list[int]], rng: random.Rand
     leaf_of = {host: number for number, leaf in enumerate(leaves) for host in leaf}
     hosts, turn = list(range(evidence.nhosts)), len(evidence.rounds) % 3
 
-    def met(one: int, other: int) -> float:
-        return evidence.times[pair_of(one, other)]
-
     def across(one: int, other: int) -> float:
         return 2 * (leaf_of.get(one, -1) == leaf_of.get(other, -2)) + (other in evidence.apart[one])
 
     if not leaves or turn == 0:
-        return _matching(hosts, met, rng)
+        return _matching(hosts, evidence.times_met, rng)
     probes = []
     for leaf in leaves if turn == 2 else ():
-        probes += _matching(rng.sample(leaf, len(leaf) // 4), met, rng)
+        probes += _matching(rng.sample(leaf, len(leaf) // 4), evidence.times_met, rng)
     rest = sorted(set(hosts).difference(*probes))
     options = [_matching(rest, across, rng) for _ in range(8 if len(rest) <= _CANDIDATES else 1)]
     return probes + min(options, key=lambda pairs: sum(across(*pair) for pair in pairs))
 
 
+def check_tree(tree: Tree, measure: MeasurePairs, rng: random.Random) -> tuple[bool, PairTotals]:
+    """Whether two hosts of one leaf were slow with each other. The number of rounds does not depend on the hosts.
+
+    Pairs within the leaves, all at once, show a leaf that is really several. Pairs among all hosts show in their total
+    whether the tree lacks a thin switch further up.
+    """
+    evidence, hosts = _PairRounds(len(tree.paths), measure), range(len(tree.paths))
+    for of_leaves in zip(*(_by_numbering(leaf) for leaf in tree.leaves), strict=True):
+        evidence.add([pair for pairs in of_leaves for pair in pairs])
+    for pairs in _by_numbering(hosts):
+        evidence.add(pairs)
+    for _ in range(_RANDOM_CHECKS):
+        evidence.add([pair for leaf in tree.leaves for pair in _matching(leaf, evidence.times_met, rng)])
+        evidence.add(_matching(hosts, evidence.times_met, rng))
+    evidence.weigh()
+    return bool(_slow_within(tree, evidence.apart)), evidence.totals()
+
+
+def _slow_within(tree: Tree, apart: dict[int, set[int]]) -> set[int]:
+    return {host for leaf in tree.leaves for host in leaf if apart[host].intersection(leaf)}
+
+
 def infer_leaves(nhosts: int, measure: MeasurePairs, rng: random.Random) -> Inference:
     """For four hosts or more. With S leaves it takes on the order of S log S rounds."""
-    evidence = _PairRounds(nhosts, measure)
+    evidence, splits = _PairRounds(nhosts, measure), _Splits(nhosts)
     leaves: list[list[int]] = []
-    for pairs in _by_numbering(nhosts):
+    for pairs in dict.fromkeys(map(tuple, _by_numbering(range(nhosts)))):
         evidence.add(pairs)
+        splits.note(pairs)
     unchanged, is_clear = 0, False
     while not is_clear and len(evidence.rounds) < _most_rounds(len(leaves), nhosts):
         # Weighing takes longer than a round where there are many hosts, so it waits for several.
         for _ in range(batch := 1 + nhosts // 64):
-            evidence.add(_next_pairs(evidence, leaves, rng))
+            chosen = splits.next_pairs(evidence, rng) or _next_pairs(evidence, leaves, rng)
+            evidence.add(chosen)
+            splits.note(chosen)
         evidence.weigh()
         leaves, before = evidence.leaves(), leaves
         unchanged = unchanged + batch if leaves == before else 0
-        if len(evidence.rounds) >= _FEWEST_ROUNDS and unchanged >= max(_SETTLED_ROUNDS, len(leaves)):
-            within = [
-                pair for leaf in leaves for pair in _matching(leaf, lambda a, b: evidence.times[pair_of(a, b)], rng)
-            ]
+        is_settled = len(evidence.rounds) >= _FEWEST_ROUNDS and unchanged >= max(_SETTLED_ROUNDS, len(leaves))
+        if is_settled and not splits.untried(evidence.apart):
+            within = [pair for leaf in leaves for pair in _matching(leaf, evidence.times_met, rng)]
             is_clear = not leaves or (bool(within) and not evidence.slow_pairs(evidence.add(within)))
     is_clear = is_clear and _are_distinct(leaves, evidence.apart)
-    full = [sum(rates.values()) for rates in evidence.rounds if len(rates) == nhosts // 2]
-    return Inference(leaves, evidence.apart, is_clear, full, evidence.level * (nhosts // 2))
+    return Inference(leaves, evidence.apart, is_clear, evidence.totals())
 
 
 def _most_rounds(leaves: int, nhosts: int) -> float:

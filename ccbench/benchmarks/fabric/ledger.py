@@ -5,11 +5,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median, median_high
 
-from ccbench.benchmarks.fabric.row import BISECTION, RECEIVE, SEND, FabricRow
-from ccbench.benchmarks.fabric.tree import Flow, Link, Tree
+from ccbench.benchmarks.fabric.row import BISECTION, RECEIVE, SEND, TOP, FabricRow
+from ccbench.benchmarks.fabric.tree import UP, Flow, Link, Tree
 
 FULL = 0.88  # of its due rate, from which a flow was held back by nothing
-_HALVED = 0.58
+_HALVED = 0.58  # of its share, up to which a flow has collided with another
+_ALL_CARRIED = 0.93  # of what a link was offered. A total is less noisy than one flow
+_NEAR_BEST = 0.8  # of the second-best host's rate
 
 
 def fair_shares(
@@ -31,9 +33,10 @@ def fair_shares(
         share, tightest = min((level(link), link) for link in waiting)
         for flow in waiting.pop(tightest):
             rates[flow] = min(demands[flow], share)
-            for link in (link for link in waiting if link in routes[flow]):
-                waiting[link].discard(flow)
-                left[link] -= rates[flow]
+            for link, flows in waiting.items():
+                if flow in flows:
+                    flows.remove(flow)
+                    left[link] -= rates[flow]
     return rates
 
 
@@ -47,6 +50,11 @@ class Try:
     @property
     def total(self) -> float:
         return sum(self.rates)
+
+    def is_uneven(self, shares: Sequence[float]) -> bool:
+        """Some flows got all of their shares, and others about half or less."""
+        got = [rate / share for rate, share in zip(self.rates, shares, strict=True) if share]
+        return bool(got) and max(got) >= FULL and min(got) <= _HALVED
 
 
 class FlowLedger:
@@ -75,7 +83,8 @@ class FlowLedger:
     def level(self, test: str) -> float:
         """The median of the hosts that are near the best."""
         rates = sorted(self.best[test])
-        return median(rate for rate in rates if rate >= 0.8 * rates[-min(2, len(rates) - 1)])
+        best = rates[-2] if len(rates) > 2 else rates[-1]  # one lucky host sets no level
+        return median(rate for rate in rates if rate >= _NEAR_BEST * best)
 
     def slow_hosts(self, test: str) -> set[int]:
         floor = FULL * self.level(test)
@@ -87,30 +96,35 @@ class FlowLedger:
 
     def full_links(self) -> dict[Link, float]:
         """Those that never carried all that they were offered, with the most that they did."""
-        return {
-            link: self.carried[link]
-            for link, tries in self.tries.items()
-            if link[1] != BISECTION and all(one.total < 0.93 * sum(self.dues(one.flows)) for one in tries)
-        }
+        full = {}
+        for link, tries in self.tries.items():
+            is_always_short = all(one.total < _ALL_CARRIED * self._offer(one) for one in tries)
+            if link[1] != BISECTION and is_always_short:
+                full[link] = self.carried[link]
+        return full
+
+    def _offer(self, one: Try) -> float:
+        return sum(self.dues(one.flows))
 
     def link_row(self, link: Link, full: Mapping[Link, float]) -> FabricRow:
         (switch, test), tries = link, self.tries[link]
-        offered = median(sum(self.dues(one.flows)) for one in tries)
-        reached = [self._reachable(link, one, full) for one in tries]
-        # Tries differ in their partners, so each is scaled to the same offer.
-        totals = [one.total * offered / (sum(self.dues(one.flows)) or 1) for one in tries]
-        total = median_high(totals)
-        # The try that was least held back by other switches says most about this one.
-        headrooms = [sum(shares) / (one.total or 1) for one, (shares, _) in zip(tries, reached, strict=True)]
-        headroom = median_high(headrooms)
+        offered = median(map(self._offer, tries))
+        totals, reachables, limited_by, uneven = [], [], set(), 0
+        for one in tries:
+            shares, others = self._reachable(link, one, full)
+            scale = offered / (self._offer(one) or 1)  # tries differ in their partners
+            totals.append(scale * one.total)
+            reachables.append(scale * sum(shares))
+            limited_by |= others
+            uneven += one.is_uneven(shares)
+        # The tries that were least held back by other switches say most about this one.
+        total, reachable = median_high(totals), median_high(reachables)
         hosts = self.tree.hosts[switch] if test != BISECTION else range(len(self._names))
         flows, expected = len(tries[0].flows), offered
-        if test != BISECTION and flows < len(hosts) and FULL * headroom > 1:
+        is_partly_loaded = test != BISECTION and flows < len(hosts)
+        if is_partly_loaded and total < FULL * reachable:
             expected *= len(hosts) / flows  # it is full already, and would carry no more for its other hosts
-        uneven = 0
-        for one, (shares, _) in zip(tries, reached, strict=True):
-            parts = [rate / share for rate, share in zip(one.rates, shares, strict=True) if share]
-            uneven += bool(parts) and max(parts) >= FULL and min(parts) <= _HALVED
+        nics_GBps = self.best[SEND if test == UP else RECEIVE]
         return replace(
             self._blank,
             test=test,
@@ -122,8 +136,10 @@ class FlowLedger:
             GBps=total,
             expected_GBps=expected,
             ratio=expected / total if total else None,
-            reachable_GBps=min(offered, total * headroom),
-            limited_by=",".join(sorted({name for _, others in reached for name in others})),
+            reachable_GBps=reachable,
+            limited_by=",".join(sorted(limited_by)),
+            carried_GBps=self.carried[link] if is_partly_loaded else None,
+            all_nics_GBps=sum(nics_GBps[host] for host in hosts) if is_partly_loaded else None,
             tries_GBps=" ".join(f"{each:.5g}" for each in totals),
             tries_uneven=uneven,
         )
@@ -135,9 +151,10 @@ class FlowLedger:
         for due, route in zip(dues, routes, strict=True):
             for other in route:
                 offers[other] += due
-        caps = {
-            other: full[other] for other, offer in offers.items() if other != link and offer > full.get(other, offer)
-        }
+        caps = {}
+        for other, offer in offers.items():
+            if other != link and other in full and offer > full[other]:
+                caps[other] = full[other]
         return fair_shares(dues, routes, caps), {name for name, _ in caps}
 
     def host_rows(self, filed: Tree) -> Iterator[FabricRow]:
@@ -145,6 +162,7 @@ class FlowLedger:
             level = self.level(test)
             for host in self.tree.order:
                 path, filed_path = self.tree.paths[host], filed.paths[host]
+                filed_leaf = filed_path[-1] if filed_path else TOP
                 yield replace(
                     self._blank,
                     test=test,
@@ -157,5 +175,5 @@ class FlowLedger:
                     expected_GBps=level,
                     ratio=level / rates[host] if rates[host] else None,
                     partners=",".join(self._names[other] for other in dict.fromkeys(self.partners[test, host])),
-                    filed_under="".join(filed_path[-1:]) if filed_path != path else "",
+                    filed_under=filed_leaf if filed_path != path else "",
                 )

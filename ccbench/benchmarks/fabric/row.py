@@ -1,5 +1,6 @@
 """A row of `ccbench fabric`."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -18,6 +19,16 @@ DATA = "data"  # only where it was wrong
 UPLINKS = (UP, DOWN)
 GIVEN, INFERRED, UNCLEAR = "given", "inferred", "unclear"
 JOB_ORDER, LEAF_ORDER = "job order", "leaf order"
+TOP = "the top switch"  # which has no uplink, and so is in no path
+
+
+def node_name(host: str, node: int) -> str:
+    """For one of the nodes that --ranks-per-node makes of a host."""
+    return f"{host}#{node}"
+
+
+def host_of(name: str) -> str:
+    return re.sub(r"#\d+$", "", name)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +49,8 @@ class FabricRow(Measurement):
     flows: int = 0
     reachable_GBps: float | None = None  # what the NICs and the other switches left to these flows
     limited_by: str = ""  # those other switches, comma-separated
+    carried_GBps: float | None = None  # of a switch with fewer flows than hosts: the most in any round
+    all_nics_GBps: float | None = None  # and what all of its hosts can send
     tries_GBps: str = ""  # every try, each on new connections; joined by spaces
     tries_uneven: int = 0  # in which some flows ran at their full rate, and others at about half or less
     partners: str = ""  # of a host, comma-separated
@@ -95,7 +108,8 @@ class FabricRow(Measurement):
 
     @property
     def host_names(self) -> list[str]:
-        return self.hosts.split(",") if self.hosts else []
+        """As the system names them, since they go into exclude files."""
+        return list(dict.fromkeys(map(host_of, self.hosts.split(",")))) if self.hosts else []
 
     def cells(self) -> dict[str, object]:
         figures = {"GB/s": self.GBps, "expected (GB/s)": self.expected_GBps, "ratio": self.ratio}

@@ -3,7 +3,7 @@
 import heapq
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ccbench.benchmarks.fabric.tree import UP, Flow, Tree
 
@@ -45,8 +45,8 @@ def across_uplinks(
     tree: Tree,
     batch: Sequence[str],
     direction: str,
-    room_GBps: Callable[[str], float],
-    is_slow: Callable[[int], bool],
+    room_GBps: Mapping[str, float],
+    slow: Collection[int],
     rng: random.Random,
 ) -> dict[str, list[Flow]]:
     """For each switch, a flow between each of its hosts and one under the same parent, for as long as those last.
@@ -61,15 +61,16 @@ def across_uplinks(
         free = [host for host in rng.sample(nearby, len(nearby)) if host not in busy]
         seen: Counter[str] = Counter()
         queue = []
-        for host in sorted(free, key=is_slow):
+        for host in sorted(free, key=lambda host: host in slow):
             far = tree.paths[host][len(above) :]
             seen.update(far)
-            queue.append((is_slow(host), max((seen[name] / room_GBps(name) for name in far), default=0.0), host))
+            crowding = max((seen[name] / (room_GBps[name] or 1e-9) for name in far), default=0.0)
+            queue.append((host in slow, crowding, host))
         own = [switch for switch in batch if tree.above(switch) == above]
         ends = [end for _, _, end in heapq.nsmallest(sum(len(tree.hosts[switch]) for switch in own), queue)]
         rng.shuffle(ends)
         for switch in own:
-            near = sorted(rng.sample(tree.hosts[switch], len(tree.hosts[switch])), key=is_slow)
+            near = sorted(rng.sample(tree.hosts[switch], len(tree.hosts[switch])), key=lambda host: host in slow)
             pairs = [(host, ends.pop()) for host in near[: len(ends)]]
             flows[switch] = pairs if direction == UP else reverse(pairs)
     return flows

@@ -4,12 +4,13 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from statistics import median
 from typing import Protocol
 
 from ccbench.benchmarks.fabric import schedule
 from ccbench.benchmarks.fabric.assess import tries_wanted
-from ccbench.benchmarks.fabric.infer import Inference, infer_leaves
+from ccbench.benchmarks.fabric.infer import PairTotals, check_tree, infer_leaves
 from ccbench.benchmarks.fabric.ledger import FULL, FlowLedger, Try
 from ccbench.benchmarks.fabric.row import (
     BISECTION,
@@ -27,6 +28,9 @@ from ccbench.benchmarks.fabric.tree import DOWN, UP, Flow, Link, Tree
 FEWEST_HOSTS = 4  # for two flows at once
 _NIC_RETRIES = 4
 _MOST_ALWAYS_INFERRED = 16  # hosts. Among so few, a swap takes so much load off the uplinks that they can look healthy
+_USUAL_OF_SPARED = 0.75  # a full uplink has spared a flow if the usual flow gets at most this much of its rate
+_LEAST_OF_SPARED = 0.5  # and it gets at least this much of what its NICs allow
+_MOST_SPARED = 1 / 8  # of a try's flows. More are collisions, or an unfair share
 
 
 class Network(Protocol):
@@ -41,7 +45,7 @@ class Survey:
         self._rng = random.Random(0)
         self._filed = [tree or Tree([()] * len(names)) for tree in rails]
         self._leaves = GIVEN if rails[0] else INFERRED
-        self._inference: Inference | None = None
+        self._pair_totals: PairTotals | None = None
         self._trees = self._filed
         self._ledgers: list[FlowLedger] = []
 
@@ -51,10 +55,11 @@ class Survey:
 
     def run(self) -> list[FabricRow]:
         nhosts = len(self._names)
-        if nhosts >= FEWEST_HOSTS and (self._leaves == INFERRED or nhosts <= _MOST_ALWAYS_INFERRED):
+        has_inferred = nhosts >= FEWEST_HOSTS and self._needs_inference()
+        if has_inferred:
             self._find_leaves()
         self._measure()
-        if not self._inference and self._has_stray():
+        if nhosts >= FEWEST_HOSTS and not has_inferred and self._has_stray():
             self._find_leaves()
             if self._trees != self._filed:
                 self._measure()
@@ -65,12 +70,21 @@ class Survey:
             self._measure()
         return [replace(row, leaves=self._leaves) for row in self._rows()]
 
-    def _find_leaves(self) -> None:
-        def measure(pairs: Sequence[Flow]) -> list[float]:
-            return [sum(rails) for rails in zip(*self._network.run(pairs, both_ways=True), strict=True)]
+    def _needs_inference(self) -> bool:
+        """A large topology with switches is believed, unless a few rounds of pairs contradict it."""
+        if not self.tree.hosts or len(self._names) <= _MOST_ALWAYS_INFERRED:
+            return True
+        is_contradicted, self._pair_totals = check_tree(self.tree, self._run_pairs, self._rng)
+        return is_contradicted
 
-        self._inference = found = infer_leaves(len(self._names), measure, self._rng)
-        inferred = Tree.of_leaves(found.leaves, len(self._names))
+    def _run_pairs(self, pairs: Sequence[Flow]) -> list[float]:
+        """Each pair's slowest rail, since the others would dilute one thin uplink."""
+        return [min(rails) for rails in zip(*self._network.run(pairs, both_ways=True), strict=True)]
+
+    def _find_leaves(self) -> None:
+        nhosts = len(self._names)
+        found = infer_leaves(nhosts, self._run_pairs, self._rng)
+        self._pair_totals, inferred = found.totals, Tree.of_leaves(found.leaves, nhosts)
         if not found.is_clear:
             if self._leaves == INFERRED or found.contradicted(self.tree):
                 self._leaves = UNCLEAR
@@ -80,10 +94,9 @@ class Survey:
             moved = found.moved(self.tree)
             self._trees = [tree.with_moved(moved) for tree in self._filed]
             if found.contradicted(self.tree):  # too many are out of place to tell which
-                doubted = found.contradicted(self._filed[0])
-                paths = [
-                    (self._filed[0] if host in doubted else inferred).paths[host] for host in range(len(self._names))
-                ]
+                paths = list(inferred.paths)
+                for host in found.contradicted(self._filed[0]):
+                    paths[host] = self._filed[0].paths[host]
                 self._leaves = INFERRED
                 self._trees, self._filed = [inferred] * len(self._trees), [Tree(paths)] * len(self._trees)
 
@@ -106,28 +119,38 @@ class Survey:
         return [dict(zip(flows, rates, strict=True)) for rates in rails]
 
     def _slow_hosts(self, *tests: str) -> set[int]:
-        slow = {host for ledger in self._ledgers for test in tests for host in ledger.slow_hosts(test)}
-        return slow | {host for test in tests for host, rate in enumerate(self._ledgers[0].best[test]) if not rate}
+        """On any rail. A host that has no figure yet is among them."""
+        slow: set[int] = set()
+        for test in tests:
+            slow.update(host for host, rate in enumerate(self._ledgers[0].best[test]) if not rate)
+            for ledger in self._ledgers:
+                slow |= ledger.slow_hosts(test)
+        return slow
 
     def _retry_nics(self, turn: int) -> None:
         """A slow host gets a good partner on its own leaf, and then on others, in case it is not where it is filed."""
-        leaves = self.tree.leaves
         for test, other_end in ((SEND, RECEIVE), (RECEIVE, SEND)):
             slow, flows = self._slow_hosts(test), []
             taken = slow | self._slow_hosts(other_end)
-            for number, leaf in enumerate(leaves):
-                nearest_first = [leaves[(number + turn + step) % len(leaves)] for step in range(len(leaves))]
+            for number, leaf in enumerate(self.tree.leaves):
                 for host in slow.intersection(leaf):
-                    met = self._ledgers[0].partners[test, host]
-                    free = (own for each in nearest_first if (own := [other for other in each if other not in taken]))
-                    if candidates := next(free, None):
-                        taken.add(partner := min(candidates, key=met.count))
+                    if candidates := self._free_hosts(number + turn, taken):
+                        partner = min(candidates, key=self._ledgers[0].partners[test, host].count)
+                        taken.add(partner)
                         flows.append((host, partner))
             if not flows and not turn:  # with every host alone on its leaf, none is known to be good
                 unmeasured = sorted(slow)
                 flows = list(zip(unmeasured[::2], unmeasured[1::2], strict=False))
             if flows:
                 self._round(flows if test == SEND else schedule.reverse(flows), tries_nics=True)
+
+    def _free_hosts(self, first_leaf: int, taken: set[int]) -> list[int]:
+        """Those of this leaf, or else of the next one that has any."""
+        leaves = self.tree.leaves
+        for step in range(len(leaves)):
+            if free := [host for host in leaves[(first_leaf + step) % len(leaves)] if host not in taken]:
+                return free
+        return []
 
     def _on_rail(self, ledger: FlowLedger, link: Link) -> Link:
         if link[1] == BISECTION:
@@ -153,11 +176,9 @@ class Survey:
         slow, ledger = self._slow_hosts(SEND, RECEIVE), self._ledgers[0]
         full, nic_GBps = ledger.full_links(), ledger.level(SEND)
         for direction, far in ((UP, DOWN), (DOWN, UP)):
-            room = {name: full.get((name, far), nic_GBps * len(own)) or 1e-9 for name, own in self.tree.hosts.items()}
+            room_GBps = {name: full.get((name, far), nic_GBps * len(own)) for name, own in self.tree.hosts.items()}
             for batch in schedule.batches(self.tree, [name for name, way in links if way == direction], self._rng):
-                own = schedule.across_uplinks(
-                    self.tree, batch, direction, room.__getitem__, slow.__contains__, self._rng
-                )
+                own = schedule.across_uplinks(self.tree, batch, direction, room_GBps, slow, self._rng)
                 self._load({(switch, direction): flows for switch, flows in own.items()})
 
     def _load(self, flows: dict[Link, list[Flow]]) -> None:
@@ -170,23 +191,27 @@ class Survey:
         """A host that keeps its full rate while its leaf's uplink is full may be on another leaf."""
         ledger, tried, spared = self._ledgers[0], Counter[int](), Counter[int]()
         for (_, direction), tries in ledger.tries.items():
-            for one in tries if direction in UPLINKS else ():
-                parts = [rate / (due or 1) for rate, due in zip(one.rates, ledger.dues(one.flows), strict=True)]
-                fast = [part >= max(median(parts) / 0.75, 0.5) for part in parts]
-                if median(parts) < FULL and sum(fast) <= max(1, len(parts) / 8):
-                    hosts = [flow[direction == DOWN] for flow in one.flows]
+            if direction == BISECTION:
+                continue
+            for one in tries:
+                shares = [rate / (due or 1) for rate, due in zip(one.rates, ledger.dues(one.flows), strict=True)]
+                hosts = [src if direction == UP else dst for src, dst in one.flows]
+                spared_from = max(median(shares) / _USUAL_OF_SPARED, _LEAST_OF_SPARED)
+                fast = [host for host, share in zip(hosts, shares, strict=True) if share >= spared_from]
+                if median(shares) < FULL and len(fast) <= max(1, _MOST_SPARED * len(hosts)):
                     tried.update(hosts)
-                    spared.update(host for host, is_fast in zip(hosts, fast, strict=True) if is_fast)
+                    spared.update(fast)
         return any(count >= max(2, tried[host] / 2) for host, count in spared.items())
 
     def _rows(self) -> Iterator[FabricRow]:
         for ledger, filed in zip(self._ledgers, self._filed, strict=True):
             full = ledger.full_links()
-            links = [(switch, way) for level in ledger.tree.levels() for switch in level for way in UPLINKS]
-            yield from (ledger.link_row(link, full) for link in [*links, ("", BISECTION)])
+            for switch in chain.from_iterable(ledger.tree.levels()):
+                yield from (ledger.link_row((switch, direction), full) for direction in UPLINKS)
+            yield ledger.link_row(("", BISECTION), full)
             yield from ledger.host_rows(filed)
-        if found := self._inference:
-            worst = min(found.rounds_GBps)
+        if totals := self._pair_totals:
+            worst = min(totals.rounds_GBps)
             yield replace(
                 self._blank,
                 test=PAIRS,
@@ -194,7 +219,7 @@ class Survey:
                 hosts=",".join(self._names),
                 flows=len(self._names) // 2 * 2,
                 GBps=worst,
-                expected_GBps=found.expected_GBps,
-                ratio=found.expected_GBps / worst if worst else None,
-                tries_GBps=" ".join(f"{rate:.5g}" for rate in found.rounds_GBps),
+                expected_GBps=totals.expected_GBps,
+                ratio=totals.expected_GBps / worst if worst else None,
+                tries_GBps=" ".join(f"{rate:.5g}" for rate in totals.rounds_GBps),
             )

@@ -44,6 +44,93 @@ def test_a_full_fabric_behaves_as_one_switch():
     assert found.word == "PASS" and "behaves as one switch" in found.text
 
 
+def fabric_of(sizes, uplinks, **more):
+    """Leaves of so many hosts, whose uplinks carry so many NICs."""
+    paths = [(f"sw{leaf}",) for leaf, size in enumerate(sizes) for _ in range(size)]
+    return ModelledFabric(paths, {f"sw{leaf}": nics for leaf, nics in enumerate(uplinks)}, **more)
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (2, 12), (4, 8)])
+def test_a_topology_of_one_switch_is_tested_at_any_size(shape):
+    one_switch = [()] * math.prod(shape)
+    assert "no pairs of" in ModelledFabric.of(*shape).surveyed(one_switch)[1].text
+    rows, found = ModelledFabric.of(*shape, 4).surveyed(one_switch, limit=4)
+    assert (found.word, topics(found), found.blamed) == ("FAIL", {"miscabled"}, ())
+    assert {row.filed_under for row in rows if row.is_of_host} == {"the top switch"}
+
+
+def test_that_no_pairs_slow_each_other_is_said_only_if_pairs_ran():
+    rows = tuple(row for row in ModelledFabric.of(1, 8).surveyed()[0] if row.test != "pairs")
+    found = BENCHMARK.assess_run(StoredRun(run=Run(run_id="1", command="fabric"), rows=rows))
+    assert "no pairs" not in found.text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_topology_that_has_nothing_to_do_with_the_cables_does_not_pass(seed):
+    fabric = ModelledFabric.of(6, 8, 2, shuffled=True, seed=seed)
+    _, found = fabric.surveyed(sorted(fabric.paths))
+    assert "miscabled" in topics(found) and not found.blamed
+
+
+def test_a_topology_that_lacks_a_thin_level_does_not_pass():
+    fabric = ModelledFabric.of(16, 4, per_pod=4)
+    fabric.uplinks |= {f"pod{pod}": 16 / 1.3 for pod in range(4)}
+    # In this order of leaves, the bisection's halves share every pod.
+    filed = [(f"sw{int(leaf[2:]) % 2}-{leaf[2:]}",) for _, leaf in fabric.paths]
+    _, found = fabric.surveyed(filed)
+    assert found.word == "INCONCLUSIVE" and "no known switch explains" in found.text
+
+
+def test_a_leaf_that_only_some_of_its_hosts_could_load_is_undecided():
+    fabric = fabric_of([6, 2], [2, 2])
+    _, found = fabric.surveyed(fabric.paths)
+    assert found.word == "INCONCLUSIVE" and "only 2 of the 6 hosts of sw0" in found.text
+    assert "run on these hosts and 6 or more of other switches" in found.text
+    assert fabric.surveyed(fabric.paths, limit=3)[1].word == "PASS"  # two NICs are all that 3 to 1 asks of six
+    fabric = fabric_of([6, 2, 4], [2, 2, 4])
+    assert "uplinks of sw0 " in fabric.surveyed(fabric.paths)[1].text
+
+
+def test_with_one_host_on_each_leaf_the_nics_rate_is_unknown():
+    fabric = fabric_of([1] * 6, [0.5] * 6)
+    _, found = fabric.surveyed(fabric.paths)
+    assert found.word == "INCONCLUSIVE" and "two hosts on one leaf" in found.text
+    fabric = fabric_of([2, 1, 1, 1, 1], [2, 1, 1, 1, 1])
+    assert fabric.surveyed(fabric.paths)[1].word == "PASS"
+    fabric = fabric_of([2, 1, 1, 1, 1], [1, 0.5, 0.5, 0.5, 0.5])
+    _, found = fabric.surveyed(fabric.paths)
+    assert (found.word, found.blamed) == ("FAIL", ())
+
+
+@pytest.mark.parametrize("ratio", [1.2, 1.5])
+@pytest.mark.parametrize("per_leaf", [4, 6, 16])
+def test_without_a_file_mild_oversubscription_never_passes(per_leaf, ratio):
+    for seed in range(4):
+        _, found = ModelledFabric.of(2, per_leaf, ratio, shuffled=True, seed=seed).surveyed()
+        assert found.exit_code and not found.blamed
+
+
+def test_without_a_file_a_full_fabric_passes_only_where_every_split_was_loaded():
+    assert ModelledFabric.of(2, 6).surveyed()[1].word == "PASS"
+    _, found = ModelledFabric.of(2, 8).surveyed()
+    assert found.word == "INCONCLUSIVE" and "give --topology" in found.text
+    assert ModelledFabric.of(2, 8).surveyed(limit=3)[1].word == "PASS"
+
+
+def test_without_a_file_one_thin_rail_of_eight_is_found():
+    fabric = ModelledFabric.of(2, 4, shuffled=True, rails=(*[{}] * 7, {"sw0": 2}))
+    (fault,) = fabric.surveyed()[1].faults
+    assert fault.topic == "slow_uplink" and fault.text.startswith("rail 7: ")
+
+
+def test_of_two_leaves_neither_is_named_alone_whatever_collides():
+    for seed in range(20):
+        fabric = fabric_of([3, 3], [1.2, 3], nics={4: 0.23}, ecmp=True, noise=0.002, seed=seed)
+        _, found = fabric.surveyed(fabric.paths)
+        assert "the uplinks between" in " ".join(fault.text for fault in found.faults)
+        assert not any("uplinks of sw1 " in fault.text for fault in found.faults)
+
+
 def test_a_thin_uplink_is_named_beside_a_slow_host_and_a_slow_host_alone_names_no_switch():
     fabric = ModelledFabric.of(3, 4, nics={0: 0.4})
     _, found = fabric.surveyed(fabric.paths)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ccbench.benchmarks.fabric import BENCHMARK
+from ccbench.benchmarks.fabric.infer import MOST_HOSTS_SPLIT_EVERY_WAY
 from ccbench.benchmarks.fabric.row import FabricRow
 from ccbench.benchmarks.fabric.survey import Survey
 from ccbench.benchmarks.fabric.tree import Tree
@@ -119,13 +120,8 @@ def case(seed, most_hosts=1024, planted=None):
     deep = [fault for fault in faults if is_deep(fault.depth, 0.15 if fault.place == HOSTS else 0.1, site.noise)]
     thin_named = [fault.text for fault in found.faults if fault.topic == "slow_uplink"]
     accused = {name for text in thin_named for name in fabric.uplinks if f"uplinks of {name} " in text}
-    # Without a file, an uplink shows only if pairs that are chosen blindly overload it.
-    blind_load = 0.75 * site.rack_size * (1 - site.rack_size / site.hosts)
-    is_hidden = (
-        not has_file
-        and bool(deep)
-        and all(fault.place == RACK and min(fabric.uplinks.values()) > blind_load for fault in deep)
-    )
+    # Without a file, a large fabric in which no pair is slow cannot be told from one that is mildly oversubscribed.
+    can_pass = has_file or site.hosts <= MOST_HOSTS_SPLIT_EVERY_WAY
     # One of two switches under a parent cannot be told from the other.
     tree = Tree(fabric.paths)
     has_siblings = all(sum(tree.above(other) == tree.above(name) for other in tree.hosts) > 2 for name in thin)
@@ -134,10 +130,9 @@ def case(seed, most_hosts=1024, planted=None):
         site,
         faults,
         {site.name(host) for fault in faults for host in fault.guilty} | (thin if has_file else set()),
-        must_be_found=bool(deep) and not (is_hidden and site.hosts > 8),
+        must_be_found=bool(deep),
         must_be_named=is_lone and has_siblings and (bool(thin) or site.rack_size > 2 * design),
-        is_hidden=is_hidden and site.hosts > 8,
-        must_pass=not faults and not fabric.ecmp,
+        must_pass=not faults and not fabric.ecmp and can_pass,
         exit_code=found.exit_code,
         blamed={*found.blamed, *accused},
         said=" | ".join(fault.text for fault in found.faults[:3]),
