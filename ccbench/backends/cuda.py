@@ -6,12 +6,13 @@ import sys
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from ccbench.backends.native import Library, Native
 from ccbench.core.buffers import Bounded, Region, Span, Stamps, Tile
-from ccbench.core.communicator import Launch, complete
+from ccbench.core.communicator import Launch, Work, complete
 from ccbench.core.dtypes import DTYPES, Dtype
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _NOT_READY, _NON_BLOCKING, _CAPTURE_THREAD_LOCAL = 600, 1, 1
 _MAJOR_CAPABILITY = 75
+_EVENT_WITHOUT_TIMING = 2
 _THREADS, _BLOCKS = 256, 8192
 _WORDS = (1, 2, 4, 8)
 
@@ -95,6 +97,16 @@ def _release(function: str, handle: int) -> None:
     driver().raw[function](ctypes.c_uint64(handle))  # after a fault of the device this fails too, which is no news
 
 
+@dataclass(frozen=True)
+class _StreamWait:
+    """Work on another stream."""
+
+    order_after_it: Launch
+
+    def wait(self) -> None:
+        self.order_after_it()
+
+
 class CudaMemory:
     def __init__(self, index: int, nccl: Library) -> None:
         """Buffers come from NCCL's allocator, as in nccl-tests: only those can be registered for NVLS or as windows."""
@@ -104,6 +116,7 @@ class CudaMemory:
         cuda.call("cuCtxSetCurrent", cuda.result("cuDevicePrimaryCtxRetain", ..., self._device))
         self.own_stream = cuda.result("cuStreamCreate", ..., _NON_BLOCKING)
         self.under_torch = False  # a benchmark has handed this stream to torch, and may switch to others
+        self._is_binding_beside = False
         module = cuda.result("cuModuleLoadData", ..., ctypes.c_char_p(kernels_ptx().encode()))
         self._kernels = {
             (name, word): cuda.result("cuModuleGetFunction", ..., module, ctypes.c_char_p(f"{name}{word}".encode()))
@@ -122,7 +135,13 @@ class CudaMemory:
 
     @property
     def stream(self) -> int:
+        if self._is_binding_beside:
+            return self._side_stream
         return int(sys.modules["torch"].cuda.current_stream().cuda_stream) if self.under_torch else self.own_stream
+
+    @cached_property
+    def _side_stream(self) -> int:
+        return self._cuda.result("cuStreamCreate", ..., _NON_BLOCKING)
 
     def _text(self, function: str) -> str:
         self._cuda.call(function, text := ctypes.create_string_buffer(256), len(text), self._device)
@@ -217,6 +236,31 @@ class CudaMemory:
 
     def pause(self, seconds: float) -> None:
         """Its calls are native, so nothing need be queued ahead."""
+
+    def beside_queue(self, bind: Callable[[], Launch]) -> Launch:
+        """On a second stream, with one event before the operation and one after it."""
+        cuda, queue, side = self._cuda, self.own_stream, self._side_stream
+        self._is_binding_beside = True
+        try:
+            operation = bind()
+        finally:
+            self._is_binding_beside = False
+        ready, done = (cuda.result("cuEventCreate", ..., _EVENT_WITHOUT_TIMING) for _ in range(2))
+        owners = [_Owned(_release, "cuEventDestroy_v2", event) for event in (ready, done)]
+        steps: list[Launch] = [
+            cuda.bound("cuEventRecord", ready, queue),
+            cuda.bound("cuStreamWaitEvent", side, ready, 0),
+            operation,
+            cuda.bound("cuEventRecord", done, side),
+        ]
+        work = _StreamWait(cuda.bound("cuStreamWaitEvent", queue, done, 0, kept=owners))
+
+        def launch() -> Work:
+            for step in steps:
+                complete(step)
+            return work
+
+        return launch
 
     def stamps(self, count: int) -> Stamps:
         cuda = self._cuda

@@ -2,7 +2,7 @@
 
 import ctypes
 import mmap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,9 @@ class HostMemory:
 
     def pause(self, seconds: float) -> None:
         """The host has no queue."""
+
+    def beside_queue(self, bind: Callable[[], Launch]) -> Launch:
+        return bind()
 
     def use_default_stream(self) -> None:
         """The host has no streams."""

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -148,6 +148,10 @@ class TorchMemory:
     def pause(self, seconds: float) -> Launch | None:
         sleep = getattr(self._module, "_sleep", None) if self._where.type == "cuda" else None
         return partial(sleep, int(seconds * _FASTEST_CLOCK_HZ)) if sleep else None
+
+    def beside_queue(self, bind: Callable[[], Launch]) -> Launch:
+        """torch runs point-to-point transfers on a stream of their own, and a work's wait is for its event alone."""
+        return bind()
 
     def stamps(self, count: int) -> Stamps:
         events = [self._module.Event(enable_timing=True) for _ in range(count)]

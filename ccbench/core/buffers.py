@@ -139,6 +139,12 @@ class Memory(Hashable, Protocol):
     def pause(self, seconds: float) -> Launch | None:
         """Keeps the device's queue waiting for at least so long, where it can."""
 
+    def beside_queue(self, bind: Callable[[], Launch]) -> Launch:
+        """Binds an operation that starts after all that is queued, and holds up nothing until its work is waited for.
+
+        So one message can be checked while later ones travel. A launch's work must be waited for before its next call.
+        """
+
     def use_default_stream(self) -> None:
         """For all that is bound from now on."""
 

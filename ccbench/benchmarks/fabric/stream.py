@@ -14,7 +14,7 @@ import numpy as np
 from ccbench.benchmarks.links.worker import BYTES, Endpoint, one_set_bytes
 from ccbench.collectives.definitions import Layout, Piece
 from ccbench.core.buffers import Buffer
-from ccbench.core.communicator import Launch
+from ccbench.core.communicator import Launch, Work
 from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job
 from ccbench.measure.check import DataCheck, exact_oracle
@@ -43,13 +43,26 @@ class StreamEnd(Endpoint):
         self.last, self.more, *self.heard = (memory.typed(pool, 0, _FLAG_BYTES, BYTES) for pool in self._flag_pools)
 
     def exchange(self, sends: Sequence[Buffer], recvs: Sequence[Buffer]) -> Launch:
-        assert self._comm
-        peer = 1 - self._comm.rank
-        return self._comm.exchange([(peer, each) for each in sends], [(peer, each) for each in recvs])
+        comm = self._comm
+        assert comm
+        sending, receiving = ([(1 - comm.rank, buffer) for buffer in side] for side in (sends, recvs))
+        return self.job.device.memory.beside_queue(lambda: comm.exchange(sending, receiving))
 
-    def wait_for_device(self) -> None:
-        if not self.job.device.is_cpu:
+    def wait_for(self, work: Work | None) -> None:
+        """For this message alone. Later ones are not in the device's queue, and go on travelling."""
+        if work is not None:
+            work.wait()
+        device = self.job.device
+        if device.kind == "cuda":
             self._drain()
+        elif not device.is_cpu:
+            # Such a device can only be drained as a whole. A read waits for no more than the queue.
+            device.memory.download(self._flag_pools[0], 0, _FLAG_BYTES)
+
+    def greet(self) -> None:
+        """NCCL connects each direction in its first transfer, which must not be part of a round's time."""
+        if not self.job.device.is_cpu:
+            self.wait_for(self.exchange([self.more], [self.heard[0]])())
 
     def heard_more(self, slot: int) -> bool:
         """By most of the flag's bytes, so that a flipped bit cannot put the two ends out of step."""
@@ -76,6 +89,7 @@ class Stream(Workload[Fault]):
         """A rank that receives returns the seconds for one message."""
         if of.phase == CONNECTING:
             self._end.connect(self._peer)
+            self._end.greet()
             return []
         arrivals_s = self._stream()
         if not self._receives:
@@ -98,9 +112,7 @@ class Stream(Workload[Fault]):
         flying = deque((slot, going_on[slot](), True) for slot in slots)
         while flying:
             slot, work, said_more = flying.popleft()
-            if work is not None:
-                work.wait()
-            end.wait_for_device()
+            end.wait_for(work)
             arrivals_s.append(perf_counter() - began_s)
             end.job.progress.mark("streaming", operation=len(arrivals_s))
             if self._receives:
