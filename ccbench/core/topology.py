@@ -44,6 +44,7 @@ class Topology:
     rails: tuple[int, ...]  # the rank's place within its node
     scaleup_groups: tuple[int, ...]
     switches: tuple[int, ...] = ()  # the leaves, once they have been looked up; until then all ranks share one
+    switch_paths: tuple[tuple[str, ...], ...] = ()  # where known: the switches above it that have uplinks, leaf last
 
     @classmethod
     def of(
@@ -69,6 +70,14 @@ class Topology:
 
     def hosts_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.hosts[rank] for rank in ranks))
+
+    def uplinks(self, rank: int, towards: int) -> tuple[str, ...]:
+        """The switches above `rank` that its traffic to the other has to leave. For a known topology."""
+        return tuple(switch for switch in self.switch_paths[rank] if switch not in self.switch_paths[towards])
+
+    def switches_between(self, one: int, other: int) -> int | None:
+        """1 within a leaf, 3 across a spine, and 5 across a core."""
+        return 1 + len(self.uplinks(one, other)) + len(self.uplinks(other, one)) if self.switch_paths else None
 
     def split(self, rule: str) -> dict[Group, tuple[int, ...]]:
         """The groups that a rule of --split makes, each with its members."""

@@ -134,3 +134,14 @@ def listed(item: Callable[[str], T], unique: bool = True) -> Callable[[str], tup
 
 rank = whole(0, MOST_RANKS)
 rank_count = whole(1, MOST_RANKS)
+
+
+def oversubscription(text: str) -> float:
+    down, colon, up = text.partition(":")
+    try:
+        ratio = number(above=0)(down.strip()) / (number(above=0)(up.strip()) if colon else 1)
+    except ValueError:
+        ratio = 0
+    if ratio < 1:
+        raise ValueError("is not a ratio of 1 or more; write 2 or 2:1 where the uplinks carry half of the NICs' rate")
+    return ratio

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from ccbench.benchmarks.links.assess import assess
@@ -43,6 +43,7 @@ class Fabric:
     seed: int = 0
     group: int | None = None
     spread: float = 0.0  # of the blocks within a measurement
+    paths: tuple = ()  # each host's switches, as a topology gives them
 
     def ranks(self, *hosts):
         return {host * self.per_host + place for host in hosts for place in range(self.per_host)}
@@ -97,6 +98,7 @@ class Fabric:
 
     def scan(self, passes=1, **settings):
         topology, options = topology_of(self.hosts, self.per_host, self.group), LinkSettings(**settings)
+        topology = replace(topology, switch_paths=tuple(path for path in self.paths for _ in range(self.per_host)))
         ledger, gauss = Ledger(topology, options), random.Random(self.seed).gauss
         planner, self.steps = RetestPlanner(Cluster(topology, options), ledger), []
         for step in planner.steps(lambda: len(self.steps) >= passes * len(planner.planned)):

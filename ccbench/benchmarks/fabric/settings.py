@@ -6,17 +6,6 @@ from ccbench.core import units
 from ccbench.settings.resolve import setting
 
 
-def _oversubscription(text: str) -> float:
-    down, colon, up = text.partition(":")
-    try:
-        ratio = units.number(above=0)(down.strip()) / (units.number(above=0)(up.strip()) if colon else 1)
-    except ValueError:
-        ratio = 0
-    if ratio < 1:
-        raise ValueError("is not a ratio of 1 or more; write 2 or 2:1 where the uplinks carry half of the NICs' rate")
-    return ratio
-
-
 @dataclass(frozen=True)
 class FabricSettings:
     topology: str | None = setting(
@@ -28,7 +17,7 @@ class FabricSettings:
         per_rank=True,
     )
     oversubscription: float = setting(
-        1.0, _oversubscription, "What each switch is held to: its NICs' rate over its uplinks'.", metavar="RATIO"
+        1.0, units.oversubscription, "What each switch is held to: its NICs' rate over its uplinks'.", metavar="RATIO"
     )
     tolerance: float = setting(
         10.0,

@@ -316,7 +316,7 @@ def _remarks(diagnosis: Diagnosis) -> Iterator[Symptom]:
     ):
         if limit and inside not in kinds:
             yield remark(Topic.REMARK, f"{flag} judged nothing: the scan has no such pair")
-    if offsets := sum(len(pairs.offsets) for pairs in diagnosis.classes.values()):
+    if SCALEUP in diagnosis.classes and (offsets := len(diagnosis.classes[SCALEUP].offsets)):
         yield remark(
             Topic.REMARK,
             f"{offsets} pairs are slower by the nodes' wiring, and were compared with the same pair of other nodes",

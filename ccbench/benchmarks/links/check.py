@@ -49,8 +49,11 @@ def baseline_check(rows: list[LinkRow], stage: StageRows, slack: float) -> tuple
         "size": format_size(rows[0].size_bytes or 0),
         "scope": stage.settings.get("scope"),
         "rounds": stage.settings.get("rounds"),
+        "topology": stage.settings.get("topology"),
         "load": rows[0].load,
     }
+    if (ratio := stage.settings.get("oversubscription")) != "1":
+        own["oversubscription"] = ratio
     own["check"] = False if any(row.status == "unchecked" for row in rows) else None
     for limit, inside in (("scaleup_bw", True), ("scaleout_bw", False)):
         if speeds := [row.bw_GBps or 0 for row in rows if (row.path == SCALEUP) == inside]:

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from ccbench.benchmarks.links.causes import Cause, explain, places
 from ccbench.benchmarks.links.row import LinkRow
@@ -15,6 +15,7 @@ from ccbench.verdict.equals import Conduct, Costs, Standard
 from ccbench.verdict.noise import MOST_NOISE, scatter
 
 HOPS_US = 2.0  # the latency of four more switches, by which equals may differ
+SWITCH_US = 1.5  # that a switch and its cable may add, where the topology says that a pair crosses it
 FABRIC_US = 10.0  # latency beyond this is the hosts' software, which can take twice as long on one as on another
 SCHEDULER_US = 1000.0  # how late a thread may get its CPU, after a sleep or among others
 _MOST_LATENCY_NOISE = 0.3  # more is the scheduler's, which has its own margin
@@ -55,7 +56,12 @@ class PairClass:
         limit = settings.limit_GBps(path)
         floor = cost_of(limit * (1 - MARGIN_PCT / 100)) if limit else None
         standard = Standard.of([costs[row.ends] for row in rows], settings.tolerance, floor)
-        offsets = _by_design(rows, costs, standard, settings.tolerance) if path == SCALEUP and not limit else {}
+        if limit:
+            offsets = {}
+        elif path == SCALEUP:
+            offsets = _by_design(rows, costs, standard, settings.tolerance)
+        else:
+            offsets = _by_distance(rows, costs, standard, settings.tolerance, lambda further: standard.tolerance)
         return cls(path, rows, limit, standard, offsets)
 
     @property
@@ -124,6 +130,36 @@ def _by_design(
     if len(alone := set(place.values()) - fast_places) == 1 and len(fast_places) > 2:
         return {ends: offset for ends, offset in offsets.items() if alone.isdisjoint(place[rank] for rank in ends)}
     return offsets
+
+
+def _by_distance(
+    rows: Sequence[LinkRow],
+    costs: Mapping[Pair, Costs],
+    standard: Standard,
+    tolerance_pct: float,
+    most_offset: Callable[[int], float],
+) -> dict[Pair, float]:
+    """Pairs that cross as many switches are held to each other, and not to nearer ones.
+
+    But a thin uplink can slow all pairs of one distance alike. So their best level must itself be within `most_offset`,
+    which is given how many switches further they are than the nearest. With 48 GB/s within the leaves, pairs across
+    them are held to their own best if that is 44, and to 48 if it is 30.
+    """
+    alike = defaultdict(list)
+    for row in rows:
+        if row.switches:
+            alike[row.switches].append(row)
+    offsets: dict[Pair, float] = {}
+    for switches in sorted(alike)[1:]:
+        offset = Standard.of([costs[row.ends] for row in alike[switches]], tolerance_pct).level - standard.level
+        if 0 < offset <= most_offset(switches - min(alike)):
+            offsets |= dict.fromkeys((row.ends for row in alike[switches]), offset)
+    return offsets
+
+
+def _latency_of_switches(best_us: float, switches: int) -> float:
+    """As a cost."""
+    return math.log1p(switches * SWITCH_US / best_us)
 
 
 def classes_of(rows: Iterable[LinkRow], settings: LinkSettings) -> dict[str, PairClass]:
@@ -203,7 +239,9 @@ class Diagnosis:
         found: dict[Pair, Conduct] = {}
         for path, standard in self.latency_standards.items():
             rows = [row for row in self.classes[path].rows if row.ends in self._latency_costs]
-            found |= _conducts(rows, self._latency_costs, standard, {})
+            most_offset = partial(_latency_of_switches, math.exp(standard.level))
+            offsets = _by_distance(rows, self._latency_costs, standard, self.settings.tolerance, most_offset)
+            found |= _conducts(rows, self._latency_costs, standard, offsets)
         return found
 
     @cached_property

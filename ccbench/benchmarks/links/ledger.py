@@ -10,7 +10,7 @@ from ccbench.benchmarks.links import histogram
 from ccbench.benchmarks.links.diagnosis import STALL, Diagnosis, PairClass
 from ccbench.benchmarks.links.row import ALONE, LinkRow, LinkSample
 from ccbench.benchmarks.links.schedule import path_of
-from ccbench.benchmarks.links.settings import LinkSettings
+from ccbench.benchmarks.links.settings import SCALEUP, LinkSettings
 from ccbench.core.topology import Pair, Topology
 from ccbench.hardware.counter_column import added
 from ccbench.measure.stats import MOST_STORED
@@ -77,6 +77,7 @@ class Ledger:
             src_node=topology.nodes[src],
             dst_node=topology.nodes[dst],
             path=(path := path_of(topology, src, dst)),
+            switches=None if path == SCALEUP else topology.switches_between(src, dst),
             ends_sleep=self._ends_sleep,
             shared_device=self._shared_device,
             slow_share_pct=0.0 if sample.bw_GBps else None,

@@ -27,6 +27,15 @@ class LinksPlan(Plan):
     def within_nodes(self) -> bool:
         return self.options.scope == ("scaleup",)
 
+    @property
+    def inputs(self) -> Sequence[str]:
+        return [*super().inputs, *filter(None, [self.options.topology])]
+
+    def check_files(self) -> None:
+        from ccbench.benchmarks.fabric.leaves import cabling_in_file  # late, since fabric builds on links
+
+        cabling_in_file(self.settings)
+
     def size_bytes(self, on_cpu: bool) -> int:
         return self.options.size or (4 if on_cpu else 256) * 2**20
 
@@ -78,6 +87,9 @@ class LinksPlan(Plan):
         size, in_scope = format_size(self.size_bytes(on_cpu)), cluster.pairs_in_scope()
         turns = counted(len(rounds), "round")
         yield f"plan: {2 * len(pairs)} of {in_scope} ordered pairs ({classes}) at {size}, in {turns}"
+        if leaves := len(set(topology.switch_paths)):
+            source, ratio = self.options.topology or "Slurm's variables", self.options.oversubscription
+            yield f"the hosts are in {counted(leaves, 'group')} by {source}, with uplinks of {ratio:g} to 1"
         outside = {rank for pair, path in pairs if path != SCALEUP for rank in pair}
         if 2 * len(pairs) < in_scope:
             used = (

@@ -99,6 +99,7 @@ class LinkRow(Measurement):
     duration_s: float | None = field(default=None, metadata=ADDED)  # what the scan was asked for, like the next
     rounds: int | None = field(default=None, metadata=ADDED)
     cut_short: bool = field(default=False, metadata=ADDED_LAST)  # a quick scan's time ran out before its retests did
+    switches: int | None = field(default=None, metadata=ADDED)  # that it crosses, where the topology is known
 
     @property
     def ends(self) -> tuple[int, int]:

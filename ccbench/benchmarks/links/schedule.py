@@ -4,7 +4,9 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
 from ccbench.benchmarks.links.settings import CROSS, RAIL, SCALEUP, LinkSettings
 from ccbench.core.topology import Pair, Topology, ranks_by
@@ -14,6 +16,13 @@ PairRound = tuple[Pair, ...]
 MOST_RANKS_IN_FULL = 64
 DEFAULT_PARTNERS = 8
 _MOST_IN_FULL_GROUP = 128  # beyond any scale-up fabric that is built
+
+
+class Uplink(NamedTuple):
+    """One rail's share of a switch's uplinks."""
+
+    switch: str
+    rail: int
 
 
 def pair_of(one: int, other: int) -> Pair:
@@ -95,23 +104,64 @@ class Cluster:
                 yield pair
 
     def rounds(self, pairs: Iterable[Pair]) -> list[PairRound]:
-        """Each pair goes in the first round that has its ranks and NICs free. Scale-up has rounds of its own."""
+        """Each pair goes in the first round that has its ranks and NICs free, and room on the uplinks that it crosses.
+
+        Scale-up has rounds of its own.
+        """
         if self.settings.serial:
             return [(pair,) for pair in pairs]
-        topology, hosts = self.topology, len(set(self.topology.hosts))
-        # Pods are parts of a machine, and nodes that were declared on one host stand for machines.
-        machines = topology.hosts if 1 < hosts <= len(set(topology.nodes)) else topology.nodes
         taken: dict[Hashable, int] = defaultdict(int)  # a bit for each round
+        crossing: Counter[tuple[Uplink, int]] = Counter()  # pairs, in the round of that bit
         rounds: dict[tuple[bool, int], list[Pair]] = defaultdict(list)
         for pair in pairs:
-            outside = path_of(topology, *pair) != SCALEUP
-            one, other = (("nic", machines[r]) if outside and r in self.sharing else (outside, r) for r in pair)
+            outside = path_of(self.topology, *pair) != SCALEUP
+            one, other = (self._nic(rank) if outside else ("scale-up", rank) for rank in pair)
+            uplinks = self._uplinks(pair) if outside and self._room else []
             busy = taken[one] | taken[other]
+            for uplink in uplinks:
+                busy |= taken[uplink]
             first_free = ~busy & (busy + 1)  # the lowest bit that is not set
             taken[one] |= first_free
             taken[other] |= first_free
+            for uplink in uplinks:
+                crossing[uplink, first_free] += 1
+                if crossing[uplink, first_free] >= self._room[uplink]:
+                    taken[uplink] |= first_free
             rounds[outside, first_free.bit_length()].append(pair)
         return [tuple(rounds[key]) for key in sorted(rounds)]
+
+    @cached_property
+    def _machines(self) -> Sequence[Hashable]:
+        """Pods are parts of a machine, and nodes that were declared on one host stand for machines."""
+        topology = self.topology
+        return topology.hosts if 1 < len(set(topology.hosts)) <= len(set(topology.nodes)) else topology.nodes
+
+    def _nic(self, rank: int) -> Hashable:
+        return ("shared NIC", self._machines[rank]) if rank in self.sharing else ("own NIC", rank)
+
+    def _rail(self, rank: int) -> int:
+        return 0 if rank in self.sharing else self.topology.rails[rank]
+
+    @cached_property
+    def _room(self) -> dict[Uplink, int]:
+        """How many pairs may cross each uplink at once. Empty where all may."""
+        if self.settings.oversubscription == 1:
+            return {}
+        nics: dict[Uplink, set[Hashable]] = defaultdict(set)
+        for rank, path in enumerate(self.topology.switch_paths):
+            for switch in path:
+                nics[Uplink(switch, self._rail(rank))].add(self._nic(rank))
+        return {uplink: max(1, int(len(own) / self.settings.oversubscription)) for uplink, own in nics.items()}
+
+    def _uplinks(self, pair: Pair) -> list[Uplink]:
+        """Rails may have leaves of their own, so a pair across rails is taken to leave its leaves in any case."""
+        found = []
+        for rank, other in (pair, pair[::-1]):
+            switches = self.topology.uplinks(rank, towards=other)
+            if not switches and self._rail(rank) != self._rail(other):
+                switches = self.topology.switch_paths[rank][-1:]
+            found += [Uplink(switch, self._rail(rank)) for switch in switches]
+        return found
 
     def pairs_in_scope(self) -> int:
         """How many ordered pairs a full scan would have."""

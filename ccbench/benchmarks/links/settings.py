@@ -78,6 +78,20 @@ class LinkSettings(LinkCriteria):
         shown_default="all; above 64 ranks, all inside and 8 outside",
     )
     serial: bool = setting(False, units.boolean, "Measure one pair at a time.")
+    topology: str | None = setting(
+        None,
+        str,
+        "The switches, in any format that `ccbench fabric` reads. Pairs that cross as many are equals.",
+        metavar="FILE",
+        shown_default="Slurm's variables",
+        per_rank=True,
+    )
+    oversubscription: float = setting(
+        1.0,
+        units.oversubscription,
+        "That the switches were built with. No round then sends more through an uplink than it should carry.",
+        metavar="RATIO",
+    )
     size: int | None = setting(
         None,
         units.positive_size,

@@ -1,17 +1,20 @@
 """`ccbench links --results`: a scan's rows from stored scans, or from runs on two hosts each."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
+from ccbench.benchmarks.fabric.leaves import with_paths_in_file
 from ccbench.benchmarks.links import BENCHMARK
 from ccbench.benchmarks.links.assess import assess
 from ccbench.benchmarks.links.causes import ranks_of
 from ccbench.benchmarks.links.pair_runs import of_pair_runs
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow, pooled
+from ccbench.benchmarks.links.settings import SCALEUP
 from ccbench.core.errors import UsageError
 from ccbench.core.text import some
+from ccbench.core.topology import Topology
 from ccbench.core.units import format_size
 from ccbench.results.records import HostInfo, Run
 from ccbench.results.stored import StoredRun
@@ -23,8 +26,18 @@ from ccbench.verdict.runs import Claim, claim_of, in_order, still_counting, with
 def from_stored(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
     runs = in_order(runs)
     found = _of_scans(runs) if any(stored.run.command == "links" for stored in runs) else of_pair_runs(plan, runs)
+    if plan.options.topology:
+        found = replace(found, rows=tuple(_with_distances(plan, _links_of(found))))
     given = {key: value for key, value in plan.settings.values.items() if key in plan.settings.given}
     return replace(found, rows=tuple(assess(found, _links_of(found), Criteria(settings=given)).rows)).dated_by(runs)
+
+
+def _with_distances(plan: LinksPlan, rows: Sequence[LinkRow]) -> Iterator[LinkRow]:
+    hosts = list(dict.fromkeys(host for row in rows for host in (row.src_host, row.dst_host)))
+    topology, numbers = with_paths_in_file(Topology.of(hosts), plan.settings), {host: n for n, host in enumerate(hosts)}
+    for row in rows:
+        switches = topology.switches_between(numbers[row.src_host], numbers[row.dst_host])
+        yield row if row.path == SCALEUP else replace(row, switches=switches)
 
 
 def _of_scans(runs: Sequence[StoredRun]) -> StoredRun:

@@ -8,7 +8,7 @@ from statistics import median
 from tabulate import tabulate
 
 from ccbench.benchmarks.links.assess import settings_for
-from ccbench.benchmarks.links.diagnosis import classes_of
+from ccbench.benchmarks.links.diagnosis import PairClass, classes_of
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.settings import PATHS
@@ -108,15 +108,26 @@ def _cell(rows: Sequence[LinkRow]) -> str:
     return mark + figure(worst.bw_GBps)
 
 
+def _figures(pairs: PairClass, rows: Sequence[LinkRow]) -> list[str]:
+    """Of those rows of a class that cross as many switches."""
+    timed = [row for row in rows if row.has_speed]
+    level = max(map(pairs.due_GBps, timed), default=pairs.level_GBps)
+    nominal = median([row.nominal_GBps for row in rows if row.nominal_GBps] or [0]) or None
+    latency = median([row.latency_us for row in rows if row.latency_us] or [0]) or None
+    floor = None if rows[0].shared_device else pairs.floor_GBps * level / pairs.level_GBps
+    rates = map(figure, (level, min((row.bw_GBps or 0 for row in timed), default=None), floor, nominal))
+    return [*rates, f"{level / nominal:.1%}" if nominal else "-", figure(latency)]
+
+
 def classes(run: Run, rows: Sequence[LinkRow]) -> str:
     lines = []
     for path, pairs in classes_of(rows, settings_for(StoredRun(run=run), rows)).items():
-        own = [row for row in rows if row.path == path]
-        nominal = median([row.nominal_GBps for row in own if row.nominal_GBps] or [0]) or None
-        latency = median([row.latency_us for row in own if row.latency_us] or [0]) or None
-        floor = None if own[0].shared_device else pairs.floor_GBps
-        rates = map(figure, (pairs.level_GBps, min(row.bw_GBps or 0 for row in pairs.rows), floor, nominal))
-        reached = f"{pairs.level_GBps / nominal:.1%}" if nominal else "-"
-        lines.append([PATHS[path], str(len(own)), *rates, reached, figure(latency)])
+        by_distance = defaultdict(list)
+        for row in rows:
+            if row.path == path:
+                by_distance[row.switches or 0].append(row)
+        for switches, own in sorted(by_distance.items()):
+            name = f"{PATHS[path]}, {switches} {'switches' if switches > 1 else 'switch'}" if switches else PATHS[path]
+            lines.append([name, str(len(own)), *_figures(pairs, own)])
     titles = ["class", "pairs", "best level GB/s", "lowest", "slow under", "nominal", "reached", "latency us"]
     return plain_table(lines, titles) if lines else ""

@@ -10,6 +10,7 @@ from itertools import islice
 from statistics import median
 
 from ccbench.backends.native import Native, one_after_another
+from ccbench.benchmarks.fabric.leaves import GIVE_TOPOLOGY, with_switch_paths
 from ccbench.benchmarks.links.assess import assess
 from ccbench.benchmarks.links.ledger import Ledger
 from ccbench.benchmarks.links.plan import LinksPlan
@@ -193,6 +194,9 @@ def link_pacing(iters: int | None, most_transfers: int) -> Pacing:
 def scan(job: Job, plan: LinksPlan) -> Results:
     """Every rank must run it to its end. Rank 0 yields the samples as they come, and then the rows."""
     plan.refuse_empty(Cluster(job.topology, plan.options))
+    job = replace(job, topology=with_switch_paths(job, plan.settings))
+    if plan.options.oversubscription > 1 and not job.control.broadcast(bool(job.topology.switch_paths)):
+        raise plan.settings.refuse("oversubscription", f"needs the switches; {GIVE_TOPOLOGY}")
     size_bytes = plan.size_bytes(job.device.is_cpu)
     job.progress.mark("allocating", "")
     scanner = Scanner(plan.options, Endpoint(job, size_bytes, buffer_sets(job, plan, size_bytes), plan.options.check))

@@ -53,11 +53,14 @@ def reaches(fault, site, path, src, dst):
 
 
 class Scan:
-    def __init__(self, site, faults, rng):
+    def __init__(self, site, faults, rng, has_topology=False):
         self.site, self.faults, self.rng = site, faults, rng
         self.waits = rng.choice([0, 0, 0.002])  # the share of measurements in which an end waits a moment for a CPU
         hosts, self.rates = [rank // site.per_host for rank in range(site.hosts * site.per_host)], rates_GBps(site)
         self.topology = Topology.of([*map(site.name, hosts)], nvlink_domains=[*map(site.nvlink_domain, hosts)])
+        if has_topology:
+            racks = tuple((f"rack{site.rack(host)}",) if site.hosts > site.rack_size else () for host in hosts)
+            self.topology = replace(self.topology, switch_paths=racks)
         # For each harm and class of path: the least that any measurement suffered, and the most under each fault.
         self.least, self.most = defaultdict(lambda: math.inf), defaultdict(float)
 
@@ -136,7 +139,7 @@ def case(seed, most_hosts=512, planted=None):
         else {}
     )
     passes = rng.choice([1, 1, 5]) if site.hosts * site.per_host <= 64 else 1
-    scan = Scan(site, faults, rng)
+    scan = Scan(site, faults, rng, has_topology=seed % 2)
     found = scan.run(LinkSettings(scaleup_bw=limits.get(True), scaleout_bw=limits.get(False)), passes)
     frequent = [place for place, fault in enumerate(faults) if fault.is_frequent]
     deep = any(scan.shows(place, limits) for place in frequent)
