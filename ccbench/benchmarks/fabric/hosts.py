@@ -6,7 +6,8 @@ from dataclasses import replace
 from statistics import fmean
 
 from ccbench.benchmarks.fabric.plan import FabricPlan
-from ccbench.benchmarks.fabric.rounds import Part, Rounds
+from ccbench.benchmarks.fabric.rounds import Assignment, Rounds
+from ccbench.benchmarks.fabric.row import node_name
 from ccbench.benchmarks.fabric.tree import Flow
 from ccbench.benchmarks.links.wiring import Wiring
 from ccbench.core.topology import ranks_by
@@ -31,7 +32,7 @@ class Hosts:
         self.ranks = list(ranks_by(job.topology.nodes).values())
         system_names = [job.topology.hosts[ranks[0]] for ranks in self.ranks]
         times = Counter(system_names)  # --ranks-per-node can make several nodes of one host
-        self.names = [name if times[name] == 1 else f"{name}:{n}" for n, name in enumerate(system_names)]
+        self.names = [name if times[name] == 1 else node_name(name, n) for n, name in enumerate(system_names)]
         # Ranks that share a NIC cannot send more than one of them does.
         self.rails = min(map(len, self.ranks)) if all(wiring.own_nic for wiring in wirings) else 1
         self.round_time_s = plan.options.round_time
@@ -56,21 +57,21 @@ class Hosts:
     def _pairs(self, flows: Sequence[Flow], rail: int) -> list[tuple[int, int]]:
         return [(self.ranks[src][rail], self.ranks[dst][rail]) for src, dst in flows]
 
-    def streams(self, flows: Sequence[Flow], time_s: float, both_ways: bool = False) -> list[Part]:
-        """Each rank's part, for these flows on every rail."""
-        idle = Part(self.size_bytes, time_s, both_ways=both_ways)
-        parts = [idle] * self.job.size
+    def streams(self, flows: Sequence[Flow], time_s: float, both_ways: bool = False) -> list[Assignment]:
+        """Each rank's assignment, for these flows on every rail."""
+        idle = Assignment(self.size_bytes, time_s, both_ways=both_ways)
+        assignments = [idle] * self.job.size
         for src, dst in (pair for rail in range(self.rails) for pair in self._pairs(flows, rail)):
-            parts[src] = replace(idle, peers=(dst,), leads=True)
-            parts[dst] = replace(idle, peers=(*parts[dst].peers, src))
-        return parts
+            assignments[src] = replace(idle, peers=(dst,), leads=True)
+            assignments[dst] = replace(idle, peers=(*assignments[dst].peers, src))
+        return assignments
 
-    def times_s(self, parts: Sequence[Part]) -> list[list[float]]:
+    def times_s(self, assignments: Sequence[Assignment]) -> list[list[float]]:
         """Runs a round, and gives each rank's times. Wrong data ends the survey."""
-        tally = self._rounds.run(parts)
+        tally = self._rounds.run(assignments)
         assert tally
         for rank, fault in tally.verified.items():
-            raise WrongDataError(fault, parts[rank].ring or (*parts[rank].peers, rank))
+            raise WrongDataError(fault, assignments[rank].ring or (*assignments[rank].peers, rank))
         return [report.times_s for report in tally.latest]
 
     def run(self, flows: Sequence[Flow], both_ways: bool = False) -> list[list[float]]:

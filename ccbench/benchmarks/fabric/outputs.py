@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ccbench.benchmarks.fabric.row import SEND, UNCLEAR, FabricRow
+from ccbench.benchmarks.fabric.row import SEND, UNCLEAR, FabricRow, host_of
 from ccbench.core.errors import Exit, Failure, Finding, Topic
 from ccbench.core.text import printable
 from ccbench.job.stage import Controller
@@ -25,28 +25,52 @@ HOSTFILE = FileKind("is no hostfile of ccbench fabric", lambda path: head(path).
 TOPOLOGY_CONF = FileKind("is no export of ccbench fabric", lambda path: head(path).startswith(_OF_TOPOLOGY))
 
 
-def hostfile(hosts: Sequence[FabricRow]) -> list[str]:
-    return [_OF_HOSTFILE, *(printable(row.hosts) for row in hosts)]
+def _paths_by_host(rows: Sequence[FabricRow]) -> dict[str, tuple[str, ...]]:
+    """Each host once, though --ranks-per-node may have made several nodes of it."""
+    paths: dict[str, tuple[str, ...]] = {}
+    for row in rows:
+        paths.setdefault(host_of(row.hosts), row.path)
+    return paths
 
 
-def topology_conf(hosts: Sequence[FabricRow]) -> list[str]:
+def hostfile(rows: Sequence[FabricRow]) -> list[str]:
+    return [_OF_HOSTFILE, *map(printable, _paths_by_host(rows))]
+
+
+def _node_names(hosts: Collection[str]) -> dict[str, str]:
+    """Slurm knows a node without its domain, unless two would then be alike, as n1.rack1 and n1.rack2 would."""
+    times = Counter(map(short_name, hosts))
+    # `short_name` is in lower case, and Slurm minds the case.
+    return {host: host[: len(short_name(host))] if times[short_name(host)] == 1 else host for host in hosts}
+
+
+def _switch_names(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
+    """For the switch at the end of each path and of each part of one: a name that Slurm takes, and no other has."""
+    switches = dict.fromkeys(path[:depth] for path in paths for depth in range(len(path), -1, -1))
+    names: dict[tuple[str, ...], str] = {}
+    for switch in sorted(switches, key=len, reverse=True):
+        name = re.sub(r"[^\w-]+", "_", switch[-1]) if switch else "top"
+        while name in names.values():
+            name += "_"
+        names[switch] = name
+    return names
+
+
+def topology_conf(rows: Sequence[FabricRow]) -> list[str]:
     """In Slurm a switch has nodes or switches, and never both, so hosts beside switches get a leaf of their own."""
-    names = {name: re.sub(r"[^\w-]+", "_", name) for row in hosts for name in row.path}
-    top = "top"
-    while top in names.values():
-        top += "_"
-    paths = [(top, *(names[name] for name in row.path)) for row in hosts]
-    inner = {name for path in paths for name in path[:-1]}
-    nodes, switches = defaultdict(list), defaultdict(list)
-    for row, path in zip(hosts, paths, strict=True):
-        path += (f"{path[-1]}_hosts",) if path[-1] in inner else ()
-        nodes[path[-1]].append(printable(short_name(row.hosts) if "." in row.hosts else row.hosts))
-        for depth in reversed(range(len(path) - 1)):
-            switches[path[depth]].append(path[depth + 1])
+    paths = _paths_by_host(rows)
+    inner = {(), *(path[:depth] for path in paths.values() for depth in range(len(path)))}
+    nodes, node_names = defaultdict(list), _node_names(paths)
+    for host, path in paths.items():
+        leaf = (*path, f"{path[-1] if path else 'top'}_hosts") if path in inner else path
+        nodes[leaf].append(printable(node_names[host]))
+    names, children = _switch_names(nodes), defaultdict(list)
+    for switch in filter(None, names):
+        children[switch[:-1]].append(names[switch])
     return [
         _OF_TOPOLOGY,
-        *(f"SwitchName={name} Nodes={','.join(own)}" for name, own in nodes.items()),
-        *(f"SwitchName={name} Switches={','.join(dict.fromkeys(own))}" for name, own in switches.items()),
+        *(f"SwitchName={names[leaf]} Nodes={','.join(own)}" for leaf, own in nodes.items()),
+        *(f"SwitchName={names[parent]} Switches={','.join(own)}" for parent, own in children.items()),
     ]
 
 

@@ -1,4 +1,4 @@
-"""One round on every rank: rank 0 gives each its part, and all go through the engine together."""
+"""One round on every rank: rank 0 gives each its assignment, and all go through the engine together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from ccbench.results.records import Fault, Metric
 
 
 @dataclass(frozen=True)
-class Part:
+class Assignment:
     """What one rank does in a round: so many calls of all_reduce over `ring`, streams with `peers`, or nothing."""
 
     size_bytes: int
@@ -34,13 +34,13 @@ class Rounds:
         self.metrics: list[Metric] = []
         self.cpu_waits_pct: list[float] = []  # the longest of each round
 
-    def run(self, parts: Sequence[Part | None]) -> Tally[Fault] | None:
-        """Only rank 0 gives the parts. None, once there are no more."""
+    def run(self, assignments: Sequence[Assignment | None]) -> Tally[Fault] | None:
+        """Only rank 0 gives the assignments. None, once there are no more."""
         job = self._job
-        if (part := job.control.scatter(parts, Part | None)) is None:
+        if (assignment := job.control.scatter(assignments, Assignment | None)) is None:
             return None
-        job.progress.mark(CONNECTING, "fabric", peer=part.peers[0] if part.peers else NOBODY)
-        workload, rounds = self._workload(part), [Round(CONNECTING, [0]), Round(TIMING, [1])]
+        job.progress.mark(CONNECTING, "fabric", peer=assignment.peers[0] if assignment.peers else NOBODY)
+        workload, rounds = self._workload(assignment), [Round(CONNECTING, [0]), Round(TIMING, [1])]
         tally = self.engine.measure(workload, Fault, lambda tally: iter(rounds), ())
         if isinstance(workload, OrderedAllReduce):
             workload.comm.close()
@@ -50,15 +50,18 @@ class Rounds:
         self.cpu_waits_pct.append(max((m.value for m in tally.metrics if m.name == RUN_QUEUE_DELAY), default=0.0))
         return tally
 
-    def _workload(self, part: Part) -> Workload[Fault]:
-        if part.ring:
-            return OrderedAllReduce(self._job, part.ring, part.size_bytes, part.calls, part.time_s)
-        if not part.peers:
+    def _workload(self, assignment: Assignment) -> Workload[Fault]:
+        if assignment.ring:
+            del self._ends[1:]  # those of an incast, to make room for the ring's buffer
+            return OrderedAllReduce(
+                self._job, assignment.ring, assignment.size_bytes, assignment.calls, assignment.time_s
+            )
+        if not assignment.peers:
             return Workload()
-        self._ends = [end for end in self._ends if end.size_bytes == part.size_bytes]
-        self._ends += [StreamEnd(self._job, part.size_bytes) for _ in part.peers[len(self._ends) :]]
+        self._ends = [end for end in self._ends if end.size_bytes == assignment.size_bytes]
+        self._ends += [StreamEnd(self._job, assignment.size_bytes) for _ in assignment.peers[len(self._ends) :]]
         streams = [
-            Stream(end, peer, part.leads, part.both_ways, part.time_s, self.engine.rows * SHIFT)
-            for end, peer in zip(self._ends, part.peers, strict=False)
+            Stream(end, peer, assignment.leads, assignment.both_ways, assignment.time_s, self.engine.rows * SHIFT)
+            for end, peer in zip(self._ends, assignment.peers, strict=False)
         ]
         return Incast(streams) if len(streams) > 1 else streams[0]

@@ -3,6 +3,7 @@
 The readers raise ValueError with the cause, worded to follow the file's name.
 """
 
+import csv
 import graphlib
 import json
 import re
@@ -109,6 +110,8 @@ def read_cabling(path: Path) -> Cabling:
         lines = [line.rstrip() for line in text_lines(path)]
     except (OSError, EOFError) as error:
         raise ValueError(f"cannot be read: {why_unreadable(path, error)}") from None
+    if any('""S-' in line for line in lines):
+        lines = [_unquoted(line) for line in lines]
     if any(re.match(r"\s*(SwitchName|BlockName)\s*=", line, re.IGNORECASE) for line in lines):
         cabling = _topology_conf(lines)
     elif any(_IB_NODE.match(line.strip()) for line in lines):
@@ -119,6 +122,15 @@ def read_cabling(path: Path) -> Cabling:
         raise ValueError("puts no host under a switch")
     _bottom_up(cabling.children)
     return cabling
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet opens ibnetdiscover's output as a table. It doubles quotes, and drops those that begin a field."""
+    try:
+        fields = next(csv.reader([line], delimiter="\t"), [])
+    except csv.Error:
+        return line
+    return "\t".join(re.sub(r"^([SHR]-\w+)(?=\[)", r'"\1"', field) for field in fields)
 
 
 def from_slurm(hosts: Sequence[str], addresses: Sequence[str]) -> Cabling | None:

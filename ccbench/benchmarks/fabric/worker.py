@@ -1,4 +1,4 @@
-"""`ccbench fabric` on every rank. Rank 0 runs the survey, and tells each rank its part in every round."""
+"""`ccbench fabric` on every rank. Rank 0 runs the survey, and tells each rank its assignment in every round."""
 
 import os
 from collections.abc import Sequence
@@ -11,13 +11,20 @@ from ccbench.benchmarks.fabric.leaves import known_trees
 from ccbench.benchmarks.fabric.plan import FabricPlan
 from ccbench.benchmarks.fabric.rounds import Rounds
 from ccbench.benchmarks.fabric.row import DATA, FabricRow
-from ccbench.benchmarks.fabric.stream import IN_FLIGHT, pool_bytes
+from ccbench.benchmarks.fabric.stream import pool_bytes
 from ccbench.benchmarks.fabric.survey import FEWEST_HOSTS, Survey
-from ccbench.benchmarks.fabric.traffic import congestion_rows, incast_rows, order_rows
+from ccbench.benchmarks.fabric.traffic import (
+    LARGEST_RING_MESSAGES,
+    congestion_rows,
+    incast_rows,
+    incast_senders,
+    order_rows,
+)
 from ccbench.benchmarks.fabric.tree import Tree
 from ccbench.benchmarks.links.wiring import Wiring, pinned, wiring_of
 from ccbench.core.errors import TooFewRanksError
-from ccbench.core.text import counted
+from ccbench.core.text import counted, some
+from ccbench.core.topology import ranks_by
 from ccbench.job.stage import Extended, Job, Planned, Results
 from ccbench.measure.memory import Room
 from ccbench.results.records import Metric, Run
@@ -25,11 +32,11 @@ from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Criteria
 
 _LARGEST_BYTES, _LARGEST_ON_CPU_BYTES = 2**28, 2**24
+_MEMORY_SHARE = 0.5  # of what is free, that a size of our own choice may take
 
 
 def measure(job: Job, plan: FabricPlan) -> Results:
-    if len(set(job.topology.nodes)) < 2:
-        raise TooFewRanksError("a fabric needs two hosts and these ranks are on one; start it with srun or mpirun")
+    _refuse_unfit_nodes(job, plan)
     largest_bytes = _largest_size(job, plan)
     wiring = wiring_of(job.nics, job.device, job.backend.name, job.local_size, job.settings.share_device)
     wirings = pinned(job.control.gather(wiring, Wiring), job.topology.hosts)
@@ -63,11 +70,31 @@ def measure(job: Job, plan: FabricPlan) -> Results:
         yield from assess(StoredRun(run=Run(run_id="", command="fabric"), rows=tuple(rows)), rows, Criteria()).rows
 
 
+def _refuse_unfit_nodes(job: Job, plan: FabricPlan) -> None:
+    nodes = ranks_by(job.topology.nodes)
+    if len(nodes) < 2:
+        raise TooFewRanksError("a fabric needs two hosts and these ranks are on one; start it with srun or mpirun")
+    for ranks in nodes.values():
+        if len(hosts := job.topology.hosts_of(ranks)) > 1:
+            raise plan.settings.refuse(
+                "ranks_per_node", f"makes one node of {some(hosts)}, and a fabric is tested host by host; leave it out"
+            )
+
+
+def held_bytes(size_bytes: int, backend: str, nhosts: int) -> int:
+    """The most that a rank holds at once: a pool for each sender of an incast, or one beside an all_reduce's buffer."""
+    pool = pool_bytes(size_bytes)
+    return max(incast_senders(backend, nhosts) * pool, pool + LARGEST_RING_MESSAGES * size_bytes)
+
+
 def _largest_size(job: Job, plan: FabricPlan) -> int:
-    room, size_bytes = Room.agreed(job), plan.options.size
-    if size_bytes and 2 * pool_bytes(size_bytes) > room.free_bytes:
-        raise room.refusal(plan.settings, "size", 2 * pool_bytes(size_bytes), room.fitting_size(4 * IN_FLIGHT))
-    return min(_LARGEST_ON_CPU_BYTES if job.device.is_cpu else _LARGEST_BYTES, room.free_bytes // 32 // 512 * 512)
+    room, nhosts = Room.agreed(job), len(set(job.topology.nodes))
+    most_bytes = _LARGEST_ON_CPU_BYTES if job.device.is_cpu else _LARGEST_BYTES
+    size_bytes = plan.options.size or most_bytes
+    needed_bytes = held_bytes(size_bytes, job.backend.name, nhosts)
+    if plan.options.size and needed_bytes > room.free_bytes:
+        raise room.refusal(plan.settings, "size", needed_bytes, room.fitting_size(needed_bytes / size_bytes))
+    return min(most_bytes, room.fitting_count(needed_bytes / size_bytes / _MEMORY_SHARE))
 
 
 def _survey(job: Job, plan: FabricPlan, hosts: Hosts, trees: Sequence[Tree | None], largest: int) -> list[FabricRow]:

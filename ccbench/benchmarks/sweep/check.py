@@ -206,6 +206,7 @@ def baseline_check(rows: list[SweepRow], stage: StageRows, slack: float) -> tupl
         "group": show(group.numbers) if group.kind == "ranks" else None,
         "pairs": show(group.pairs),
         "split": split,
+        "topology": stage.settings.get("topology") if split == "switch" else None,
         "min_ranks": min(other.nranks or 0 for other in rows) if split else None,
         "check": False if any(other.status == "unchecked" for other in rows) else None,
     }

@@ -117,6 +117,9 @@ class SweepPlan(Plan):
             raise settings.refuse("min_size", f"is above {settings.cite('max_size')}; swap or change them")
         if options.pairs and "send_recv" not in options.test and given["pairs"].layer != "hccl":
             raise settings.refuse("pairs", "is for send_recv; add that test, or leave it out")
+        # A variable may be set for all commands.
+        if options.topology and options.split != "switch" and given["topology"].layer != "variable":
+            raise settings.refuse("topology", "is for --split switch; add that, or leave it out")
         plan = (SweepRacePlan if settings.values.get("impl") else cls)(
             settings, options, Convention(size_is_input=from_hccl)
         )
@@ -126,6 +129,13 @@ class SweepPlan(Plan):
     @property
     def inputs(self) -> Sequence[str]:
         return [*super().inputs, *filter(None, [self.options.topology])]
+
+    def check_files(self) -> None:
+        super().check_files()
+        if self.options.split == "switch":
+            from ccbench.benchmarks.fabric.leaves import cabling_in_file  # late, as in `groups_of`
+
+            cabling_in_file(self.settings)
 
     @property
     def within_nodes(self) -> bool:

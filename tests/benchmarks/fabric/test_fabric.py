@@ -1,5 +1,9 @@
 """`ccbench fabric` through real processes. Their links are the machine's memory, so speed is not judged here."""
 
+import yaml
+
+from ccbench.benchmarks.fabric.stream import pool_bytes
+from ccbench.core.units import format_memory
 from tests.support.harness import FILES
 from tests.support.stored_runs import cli
 
@@ -53,3 +57,26 @@ def test_split_switch_sweeps_each_leaf_apart_and_needs_a_topology(job, tmp_path)
     result = job([*sweep, "--topology", "topology.conf"], nranks=4, hosts=HOSTS)
     assert result.code == 0, result
     assert {row["group"]: row["hosts"] for row in result.rows} == {"switch:0": "a1,a2", "switch:1": "b1,b2"}
+    (check,) = yaml.safe_load(cli("accept", "--from-baseline", tmp_path / "run.jsonl").out)["checks"]
+    assert (check["split"], check["topology"]) == ("switch", "topology.conf")
+
+
+def test_a_sweep_refuses_a_topology_that_it_would_not_use():
+    said = cli("all_reduce", "--topology", "topology.conf", "--dry-run")
+    assert said.code == 2 and "is for --split switch" in said.err, said
+
+
+def test_nodes_that_were_declared_on_one_host_reach_the_files_as_that_host(job, tmp_path):
+    (tmp_path / "given.conf").write_text(CONF)
+    files = ["--topology", "given.conf", "--hostfile", "hosts", "--export", "topology.conf"]
+    result = job([*QUICK, "--ranks-per-node", 1, *files], nranks=3, hosts=["a1", "a1", "b1"])
+    assert (tmp_path / "hosts").read_text().splitlines()[1:] == ["a1", "b1"], result
+    assert "SwitchName=ash Nodes=a1\n" in (tmp_path / "topology.conf").read_text()
+    assert {each["host"] for each in result.records("host_verdict")} == {"a1", "b1"}
+    refused = job([*QUICK, "--ranks-per-node", 2], nranks=4, hosts=HOSTS)
+    assert refused.code == 2 and "makes one node of a1, b1" in refused.err, refused
+
+
+def test_the_memory_guard_counts_a_pool_for_each_sender_of_an_incast(job):
+    result = job(["fabric", "--size", "1024G"], nranks=6, hosts=[f"n{host}" for host in range(6)])
+    assert result.code == 2 and f"needs {format_memory(5 * pool_bytes(2**40))} on each rank" in result.err, result

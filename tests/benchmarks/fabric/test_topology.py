@@ -1,9 +1,13 @@
 """Topologies as users have them."""
 
+import csv
+import io
 import json
 
 import pytest
 
+from ccbench.benchmarks.fabric.outputs import hostfile, topology_conf
+from ccbench.benchmarks.fabric.row import FabricRow
 from ccbench.benchmarks.fabric.topology_file import expand_hostlist, from_slurm, read_cabling
 from tests.support.stored_runs import cli
 
@@ -64,6 +68,23 @@ FORMATS = {
 def test_each_format_gives_the_leaves_also_as_windows_saves_it(tmp_path, text):
     for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
         assert tree_of(tmp_path, saved).paths == [(leaf,) for leaf in LEAVES.values()]
+
+
+def test_ibnetdiscovers_output_as_a_spreadsheet_saves_it(tmp_path):
+    saved = io.StringIO()
+    csv.writer(saved, delimiter="\t").writerows(csv.reader(FORMATS["ibnetdiscover"].splitlines(), delimiter="\t"))
+    assert tree_of(tmp_path, saved.getvalue()).paths == [(leaf,) for leaf in LEAVES.values()]
+
+
+def test_the_export_keeps_hosts_and_switches_apart_and_reads_back(tmp_path):
+    leaves = {"n1.rack1": "a.b", "n1.rack2": "a:b", "N2.rack1": "top", "n3#3": "top", "n3#4": "top", "10.0.0.1": ""}
+    rows = [FabricRow(test="nic_out", hosts=host, switch=leaf) for host, leaf in leaves.items()]
+    hosts = ["n1.rack1", "n1.rack2", "N2.rack1", "n3", "10.0.0.1"]
+    assert hostfile(rows)[1:] == hosts
+    lines = topology_conf(rows)
+    assert [line.partition("Nodes=")[2] for line in lines[1:-1]] == ["n1.rack1", "n1.rack2", "N2,n3", "10.0.0.1"]
+    (tmp_path / "file").write_text("\n".join(lines))
+    assert sorted(read_cabling(tmp_path / "file").tree(hosts).leaves) == [[0], [1], [2, 3], [4]]
 
 
 def test_each_rail_has_its_own_leaves(tmp_path):
