@@ -6,8 +6,8 @@ infer                      the leaves, from which pairs slow each other. Pure, l
 schedule, survey           which flows run at once, and what is measured next
 ledger                     the rows, from the flows' rates
 assess                     the verdict, from the rows
-worker, hosts, rounds      the launch: rank 0 runs the survey, and gives each rank its assignment in a round
-stream, ring               which is a stream of messages, or all_reduce in an order of ranks
+worker, hosts, rounds      the launch: rank 0 runs the survey, and gives each rank its task in a round
+stream, ring               those tasks: a stream of messages, or all_reduce in an order of ranks
 traffic                    incast, congestion, and what the order of the hosts gains
 outputs                    --hostfile and --export
 """

@@ -134,7 +134,8 @@ def _all_is_well(rows: Sequence[FabricRow], held_to: str) -> str:
         pairs = next((row for row in rows if row.test == PAIRS), None)
         if not pairs:
             return f"no uplink lies between these {hosts}, and all data is right"
-        if (pairs.ratio or 0) * (1 - pairs.tolerance_pct / 100) > 1:
+        were_slowed = (pairs.GBps or 0) < (1 - pairs.tolerance_pct / 100) * (pairs.expected_GBps or 0)
+        if were_slowed:
             return f"{hosts} in pairs reach {pairs.ratio:.2f} to 1 or better, {held_to}; all data is right"
         return f"the fabric behaves as one switch: no pairs of {hosts} slow each other, and all data is right"
     worst, switches = max(row.ratio or 0 for row in uplinks), len({row.switch for row in uplinks})
@@ -325,20 +326,20 @@ def _of_coverage(rows: Sequence[FabricRow]) -> Iterator[Judged]:
     if uplinks and not _has_flow_within_a_leaf(rows):
         text = "each host is alone on its leaf, so the NICs' rate was measured through the uplinks that are held to it"
         yield undecided(text, "run with two hosts on one leaf", uplinks)
-    for row in (row for row in rows if row.test == PAIRS):
-        is_blind = row.leaves == INFERRED and not uplinks and row.nhosts > MOST_HOSTS_SPLIT_EVERY_WAY
-        if (row.GBps or 0) < floor_GBps(row):
+    if pairs := next((row for row in rows if row.test == PAIRS), None):
+        is_blind = pairs.leaves == INFERRED and not uplinks and pairs.nhosts > MOST_HOSTS_SPLIT_EVERY_WAY
+        if (pairs.GBps or 0) < floor_GBps(pairs):
             text = (
-                f"in pairs the hosts carry {_figures(row)}, where {row.limit:g} to 1 is allowed, and no known switch "
-                "explains that"
+                f"in pairs the hosts carry {_figures(pairs)}, where {pairs.limit:g} to 1 is allowed, and no known "
+                "switch explains that"
             )
-            yield undecided(text, "give a --topology with every level of switches", [row])
-        elif is_blind and HIDDEN_RATIO * _least_share(row) > 1:
+            yield undecided(text, "give a --topology with every level of switches", [pairs])
+        elif is_blind and HIDDEN_RATIO * _least_share(pairs) > 1:
             text = (
-                f"the fabric behaves as one switch, but random pairs of {row.nhosts} hosts may load an uplink only by "
-                f"half, which hides up to {HIDDEN_RATIO:g} to 1"
+                f"the fabric behaves as one switch, but random pairs of {pairs.nhosts} hosts may load an uplink only "
+                f"by half, which hides up to {HIDDEN_RATIO:g} to 1"
             )
-            yield undecided(text, "give --topology, even if it has just one switch", [row])
+            yield undecided(text, "give --topology, even if it has just one switch", [pairs])
 
 
 def _has_flow_within_a_leaf(rows: Sequence[FabricRow]) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from ccbench.benchmarks.fabric.plan import FabricPlan
-from ccbench.benchmarks.fabric.rounds import Assignment, Rounds
+from ccbench.benchmarks.fabric.rounds import RankTask, Rounds
 from ccbench.benchmarks.fabric.row import node_name
 from ccbench.benchmarks.fabric.tree import Flow
 from ccbench.benchmarks.links.wiring import Wiring
@@ -57,21 +57,21 @@ class Hosts:
     def _pairs(self, flows: Sequence[Flow], rail: int) -> list[tuple[int, int]]:
         return [(self.ranks[src][rail], self.ranks[dst][rail]) for src, dst in flows]
 
-    def streams(self, flows: Sequence[Flow], time_s: float, both_ways: bool = False) -> list[Assignment]:
-        """Each rank's assignment, for these flows on every rail."""
-        idle = Assignment(self.size_bytes, time_s, both_ways=both_ways)
-        assignments = [idle] * self.job.size
+    def streams(self, flows: Sequence[Flow], time_s: float, both_ways: bool = False) -> list[RankTask]:
+        """Each rank's task, for these flows on every rail."""
+        idle = RankTask(self.size_bytes, time_s, both_ways=both_ways)
+        tasks = [idle] * self.job.size
         for src, dst in (pair for rail in range(self.rails) for pair in self._pairs(flows, rail)):
-            assignments[src] = replace(idle, peers=(dst,), leads=True)
-            assignments[dst] = replace(idle, peers=(*assignments[dst].peers, src))
-        return assignments
+            tasks[src] = replace(idle, peers=(dst,), leads=True)
+            tasks[dst] = replace(idle, peers=(*tasks[dst].peers, src))
+        return tasks
 
-    def times_s(self, assignments: Sequence[Assignment]) -> list[list[float]]:
+    def times_s(self, tasks: Sequence[RankTask]) -> list[list[float]]:
         """Runs a round, and gives each rank's times. Wrong data ends the survey."""
-        tally = self._rounds.run(assignments)
+        tally = self._rounds.run(tasks)
         assert tally
         for rank, fault in tally.verified.items():
-            raise WrongDataError(fault, assignments[rank].ring or (*assignments[rank].peers, rank))
+            raise WrongDataError(fault, tasks[rank].ring or (*tasks[rank].peers, rank))
         return [report.times_s for report in tally.latest]
 
     def run(self, flows: Sequence[Flow], both_ways: bool = False) -> list[list[float]]:

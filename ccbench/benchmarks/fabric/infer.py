@@ -26,7 +26,7 @@ from ccbench.benchmarks.links.schedule import pair_of
 MeasurePairs = Callable[[Sequence[Flow]], Sequence[float]]
 """Runs the pairs at once, and gives each one's mean rate of its two directions."""
 
-MOST_HOSTS_SPLIT_EVERY_WAY = 12  # which takes about 40 rounds; each further two hosts would double them
+MOST_HOSTS_SPLIT_EVERY_WAY = 12  # which takes about 35 rounds; each further two hosts would double them
 _SLOW, _FAST = 0.8, 0.88  # of what the ends reach elsewhere
 HIDDEN_RATIO = 2 / _SLOW  # up to which an uplink that is half loaded slows no pair
 _FULL_ROUND = 0.6  # the share of slow pairs from which nearly every uplink was full

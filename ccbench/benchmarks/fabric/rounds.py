@@ -1,4 +1,4 @@
-"""One round on every rank: rank 0 gives each its assignment, and all go through the engine together."""
+"""One round on every rank: rank 0 gives each its task, and all go through the engine together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from ccbench.results.records import Fault, Metric
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RankTask:
     """What one rank does in a round: so many calls of all_reduce over `ring`, streams with `peers`, or nothing."""
 
     size_bytes: int
@@ -34,13 +34,13 @@ class Rounds:
         self.metrics: list[Metric] = []
         self.cpu_waits_pct: list[float] = []  # the longest of each round
 
-    def run(self, assignments: Sequence[Assignment | None]) -> Tally[Fault] | None:
-        """Only rank 0 gives the assignments. None, once there are no more."""
+    def run(self, tasks: Sequence[RankTask | None]) -> Tally[Fault] | None:
+        """Only rank 0 gives the tasks. None, once there are no more."""
         job = self._job
-        if (assignment := job.control.scatter(assignments, Assignment | None)) is None:
+        if (task := job.control.scatter(tasks, RankTask | None)) is None:
             return None
-        job.progress.mark(CONNECTING, "fabric", peer=assignment.peers[0] if assignment.peers else NOBODY)
-        workload, rounds = self._workload(assignment), [Round(CONNECTING, [0]), Round(TIMING, [1])]
+        job.progress.mark(CONNECTING, "fabric", peer=task.peers[0] if task.peers else NOBODY)
+        workload, rounds = self._workload(task), [Round(CONNECTING, [0]), Round(TIMING, [1])]
         tally = self.engine.measure(workload, Fault, lambda tally: iter(rounds), ())
         if isinstance(workload, OrderedAllReduce):
             workload.comm.close()
@@ -50,18 +50,16 @@ class Rounds:
         self.cpu_waits_pct.append(max((m.value for m in tally.metrics if m.name == RUN_QUEUE_DELAY), default=0.0))
         return tally
 
-    def _workload(self, assignment: Assignment) -> Workload[Fault]:
-        if assignment.ring:
+    def _workload(self, task: RankTask) -> Workload[Fault]:
+        if task.ring:
             del self._ends[1:]  # those of an incast, to make room for the ring's buffer
-            return OrderedAllReduce(
-                self._job, assignment.ring, assignment.size_bytes, assignment.calls, assignment.time_s
-            )
-        if not assignment.peers:
+            return OrderedAllReduce(self._job, task.ring, task.size_bytes, task.calls, task.time_s)
+        if not task.peers:
             return Workload()
-        self._ends = [end for end in self._ends if end.size_bytes == assignment.size_bytes]
-        self._ends += [StreamEnd(self._job, assignment.size_bytes) for _ in assignment.peers[len(self._ends) :]]
+        self._ends = [end for end in self._ends if end.size_bytes == task.size_bytes]
+        self._ends += [StreamEnd(self._job, task.size_bytes) for _ in task.peers[len(self._ends) :]]
         streams = [
-            Stream(end, peer, assignment.leads, assignment.both_ways, assignment.time_s, self.engine.rows * SHIFT)
-            for end, peer in zip(self._ends, assignment.peers, strict=False)
+            Stream(end, peer, task.leads, task.both_ways, task.time_s, self.engine.rows * SHIFT)
+            for end, peer in zip(self._ends, task.peers, strict=False)
         ]
         return Incast(streams) if len(streams) > 1 else streams[0]

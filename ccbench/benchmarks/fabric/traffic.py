@@ -7,7 +7,7 @@ from statistics import median
 
 from ccbench.benchmarks.fabric import schedule
 from ccbench.benchmarks.fabric.hosts import Hosts
-from ccbench.benchmarks.fabric.rounds import Assignment
+from ccbench.benchmarks.fabric.rounds import RankTask
 from ccbench.benchmarks.fabric.row import (
     ALL_REDUCE,
     BUSY_ALL_REDUCE,
@@ -49,8 +49,8 @@ def incast_rows(hosts: Hosts, tree: Tree, measured: Sequence[FabricRow], blank: 
     leaf = max(tree.leaves, key=len)
     receiver = max(leaf, key=lambda host: nics[hosts.names[host]])
     senders = [host for host in dict.fromkeys([*leaf, *tree.order]) if host != receiver][:count]
-    assignments = hosts.streams([(sender, receiver) for sender in senders], _CONGESTED_ROUNDS * hosts.round_time_s)
-    rates = [hosts.size_bytes / time_s / 1e9 for time_s in hosts.times_s(assignments)[hosts.ranks[receiver][0]]]
+    tasks = hosts.streams([(sender, receiver) for sender in senders], _CONGESTED_ROUNDS * hosts.round_time_s)
+    rates = [hosts.size_bytes / time_s / 1e9 for time_s in hosts.times_s(tasks)[hosts.ranks[receiver][0]]]
     yield replace(
         _among(hosts, [receiver, *senders], blank),
         test=INCAST,
@@ -71,10 +71,10 @@ def congestion_rows(hosts: Hosts, tree: Tree, blank: FabricRow) -> Iterator[Fabr
     window_s, row = _CONGESTED_ROUNDS * hosts.round_time_s, replace(_among(hosts, victims, blank), flows=2 * len(load))
 
     def time_s(size_bytes: int, calls: int, is_congested: bool) -> float | None:
-        assignments = hosts.streams(load if is_congested else (), window_s, both_ways=True)
+        tasks = hosts.streams(load if is_congested else (), window_s, both_ways=True)
         for rank in ring:
-            assignments[rank] = Assignment(size_bytes, window_s if is_congested else 0.0, ring=ring, calls=calls)
-        times_s = hosts.times_s(assignments)
+            tasks[rank] = RankTask(size_bytes, window_s if is_congested else 0.0, ring=ring, calls=calls)
+        times_s = hosts.times_s(tasks)
         slowest = [max(call) for call in zip(*(times_s[rank] for rank in ring), strict=False)]
         return median(slowest) if slowest else None
 
@@ -98,7 +98,7 @@ def order_rows(hosts: Hosts, tree: Tree, blank: FabricRow) -> Iterator[FabricRow
     size_bytes = hosts.size_bytes * (LARGEST_RING_MESSAGES if hosts.job.device.is_cpu else _RING_MESSAGES)
     for name, order in orders.items():
         ring = tuple(rank for host in order for rank in hosts.ranks[host])
-        times_s = hosts.times_s([Assignment(size_bytes, ring=ring, calls=_BANDWIDTH_CALLS)] * len(ring))
+        times_s = hosts.times_s([RankTask(size_bytes, ring=ring, calls=_BANDWIDTH_CALLS)] * len(ring))
         rates = [_bus_GBps(size_bytes, len(ring), max(call)) for call in zip(*times_s, strict=True)]
         row = replace(_among(hosts, order, blank), test=ALL_REDUCE, switch=name, size_bytes=size_bytes)
         yield replace(row, GBps=median(rates), tries_GBps=" ".join(f"{rate:.5g}" for rate in rates))

@@ -1,4 +1,4 @@
-"""`ccbench fabric` on every rank. Rank 0 runs the survey, and tells each rank its assignment in every round."""
+"""`ccbench fabric` on every rank. Rank 0 runs the survey, and tells each rank its task in every round."""
 
 import os
 from collections.abc import Sequence

@@ -71,6 +71,7 @@ class LinksPlan(Plan):
     def preview(self) -> Iterator[str]:
         job, (nranks, on_cpu) = self.settings.of(JobSettings), foresee(self.settings)
         self.vet(nranks)
+        self.check_files()
         hosts = [str(rank // (job.ranks_per_node or nranks)) for rank in range(nranks)]
         cluster = Cluster(Topology.of(hosts, None, job.scaleup_group_size), self.options)
         supposed = f"in nodes of {job.ranks_per_node}" if job.ranks_per_node else "on one host"

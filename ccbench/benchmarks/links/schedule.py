@@ -18,7 +18,7 @@ DEFAULT_PARTNERS = 8
 _MOST_IN_FULL_GROUP = 128  # beyond any scale-up fabric that is built
 
 
-class Uplink(NamedTuple):
+class RailUplink(NamedTuple):
     """One rail's share of a switch's uplinks."""
 
     switch: str
@@ -111,7 +111,7 @@ class Cluster:
         if self.settings.serial:
             return [(pair,) for pair in pairs]
         taken: dict[Hashable, int] = defaultdict(int)  # a bit for each round
-        crossing: Counter[tuple[Uplink, int]] = Counter()  # pairs, in the round of that bit
+        crossing: Counter[tuple[RailUplink, int]] = Counter()  # pairs, in the round of that bit
         rounds: dict[tuple[bool, int], list[Pair]] = defaultdict(list)
         for pair in pairs:
             outside = path_of(self.topology, *pair) != SCALEUP
@@ -143,24 +143,24 @@ class Cluster:
         return 0 if rank in self.sharing else self.topology.rails[rank]
 
     @cached_property
-    def _room(self) -> dict[Uplink, int]:
+    def _room(self) -> dict[RailUplink, int]:
         """How many pairs may cross each uplink at once. Empty where all may."""
         if self.settings.oversubscription == 1:
             return {}
-        nics: dict[Uplink, set[Hashable]] = defaultdict(set)
+        nics: dict[RailUplink, set[Hashable]] = defaultdict(set)
         for rank, path in enumerate(self.topology.switch_paths):
             for switch in path:
-                nics[Uplink(switch, self._rail(rank))].add(self._nic(rank))
+                nics[RailUplink(switch, self._rail(rank))].add(self._nic(rank))
         return {uplink: max(1, int(len(own) / self.settings.oversubscription)) for uplink, own in nics.items()}
 
-    def _uplinks(self, pair: Pair) -> list[Uplink]:
+    def _uplinks(self, pair: Pair) -> list[RailUplink]:
         """Rails may have leaves of their own, so a pair across rails is taken to leave its leaves in any case."""
         found = []
         for rank, other in (pair, pair[::-1]):
             switches = self.topology.uplinks(rank, towards=other)
             if not switches and self._rail(rank) != self._rail(other):
                 switches = self.topology.switch_paths[rank][-1:]
-            found += [Uplink(switch, self._rail(rank)) for switch in switches]
+            found += [RailUplink(switch, self._rail(rank)) for switch in switches]
         return found
 
     def pairs_in_scope(self) -> int:
