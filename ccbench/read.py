@@ -2,7 +2,8 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -37,21 +38,38 @@ def read_results(
     """
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"{path!r:.60} is no path; give the name of a results file")
-    try:
-        if Path(path).is_dir():
+    if os.path.isdir(path):  # noqa: PTH112  # Path's own raises where the folder above cannot be entered
+        with _naming(path):
             return _read_folder(Path(path), test, nranks)
-        with collector_paused():
-            runs = [] if is_own_output(Path(path)) else _read(Path(path), test, nranks)
-    except _READ_ERRORS as error:
-        raise UsageError(f"cannot read {path}: {why_unreadable(Path(path), error)}; check the path") from None
-    except UsageError as error:
-        raise type(error)(f"{path} {error}") from None
-    if not runs:
+    with collector_paused():
+        return list(runs_of_file(path, test, nranks))
+
+
+def runs_of_file(
+    path: str | os.PathLike[str], test: str | None, nranks: int | None, in_turn: bool = False
+) -> Iterator[StoredRun]:
+    """With `in_turn`, a JSONL file is never held whole: its runs come as they end, and have no samples."""
+    has_runs = False
+    with _naming(path):
+        for stored in () if is_own_output(Path(path)) else _read(Path(path), test, nranks, in_turn):
+            has_runs = True
+            yield replace(_without_secrets(stored), source=str(path), warnings=_warnings(stored))
+    if not has_runs:
         raise NoResultsError(
             f"{path} holds no results; give ccbench's CSV or JSONL, "
             "or a log of nccl-tests, rccl-tests, hccl_demo or the OSU benchmarks, as UTF-8 text"
         )
-    return [replace(_without_secrets(stored), source=str(path), warnings=_warnings(stored)) for stored in runs]
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Whatever goes wrong in reading becomes one line that names the path."""
+    try:
+        yield
+    except _READ_ERRORS as error:
+        raise UsageError(f"cannot read {path}: {why_unreadable(Path(path), error)}; check the path") from None
+    except UsageError as error:
+        raise type(error)(f"{path} {error}") from None
 
 
 def _warnings(stored: StoredRun) -> tuple[str, ...]:
@@ -85,27 +103,41 @@ def _read_folder(folder: Path, test: str | None, nranks: int | None) -> list[Sto
     problems: dict[Path, UsageError] = {}
     for path in paths_in(folder):
         try:
-            if os.path.isdir(path):  # noqa: PTH112
-                raise UsageError(f"cannot read {path}: its files cannot be listed")
-            if is_passed_over(path) and not path.is_file() and is_named_like_log(path):
-                raise UsageError(f"cannot read {path}: it is no regular file")
-            found[path] = [] if is_note(path) or is_passed_over(path) else read_results(path, test=test, nranks=nranks)
+            found[path] = read_results(path, test=test, nranks=nranks) if may_hold_results(path) else []
         except UsageError as error:
             found[path], problems[path] = [], error
-    results = ResultFolder({path: runs for path, runs in found.items() if runs})
+    hosts = (host for runs in list(found.values()) for stored in runs for host in stored.hosts)
+    results = ResultFolder([path for path, runs in found.items() if runs], hosts)
     if not any(stored.rows for runs in found.values() for stored in runs):
         raise NoResultsError("holds no file with results; name the folder of the logs")
     for path, problem in problems.items():
-        if not isinstance(problem, NoResultsError) or results.may_be_cut_log(path):
-            lacks = str(problem).removeprefix(f"{path} ").partition(";")[0]
-            found[path] = [StoredRun(run=Run(run_id=path.name, command="run"), source=str(path), lacks=lacks)]
-            if isinstance(problem, NoResultsError):
-                found[path] = with_errors(found[path], [1], numbered_lines(path), path.name)
+        found[path] = as_broken_run(path, problem, results)
     runs = [stored for own in found.values() for stored in own]
     return [replace(runs[0], not_results=tuple(str(path) for path, own in found.items() if not own)), *runs[1:]]
 
 
-def _read(path: Path, test: str | None, nranks: int | None) -> list[StoredRun]:
+def may_hold_results(path: Path) -> bool:
+    """Of one of a folder's paths. Raises UsageError for one that may hold some and cannot be read."""
+    if os.path.isdir(path):  # noqa: PTH112
+        raise UsageError(f"cannot read {path}: its files cannot be listed")
+    if not is_passed_over(path):
+        return not is_note(path)
+    if not path.is_file() and is_named_like_log(path):
+        raise UsageError(f"cannot read {path}: it is no regular file")
+    return False
+
+
+def as_broken_run(path: Path, problem: UsageError, folder: ResultFolder) -> list[StoredRun]:
+    """Of a folder's file that gave no run. Empty for one that is clearly something else."""
+    is_readable = isinstance(problem, NoResultsError)
+    if is_readable and not folder.may_be_cut_log(path):
+        return []
+    lacks = str(problem).removeprefix(f"{path} ").partition(";")[0]
+    runs = [StoredRun(run=Run(run_id=path.name, command="run"), source=str(path), lacks=lacks)]
+    return with_errors(runs, [1], numbered_lines(path), path.name) if is_readable else runs
+
+
+def _read(path: Path, test: str | None, nranks: int | None, in_turn: bool) -> Iterable[StoredRun]:
     rest, head, chars = text_lines(path), [], 0
     for line in rest:
         head.append(line)
@@ -114,6 +146,8 @@ def _read(path: Path, test: str | None, nranks: int | None) -> list[StoredRun]:
             break
     lines, kinds = chain(head, rest), row_kinds()
     if any('"kind"' in line and '"run_id"' in line for line in head):
+        if in_turn:
+            return jsonl_format.read_in_turn(lines, kinds.values())
         return jsonl_format.read(lines, kinds.values(), sample_kinds())
     if any(csv_format.header_of(line, kinds) for line in head):
         return csv_format.read(lines, kinds)

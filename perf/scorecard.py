@@ -11,11 +11,18 @@ from functools import partial
 from tabulate import tabulate
 
 from ccbench.measure.engine import collector_paused
-from tests.support.scorecard import accept, compare, fabric, links, load, preflight
+from tests.support.scorecard import accept, compare, fabric, fleet, links, load, preflight
 from tests.support.scorecard.world import BANDWIDTH, HOSTS, Fault, Site
 
-JUDGES = {"links": links.case, "accept": accept.case, "compare": compare.case, "load": load.case, "fabric": fabric.case}
-JUDGES["preflight"] = preflight.case
+JUDGES = {
+    "links": links.case,
+    "accept": accept.case,
+    "compare": compare.case,
+    "load": load.case,
+    "fabric": fabric.case,
+    "preflight": preflight.case,
+    "fleet": fleet.case,
+}
 SIZES = {"2-7": range(2, 8), "8-63": range(8, 64), "64-1024": range(64, 1025)}
 TRIES = 40
 

@@ -12,7 +12,7 @@ from tests.support.stored_runs import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Commands that have no dry run, or that need a file or a GPU.
-_NOT_DRY = re.compile(r"compare|report|shims|--install-completion|hccl_demo|\w+_perf|.*(\.yaml|nccl-direct)")
+_NOT_DRY = re.compile(r"compare|fleet|report|shims|--install-completion|hccl_demo|\w+_perf|.*(\.yaml|nccl-direct)")
 
 
 def blocks(language):

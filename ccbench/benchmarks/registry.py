@@ -4,6 +4,8 @@ import importlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from types import ModuleType
 from typing import Any, cast
 
 from ccbench.benchmarks.benchmark import Benchmark
@@ -32,11 +34,16 @@ MODULES = {
 """For each command, the module beside this one that exports its `BENCHMARK`."""
 
 
+@cache  # it is asked for again with each file that is read
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{name}")
+
+
 class _Benchmarks(Mapping[str, Benchmark[Any, Any]]):
     """By command. Each is imported when it is asked for, so that a run does not wait for the others."""
 
     def __getitem__(self, command: str) -> Benchmark[Any, Any]:
-        return cast(Benchmark[Any, Any], importlib.import_module(f"{__package__}.{MODULES[command]}").BENCHMARK)
+        return cast(Benchmark[Any, Any], _module(MODULES[command]).BENCHMARK)
 
     def __iter__(self) -> Iterator[str]:
         return iter(MODULES)

@@ -28,6 +28,7 @@ from ccbench.views.terminal import settings_table
 _OTHER_COMMANDS = {
     "accept": "Does this cluster pass a suite?",
     "compare": "Did it get slower, and what changed?",
+    "fleet": "What is each host's status today?",
     "report": "Results, ours or a reference tool's logs, as a table, a CSV or a page.",
     "shims": "Makes all_reduce_perf and its siblings in a folder, for tools that look for them by name.",
     "info": "What would a run use here, and what is missing?",

@@ -16,9 +16,11 @@ from ccbench.cli.options import own_words
 from ccbench.core.errors import UsageError, nearest
 from ccbench.job.launchers import own_rank
 from ccbench.results.outputs import file_identity, head, withdraw_success
-from ccbench.results.verdict_files import COMPARISON, VERDICT_FILES
+from ccbench.results.verdict_files import COMPARISON, FLEET_TABLE, VERDICT_FILES
 from ccbench.settings import yamlfile
 from ccbench.settings.resolve import plain_key, settings_of
+
+_OWN_VERDICT_FILES = {"compare": {"csv": COMPARISON}, "fleet": {"csv": FLEET_TABLE}}
 
 
 def withdraw_successes(all_arguments: Sequence[str]) -> None:
@@ -30,7 +32,7 @@ def withdraw_successes(all_arguments: Sequence[str]) -> None:
         return
     command = nearest(words[0] if words else "", commands()) or DEFAULT
     names = _from_settings(_setting_keys(command), flags.get("config")) | flags
-    for key, kind in (VERDICT_FILES | {"csv": COMPARISON} if command == "compare" else VERDICT_FILES).items():
+    for key, kind in (VERDICT_FILES | _OWN_VERDICT_FILES.get(command, {})).items():
         others: Iterable[str] = (word for before, word in pairwise(["", *words]) if plain_key(before[2:]) != key)
         others = chain(others, all_arguments[len(arguments) :])
         if (name := names.get(key)) and file_identity(name) not in map(file_identity, others):  # such as an input

@@ -120,6 +120,12 @@ def labelled(runs: Sequence[StoredRun], labels: Sequence[str] | None, flag: str 
     return [stored for stored in runs if not wanted or stored.run.label in wanted]
 
 
+def supplied_for_logs(test: str | None, nranks: str | int | None) -> tuple[str | None, int | None]:
+    """The values of --test and --nranks."""
+    test = test and parsed("--test", test.removesuffix("_perf"), units.choice(COLLECTIVES, ALIASES))
+    return test or None, None if nranks is None else parsed("--nranks", str(nranks), units.rank_count)
+
+
 def read_runs(
     names: Sequence[str],
     test: str | None,
@@ -132,14 +138,13 @@ def read_runs(
     With `library_logs`, files that hold NCCL's lines and no results make one more run.
     """
 
-    test = test and parsed("--test", test.removesuffix("_perf"), units.choice(COLLECTIVES, ALIASES))
-    count = None if nranks is None else parsed("--nranks", str(nranks), units.rank_count)
+    test, count = supplied_for_logs(test, nranks)
     from ccbench import read  # late, since a measuring command has no use for the importers
 
     runs, refused = [], {}
     for name in dict.fromkeys(names):
         try:
-            runs += read.read_results(name, test=test or None, nranks=count)
+            runs += read.read_results(name, test=test, nranks=count)
         except NoResultsError as error:
             if not library_logs:
                 raise

@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from ccbench.results.junit import JUNIT
 from ccbench.results.outputs import head
-from ccbench.results.stored import StoredRun
-from ccbench.results.verdict_files import COMPARISON, METRICS, PAGE, UNKNOWN_HOST
+from ccbench.results.verdict_files import COMPARISON, FLEET_TABLE, METRICS, PAGE, UNKNOWN_HOST
 
 _NOTE = re.compile(r"(read_?me|notes?|todo|licen[cs]e|changelog)(\.(txt|md|rst))?", re.IGNORECASE)
 _LOG_SUFFIX = re.compile(r"\.(log|(std)?(out|err)|[oe]\d+|\d+|jsonl|tar|tgz|zip)")
@@ -31,7 +30,19 @@ def is_note(path: Path) -> bool:
 
 def is_own_output(path: Path) -> bool:
     """One that holds no rows. A page quotes what a log said, and would be taken for one."""
-    return any(kind.is_at(path) for kind in (PAGE, JUNIT, METRICS, COMPARISON))
+    return _may_be_own_output(path) and any(
+        kind.is_at(path) for kind in (PAGE, JUNIT, METRICS, COMPARISON, FLEET_TABLE)
+    )
+
+
+def _may_be_own_output(path: Path) -> bool:
+    """One look rules out records and logs, of which a folder may hold a hundred thousand."""
+    if not os.path.isfile(path):  # noqa: PTH113  # a pipe can be read only once
+        return False
+    with suppress(OSError), path.open("rb", buffering=0) as file:
+        start = file.read(8)
+        return start.startswith(b"# HELP") or not start.startswith((b"{", b"#"))
+    return False
 
 
 def _suffix(path: Path) -> str:
@@ -44,14 +55,15 @@ def is_named_like_log(path: Path) -> bool:
 
 
 class ResultFolder:
-    def __init__(self, results: Mapping[Path, Sequence[StoredRun]]) -> None:
-        self._results = results
+    def __init__(self, results: Collection[Path], hosts: Iterable[str]) -> None:
+        """`results` are the files that hold some, and `hosts` those of their runs."""
+        self._all_hosts = hosts
         self._suffixes = set(map(_suffix, results))
         self._stems = {path.with_suffix("") for path in results}
 
     @cached_property
     def _hosts(self) -> set[str]:
-        return {host for runs in self._results.values() for stored in runs for host in stored.hosts}
+        return set(self._all_hosts)
 
     def may_be_cut_log(self, path: Path) -> bool:
         """Of a file with no results in it: whether it is named like a log or like the results, or reads like a log."""

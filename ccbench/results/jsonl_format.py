@@ -5,15 +5,27 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, astuple, dataclass, field
+from functools import cache
 from typing import Any
 
 import msgspec
 
 from ccbench.core.errors import Finding, UsageError
 from ccbench.core.text import as_utf8
-from ccbench.results.records import FORMAT_VERSION, HostVerdict, Metric, Outcome, Record, Row, Run, StageInfo, TimedRow
+from ccbench.results.records import (
+    FINE,
+    FORMAT_VERSION,
+    HostVerdict,
+    Metric,
+    Outcome,
+    Record,
+    Row,
+    Run,
+    StageInfo,
+    TimedRow,
+)
 from ccbench.results.stored import MOST_SAMPLES, StoredRun, Unreadable, once_each
 
 _RUN_ID = re.compile(r'"run_id": ?"([^"]*)"')
@@ -41,15 +53,20 @@ class _JsonlRun:
     damaged: int | None = None
 
 
+@cache  # a folder may hold a hundred thousand small files
+def _decoders(kinds: tuple[Any, ...], strict: bool = True) -> dict[str, Any]:
+    return {kind.KIND: msgspec.json.Decoder(kind, strict=strict) for kind in kinds}
+
+
 class _JsonlReader:
     def __init__(self, kinds: Iterable[type[Row]], sample_kinds: Iterable[type[TimedRow]]) -> None:
         self.found: dict[str, _JsonlRun] = defaultdict(_JsonlRun)
         self.unreadable = Unreadable()
-        every: list[Any] = [Run, StageInfo, Metric, Finding, HostVerdict, Outcome, *kinds]
+        self.ended: list[str] = []  # the runs whose outcome has been read
+        every = (Run, StageInfo, Metric, Finding, HostVerdict, Outcome, *kinds)
         self._envelope = msgspec.json.Decoder(_Envelope, strict=False)
-        self._strict = {kind.KIND: msgspec.json.Decoder(kind) for kind in every}
-        self._lenient = {kind.KIND: msgspec.json.Decoder(kind, strict=False) for kind in every}
-        self._samples = {kind.KIND: msgspec.json.Decoder(kind) for kind in sample_kinds}
+        self._strict, self._lenient = _decoders(every), _decoders(every, strict=False)
+        self._samples = _decoders(tuple[Any, ...](sample_kinds))
 
     def take_line(self, number: int, line: str) -> None:
         if (start := line.find("{")) < 0 and "}" not in line:
@@ -80,6 +97,7 @@ class _JsonlReader:
             mine.run = record
         elif isinstance(record, Outcome):
             mine.outcome = record
+            self.ended.append(envelope.run_id)
         else:
             mine.others.append(record)
 
@@ -105,6 +123,34 @@ def read(
         raise UsageError(f"{warnings[0]}; JSONL holds one whole record on each line")
     last = next(reversed(found))
     return [_stored(run_id, run, warnings if run_id == last else ()) for run_id, run in found.items()]
+
+
+def read_in_turn(lines: Iterable[str], kinds: Iterable[type[Row]]) -> Iterator[StoredRun]:
+    """For a history that would not fit in memory. Each run comes once the next has ended, and has no samples."""
+    reader, given = _JsonlReader(kinds, ()), set()
+    for number, line in enumerate(lines, 1):
+        reader.take_line(number, line)
+        while len(reader.ended) > 1:
+            run_id = reader.ended.pop(0)
+            # One that lacks lines waits for the end of the file, since they may only be out of order.
+            if run_id in reader.found and run_id not in reader.ended and _is_all_read(reader.found[run_id]):
+                given.add(run_id)
+                yield _stored(run_id, reader.found.pop(run_id), ())
+    if not reader.found:
+        raise UsageError(f"{reader.unreadable.warnings[0]}; JSONL holds one whole record on each line")
+    # Lines that a log shipper doubled long afterwards are no run that broke. But nothing bad is passed over.
+    left = [
+        (run_id, run)
+        for run_id, run in reader.found.items()
+        if run_id not in given or not _lacks(run) or any(row.status not in FINE for row in run.rows)
+    ]
+    for place, (run_id, run) in enumerate(left, 1):
+        yield _stored(run_id, run, reader.unreadable.warnings if place == len(left) else ())
+
+
+def _is_all_read(found: _JsonlRun) -> bool:
+    """Whether or not the run broke."""
+    return bool(found.run and found.outcome and len(found.rows) + found.unknown >= found.outcome.rows)
 
 
 def _stored(run_id: str, found: _JsonlRun, warnings: tuple[str, ...]) -> StoredRun:

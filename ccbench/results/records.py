@@ -250,6 +250,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     """
 
     IS_CURVE: ClassVar[bool] = False  # neighbouring points are alike, and a series has a table to itself
+    HAS_EQUALS: ClassVar[bool] = False  # its figure is a time that the same `subject` should take on other hosts too
     POINT: ClassVar[str] = "{}"  # a point in words
     SAMPLE: ClassVar[type[TimedRow] | None] = None  # the kind of line that it sums up, which `StoredRun.samples` holds
     REMAKES_FINDINGS: ClassVar[bool] = False  # even rows of releases before `Finding.from_rows` hold all that they need
@@ -293,6 +294,11 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     @abstractmethod
     def title(self) -> str:
         """The name of its series."""
+
+    @property
+    def operation(self) -> str:
+        """What it measures, without on which hosts."""
+        return self.title
 
     def point_name(self, point: int) -> str:
         return self.POINT.format(point)
@@ -439,6 +445,14 @@ class HostVerdict:
     host: str
     status: str  # pass, blamed, suspect or untested
     reason: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FleetHost(HostVerdict):
+    """As `ccbench fleet` gives it, where the status may also be stale. Times are empty where no clock tells them."""
+
+    since: str = ""  # ISO 8601, UTC
+    last_run: str = ""  # when its latest run began; for a host that passes or is stale, the latest that it passed
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -37,7 +37,8 @@ EXCLUDE_FILE = FileKind(
 )
 
 _PAGE_TITLE = re.compile(
-    r'\s*<!DOCTYPE html>\n<html lang="en">\n<head>\n(?:<meta .*\n)+<title>ccbench (?:report|compare): ([A-Z ]+)</title>'
+    r'\s*<!DOCTYPE html>\n<html lang="en">\n<head>\n(?:<meta .*\n)+'
+    r"<title>ccbench (?:report|compare|fleet): ([A-Z ]+)</title>"
 )
 _PAGE_END = re.compile(rb"<footer>Made by ccbench [^<]*(?:<sup>9</sup>[^<]*)?</footer>\s*</body>\s*</html>\s*$")
 _PAGE_WITHOUT_VERDICT = """<!DOCTYPE html>
@@ -106,6 +107,24 @@ COMPARISON = FileKind(
     without_verdict=lambda name: (
         csv_line(COMPARISON_COLUMNS)
         + csv_line({"verdict": "no verdict", "exit_code": int(Exit.BROKE)}.get(column) for column in COMPARISON_COLUMNS)
+    ),
+)
+
+FLEET_COLUMNS = ("host", "status", "since", "last_run", "reason")
+
+
+def _lists_only_passes(path: Path) -> bool:
+    """Any host that does not pass stands first."""
+    return "".join(head(path).splitlines()[1:2]).split(",")[1:2] in ([], ["pass"])
+
+
+FLEET_TABLE = FileKind(
+    "does not hold a fleet's hosts",
+    lambda path: head(path).startswith(",".join(FLEET_COLUMNS)),
+    may_be_stdout=True,
+    reads_as_success=_lists_only_passes,
+    without_verdict=lambda name: (
+        csv_line(FLEET_COLUMNS) + csv_line((UNKNOWN_HOST, "untested", "", "", "no verdict: the command gave none"))
     ),
 )
 

@@ -8,5 +8,5 @@ Who is to blame?   blame      the fault follows a host
 
 `history` and `levels` hold a figure to its past. `assessment` holds the answer; `checks` makes one of a suite's
 verdicts, and `overall` one of several runs. `runs` says which runs count, `host_names` which names are one host, and
-`noise` what chance explains. All of it is pure.
+`noise` what chance explains. `fleet` gives each host one status from runs on many groups. All of it is pure.
 """

@@ -64,10 +64,9 @@ def always_at_fault(trials: Sequence[Trial]) -> set[Part]:
     cleared, accusations = cleared_parts(trials), defaultdict[Part, int](int)
     parts = {part for trial in trials for part in trial.parts}
     at_fault: set[Part] = set()
-    witnesses_needed = 0 if len(parts) == 1 else 1 if len(parts) <= _FEW_PARTS else 2
     for trial in (trial for trial in trials if trial.pattern is Pattern.ALWAYS):
         doubtful = [part for part in trial.parts if part not in cleared]
-        if len(trial.parts) == 1 and (len(cleared - set(trial.parts)) >= witnesses_needed):
+        if len(trial.parts) == 1 and (len(cleared - set(trial.parts)) >= witnesses_needed(len(parts))):
             at_fault.update(trial.parts)
         elif len(doubtful) == 1 and len(trial.parts) > 1:
             accusations[doubtful[0]] += 1
@@ -75,10 +74,20 @@ def always_at_fault(trials: Sequence[Trial]) -> set[Part]:
         trial for trial in trials if trial.pattern is not Pattern.UNCLEAR and cleared.issuperset(trial.parts)
     ]
     bad = sum(1 if trial.pattern is Pattern.ALWAYS else trial.bad / trial.tries for trial in among_cleared)
-    by_chance = bad / len(among_cleared) if round(bad) >= FEWEST_SCATTERED else 0.0
     return at_fault | {
-        part for part, count in accusations.items() if count >= 2 and len(parts) * by_chance**count <= CHANCE
+        part for part, count in accusations.items() if is_beyond_chance(count, len(parts), bad, len(among_cleared))
     }
+
+
+def witnesses_needed(parts: int) -> int:
+    """The good parts that it takes to blame one which is bad by itself."""
+    return 0 if parts == 1 else 1 if parts <= _FEW_PARTS else 2
+
+
+def is_beyond_chance(accusations: int, parts: int, scattered: float, trials: int) -> bool:
+    """Of a part in so many bad trials, where `scattered` of the `trials` were bad though all their parts are good."""
+    by_chance = scattered / trials if round(scattered) >= FEWEST_SCATTERED else 0.0
+    return accusations >= 2 and parts * by_chance**accusations <= CHANCE
 
 
 def at_fault_at_times(trials: Sequence[Trial], owner: Callable[[Any], Hashable]) -> set[Part]:
@@ -112,12 +121,12 @@ def at_fault_at_times(trials: Sequence[Trial], owner: Callable[[Any], Hashable])
         with_enough_partners = len(bad) >= max(2, min(3, len(own)))
         # One bad link is no bad host, so the evidence must hold without its worst partner.
         but_worst = sorted(own, key=lambda trial: trial.bad)[:-1]
-        is_beyond_chance = chance(part, but_worst) <= CHANCE and rate >= _FAR_MORE * rest.rate
+        is_too_often = chance(part, but_worst) <= CHANCE and rate >= _FAR_MORE * rest.rate
         # Hosts behind one switch are all bad with the rest, and fine with each other.
         spares_a_partner = any(not trial.bad and (1 - rate) ** trial.tries < CHANCE for trial in own if trial.tries > 2)
         bad_with = {owner(other) for trial in bad for other in trial.parts}
         is_bad_with_fellows = len(own[0].parts) == 1 or doubted_owners <= bad_with
-        return with_enough_partners and is_beyond_chance and not spares_a_partner and is_bad_with_fellows
+        return with_enough_partners and is_too_often and not spares_a_partner and is_bad_with_fellows
 
     return set(filter(is_followed, doubted))
 

@@ -59,6 +59,7 @@ COMMANDS = [
     Command("accept suite.yaml --results slow.jsonl", VERDICTS),
     Command("accept --from-baseline good.jsonl", ("suite",)),
     Command("compare good.jsonl slow.jsonl", ("csv", "junit", "html")),
+    Command("fleet slow.jsonl", VERDICTS),
     Command("report slow.jsonl", ("csv", "html", "prometheus")),
     Command("all_reduce_perf -b 64 -e 64 -g 2 --backend gloo -Z json", (*COMMON, "J", "X"), FLIP),
     Command("hccl_demo --test all_reduce --size 64 --loop 2 --nranks 2 --backend gloo", (*COMMON, "result_csv"), FLIP),
@@ -81,6 +82,8 @@ def our_own(command, key):
     name = command.line.split()[0]
     if key == "csv" and name == "compare":
         return earlier.successes()["comparison"]
+    if key == "csv" and name == "fleet":
+        return "host,status,since,last_run,reason\na,pass,,,held to 1 check\n"
     if key == "csv":
         return csv_format.csv_line(csv_format.columns(row_kinds().get(name, row_kinds()["run"])))
     if name == "fabric" and key in ("hostfile", "export"):
@@ -98,7 +101,7 @@ def our_own(command, key):
 
 
 def is_appended(command, key):
-    return key in ("jsonl", "result_csv") or (key == "csv" and not command.line.startswith("compare"))
+    return key in ("jsonl", "result_csv") or (key == "csv" and not command.line.startswith(("compare", "fleet")))
 
 
 def assert_whole(key, text):
@@ -120,6 +123,8 @@ def assert_whole(key, text):
 def reads_as_success(command, key, text):
     if key == "csv" and command.line.startswith("compare"):
         return text.endswith(",0\n")
+    if key == "csv" and command.line.startswith("fleet"):
+        return ",pass," in text
     signs = {
         "html": any(f": {word}</title>" in text for word in ("PASS", "MEASURED", "OK")),
         "junit": "<failure" not in text and "<error" not in text,

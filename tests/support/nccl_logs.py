@@ -54,3 +54,21 @@ def pair_log(folder, one, other, busbw=20.0, wrong="0", keep=None):
         "\n".join(["# Collective test starting: all_reduce_perf", *lines][:keep]) + "\n"
     )
     return path
+
+
+def group_log(path, hosts, speed=1.0, sizes=SIZES, per_host=2, wrong="0", model="NVIDIA H100", has_footer=True):
+    """The file of an all_reduce on these hosts. `speed` is its share of the usual, or gives that for a size."""
+    n = per_host * len(hosts)
+    ranks = (
+        f"#  Rank {r:2} Group  0 Pid {100 + r:6} on {hosts[r // per_host]} device {r % per_host:2} "
+        f"[0000:1{r % per_host}:00] {model}"
+        for r in range(n)
+    )
+    rows = (
+        f"{size:12}  {size // 4:12}     float     sum      -1"
+        + 2 * figures(size, 2 * (n - 1) / n, wrong, 1 / (speed(size) if callable(speed) else speed))
+        for size in sizes
+    )
+    lines = ["# Collective test starting: all_reduce_perf", *preamble(0), *ranks, *table(n)[:3], *rows]
+    path.write_text("\n".join([*lines, *(FOOTER if has_footer else ())]) + "\n")
+    return path

@@ -2,15 +2,23 @@
 
 import pytest
 
-from tests.support.scorecard import accept, compare, fabric, links, load, preflight
+from tests.support.scorecard import accept, compare, fabric, fleet, links, load, preflight
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
     ("judge", "cases", "most_hosts"),
-    [(links, 70, 10), (accept, 200, 32), (compare, 200, 12), (load, 150, 12), (fabric, 100, 32), (preflight, 150, 16)],
-    ids=["links", "accept", "compare", "load", "fabric", "preflight"],
+    [
+        (links, 70, 10),
+        (accept, 200, 32),
+        (compare, 200, 12),
+        (load, 150, 12),
+        (fabric, 100, 32),
+        (preflight, 150, 16),
+        (fleet, 200, 48),
+    ],
+    ids=["links", "accept", "compare", "load", "fabric", "preflight", "fleet"],
 )
 def test_no_fault_passes_no_innocent_is_blamed_and_the_healthy_pass(judge, cases, most_hosts):
     drawn = [judge.case(seed, most_hosts) for seed in range(cases)]

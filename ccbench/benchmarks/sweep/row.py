@@ -22,6 +22,7 @@ _THROUGH_TORCH = ("gloo", "nccl", "rccl", "hccl", "xccl")
 class SweepRow(Measurement):
     KIND: ClassVar[str] = "sweep"
     IS_CURVE: ClassVar[bool] = True
+    HAS_EQUALS: ClassVar[bool] = True
     test: str
     backend: str = ""
     device: str = ""

@@ -19,6 +19,7 @@ class TuneRow(SweepRow):
     """The columns of a sweep are those of its median trial."""
 
     KIND: ClassVar[str] = "tune"
+    HAS_EQUALS: ClassVar[bool] = False  # most variants are slow by design
     variant: str = ""
     speedup: float | None = None  # the current settings' time over this variant's
     best: bool = False  # a confirmed winner, or the current settings where there is none

@@ -1,0 +1,271 @@
+"""Finds the host that the bad groups share, where no single run could name it.
+
+    Monday      x a b c   slow
+    Tuesday     x d e f   slow       a, b and c each pass with other partners
+
+x is in both slow groups, no other host is, and all six partners pass without it: a, b and c afterwards, and d, e and f
+on Monday. So x is blamed, and explains both runs. After Monday alone all four were suspects, as they would still be
+had the same four run again.
+
+Only bad runs in a row count, since a good one in between shows that a steady fault was not there. But no good run
+ends wrong data or a log without a clock, so those also blame a host that has far too many of them.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from itertools import takewhile
+
+from ccbench.verdict.blame import CHANCE, is_beyond_chance, witnesses_needed
+from ccbench.verdict.fleet.equals import BORDERLINE, SLOW
+from ccbench.verdict.fleet.history import FleetHistory, HostTimeline, Incident
+from ccbench.verdict.fleet.summary import RunSummary
+from ccbench.verdict.noise import chance_of_at_least
+
+_FEWEST_AT_TIMES = 3  # bad groups, to blame a host that also has good runs
+
+Streak = tuple[HostTimeline, list[Incident]]
+"""A host's incidents with no good run between them."""
+
+
+class Alibi(Enum):
+    """What shows that a host of a bad group is good without the accused one."""
+
+    NONE = 0
+    EARLIER = 1  # it may have gone bad since
+    CURRENT = 2
+
+
+def blame_across_runs(history: FleetHistory) -> None:
+    """Gives the incidents their `culprits`."""
+    streaks = [streak for timeline in history.timelines for streak in _streaks(timeline)]
+    judge = _Judge(history, streaks)
+    # The strongest case first. What it explains accuses no other host, and spoils no alibi.
+    undecided = sorted(streaks, key=lambda streak: (-len(streak[1]), streak[0].host))
+    while len(left := [streak for streak in undecided if not judge.blames(*streak)]) < len(undecided):
+        undecided = left
+    _blame_at_times(history, history.runs, [incident for incident in history.incidents if incident.is_wrong])
+    undated = [run for run in history.runs if run.began_s is None]
+    _blame_at_times(
+        history, undated, [own for own in history.incidents if own.run.began_s is None and not own.is_wrong]
+    )
+    _extend_wrong_data(history)
+
+
+def _is_open(incident: Incident) -> bool:
+    """It is confirmed, and its own run could not say whose fault it is."""
+    symptom = incident.symptom
+    return bool(incident.hosts) and symptom.status != "inconclusive" and not symptom.blamed
+
+
+def _accuses(incident: Incident) -> bool:
+    return _is_open(incident) and not incident.culprits and incident.symptom.topic != BORDERLINE
+
+
+def _streaks(timeline: HostTimeline) -> Iterator[Streak]:
+    """Wrong data has streaks of its own: being slow elsewhere does not show whose it was."""
+    by_end = defaultdict(list)
+    for incident in filter(_is_open, timeline.incidents):
+        if incident.run.began_s is not None:
+            by_end[incident.is_wrong, timeline.next_run_without(incident)].append(incident)
+        elif not timeline.has_run_without(incident):
+            by_end[incident.is_wrong, None].append(incident)
+    return ((timeline, incidents) for incidents in by_end.values())
+
+
+def _share_only(host: str, incidents: Iterable[Incident]) -> bool:
+    shared: frozenset[str] | None = None
+    for incident in incidents:
+        shared = incident.hosts if shared is None else shared & incident.hosts
+        if len(shared) == 1:
+            break
+    return shared == frozenset([host])
+
+
+def _times_by_command(runs: Iterable[RunSummary]) -> dict[str, list[float]]:
+    """Of runs in the history's order, and so ascending."""
+    times_s = defaultdict(list)
+    for run in runs:
+        times_s[run.command].append(run.began_s or 0.0)
+    return times_s
+
+
+class _Judge:
+    def __init__(self, history: FleetHistory, streaks: Sequence[Streak]) -> None:
+        self._history = history
+        # A bad run whose hosts were all good afterwards shows how often runs go bad by chance. That is not so if just
+        # one of them had other bad runs too: then that host has recovered.
+        repeaters = Counter(incident for _, own in streaks if own[0].run is not own[-1].run for incident in own)
+        unexplained = (own for own in filter(_accuses, history.incidents) if repeaters[own] != 1)
+        self._by_chance = _times_by_command(dict.fromkeys(own.run for own in unexplained if self._is_over(own)))
+        self._runs = _times_by_command(history.runs)
+
+    def _is_beyond_chance(self, proof: Sequence[Incident]) -> bool:
+        """Over all time, and over that of the proof alone: a few bad nights of the fabric are lost in a year."""
+        command, runs = proof[-1].run.command, len({incident.run for incident in proof})
+        times_s = [incident.run.began_s or 0.0 for incident in proof]
+        for first_s, last_s in ((-math.inf, math.inf), (min(times_s), max(times_s))):
+            by_chance, tries = (
+                bisect_right(own[command], last_s) - bisect_left(own[command], first_s)
+                for own in (self._by_chance, self._runs)
+            )
+            if not is_beyond_chance(runs, len(self._history.hosts), by_chance, tries):
+                return False
+        return True
+
+    def _is_over(self, incident: Incident) -> bool:
+        timelines = (self._history.timeline(host, incident.run) for host in incident.hosts)
+        if incident.run.began_s is None:
+            return all(timeline.has_run_without(incident) for timeline in timelines)
+        return all(timeline.next_run_without(incident) for timeline in timelines)
+
+    def blames(self, timeline: HostTimeline, streak: Sequence[Incident]) -> bool:
+        accusing = list(filter(_accuses, streak))
+        if proof := self._alone(timeline.host, accusing):
+            evidence = "it is bad by itself, and other hosts are good"
+        elif proof := self._with_partners(timeline, accusing):
+            evidence = f"it is in {len({own.run for own in proof})} bad groups whose other hosts pass without it"
+        else:
+            return False
+        for incident in streak:
+            # A fault in one test does not explain a bad run of another.
+            if incident in proof or any(incident.is_asked_again_by(own.run, in_any_size=True) for own in proof):
+                incident.culprits[timeline.host] = evidence
+        return True
+
+    def _alone(self, host: str, accusing: Sequence[Incident]) -> list[Incident]:
+        """A host that is bad by itself is blamed if others are good. Else the limit or the library may be at fault."""
+        alone = [
+            own for own in accusing if len(own.hosts) == 1 and (own.symptom.topic == SLOW or not own.run.hosts[1:])
+        ]
+        if not alone:
+            return []
+        needed, good = max(1, witnesses_needed(len(self._history.hosts))), 0
+        for other in self._history.hosts:
+            good += other != host and self._is_good_now(self._history.timeline(other), alone[-1])
+            if good == needed:
+                return alone[-1:]
+        return []
+
+    def _is_good_now(self, timeline: HostTimeline, incident: Incident) -> bool:
+        """In its first run since the incident, or else in its last one before."""
+        own_run = [incident.run] if timeline.host in incident.run.hosts else []
+        for runs in (own_run, timeline.after(incident), timeline.before(incident), timeline.undated, timeline.dated):
+            if run := next(filter(incident.is_asked_again_by, runs), None):
+                return incident.is_absent_from(run, timeline.host) and timeline.host not in run.borderline
+        return False
+
+    def _with_partners(self, timeline: HostTimeline, accusing: Sequence[Incident]) -> list[Incident]:
+        """The incidents that prove it, if they do."""
+        host = timeline.host
+        # The same group says the same each time, so only its latest run counts.
+        latest = list({incident.hosts: incident for incident in accusing if len(incident.hosts) > 1}.values())
+        if len(latest) < 2 or not _share_only(host, latest):
+            return []
+        alibis = {incident: self._weakest_alibi(incident, host) for incident in latest}
+        proven = [incident for incident in latest if alibis[incident] is not Alibi.NONE]
+        if len(proven) < 2 or not _share_only(host, proven) or not self._is_beyond_chance(proven):
+            return []
+        # Partners that were only good earlier may have gone bad, and so may the whole fabric. That is ruled out if
+        # those of one group are good now. It is unlikely, if this host has never been good and some group now is.
+        is_confirmed = Alibi.CURRENT in alibis.values() or (
+            not timeline.has_run_without(proven[0]) and self._is_any_group_good_since(proven[0])
+        )
+        return proven if is_confirmed else []
+
+    def _is_any_group_good_since(self, incident: Incident) -> bool:
+        since_s = incident.run.began_s or 0
+        later = takewhile(lambda run: (run.began_s or 0) >= since_s, reversed(self._history.runs))
+        return any(run.hosts and incident.is_absent_from(run, run.hosts[0]) for run in later)
+
+    def _weakest_alibi(self, incident: Incident, accused: str) -> Alibi:
+        weakest = Alibi.CURRENT
+        for partner in incident.hosts - {accused}:
+            alibi = self._alibi(self._history.timeline(partner, incident.run), incident, accused)
+            if alibi is Alibi.NONE:
+                return alibi
+            weakest = alibi if alibi is Alibi.EARLIER else weakest
+        return weakest
+
+    def _alibi(self, partner: HostTimeline, incident: Incident, accused: str) -> Alibi:
+        """Its next run without the accused decides; if it has had none, its last one before."""
+        if incident.run.began_s is None:
+            return self._alibi_without_clock(partner, incident, accused)
+        for runs, alibi in (
+            (partner.after(incident), Alibi.CURRENT),
+            (partner.before(incident), Alibi.EARLIER),
+            (partner.undated, Alibi.EARLIER),
+        ):
+            for run in runs:
+                if self._unexplained(run, partner.host, accused):
+                    return Alibi.NONE
+                if incident.is_absent_from(run, partner.host):
+                    return Alibi.NONE if partner.host in run.borderline else alibi
+        return Alibi.NONE
+
+    def _alibi_without_clock(self, partner: HostTimeline, incident: Incident, accused: str) -> Alibi:
+        """All of its runs count: one must be good, and each bad one must have a host that never is."""
+        runs = (run for run in (*partner.undated, *partner.dated) if partner.host not in run.borderline)
+        if not any(incident.is_absent_from(run, partner.host) for run in runs):
+            return Alibi.NONE
+        others = (own for own in partner.incidents if accused not in own.hosts and _accuses(own))
+        return Alibi.NONE if any(map(self._is_over, others)) else Alibi.CURRENT
+
+    def _unexplained(self, run: RunSummary, host: str, accused: str) -> bool:
+        """Whether the run has a symptom that may be this host's, and that cannot be the accused one's."""
+        for incident in self._history.incidents_of.get(run, ()):
+            is_its_own = host in incident.culprits or host in incident.symptom.blamed
+            is_anothers = incident.culprits or incident.symptom.blamed or accused in incident.hosts
+            if is_its_own or (host in incident.hosts and not is_anothers):
+                return True
+        return False
+
+
+def _blame_at_times(history: FleetHistory, runs: Sequence[RunSummary], incidents: Sequence[Incident]) -> None:
+    """For symptoms that no good run ends, where a host may have good runs too. The most often bad is tried first."""
+    if not (accusing := list(filter(_accuses, incidents))):
+        return
+    of_timeline = defaultdict(list)
+    for incident in accusing:
+        for host in incident.hosts:
+            of_timeline[history.timeline(host, incident.run)].append(incident)
+    runs_of = Counter(host for run in runs for host in run.hosts)
+    bad_runs = Counter(host for incident in accusing for host in incident.hosts)  # that nobody is blamed for yet
+    for timeline in sorted(of_timeline, key=lambda timeline: (-len(of_timeline[timeline]), timeline.host)):
+        host, own = timeline.host, list(filter(_accuses, of_timeline[timeline]))
+        if (groups := _groups_against(host, own, bad_runs, history)) < _FEWEST_AT_TIMES:
+            continue
+        # With one of its own bad runs among the others', so that the rate is never taken for zero.
+        rate_elsewhere = (bad_runs.total() - sum(len(incident.hosts) for incident in own[1:])) / runs_of.total()
+        if len(history.hosts) * chance_of_at_least(groups, runs_of[host], rate_elsewhere) <= CHANCE:
+            for incident in own:
+                incident.culprits[host] = f"it is in {len(own)} bad runs, far more than chance explains"
+                bad_runs.subtract(incident.hosts)
+
+
+def _groups_against(host: str, incidents: Sequence[Incident], bad_runs: Counter[str], history: FleetHistory) -> int:
+    """Its bad groups that share no other host, and whose other hosts have passed and are far less often bad."""
+    if len(incidents) < _FEWEST_AT_TIMES or not _share_only(host, incidents):
+        return 0
+    together = Counter(other for incident in incidents for other in incident.hosts)
+    partners_seen: set[str] = set()
+    runs = set()
+    for incident in incidents:
+        partners = incident.hosts - {host}
+        are_seldom_bad = all(2 * (bad_runs[other] - together[other]) < len(incidents) for other in partners)
+        have_passed = (history.timeline(other, incident.run).has_run_without(incident) for other in partners)
+        if partners and partners.isdisjoint(partners_seen) and are_seldom_bad and all(have_passed):
+            partners_seen |= partners
+            runs.add(incident.run)
+    return len(runs)
+
+
+def _extend_wrong_data(history: FleetHistory) -> None:
+    """A host that is known to corrupt data explains all the wrong data of its groups, until it is repaired."""
+    for timeline in history.timelines:
+        wrong = [incident for incident in timeline.incidents if incident.is_wrong]
+        if evidence := next((own.culprits[timeline.host] for own in wrong if timeline.host in own.culprits), ""):
+            for incident in filter(_is_open, wrong):
+                incident.culprits.setdefault(timeline.host, evidence)

@@ -1,0 +1,140 @@
+"""Each host's runs in order, and which run ends which symptom. The rules are those of `verdict.runs`.
+
+A repair begins a new timeline for its host. The earlier ones no longer give it a status, but they still show whose
+fault an old symptom was, and so clear its partners of that time.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+
+from ccbench.verdict.assessment import Symptom
+from ccbench.verdict.fleet.summary import RunSummary
+
+Repairs = Mapping[str, Sequence[float]]
+"""For each host, when it was repaired: seconds since the epoch, ascending."""
+
+
+@dataclass(eq=False)
+class Incident:
+    """One symptom of one run."""
+
+    run: RunSummary
+    symptom: Symptom
+    culprits: dict[str, str] = field(default_factory=dict)  # that other runs show it to follow, each with the evidence
+    _asked_again_by: dict[RunSummary, bool] = field(default_factory=dict)
+    _as_large: dict[RunSummary, bool] = field(default_factory=dict)
+
+    @cached_property
+    def hosts(self) -> frozenset[str]:
+        """That it blames or doubts."""
+        return frozenset((*self.symptom.blamed, *(self.symptom.suspects or ())))
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.symptom.status == "wrong"
+
+    def is_asked_again_by(self, run: RunSummary, in_any_size: bool = False) -> bool:
+        """A fault that followed a host would follow it into a job of any size. Another may lie in the fabric."""
+        if run not in self._asked_again_by:
+            self._asked_again_by[run] = run.claim.asks_as_much_as(self.run.claim)
+            self._as_large[run] = run.claim.is_as_large_as(self.run.claim)
+        return self._asked_again_by[run] and (in_any_size or self._as_large[run])
+
+    def is_absent_from(self, run: RunSummary, host: str, in_any_size: bool = False) -> bool:
+        """Whether that run would have shown this symptom on the host, and did not."""
+        if not run.is_clean(host) or (self.symptom.of_library and run.faults):
+            return False
+        # A run that has no equals shows nothing of speed, unless it has this one's shape, and so was held to it.
+        is_same_shape = (run.ranks, len(run.hosts)) == (self.run.ranks, len(self.run.hosts))
+        if self.symptom.status == "slow" and not run.passes(host) and not is_same_shape:
+            return False
+        return self.is_asked_again_by(run, in_any_size)
+
+
+def _began_s(run: RunSummary) -> float:
+    return run.began_s or 0.0
+
+
+@dataclass(eq=False)
+class HostTimeline:
+    """The runs of one host between two repairs."""
+
+    host: str
+    dated: list[RunSummary] = field(default_factory=list)  # oldest first
+    undated: list[RunSummary] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)  # those without a clock first, then the oldest
+
+    @cached_property
+    def _clean(self) -> dict[str, list[RunSummary]]:
+        """By command, since no other can ask as much, and a year of preflights would be searched for each suite."""
+        by_command = defaultdict(list)
+        for run in self.dated:
+            if run.is_clean(self.host):
+                by_command[run.command].append(run)
+        return by_command
+
+    def after(self, incident: Incident) -> Iterator[RunSummary]:
+        return _later_runs(self.dated, incident)
+
+    def before(self, incident: Incident) -> Iterator[RunSummary]:
+        """The nearest first, from those that began at the same time."""
+        earlier = bisect_right(self.dated, _began_s(incident.run), key=_began_s)
+        return (self.dated[place] for place in reversed(range(earlier)))
+
+    def next_run_without(self, incident: Incident, in_any_size: bool = False) -> RunSummary | None:
+        """The first later run that asked as much, and in which the host was fine."""
+        later = _later_runs(self._clean[incident.run.command], incident)
+        return next((run for run in later if incident.is_absent_from(run, self.host, in_any_size)), None)
+
+    def has_run_without(self, incident: Incident) -> bool:
+        """At any time, or at an unknown one."""
+        runs = chain(self._clean[incident.run.command], self.undated)
+        return any(incident.is_absent_from(run, self.host) for run in runs)
+
+
+def _later_runs(dated: Sequence[RunSummary], incident: Incident) -> Iterator[RunSummary]:
+    """Nothing is later than a run with no clock."""
+    began_s = incident.run.began_s
+    first = len(dated) if began_s is None else bisect_right(dated, began_s, key=_began_s)
+    return (dated[place] for place in range(first, len(dated)))
+
+
+class FleetHistory:
+    def __init__(self, runs: Sequence[RunSummary], repairs: Repairs) -> None:
+        self.repairs = repairs
+        self.runs = sorted(runs, key=lambda run: (run.began_s is not None, _began_s(run), run.source, run.run_id))
+        self.incidents = [Incident(run, fault) for run in self.runs for fault in run.faults]
+        self.incidents_of: dict[RunSummary, list[Incident]] = defaultdict(list)
+        self._timelines: dict[tuple[str, int], HostTimeline] = {}
+        for run in self.runs:
+            for host in run.hosts:
+                timeline = self.timeline(host, run)
+                (timeline.undated if run.began_s is None else timeline.dated).append(run)
+        for incident in self.incidents:
+            self.incidents_of[incident.run].append(incident)
+            for host in incident.hosts:
+                self.timeline(host, incident.run).incidents.append(incident)
+        self.hosts = {host for host, _ in self._timelines}
+
+    @property
+    def timelines(self) -> list[HostTimeline]:
+        return list(self._timelines.values())
+
+    def timeline(self, host: str, run: RunSummary | None = None) -> HostTimeline:
+        """The one that the run is on; without a run, that since the host's last repair."""
+        key = host, self._repairs_since(host, run) if run and host in self.repairs else 0
+        if key not in self._timelines:
+            self._timelines[key] = HostTimeline(host)
+        return self._timelines[key]
+
+    def is_set_aside(self, run: RunSummary, host: str) -> bool:
+        return host in self.repairs and self._repairs_since(host, run) > 0
+
+    def _repairs_since(self, host: str, run: RunSummary) -> int:
+        """A run with no clock is known to be before a repair only if its file was last written before it."""
+        latest_s = run.written_s if run.began_s is None else run.began_s
+        return 0 if latest_s is None else len(self.repairs[host]) - bisect_right(self.repairs[host], latest_s)

@@ -1,0 +1,207 @@
+"""What the fleet's verdict needs of a run: its own assessment without the rows, and the figures that nothing judged."""
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from ccbench.core.errors import Exit, Topic
+from ccbench.core.text import joined
+from ccbench.results.records import Run
+from ccbench.results.stored import StoredRun
+from ccbench.verdict.assessment import Assessment, BestLevel, Symptom
+from ccbench.verdict.host_names import names_a_machine
+from ccbench.verdict.runs import Claim, Soak, claim_of
+
+NO_HOSTS: frozenset[str] = frozenset()
+
+
+class FigureClass(NamedTuple):
+    """Figures are equals if all of this is the same."""
+
+    subject: Hashable  # the test, its type and operator, the placement and the backend
+    size_bytes: int
+    nranks: int | None
+    nhosts: int
+    device_name: str
+    name: str  # such as all_reduce float sum at 1G
+
+
+class GroupFigures(NamedTuple):
+    """What one group of hosts measured in one run."""
+
+    hosts: tuple[str, ...]
+    classes: tuple[FigureClass, ...]
+    costs: "array[float]"  # for each of them, the logarithm of the time in microseconds
+
+
+@dataclass(eq=False, kw_only=True)
+class RunSummary:
+    source: str
+    run_id: str
+    command: str
+    began_s: float | None  # since the epoch, by its own clock
+    written_s: float | None  # when its file was last changed, which is not before it ran
+    hosts: tuple[str, ...]  # those that have a name
+    untested: frozenset[str]
+    faults: tuple[Symptom, ...]  # each with its suspects spelled out
+    held_to: str  # empty where nothing judged it
+    is_whole: bool
+    has_outcome: bool  # only our JSONL has one
+    device_name: str
+    # How much it asked, as in `Claim`.
+    asked: Mapping[Hashable, float]
+    ranks: int
+    soak: Soak
+    levels: Mapping[str, BestLevel]
+    rows_planned: int | None
+    rows_promised: int
+    figures: tuple[GroupFigures, ...] = ()
+    # These two are known once it has been held to its equals.
+    uncompared: frozenset[str] = NO_HOSTS  # whose group had no equal
+    borderline: frozenset[str] = NO_HOSTS  # not slow, and too near to it to speak against a partner
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(fault.status == "wrong" for fault in self.faults)
+
+    @property
+    def where(self) -> str:
+        """Our own files may hold many runs."""
+        return self.source if self.began_s is None else f"{self.source}, run {self.run_id}"
+
+    @cached_property
+    def doubted(self) -> frozenset[str]:
+        return frozenset(host for fault in self.faults for host in (*fault.blamed, *(fault.suspects or ())))
+
+    def is_clean(self, host: str) -> bool:
+        """It measured the host, ended, and found nothing against it."""
+        return self.is_whole and host not in self.untested and not (self.faults and host in self.doubted)
+
+    def passes(self, host: str) -> bool:
+        """A pass also needs figures that were held to something."""
+        return bool(self.held_to) and host not in self.uncompared and self.is_clean(host)
+
+    @cached_property
+    def claim(self) -> Claim[None]:
+        """For the rules of which run asks as much as which. Most runs are never compared so, and never make one."""
+        run = StoredRun(run=Run(run_id=self.run_id, command=self.command, rows_planned=self.rows_planned))
+        blamed = [host for fault in self.faults for host in fault.blamed]
+        return Claim(
+            None,
+            run,
+            self.hosts,
+            self.asked,
+            self.ranks,
+            blamed,
+            self.soak,
+            levels=self.levels,
+            has_faults=bool(self.faults),
+            rows_promised=self.rows_promised,
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> "RunSummary":
+        """With other spellings of its hosts."""
+
+        def respelt(hosts: Iterable[str]) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(names.get(host, host) for host in hosts))
+
+        return replace(
+            self,
+            hosts=respelt(self.hosts),
+            untested=frozenset(respelt(self.untested)) or NO_HOSTS,
+            faults=tuple(replace(f, blamed=respelt(f.blamed), suspects=respelt(f.suspects or ())) for f in self.faults),
+            figures=tuple(group._replace(hosts=respelt(group.hosts)) for group in self.figures),
+        )
+
+
+def without_copies(runs: Sequence[RunSummary]) -> list[RunSummary]:
+    """A run's CSV lacks what happened to it, and must not clear the hosts of what its JSONL shows."""
+    whole = {run.run_id: run for run in runs if run.has_outcome}
+
+    def is_lesser_copy(run: RunSummary) -> bool:
+        if run.has_outcome or not (original := whole.get(run.run_id)):
+            return False
+        return set(run.hosts) <= set(original.hosts) and (original.is_wrong or not run.is_wrong)
+
+    return [run for run in runs if not is_lesser_copy(run)]
+
+
+def _began_s(stored: StoredRun) -> float | None:
+    """A run's start is in whole seconds. Its first row adds a fraction, which orders those that began within one."""
+    if not stored.clock:
+        return None
+    began, first_row = stored.clock
+    return began.timestamp() + min(max((first_row - began).total_seconds(), 0.0), 999.0) / 1000
+
+
+@dataclass
+class Summarizer:
+    """Runs ask the same things of the same hosts night after night, so it keeps one copy of each."""
+
+    _asked: dict[Hashable, Mapping[Hashable, float]] = field(default_factory=dict)
+    _classes: dict[Hashable, tuple[FigureClass, ...]] = field(default_factory=dict)
+    _names: dict[str, str] = field(default_factory=dict)
+
+    def summary(self, stored: StoredRun, assessment: Assessment, written_s: float | None = None) -> RunSummary:
+        claim = claim_of(stored, assessment)
+        blamed_hosts = assessment.blamed  # a host that never joined is in no list of ranks
+        hosts = self._named([*stored.hosts, *assessment.hosts, *assessment.untested, *blamed_hosts])
+        measured = set(assessment.hosts)
+        # Figures of a run that broke or had wrong data set no standard.
+        needs_equals = not assessment.held_to and claim.is_whole and not claim.is_wrong
+        return RunSummary(
+            source=stored.source,
+            run_id=stored.run.run_id,
+            command=stored.run.command,
+            began_s=_began_s(stored),
+            written_s=written_s,
+            hosts=hosts,
+            untested=frozenset(host for host in hosts if host not in measured) or NO_HOSTS,
+            faults=tuple(self._fault(stored, assessment, fault) for fault in assessment.faults),
+            held_to=assessment.held_to,
+            is_whole=claim.is_whole,
+            has_outcome=stored.outcome is not None,
+            device_name=stored.run.ranks[0].device_name if stored.run.ranks else "",
+            asked=self._asked.setdefault(tuple(claim.asked.items()), claim.asked),
+            ranks=claim.ranks or stored.run.nranks or 0,
+            soak=claim.soak,
+            levels=claim.levels,
+            rows_planned=stored.run.rows_planned,
+            rows_promised=claim.rows_promised,
+            figures=tuple(self._figures(stored)) if needs_equals else (),
+        )
+
+    def _named(self, hosts: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self._names.setdefault(host, host) for host in dict.fromkeys(hosts) if names_a_machine(host))
+
+    def _fault(self, stored: StoredRun, assessment: Assessment, fault: Symptom) -> Symptom:
+        blamed = self._named(fault.blamed)
+        doubted = assessment.doubted_by(fault) or (() if blamed or fault.of_library else stored.hosts)
+        suspects = tuple(host for host in self._named(doubted) if host not in blamed)
+        # That a run was cancelled, refused or could not write its file shows no fault of the hosts.
+        is_interrupted = bool(stored.outcome and stored.outcome.interrupted) and fault.code == Exit.BROKE
+        is_refused = fault.exit_code == Exit.USAGE and not blamed
+        is_unreadable = not stored.hosts and not stored.rows
+        shows_nothing = is_interrupted or is_refused or is_unreadable or fault.topic == Topic.OUTPUT
+        status = "inconclusive" if shows_nothing and fault.status != "wrong" else fault.status
+        text = joined(fault.stage, fault.text.partition("\n")[0], by=": ")
+        return Symptom(status, fault.topic, text, blamed, suspects, of_library=fault.of_library)
+
+    def _figures(self, stored: StoredRun) -> Iterator[GroupFigures]:
+        groups = defaultdict(list)
+        for row in stored.measurements:
+            is_timed = row.HAS_EQUALS and row.is_identified and row.nranks != 1 and not row.shared_device
+            if is_timed and row.figure:  # equals share a backend, and so whatever its calls cost
+                groups[tuple(row.host_names or stored.hosts)].append(row)
+        for hosts, rows in groups.items():
+            if not (named := self._named(hosts)):
+                continue
+            keys = tuple((row.subject, row.point or 0, row.nranks, len(hosts), row.device_name) for row in rows)
+            if keys not in self._classes:
+                names = (joined(row.operation, row.point_name(row.point or 0), by=" at ") for row in rows)
+                self._classes[keys] = tuple(FigureClass(*key, name) for key, name in zip(keys, names, strict=True))
+            yield GroupFigures(named, self._classes[keys], array("d", [math.log(row.figure or 1) for row in rows]))
