@@ -11,10 +11,10 @@ import threading
 import time
 
 from ccbench.job.control import Control, SocketStar
-from ccbench.job.door import knock, listen
 from ccbench.job.heartbeat import Heartbeat
 from ccbench.job.hub import Hub
 from ccbench.job.launchers import LOOPBACK
+from ccbench.job.listener import handshake, listen
 from ccbench.job.messages import Beat, Channel, Go, Hello
 from ccbench.job.progress import Position, Progress
 
@@ -57,7 +57,7 @@ def beat_s(nranks):
     ranks = []
     for rank in range(nranks):
         ranks.append(channel := Channel(socket.create_connection(server.getsockname())))
-        channel.socket.sendall(knock("job"))
+        channel.socket.sendall(handshake("job"))
         channel.send(Hello(rank, f"node{rank // 8}", {}))
         serve(0)
     serve(0.05)

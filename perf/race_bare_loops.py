@@ -116,9 +116,9 @@ def race_with_bare_loops(arguments):
         def run(self, block, of):
             return [time_s(self.loop, block)]
 
-    def policy(tally):
+    def policy(row_state):
         yield Round(WARMING_UP, [8, 64])
-        block = min(512, max(4, round(0.008 / max(rank.times_s[-1] for rank in tally.latest))))
+        block = min(512, max(4, round(0.008 / max(rank.times_s[-1] for rank in row_state.latest))))
         yield from [Round(WARMING_UP, [block])] + [Round(TIMING, [block])] * RACE_TURNS
 
     measure, sizes = Engine.measure_in_turns, iter(SIZES)
@@ -127,12 +127,12 @@ def race_with_bare_loops(arguments):
         loops = bare_loops((size := next(sizes)) // 4)
         names = [task.subject.partition(":")[0] for task in tasks]
         bare = [RowTask(Bare(loops[name]), policy, [Samples(g.members) for g in tasks[0].groups]) for name in names]
-        tallies = measure(engine, [*tasks, *bare], verified)
+        row_states = measure(engine, [*tasks, *bare], verified)
         for name, ours, theirs in zip(names, tasks, bare, strict=True) if tasks[0].groups else ():
             ours_us, bare_us = (1e6 * task.groups[0].median_s for task in (ours, theirs))
             row = f"{len(ours.groups[0].members)} ranks, {name}, {size} B"
             print(f"{row}: {ours_us:.2f} us, bare {bare_us:.2f} us, ratio {ours_us / bare_us:.3f}", flush=True)
-        return tallies[: len(tasks)]
+        return row_states[: len(tasks)]
 
     Engine.measure_in_turns = with_bare_loops
     sys.argv = ["ccbench", *arguments]

@@ -11,7 +11,7 @@ from tests.support.harness import NETLAB, ROOT
 
 pytestmark = [pytest.mark.lab, pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")]
 _STEP = re.compile(r"^```sh\n(.*?)^```\n(?:\n```\n(.*?)^```)?", re.M | re.S)
-_VERDICT = re.compile(r"^(?:(?:PASS|FAIL)  .*?(?=  |$)|(?:OK|PASS|FAIL): .*exit \d|singled out.*|# without .*)", re.M)
+_VERDICT = re.compile(r"^(?:(?:PASS|FAIL)  .*?(?=  |$)|(?:OK|PASS|FAIL): .*exit \d|blamed.*|# without .*)", re.M)
 
 
 def test_the_tutorial(command, tmp_path):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ccbench.accept.evidence import Evidence, Offered, gather, rows_of
+from ccbench.accept.evidence import Evidence, StageMatch, gather, rows_of
 from ccbench.accept.platform import platform_symptoms, rank_symptoms
 from ccbench.accept.require import path_symptoms
 from ccbench.accept.stages import stages_of
@@ -22,7 +22,7 @@ from ccbench.verdict.compute import wrong_compute
 from ccbench.verdict.events import beyond_the_rows, is_event
 from ccbench.verdict.overall import Overall
 from ccbench.verdict.rows import crosses_hosts, wrong_data
-from ccbench.verdict.runs import Claim, claim_of, in_order, still_counting, with_one_spelling
+from ccbench.verdict.runs import JudgedRun, in_order, judged_run_of, still_counting, with_one_spelling
 
 _AMOUNTS = ("duration", "scaleup_bw", "scaleout_bw", "tolerance")  # settings that are limits, or how much to measure
 
@@ -62,7 +62,7 @@ def assess_suite(suite: Suite, runs: Sequence[StoredRun]) -> Judgement:
 
 
 def assess_check(suite: Suite, check: Check, evidence: Evidence) -> Assessment:
-    parts = [_assessed(check, evidence, claims) for claims in _judged_together(check, evidence)]
+    parts = [_assessed(check, evidence, judged_runs) for judged_runs in _judged_together(check, evidence)]
     found = combined(list(held_to_each_other(parts)))
     symptoms = [*_gaps(evidence), *(s for s in found.symptoms if s.topic != Topic.HEALTHY)]
     for stage in evidence.stages:
@@ -85,21 +85,23 @@ def _as_failure(text: str, topic: str, hosts: tuple[str, ...] = ()) -> Symptom:
     return Symptom("failed", topic, text, hosts)
 
 
-def _judged_together(check: Check, evidence: Evidence) -> Iterator[list[Claim[Offered]]]:
+def _judged_together(check: Check, evidence: Evidence) -> Iterator[list[JudgedRun[StageMatch]]]:
     """Pools the rows of all runs, to compare them. A run that passed and was partly replaced stays out of that."""
     pooled = []
-    for claim in evidence.counting:
-        is_partly_replaced = len(claim.counts_for) < len(claim.hosts)
-        if claim.item.offer.is_whole_run or (is_partly_replaced and not _assessed(check, evidence, [claim]).faults):
-            yield [claim]
+    for judged_run in evidence.counting:
+        is_partly_replaced = len(judged_run.counts_for) < len(judged_run.hosts)
+        if judged_run.item.matched_rows.is_whole_run or (
+            is_partly_replaced and not _assessed(check, evidence, [judged_run]).faults
+        ):
+            yield [judged_run]
         else:
-            pooled.append(claim)
+            pooled.append(judged_run)
     if pooled:
         yield pooled
 
 
-def _assessed(check: Check, evidence: Evidence, claims: Sequence[Claim[Offered]]) -> Assessment:
-    stages = list(dict.fromkeys(claim.item.stage for claim in claims))
+def _assessed(check: Check, evidence: Evidence, judged_runs: Sequence[JudgedRun[StageMatch]]) -> Assessment:
+    stages = list(dict.fromkeys(judged_run.item.stage for judged_run in judged_runs))
     # With all rows of those stages, since a counter is read some rows after the one in which it rose.
     rows = tuple(
         replace(row, counters=without_hosts(row.counters, evidence.replaced_hosts[stage])) if row.counters else row
@@ -107,20 +109,26 @@ def _assessed(check: Check, evidence: Evidence, claims: Sequence[Claim[Offered]]
         for row in stage.rows
     )
     run = replace(stages[-1].stored, rows=rows, findings=(), lacks=joined(*(stage.lacks for stage in stages)))
-    found = check.benchmark.assessed(run, rows_of(claims), check.criteria)
-    hosts = {host for claim in claims for host in claim.counts_for}
+    found = check.benchmark.assessed(run, rows_of(judged_runs), check.criteria)
+    hosts = {host for judged_run in judged_runs for host in judged_run.counts_for}
     if not any(row.host_names for row in found.rows):
-        found = replace(found, hosts=list(dict.fromkeys(host for claim in claims for host in claim.hosts)))
-    return found.for_hosts(hosts) if any(len(claim.counts_for) < len(claim.hosts) for claim in claims) else found
+        found = replace(
+            found, hosts=list(dict.fromkeys(host for judged_run in judged_runs for host in judged_run.hosts))
+        )
+    return (
+        found.for_hosts(hosts)
+        if any(len(judged_run.counts_for) < len(judged_run.hosts) for judged_run in judged_runs)
+        else found
+    )
 
 
 def _gaps(evidence: Evidence) -> Iterator[Symptom]:
     """Every host that has some of the check's rows must have all."""
     hosts_with: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for claim in evidence.counting:
-        hosts_with[claim.item.offer.measurement].update(claim.hosts)
-        if shortfall := claim.item.offer.shortfall:
-            yield Symptom("missing", "missing", shortfall, suspects=tuple(claim.counts_for))
+    for judged_run in evidence.counting:
+        hosts_with[judged_run.item.matched_rows.measurement].update(judged_run.hosts)
+        if shortfall := judged_run.item.matched_rows.shortfall:
+            yield Symptom("missing", "missing", shortfall, suspects=tuple(judged_run.counts_for))
     everyone = set[str]().union(*hosts_with.values())
     lacking: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
     for name, point in evidence.wanted:
@@ -215,9 +223,9 @@ def _wrong_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) ->
 
 def _failed_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -> Iterator[Symptom]:
     """Such as a fatal counter, in rows that no check asks for. A later run clears it as it would in a report."""
-    offered = [entry for evidence in gathered for entry in evidence.offered]
-    wanted = {id(row) for entry in offered for row in entry.offer.rows}
-    counted = {id(row) for stage in {entry.stage for entry in offered} for row in stage.rows}  # whose counters were
+    stage_match = [entry for evidence in gathered for entry in evidence.stage_match]
+    wanted = {id(row) for entry in stage_match for row in entry.matched_rows.rows}
+    counted = {id(row) for stage in {entry.stage for entry in stage_match} for row in stage.rows}  # whose counters were
 
     def others(stored: StoredRun) -> list[Measurement]:
         rows = (row for row in stored.measurements if id(row) not in wanted)
@@ -225,7 +233,7 @@ def _failed_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -
 
     left = [(stored, rows) for stored in runs if (rows := others(stored))]
     if any(row.is_notable or row.fell_back for _, rows in left for row in rows):
-        overall = Overall([claim_of(stored, assess_measurements(stored, rows)) for stored, rows in left])
+        overall = Overall([judged_run_of(stored, assess_measurements(stored, rows)) for stored, rows in left])
         for fault in (fault for fault in overall.verdict.faults if fault.status == "failed"):
             yield replace(fault, text=f"in rows that no check covers, {fault.text}")
 
@@ -233,8 +241,10 @@ def _failed_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -
 def _broken(runs: Sequence[StoredRun], gathered: Sequence[Evidence], drawn: set[int]) -> list[StoredRun]:
     """Whether or not they have rows, unless a check says so already, or a later run that is drawn on replaces them."""
     told = {id(stage.stored) for evidence in gathered for stage in evidence.stages if stage.lacks}
-    claims = [Claim(None, stored, stored.hosts, is_whole=stored.complete and id(stored) in drawn) for stored in runs]
-    counting = {id(claim.run) for claim in still_counting(claims)} | drawn
+    judged_runs = [
+        JudgedRun(None, stored, stored.hosts, is_whole=stored.complete and id(stored) in drawn) for stored in runs
+    ]
+    counting = {id(judged_run.run) for judged_run in still_counting(judged_runs)} | drawn
     return [stored for stored in runs if not stored.complete and id(stored) in counting - told]
 
 
@@ -250,7 +260,7 @@ def _of_broken(broken: Sequence[StoredRun], passed: Sequence[StoredRun]) -> Iter
 def _unjudged(
     gathered: Sequence[Evidence], runs: Sequence[StoredRun], broken: Sequence[StoredRun]
 ) -> Iterator[Symptom]:
-    heard = {entry.stage.stored.source for evidence in gathered for entry in evidence.offered}
+    heard = {entry.stage.stored.source for evidence in gathered for entry in evidence.stage_match}
     heard |= {stored.source for stored in broken}
     if left := sorted({stored.source for stored in runs} - heard):
         text = f"no check has a use for the rows of {some(left)}; add one, or leave those files out"
@@ -260,4 +270,6 @@ def _unjudged(
 def _too_small(suite: Suite, gathered: Sequence[Evidence], drawn: set[int]) -> Iterator[Symptom]:
     """A run with too few ranks fails the suite, unless another check uses it."""
     for check, evidence in zip(suite.checks, gathered, strict=True):
-        yield from rank_symptoms(suite, check, [claim for claim in evidence.too_small if id(claim.run) not in drawn])
+        yield from rank_symptoms(
+            suite, check, [judged_run for judged_run in evidence.too_small if id(judged_run.run) not in drawn]
+        )

@@ -9,7 +9,7 @@ import yaml
 
 from ccbench.accept.stages import stages_of
 from ccbench.benchmarks.benchmark import without_empty
-from ccbench.benchmarks.offers import StageRows
+from ccbench.benchmarks.matched_rows import StageRows
 from ccbench.benchmarks.registry import BENCHMARKS, assess_stored
 from ccbench.core import units
 from ccbench.core.errors import Exit, FlagError, UsageError, parsed
@@ -19,7 +19,7 @@ from ccbench.results.outputs import FileKind, Output, prepare
 from ccbench.results.records import Measurement
 from ccbench.results.stored import StoredRun, by_series, conditions
 from ccbench.settings.job import BACKENDS, DEVICES
-from ccbench.verdict.runs import claim_of, in_order, still_counting
+from ccbench.verdict.runs import in_order, judged_run_of, still_counting
 
 MOST_CHECKS = 500
 _EVEN_FROM_BYTES = 2**20  # smaller sizes are too noisy to call hosts unequal
@@ -33,11 +33,11 @@ def suite_from(runs: Sequence[StoredRun], tolerance_pct: float) -> dict[str, Any
     checks: dict[str, dict[str, Any]] = {}
     used: list[StoredRun] = []
     runs = in_order(runs)
-    claims = [claim_of(stored, assess_stored(stored)) for stored in runs]
-    for claim in (claim for claim in still_counting(claims) if claim.item.faults):
-        _refuse(claim.run, claim.item.text)
-    _require_even([claim.run for claim in still_counting(claims)], tolerance_pct)
-    for alike in _equal_runs([claim.run for claim in claims if not claim.item.faults]):
+    judged_runs = [judged_run_of(stored, assess_stored(stored)) for stored in runs]
+    for judged_run in (judged_run for judged_run in still_counting(judged_runs) if judged_run.item.faults):
+        _refuse(judged_run.run, judged_run.item.text)
+    _require_even([judged_run.run for judged_run in still_counting(judged_runs)], tolerance_pct)
+    for alike in _equal_runs([judged_run.run for judged_run in judged_runs if not judged_run.item.faults]):
         fresh = {name: check for name, check in _checks(alike, tolerance_pct) if name not in checks}
         if fresh or not used:
             _require_links(alike[0])
@@ -101,8 +101,8 @@ def _checks(alike: list[StoredRun], tolerance_pct: float) -> Iterator[tuple[str,
     ways = {benchmark.row: benchmark.baseline for benchmark in BENCHMARKS.values() if benchmark.baseline}
     for stage in (stage for stored in alike for stage in stages_of(stored)):
         for row in (row for rows in by_series(stage.rows).values() for row in rows):
-            is_rival = row.impl and row.backend != stage.stored.run.backend  # the suite names the job's backend
-            if row.figure and not is_rival and type(row) in ways and (key := ways[type(row)].key(row)):
+            is_candidate = row.impl and row.backend != stage.stored.run.backend  # the suite names the job's backend
+            if row.figure and not is_candidate and type(row) in ways and (key := ways[type(row)].key(row)):
                 measurements.setdefault((type(row), stage.name, key), (stage, []))[1].append(row)
     names: set[str] = set()
     for stage, rows in measurements.values():

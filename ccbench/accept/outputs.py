@@ -21,7 +21,7 @@ class AcceptSettings:
     exclude_file: str | None = setting(
         None,
         str,
-        "Write the hosts that were singled out, one a line. A run that broke never leaves it empty.",
+        "Write the hosts that were blamed, one a line. A run that broke never leaves it empty.",
         metavar="FILE",
         per_rank=True,
     )
@@ -54,7 +54,7 @@ class SuiteView:
             self._blamed[record.host] = None
         elif isinstance(record, Outcome):
             if self._blamed:
-                print(printable(f"singled out: --exclude={shlex.quote(','.join(self._blamed))}"))
+                print(printable(f"blamed: --exclude={shlex.quote(','.join(self._blamed))}"))
             word = EXIT_WORDS[Exit(record.exit_code)] if record.exit_code else "PASS"
             first = [row for row in self._verdicts if not row.rerun_of]
             passed = sum(row.status == "ok" for row in first)

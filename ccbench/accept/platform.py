@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ccbench.accept.evidence import Evidence, Offered
+from ccbench.accept.evidence import Evidence, StageMatch
 from ccbench.accept.suite import Check, Suite
 from ccbench.core.text import some
 from ccbench.results.records import REFERENCE_TOOLS, TORCH_NAMES
 from ccbench.verdict.assessment import Symptom
 from ccbench.verdict.checks import PLATFORM, RANKS
 from ccbench.verdict.equals import may_be_built_so
-from ccbench.verdict.runs import Claim
+from ccbench.verdict.runs import JudgedRun
 
 
 def platform_symptoms(suite: Suite, check: Check, evidence: Evidence) -> Iterator[Symptom]:
@@ -45,36 +45,39 @@ def platform_symptoms(suite: Suite, check: Check, evidence: Evidence) -> Iterato
             yield Symptom("inconclusive", "inconclusive", text, suspects=tuple(stage.stored.hosts))
 
 
-def rank_symptoms(suite: Suite, check: Check, claims: Sequence[Claim[Offered]]) -> list[Symptom]:
+def rank_symptoms(suite: Suite, check: Check, judged_runs: Sequence[JudgedRun[StageMatch]]) -> list[Symptom]:
     """Hosts that a check takes one by one are together one job."""
     jobs = defaultdict(list)
-    for claim in claims:
-        jobs[claim.item.offer.measurement, None if claim.item.offer.is_one_host else id(claim)].append(claim)
+    for judged_run in judged_runs:
+        jobs[
+            judged_run.item.matched_rows.measurement,
+            None if judged_run.item.matched_rows.is_one_host else id(judged_run),
+        ].append(judged_run)
     of_jobs = (symptom for job in jobs.values() for symptom in _of_job(suite, check, job))
-    return list(dict.fromkeys([*of_jobs, *(_packed(claims) if check.limits else ())]))
+    return list(dict.fromkeys([*of_jobs, *(_packed(judged_runs) if check.limits else ())]))
 
 
-def _packed(claims: Sequence[Claim[Offered]]) -> Iterator[Symptom]:
+def _packed(judged_runs: Sequence[JudgedRun[StageMatch]]) -> Iterator[Symptom]:
     """Hosts that only ever ran by themselves, and so had an easier task than those that crossed the network."""
-    whole_jobs = [claim for claim in claims if not claim.item.offer.is_one_host]
-    crossed = {host for claim in whole_jobs if len(claim.hosts) > 1 for host in claim.hosts}
-    alone = dict.fromkeys(host for claim in whole_jobs for host in claim.hosts if host not in crossed)
+    whole_jobs = [judged_run for judged_run in judged_runs if not judged_run.item.matched_rows.is_one_host]
+    crossed = {host for judged_run in whole_jobs if len(judged_run.hosts) > 1 for host in judged_run.hosts}
+    alone = dict.fromkeys(host for judged_run in whole_jobs for host in judged_run.hosts if host not in crossed)
     if crossed and alone:
         text = f"no run of {some(alone)} crossed the network, as those of other hosts did; run it as those"
         yield Symptom("inconclusive", "inconclusive", text, suspects=tuple(alone))
 
 
-def _of_job(suite: Suite, check: Check, job: Sequence[Claim[Offered]]) -> Iterator[Symptom]:
-    if any(claim.item.offer.job_ranks is None for claim in job):
+def _of_job(suite: Suite, check: Check, job: Sequence[JudgedRun[StageMatch]]) -> Iterator[Symptom]:
+    if any(judged_run.item.matched_rows.job_ranks is None for judged_run in job):
         yield Symptom("missing", "missing", "the rank count is unknown; see --nranks")
         return
     ranks_by_host: dict[object, int] = {}  # two logs of one host are not twice its ranks
     for (_, place), ranks in _ranks_in_each_run(job).items():
         ranks_by_host[place] = min(ranks, ranks_by_host.get(place, ranks))
     covered, short = sum(ranks_by_host.values()), _short_hosts(job)
-    hosts = tuple(dict.fromkeys(host for claim in job for host in claim.run.hosts))
+    hosts = tuple(dict.fromkeys(host for judged_run in job for host in judged_run.run.hosts))
     named = f" ({some(map(str, short.values()))})" if short else f" on {some(hosts)}" if hosts else ""
-    on_accelerators = any(claim.run.run.device != "cpu" for claim in job)
+    on_accelerators = any(judged_run.run.run.device != "cpu" for judged_run in job)
     if covered < (needed := suite.min_ranks or 0):
         # A lone host that has most of the ranks lacks a device; one with half or fewer may lack the other hosts.
         alone = hosts if len(hosts) == 1 and on_accelerators and 2 * covered > needed else ()
@@ -85,21 +88,21 @@ def _of_job(suite: Suite, check: Check, job: Sequence[Claim[Offered]]) -> Iterat
             yield Symptom("failed", RANKS, f"a device is missing{named}; {advice}", lacking, ())
         else:
             yield Symptom("inconclusive", RANKS, f"the hosts are of different sizes{named}; {advice}", (), tuple(short))
-    for claim in job:
-        offer = claim.item.offer
-        if (ranks := offer.ranks or covered) < (check.min_ranks or 0):
+    for judged_run in job:
+        matched_rows = judged_run.item.matched_rows
+        if (ranks := matched_rows.ranks or covered) < (check.min_ranks or 0):
             text = f"too few ranks: {ranks} of {check.min_ranks}"
-            if offer.is_one_host and offer.ranks and claim.hosts:
-                yield Symptom("failed", RANKS, f"{text} on {some(claim.hosts)}", tuple(claim.hosts), ())
+            if matched_rows.is_one_host and matched_rows.ranks and judged_run.hosts:
+                yield Symptom("failed", RANKS, f"{text} on {some(judged_run.hosts)}", tuple(judged_run.hosts), ())
             else:
                 yield Symptom("failed", RANKS, text + named, tuple(short), hosts)
 
 
-def _ranks_in_each_run(job: Sequence[Claim[Offered]]) -> Counter[tuple[int, object]]:
+def _ranks_in_each_run(job: Sequence[JudgedRun[StageMatch]]) -> Counter[tuple[int, object]]:
     """By stage and hosts. A host may hold several nodes."""
     ranks = Counter[tuple[int, object]]()
-    for claim in job:
-        ranks[id(claim.item.stage), frozenset(claim.subjects)] += claim.item.offer.job_ranks or 0
+    for judged_run in job:
+        ranks[id(judged_run.item.stage), frozenset(judged_run.subjects)] += judged_run.item.matched_rows.job_ranks or 0
     return ranks
 
 
@@ -113,11 +116,13 @@ class _Short(NamedTuple):
         return f"{self.host} has {self.has} {self.noun} and others {self.most}"
 
 
-def _short_hosts(job: Sequence[Claim[Offered]]) -> dict[str, _Short]:
+def _short_hosts(job: Sequence[JudgedRun[StageMatch]]) -> dict[str, _Short]:
     """The hosts that have fewer ranks or devices than the fullest."""
-    ranks = {host: c.item.offer.job_ranks or 0 for c in job if c.item.offer.is_one_host for host in c.hosts}
+    ranks = {
+        host: c.item.matched_rows.job_ranks or 0 for c in job if c.item.matched_rows.is_one_host for host in c.hosts
+    }
     devices: dict[str, int] = {}
-    for run in {id(claim.run): claim.run.run for claim in job}.values():
+    for run in {id(judged_run.run): judged_run.run.run for judged_run in job}.values():
         ranks |= Counter(rank.host for rank in run.ranks)
         devices |= {host.name: host.devices for host in run.hosts if host.devices}
     short: dict[str, _Short] = {}

@@ -78,5 +78,5 @@ def path_symptoms(required: Requirement, rows: Iterable[Any]) -> Iterator[Sympto
                 text = f"{asked}, and NCCL's log shows {found}" + (f", at its worst on {lacking}" if lacking else "")
                 yield Symptom("failed", PATH, text, tuple(filter(None, lacking.split(","))))
         if unknown:
-            mend = "only NCCL and RCCL log it, and nccl-tests only with NCCL_DEBUG=INFO"
-            yield Symptom("inconclusive", "inconclusive", f"{asked}, and the path is unknown: {mend}")
+            fix = "only NCCL and RCCL log it, and nccl-tests only with NCCL_DEBUG=INFO"
+            yield Symptom("inconclusive", "inconclusive", f"{asked}, and the path is unknown: {fix}")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ccbench.benchmarks.offers import StageRows
+from ccbench.benchmarks.matched_rows import StageRows
 from ccbench.benchmarks.registry import BENCHMARKS
 from ccbench.core.errors import Topic
 from ccbench.core.masking import masked_variable

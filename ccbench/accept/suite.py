@@ -115,8 +115,8 @@ def load(path: Path) -> Suite:
     _value(top, "source", str)
     for key in read_requirement(top):
         if not any(key in check.require for check in checks.values()):
-            mend = "add one with a `test:`" + (" and without `split: node`" if key in BETWEEN_HOSTS else "")
-            raise UsageError(f"{top.where('require')}: no check of this suite can show {key}; {mend}")
+            fix = "add one with a `test:`" + (" and without `split: node`" if key in BETWEEN_HOSTS else "")
+            raise UsageError(f"{top.where('require')}: no check of this suite can show {key}; {fix}")
     return Suite(
         name=_value(top, "name", str) or path.stem,
         checks=tuple(sorted(checks.values(), key=lambda check: not check.plan.within_nodes)),
@@ -146,9 +146,9 @@ def _written(node: Node) -> Any:
     return [_written(item) for item in node] if isinstance(node, list) else node
 
 
-def _refuse_misplaced(table: YamlTable, keys: Any, mend: str) -> None:
+def _refuse_misplaced(table: YamlTable, keys: Any, fix: str) -> None:
     if key := next((key for key in table if key in keys), None):
-        raise UsageError(f"{table.where(key)}: {key} {mend}")
+        raise UsageError(f"{table.where(key)}: {key} {fix}")
 
 
 def _value(table: YamlTable, key: str, parse: Callable[[str], T]) -> T | None:

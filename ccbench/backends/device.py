@@ -100,11 +100,11 @@ def find(backend: str, device: str) -> tuple[Accelerator, int]:
 
 def _none_found(wanted: list[Accelerator], backend: str) -> str:
     hidden, direct = accelerators.hidden_by(wanted[0], os.environ), backend == "nccl-direct"
-    mend = (
+    fix = (
         f"check {hidden}" if hidden else "check the driver" + ("" if direct else " and that this torch is built for it")
     )
     who = "CUDA" if direct else f"torch {sys.modules['torch'].__version__}"
-    return f"{who} can use no {' or '.join(a.vendor for a in wanted)} device; {mend}"
+    return f"{who} can use no {' or '.join(a.vendor for a in wanted)} device; {fix}"
 
 
 def _count(accelerator: Accelerator, backend: str, automatic: bool) -> int:
@@ -120,8 +120,8 @@ def direct_nccl() -> Library:
     try:
         return load_nccl(find_nccl() or "libnccl.so.2")
     except OSError as error:
-        mend = "install nvidia-nccl-cu13 or -cu12, or put its folder on LD_LIBRARY_PATH"
-        raise UsageError(f"--backend nccl-direct cannot load NCCL ({error}); {mend}") from None
+        fix = "install nvidia-nccl-cu13 or -cu12, or put its folder on LD_LIBRARY_PATH"
+        raise UsageError(f"--backend nccl-direct cannot load NCCL ({error}); {fix}") from None
 
 
 def open_device(accelerator: Accelerator, visible: int, index: int, backend: str = "auto") -> Device:

@@ -59,8 +59,8 @@ class ControlVariable:
         """A number or its name."""
         number = int(value) if value.isdecimal() else self._numbers.get(value.lower())
         if number is None or number >= 2**31 or (self._numbers and number not in self._numbers.values()):
-            mend = suggestion(value, self.names) if self._numbers else "give a whole number"
-            raise UsageError(f"{self._name} cannot be {value}; {mend}")
+            fix = suggestion(value, self.names) if self._numbers else "give a whole number"
+            raise UsageError(f"{self._name} cannot be {value}; {fix}")
         before = self.read()
         self._call("cvar_write", self._handle, byref(c_int(number)))
         _changed.setdefault(self, before)

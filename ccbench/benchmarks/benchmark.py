@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ccbench.backends.accelerators import is_cpu
-from ccbench.benchmarks.offers import Selection, StageRows, all_rows
+from ccbench.benchmarks.matched_rows import Selection, StageRows, all_rows
 from ccbench.core.errors import Topic
 from ccbench.job.launch import prepare_files
 from ccbench.job.recorder import Recorder
-from ccbench.job.stage import Controller, Controllers, Job, JobRequest, Rehearsed, Render, Results, Stage, View
+from ccbench.job.stage import Controller, Controllers, Job, JobRequest, Render, Results, Stage, UntimedColumns, View
 from ccbench.measure.load.timeline import LoadSummary
 from ccbench.measure.observers import CpuFindings
 from ccbench.results.outputs import Output
@@ -207,7 +207,7 @@ class Benchmark(Generic[P, M]):
 
     def selected(self, plan: P, stage: StageRows) -> Selection:
         selection = self.select(plan, stage) if self.select else all_rows(self.command, self.row, stage)
-        if others := {row.load for offer in selection.offers for row in offer.rows} - {plan.load}:
+        if others := {row.load for matched_rows in selection.matches for row in matched_rows.rows} - {plan.load}:
             return Selection(selection.wanted, near_misses=[f"load {load or 'unset'}" for load in sorted(others)])
         return selection
 
@@ -251,4 +251,4 @@ class Benchmark(Generic[P, M]):
 def _for_load(rehearsal: Results, plan: Plan) -> Results:
     """A rehearsal runs without the load, but names the rows that will have it."""
     for record in rehearsal:
-        yield replace(record, row=replace(record.row, load=plan.load)) if isinstance(record, Rehearsed) else record
+        yield replace(record, row=replace(record.row, load=plan.load)) if isinstance(record, UntimedColumns) else record

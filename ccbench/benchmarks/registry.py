@@ -16,7 +16,7 @@ from ccbench.verdict.assessment import Assessment, Criteria, combined
 from ccbench.verdict.checks import assess_checks
 from ccbench.verdict.events import assess_library_log, with_events
 from ccbench.verdict.overall import Overall
-from ccbench.verdict.runs import claim_of, in_order, with_one_spelling
+from ccbench.verdict.runs import in_order, judged_run_of, with_one_spelling
 
 MODULES = {
     "run": "sweep",
@@ -94,7 +94,7 @@ def assess_measurements(stored: StoredRun, rows: Sequence[Measurement]) -> Asses
 
 
 def assess_all(runs: Sequence[StoredRun]) -> Overall:
-    return Overall([claim_of(stored, assess_stored(stored)) for stored in in_order(with_one_spelling(runs))])
+    return Overall([judged_run_of(stored, assess_stored(stored)) for stored in in_order(with_one_spelling(runs))])
 
 
 def assess_suite_run(stored: StoredRun) -> Assessment:

@@ -25,7 +25,7 @@ from ccbench.verdict.equals import Costs, Standard
 from ccbench.verdict.history import FALSE_ALARMS, Bounds, PastLevel, baselines
 from ccbench.verdict.noise import MOST_NOISE, chance_of_at_least
 from ccbench.verdict.rows import wrong_data
-from ccbench.verdict.runs import Claim, still_counting
+from ccbench.verdict.runs import JudgedRun, still_counting
 
 CHANGES = "changes"  # the topic of the symptoms that are the rows' verdicts
 LONG_HISTORY = 10  # runs, for a level that they share to be told from one run's luck
@@ -273,8 +273,8 @@ def _of_runs(traces: Traces) -> Iterator[Symptom]:
             yield from (replace(s, text=f"in run {stored.name}, {s.text}") for s in wrong_data(stored.measurements))
         yield from (replace(s, text=f"in run {stored.name}, {s.text}") for s in wrong_compute(stored.measurements))
     latest = traces.judged[-1]
-    claims = [Claim(None, stored, stored.hosts, is_whole=stored.complete) for stored in traces.judged]
-    for stored in (claim.run for claim in still_counting(claims) if not claim.is_whole):
+    judged_runs = [JudgedRun(None, stored, stored.hosts, is_whole=stored.complete) for stored in traces.judged]
+    for stored in (judged_run.run for judged_run in still_counting(judged_runs) if not judged_run.is_whole):
         if stored is latest or stored.hosts or not stored.clock:
             which = "the latest run of NEW" if stored is latest else f"run {stored.name} of {stored.source}"
             yield Symptom("failed", INCOMPLETE, f"{which} is incomplete ({stored.lacks})")

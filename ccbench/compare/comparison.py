@@ -62,7 +62,7 @@ class Comparison:
     warnings: list[str]
     steps: Sequence[HistoryStep] = ()
     history: int = 0  # its runs, where one was compared
-    no_baseline: str = ""  # why nothing could be compared, and the mend
+    no_baseline: str = ""  # why nothing could be compared, and the fix
 
     @property
     def counts(self) -> Counter[str]:

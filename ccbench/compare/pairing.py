@@ -88,7 +88,7 @@ def paired(
     for key, series in new.items():
         candidates[key[:2]].append(series)
         offered |= series.example.conditions.items()
-    claims: dict[int, tuple[list[bool], SeriesKey]] = {}
+    judged_runs: dict[int, tuple[list[bool], SeriesKey]] = {}
     chosen: dict[SeriesKey, Series] = {}
     for key, series in base.items():
         scored = [
@@ -98,16 +98,16 @@ def paired(
         ]
         if scored:
             score, chosen[key] = min(reversed(scored), key=lambda item: item[0])
-            if id(chosen[key]) not in claims or score < claims[id(chosen[key])][0]:
-                claims[id(chosen[key])] = score, key
+            if id(chosen[key]) not in judged_runs or score < judged_runs[id(chosen[key])][0]:
+                judged_runs[id(chosen[key])] = score, key
     for key, series in base.items():
         other = chosen.get(key)
-        if other is None or claims[id(other)][1] == key:
+        if other is None or judged_runs[id(other)][1] == key:
             yield series, other
         elif series.example.backend == other.example.backend:
             yield series, None  # NEW could have measured it too
         else:
-            apart = _apart(series.example, base[claims[id(other)][1]].example)
+            apart = _apart(series.example, base[judged_runs[id(other)][1]].example)
             warnings.append(f"BASE's rows with {apart} have no counterpart in NEW and are left out")
 
 

@@ -13,7 +13,7 @@ from ccbench.core.text import counted, some
 from ccbench.results.records import Measurement
 from ccbench.results.stored import SeriesKey, StoredRun, conditions, series_key
 from ccbench.verdict.history import is_overdue
-from ccbench.verdict.runs import Claim, Soak, in_order, still_counting, with_one_spelling
+from ccbench.verdict.runs import JudgedRun, Soak, in_order, still_counting, with_one_spelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +63,12 @@ class Traces:
     added: int = 0  # rows that no earlier run has
     differences: list[tuple[str, str, str]] = field(default_factory=list)  # what, in BASE, in NEW
     warnings: list[str] = field(default_factory=list)
-    no_baseline: str = ""  # why nothing could be compared, and the mend
+    no_baseline: str = ""  # why nothing could be compared, and the fix
 
 
 def _counting(nights: Sequence[Night]) -> list[Night]:
-    claims = [Claim(night, night.stored, night.stored.hosts, soak=night.soak) for night in nights]
-    return [claim.item for claim in still_counting(claims)]
+    judged_runs = [JudgedRun(night, night.stored, night.stored.hosts, soak=night.soak) for night in nights]
+    return [judged_run.item for judged_run in still_counting(judged_runs)]
 
 
 def _worst(points: dict[Night, Point]) -> Night:

@@ -30,7 +30,7 @@ _URGENCY = ("wrong", "slower", "missing", "undecided", "unsteady", "faster", "no
 def comparison_text(comparison: Comparison, tolerance_pct: float) -> str:
     end = [*(f"warning: {warning}" for warning in comparison.warnings), last_line(comparison, tolerance_pct)]
     if blamed := comparison.assessment.blamed:
-        end.insert(-1, f"singled out: --exclude={shlex.quote(','.join(blamed))}")
+        end.insert(-1, f"blamed: --exclude={shlex.quote(','.join(blamed))}")
     return "\n\n".join([*map(as_text, grids(comparison)), "\n".join(map(printable, end))])
 
 
@@ -138,13 +138,13 @@ def last_line(comparison: Comparison, tolerance_pct: float) -> str:
         f"on {some(comparison.assessment.blamed)}" if comparison.assessment.blamed else "",
         some((fault.text for fault in comparison.assessment.faults if fault.topic != CHANGES), 3),
     ]
-    mend = f"to decide, measure again with more --iters, and append equal runs to BASE until it has {ENOUGH_RUNS}"
+    fix = f"to decide, measure again with more --iters, and append equal runs to BASE until it has {ENOUGH_RUNS}"
     if all(c.base.runs >= ENOUGH_RUNS for c in comparison.changes if c.verdict in ("undecided", "unsteady")):
-        mend = "to decide, measure again with more --iters"
+        fix = "to decide, measure again with more --iters"
     if comparison.history:
-        mend = "to decide, append another run"
+        fix = "to decide, append another run"
     if any(change.unknown_host_cost for change in comparison.changes):
-        mend = "small sizes through torch lack library_us; to decide, measure them anew or with nccl-direct"
+        fix = "small sizes through torch lack library_us; to decide, measure them anew or with nccl-direct"
     if code != Exit.INCONCLUSIVE or not undecided:
-        mend = ""
-    return joined(f"{word}: {joined(*tally)}", mend, f"exit {int(code)}", by="; ")
+        fix = ""
+    return joined(f"{word}: {joined(*tally)}", fix, f"exit {int(code)}", by="; ")

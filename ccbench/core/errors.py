@@ -30,7 +30,7 @@ def gravest(*codes: int) -> Exit:
 
 
 class UsageError(Exception):
-    """Bad input. The message is one line: the value, where it came from, and the mend."""
+    """Bad input. The message is one line: the value, where it came from, and the fix."""
 
 
 class FlagError(UsageError):
@@ -63,13 +63,13 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The mend for an unknown name: the nearest known one, else all of them."""
+    """The fix for an unknown name: the nearest known one, else all of them."""
     names = list(known)
     return f"did you mean {meant}?" if (meant := nearest(name, names)) else f"choose from {', '.join(names)}"
 
 
 def parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
-    """For a flag that is no declared setting. The parser raises ValueError with the mend."""
+    """For a flag that is no declared setting. The parser raises ValueError with the fix."""
     try:
         return parse(text.strip())
     except ValueError as error:
@@ -107,7 +107,7 @@ class Finding:
     KIND: ClassVar[str] = "finding"
     topic: str
     text: str
-    hosts: tuple[str, ...] = ()  # those singled out
+    hosts: tuple[str, ...] = ()  # those blamed
     ranks: tuple[int, ...] = ()
     exit_code: int = 0
     stage: str = ""

@@ -1,4 +1,4 @@
-"""Text to values and back. A parser raises ValueError with the mend; its caller adds where the text came from."""
+"""Text to values and back. A parser raises ValueError with the fix; its caller adds where the text came from."""
 
 import math
 import re

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ccbench.hardware.host import interfaces
-from ccbench.hardware.pci_tree import Nearness, PciTree
+from ccbench.hardware.pci_tree import PciTree, Proximity
 from ccbench.hardware.ports import Port, interface_port, rdma_ports
 from ccbench.results.records import Nic
 from ccbench.settings.tuning import nccl_allows, nccl_names, turns_off
@@ -59,7 +59,7 @@ class JobNics:
         """Those of `chosen` that carry this library's data: none, where it uses TCP."""
         return tuple(port for port in self.chosen if backend != "gloo" and not turns_off(self.variables, port.kind))
 
-    def nearness(self, gpu: Path) -> dict[str, Nearness]:
+    def nearness(self, gpu: Path) -> dict[str, Proximity]:
         tree = PciTree(self.variables)
         return {port.name: tree.nearness(gpu, Path(port.pci_path)) for port in self.chosen if port.pci_path}
 
@@ -100,7 +100,7 @@ def _like_the_usual(ports: Sequence[Port]) -> list[Port]:
     return [p for p in ports if p.link_layer == layer and (p.model == model or (p.rate_Gbps or 0) >= rate_Gbps)]
 
 
-def _nearest(ports: Sequence[Port], nearness: Sequence[Mapping[Port, Nearness]]) -> tuple[Port, ...]:
+def _nearest(ports: Sequence[Port], nearness: Sequence[Mapping[Port, Proximity]]) -> tuple[Port, ...]:
     """For each GPU its nearest compute ports, and the nearest that are up, which NCCL takes in their place."""
     usual, chosen = _like_the_usual(ports), set[Port]()
     without_own = [of_gpu for of_gpu in nearness if not any(of_gpu[port].shared_bridges for port in usual)]

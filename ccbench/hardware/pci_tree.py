@@ -12,7 +12,7 @@ from ccbench.hardware.sysfs import read_file, system_path
 _DEFAULT_FILE = "var/run/nvidia-topologyd/virtualTopology.xml"
 
 
-class Nearness(NamedTuple):
+class Proximity(NamedTuple):
     """The greater, the nearer."""
 
     shared_bridges: int
@@ -34,11 +34,11 @@ class PciTree:
             for cpu in system.iter("cpu"):
                 self._slots.update(_slots_below(cpu, _PciSlot(cpu.get("numaid", ""), frozenset())))
 
-    def nearness(self, one: Path, other: Path) -> Nearness:
+    def nearness(self, one: Path, other: Path) -> Proximity:
         """Each is a device's folder in sysfs."""
         mine, theirs = self._slot(one), self._slot(other)
         is_same_node = mine.numa_node == theirs.numa_node and mine.numa_node.isdecimal()
-        return Nearness(len(mine.bridges & theirs.bridges), is_same_node)
+        return Proximity(len(mine.bridges & theirs.bridges), is_same_node)
 
     def _slot(self, device: Path) -> _PciSlot:
         if device.name not in self._slots:

@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 import msgspec
 
-from ccbench.job.door import Door, knock
+from ccbench.job.listener import JobListener, handshake
 from ccbench.job.messages import Go
 from ccbench.job.progress import Progress
 
@@ -50,11 +50,11 @@ class SocketStar:
                 connections.append(connection)
                 connection.send(b"\n")
 
-            door = Door(server, token, selector, admit)
+            listener = JobListener(server, token, selector, admit)
             while len(connections) < size - 1:
                 for key, _ in selector.select():
                     key.data()
-            door.close()
+            listener.close()
         peers = {int(peer.read()): peer for peer in map(_Peer, connections)}
         return [peers[rank] for rank in range(1, size)]
 
@@ -62,7 +62,7 @@ class SocketStar:
         while True:
             connection = socket.create_connection((go.host, go.port))
             with contextlib.suppress(ConnectionError):
-                connection.sendall(knock(go.token))
+                connection.sendall(handshake(go.token))
                 if connection.recv(1):
                     (peer := _Peer(connection)).write(b"%d" % self._rank)
                     return peer

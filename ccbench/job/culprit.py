@@ -8,7 +8,7 @@ from ccbench.core.errors import Failure, FailureKind
 from ccbench.core.text import counted, ranges, ranks_named, some
 from ccbench.hardware.known_faults import known_fault
 from ccbench.job.heartbeat import Heartbeat
-from ccbench.job.messages import MPI_NEVER_STARTED, Trouble, TroubleKind
+from ccbench.job.messages import MPI_NEVER_STARTED, RankFailure, RankFailureKind
 from ccbench.job.progress import CONNECTING, LOADING, NOBODY, STARTING_MPI, Position
 
 LINKS_HINT = "; run `ccbench links` to find the link, or raise --timeout if it is only slow"
@@ -25,8 +25,8 @@ class RankState:
     heard_at: float = 0.0
     stopped: bool = False  # its worker is, by a signal or a debugger
     done: bool = False
-    trouble: Trouble | None = None
-    trouble_at: float = 0.0
+    rank_failure: RankFailure | None = None
+    failed_at: float = 0.0
 
     def __str__(self) -> str:
         return f"rank {self.rank} on {self.host}" + (f" ({self.position.device})" if self.position.device else "")
@@ -47,36 +47,40 @@ def disagreement(members: Sequence[RankState]) -> Failure | None:
     return Failure(FailureKind.REFUSED, f"the ranks disagree: {listed}; give every rank the same settings")
 
 
-def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) -> Failure:
+def blame_rank_failure(members: Sequence[RankState], now: float, silence_s: float) -> Failure:
     """After a rank has reported trouble. One that is lost explains the errors and interrupts of the others."""
-    troubled: dict[TroubleKind, list[tuple[RankState, Trouble]]] = defaultdict(list)
-    for member in sorted(members, key=lambda member: member.trouble_at):
-        if member.trouble:
-            troubled[member.trouble.kind].append((member, member.trouble))
-    if refused := troubled[TroubleKind.REFUSED]:
+    troubled: dict[RankFailureKind, list[tuple[RankState, RankFailure]]] = defaultdict(list)
+    for member in sorted(members, key=lambda member: member.failed_at):
+        if member.rank_failure:
+            troubled[member.rank_failure.kind].append((member, member.rank_failure))
+    if refused := troubled[RankFailureKind.REFUSED]:
         return _refusal(sorted(refused, key=lambda entry: entry[0].rank), members)
-    if died := troubled[TroubleKind.DIED]:
-        first, trouble = died[0]
-        text = f"died: {trouble.text}; last seen {first.position}"
+    if died := troubled[RankFailureKind.DIED]:
+        first, rank_failure = died[0]
+        text = f"died: {rank_failure.text}; last seen {first.position}"
         kind = FailureKind.NOT_STARTED if first.position.phase == LOADING else FailureKind.LOST
         return _blame(kind, [member for member, _ in died], text, members)
     if silent := _silent(members, now, silence_s):
         return silent
     # A scheduler's SIGTERM ends a worker too, and its peers then fail on the closed connection.
-    interrupted = troubled[TroubleKind.INTERRUPTED]
-    if errors := [(m, trouble) for m, trouble in troubled[TroubleKind.ERROR] if trouble.of_device or not interrupted]:
-        first, trouble = errors[0]
-        text = f"failed while {first.position}: {trouble.text}{_connect_hint(first.position)}"
-        kind = FailureKind.DEVICE_ERROR if trouble.of_device else FailureKind.ERROR
-        if fault := known_fault(trouble.text):
+    interrupted = troubled[RankFailureKind.INTERRUPTED]
+    if errors := [
+        (m, rank_failure)
+        for m, rank_failure in troubled[RankFailureKind.ERROR]
+        if rank_failure.of_device or not interrupted
+    ]:
+        first, rank_failure = errors[0]
+        text = f"failed while {first.position}: {rank_failure.text}{_connect_hint(first.position)}"
+        kind = FailureKind.DEVICE_ERROR if rank_failure.of_device else FailureKind.ERROR
+        if fault := known_fault(rank_failure.text):
             text += f"; {fault}"
             if not fault.of_host:
                 return Failure(FailureKind.ERROR, f"{first} {text}")
-        if len(errors) == len(members) > 1 and all(other == trouble for _, other in errors):
+        if len(errors) == len(members) > 1 and all(other == rank_failure for _, other in errors):
             return Failure(kind, f"every rank {text}")
         return _blame(kind, [first], text, members)
-    first, trouble = interrupted[0]
-    text = f"interrupted by {trouble.text}, while {first.position}"
+    first, rank_failure = interrupted[0]
+    text = f"interrupted by {rank_failure.text}, while {first.position}"
     if 2 * len(interrupted) > len(members):
         return Failure(FailureKind.INTERRUPTED, text)
     verb = "were" if len(interrupted) > 1 else "was"
@@ -86,18 +90,18 @@ def blame_trouble(members: Sequence[RankState], now: float, silence_s: float) ->
 
 def may_be_an_echo(members: Sequence[RankState], now: float, silence_s: float) -> bool:
     """Whether there are only errors so far, and a rank that has not spoken since may be the one that caused them."""
-    troubles = [(member.trouble.kind, member.trouble_at) for member in members if member.trouble]
-    if any(kind is not TroubleKind.ERROR for kind, _ in troubles):
+    rank_failures = [(member.rank_failure.kind, member.failed_at) for member in members if member.rank_failure]
+    if any(kind is not RankFailureKind.ERROR for kind, _ in rank_failures):
         return False
-    first_at = min(at for _, at in troubles)
-    return any(not member.trouble and now - silence_s <= member.heard_at <= first_at for member in members)
+    first_at = min(at for _, at in rank_failures)
+    return any(not member.rank_failure and now - silence_s <= member.heard_at <= first_at for member in members)
 
 
-def _refusal(refused: Sequence[tuple[RankState, Trouble]], members: Sequence[RankState]) -> Failure:
-    first, trouble = refused[0]
-    alike = [member for member, other in refused if other.text == trouble.text]
+def _refusal(refused: Sequence[tuple[RankState, RankFailure]], members: Sequence[RankState]) -> Failure:
+    first, rank_failure = refused[0]
+    alike = [member for member, other in refused if other.text == rank_failure.text]
     everywhere = len(alike) == len(members) or len({member.host for member in members}) == 1
-    text = trouble.text if everywhere or first.rank == 0 else f"{_named(alike)}: {trouble.text}"
+    text = rank_failure.text if everywhere or first.rank == 0 else f"{_named(alike)}: {rank_failure.text}"
     hosts = tuple(dict.fromkeys(host for _, other in refused for host in other.without_device))
     return Failure(FailureKind.NO_DEVICE if hosts else FailureKind.REFUSED, text, hosts)
 
@@ -129,8 +133,8 @@ def blame_stall(members: Sequence[RankState], size: int, now: float, silence_s: 
 def blame_at_budget(members: Sequence[RankState], now: float, idle_s: float, heartbeat: Heartbeat) -> Failure:
     """The budget has ended, and no rank has moved for `idle_s`. A job that is only slow is OUT_OF_TIME."""
     why = f"the budget of {heartbeat.budget_s:g} s ended"
-    if any(member.trouble for member in members):
-        return blame_trouble(members, now, heartbeat.silence_s)
+    if any(member.rank_failure for member in members):
+        return blame_rank_failure(members, now, heartbeat.silence_s)
     failure = _silent(members, now, heartbeat.silence_s) if idle_s > heartbeat.silence_s else None
     if not failure and idle_s > heartbeat.stuck_s and (stuck := _stuck(members, "--budget")).kind is FailureKind.STUCK:
         failure = stuck
@@ -152,12 +156,12 @@ def _stuck(members: Sequence[RankState], limit: str = "--timeout") -> Failure:
         if _wait_for_each_other(behind):
             failure = replace(failure, text=f"{failure.text}; either end may be at fault, or their link", hosts=())
     else:
-        mend = _connect_hint(where) or LINKS_HINT.replace("--timeout", limit)
+        fix = _connect_hint(where) or LINKS_HINT.replace("--timeout", limit)
         everyone = len(behind) == len(members)
         who = (
             f"all {len(members)} ranks are alive and" if everyone else f"all ranks are alive, and {_named(behind)} are"
         )
-        failure = Failure(FailureKind.STUCK, f"{who} stuck {where}{mend}")
+        failure = Failure(FailureKind.STUCK, f"{who} stuck {where}{fix}")
     in_transfer = where.peer != NOBODY and not where.agreeing
     if where.is_starting:
         failure = replace(failure, kind=FailureKind.NOT_STARTED)

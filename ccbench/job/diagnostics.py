@@ -14,7 +14,7 @@ from ccbench.core.errors import Failure, FailureKind, UsageError
 from ccbench.core.masking import masked, masked_output
 from ccbench.core.text import joined, printable
 from ccbench.job.launchers import own_rank
-from ccbench.results.patience import patience
+from ccbench.results.write_timeout import write_timeout
 from ccbench.settings.resolve import Settings
 
 log = logging.getLogger("ccbench")
@@ -95,7 +95,7 @@ def output_masked() -> Iterator[None]:
 def say(text: str, second_line: str = "") -> None:
     text = masked(joined(printable(text), printable(second_line), by="\n"))
     log.warning("%s", text)
-    with contextlib.suppress(OSError), patience.limited():
+    with contextlib.suppress(OSError), write_timeout.limited():
         sys.stderr.write(f"ccbench: {text}\n")
         sys.stderr.flush()
 

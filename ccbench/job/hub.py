@@ -16,8 +16,8 @@ from functools import partial
 from ccbench.core.errors import Exit, Failure, FailureKind
 from ccbench.job import culprit
 from ccbench.job.culprit import RankState
-from ccbench.job.door import Door, plain_address
 from ccbench.job.heartbeat import Heartbeat
+from ccbench.job.listener import JobListener, plain_address
 from ccbench.job.messages import (
     ANOTHER_JOB,
     SUPERVISOR_GONE,
@@ -28,9 +28,9 @@ from ccbench.job.messages import (
     End,
     Go,
     Hello,
+    RankFailure,
+    RankFailureKind,
     Share,
-    Trouble,
-    TroubleKind,
 )
 
 SETTLE_S = 0.7  # from the first trouble to the report, so that the cause is heard and not only its echoes
@@ -57,13 +57,13 @@ class Hub:
         self._ready = 0
         self._started = False
         self._moved_at = self._now()
-        self._trouble_at: float | None = None
+        self._failed_at: float | None = None
         self._refusal: Failure | None = None
         self._woke: tuple[float, float] | None = None
         self._offers: dict[str, Share] = {}
         self._askers: dict[str, list[Channel]] = defaultdict(list)
         self._budget_ends_at: float | None = None
-        self._door = Door(self._server, self._job_id, self._selector, self._accept, ANOTHER_JOB)
+        self._listener = JobListener(self._server, self._job_id, self._selector, self._accept, ANOTHER_JOB)
 
     @property
     def members(self) -> list[RankState]:
@@ -72,7 +72,7 @@ class Hub:
     @property
     def all_ready(self) -> bool:
         """Every rank has joined, or has finished the stage."""
-        return self._ready == self._size and self._trouble_at is None
+        return self._ready == self._size and self._failed_at is None
 
     @property
     def _is_starting(self) -> bool:
@@ -98,8 +98,8 @@ class Hub:
         if messages is None:
             self._selector.unregister(channel.socket)
             channel.socket.close()
-            if channel in self._ranks and not (member := self._members[self._ranks[channel]]).trouble:
-                self._note(member, Trouble(TroubleKind.DIED, SUPERVISOR_GONE))
+            if channel in self._ranks and not (member := self._members[self._ranks[channel]]).rank_failure:
+                self._note(member, RankFailure(RankFailureKind.DIED, SUPERVISOR_GONE))
 
     def _share(self, channel: Channel, share: Share) -> None:
         key = share.key
@@ -134,24 +134,24 @@ class Hub:
         member.heard_at = self._now()
         if member.rank in self._abandoning:
             return  # it speaks of the stage that has failed
-        if not member.trouble:
+        if not member.rank_failure:
             member.position, member.stopped = beat.position, beat.stopped
         self._moved_at = max(self._moved_at, self._now() - beat.idle_s)
         if beat.done:
             member.done = True
             self._ready += 1
-        elif not beat.trouble:
+        elif not beat.rank_failure:
             channel.send(Alive(self._host, self._budget_left_s))
         # A scheduler's SIGTERM may reach the worker a moment before its supervisor. That is no death.
-        elif not member.trouble or (
-            beat.trouble.kind is TroubleKind.INTERRUPTED and member.trouble.signal == signal.SIGTERM
+        elif not member.rank_failure or (
+            beat.rank_failure.kind is RankFailureKind.INTERRUPTED and member.rank_failure.signal == signal.SIGTERM
         ):
-            self._note(member, beat.trouble)
+            self._note(member, beat.rank_failure)
 
-    def _note(self, member: RankState, trouble: Trouble) -> None:
-        member.trouble, member.trouble_at = trouble, self._now()
-        if self._trouble_at is None:
-            self._trouble_at = self._now()
+    def _note(self, member: RankState, rank_failure: RankFailure) -> None:
+        member.rank_failure, member.failed_at = rank_failure, self._now()
+        if self._failed_at is None:
+            self._failed_at = self._now()
 
     @property
     def can_go_on(self) -> bool:
@@ -161,17 +161,20 @@ class Hub:
             and not self._abandoning
             and all(channel.socket.fileno() >= 0 for channel in self._channels.values())
             and all(self._now() - member.heard_at <= self._heartbeat.silence_s for member in self.members)
-            and not any(member.trouble and member.trouble.kind is TroubleKind.INTERRUPTED for member in self.members)
+            and not any(
+                member.rank_failure and member.rank_failure.kind is RankFailureKind.INTERRUPTED
+                for member in self.members
+            )
         )
 
     def abandon_stage(self) -> None:
         """All ranks are ready again once each has killed its worker."""
-        self._ready, self._moved_at, self._trouble_at = 0, self._now(), None
+        self._ready, self._moved_at, self._failed_at = 0, self._now(), None
         self._abandoning, self.stage_timeout_s = set(self._members), math.inf
         self._offers.clear()
         self._askers.clear()
         for member in self.members:
-            member.trouble, member.stopped, member.done = None, False, False
+            member.rank_failure, member.stopped, member.done = None, False, False
             self._channels[member.rank].send(Abandon())
 
     def start_stage(self, port: int, chosen: str) -> None:
@@ -213,12 +216,12 @@ class Hub:
     def verdict(self) -> Failure | None:
         """Why the run must end now, if it must."""
         now, heartbeat = self._now(), self._heartbeat
-        if self._trouble_at is not None:
-            if self._woke and self._trouble_at - self._woke[0] < heartbeat.silence_s:
+        if self._failed_at is not None:
+            if self._woke and self._failed_at - self._woke[0] < heartbeat.silence_s:
                 return culprit.blame_leader(self.members, self._woke[1])
-            if now - self._trouble_at <= SETTLE_S or culprit.may_be_an_echo(self.members, now, heartbeat.silence_s):
+            if now - self._failed_at <= SETTLE_S or culprit.may_be_an_echo(self.members, now, heartbeat.silence_s):
                 return None
-            return culprit.blame_trouble(self.members, now, heartbeat.silence_s)
+            return culprit.blame_rank_failure(self.members, now, heartbeat.silence_s)
         if self._refusal and (self.all_ready or now - self._moved_at > heartbeat.silence_s):
             return self._refusal
         if self.all_ready:
@@ -259,6 +262,6 @@ class Hub:
             thread.join()
 
     def end(self, code: int) -> None:
-        self._door.close()  # first, since a job that starts next may meet at the same port
+        self._listener.close()  # first, since a job that starts next may meet at the same port
         for channel in self._channels.values():
             channel.send(End(code))

@@ -21,11 +21,11 @@ from ccbench.core.topology import Topology
 from ccbench.hardware import pci
 from ccbench.hardware.job_nics import JobNics
 from ccbench.job.control import Control
-from ccbench.job.door import listen
 from ccbench.job.launchers import Identity
+from ccbench.job.listener import listen
 from ccbench.job.messages import Go, Share
 from ccbench.job.progress import Progress
-from ccbench.job.stage import Job, Roster
+from ccbench.job.stage import Job, JobInventory
 from ccbench.results.records import HostInfo, RankInfo
 from ccbench.settings.job import JobSettings
 from ccbench.settings.tuning import affects_figures, nccl_allows
@@ -149,14 +149,14 @@ def join(
         versions=device_versions(device.accelerator) | backend.versions(),
         tuning=tuning,
     )
-    roster, runs = None, None  # runs of ranks on one host, so that the message stays small
+    inventory, runs = None, None  # runs of ranks on one host, so that the message stays small
     if gathered := control.gather((me, view), tuple[RankInfo, HostInfo]):
         ranks, views = zip(*gathered, strict=True)
-        roster = take_roster(backend.name, ranks, views, settings.share_device)
+        inventory = take_inventory(backend.name, ranks, views, settings.share_device)
         runs = [(*place, len(list(run))) for place, run in groupby((rank.host, rank.nvlink_domain) for rank in ranks)]
     hosts, domains = zip(*(place for *place, count in control.broadcast(runs) for _ in range(count)), strict=True)
     topology = Topology.of(hosts, settings.ranks_per_node, settings.scaleup_group_size, domains)
-    return Job(settings, device, backend, control, progress, topology, me, roster, nics)
+    return Job(settings, device, backend, control, progress, topology, me, inventory, nics)
 
 
 def nics_of(accelerator: Accelerator, backend: str, tuning: dict[str, str]) -> JobNics:
@@ -167,7 +167,9 @@ def nics_of(accelerator: Accelerator, backend: str, tuning: dict[str, str]) -> J
     return JobNics.of(tuning, pci.devices(accelerator.pci))
 
 
-def take_roster(backend: str, ranks: Sequence[RankInfo], views: Sequence[HostInfo], share_device: bool) -> Roster:
+def take_inventory(
+    backend: str, ranks: Sequence[RankInfo], views: Sequence[HostInfo], share_device: bool
+) -> JobInventory:
     """`views` holds each rank's own view of its host."""
     kinds = _hosts_by_value(views, [rank.device.partition(":")[0] for rank in ranks])
     if len(kinds) > 1:
@@ -191,7 +193,7 @@ def take_roster(backend: str, ranks: Sequence[RankInfo], views: Sequence[HostInf
         notes.append(f"{len(idle)} device{'s are' if len(idle) > 1 else ' is'} idle, and not tested, on {some(idle)}")
     if share_device:
         notes.append("ranks may share a device: these rows show correctness, not speed")
-    return Roster(backend, next(iter(kinds)), tuple(ranks), tuple(hosts), tuple(notes))
+    return JobInventory(backend, next(iter(kinds)), tuple(ranks), tuple(hosts), tuple(notes))
 
 
 def _hosts_by_value(views: Sequence[HostInfo], values: Sequence[str]) -> dict[str, str]:

@@ -69,8 +69,8 @@ class Identity:
     port: int = 0
     # How to learn where rank 0 listens: it is host:port, or torchrun's store there tells, or MPI does.
     meet_by: Literal["address", "torchrun", "mpi"] = "address"
-    # Where `host` is only likely to be rank 0's and is not: one rank there keeps a signpost, and rank 0 calls at it.
-    signpost: Literal["", "keeps", "calls"] = ""
+    # Where `host` is only likely to be rank 0's and is not: one rank there redirects the others to rank 0.
+    redirector: Literal["", "keeps", "calls"] = ""
 
 
 def own_rank(environ: Mapping[str, str]) -> int | None:
@@ -172,9 +172,9 @@ def _with_meeting(
     if scheduler is _SRUN and "SLURM_STEP_NODELIST" in environ:
         identity = replace(identity, host=first_host(environ["SLURM_STEP_NODELIST"]))
         if (node := environ.get("SLURMD_NODENAME")) and identity.rank == 0 and node != identity.host:
-            return replace(identity, signpost="calls")
+            return replace(identity, redirector="calls")
         is_first_there = node == identity.host and environ.get(_SRUN.local_rank) == "0"
-        return replace(identity, signpost="keeps") if is_first_there and identity.rank else identity
+        return replace(identity, redirector="keeps") if is_first_there and identity.rank else identity
     if scheduler and scheduler.name.startswith("mpi") and not (one_node and identity.job_id) and find_spec("mpi4py"):
         return replace(identity, host="", port=0, meet_by="mpi")
     if one_node:

@@ -18,7 +18,7 @@ from ccbench.hardware.nccl_log import Choice, choices, log_line
 from ccbench.hardware.path import RankLog, RankLogReader, fault_shown
 from ccbench.job.diagnostics import log, say
 from ccbench.results.files import LineFile, write_whole
-from ccbench.results.patience import patience
+from ccbench.results.write_timeout import write_timeout
 from ccbench.settings.tuning import tuning
 
 _DEFAULT_SUBSYSTEMS = "INIT,BOOTSTRAP,ENV"
@@ -109,13 +109,13 @@ class LogRelay:
                     write_whole(name, text)  # NCCL itself would begin it anew
                     self._files_begun.add(name)
                 else:
-                    with patience.limited(), contextlib.closing(LineFile(name)) as file:
+                    with write_timeout.limited(), contextlib.closing(LineFile(name)) as file:
                         file.append(text)
                 return
             except OSError as error:
                 self._file_failed = True
                 say(f"warning: NCCL_DEBUG_FILE={name} cannot be written ({error.strerror}), so the log goes to stderr")
-        with contextlib.suppress(OSError), patience.limited():
+        with contextlib.suppress(OSError), write_timeout.limited():
             os.write(2, text.encode())
 
 

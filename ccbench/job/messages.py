@@ -15,17 +15,17 @@ MPI_NEVER_STARTED = "a rank never joined MPI's start-up, which does not tell whi
 _LONGEST_LINE = 2**24
 
 
-class TroubleKind(Enum):
+class RankFailureKind(Enum):
     REFUSED = "refused"
     DIED = "died"
     ERROR = "error"
     INTERRUPTED = "interrupted"
 
 
-class Trouble(msgspec.Struct, frozen=True):
+class RankFailure(msgspec.Struct, frozen=True):
     """What ended one rank's work."""
 
-    kind: TroubleKind
+    kind: RankFailureKind
     text: str
     signal: int = 0  # that killed or interrupted it
     of_device: bool = False  # the error is one of the hardware's
@@ -46,7 +46,7 @@ class Beat(_Message, frozen=True):
     stopped: bool = False  # its worker is, by a signal or a debugger
     idle_s: float = 0.0  # since its worker last moved
     done: bool = False  # its worker has just finished
-    trouble: Trouble | None = None
+    rank_failure: RankFailure | None = None
 
 
 class Alive(_Message, frozen=True):
@@ -76,8 +76,8 @@ class End(_Message, frozen=True):
     text: str = ""
 
 
-class Moved(_Message, frozen=True):
-    """A signpost's answer: rank 0 is there."""
+class Redirect(_Message, frozen=True):
+    """A redirector's answer: rank 0 is there."""
 
     host: str
 
@@ -90,7 +90,7 @@ class Share(_Message, frozen=True):
     readers: int = 0
 
 
-Message = Hello | Beat | Alive | Go | Abandon | End | Moved | Share
+Message = Hello | Beat | Alive | Go | Abandon | End | Redirect | Share
 _DECODER = msgspec.json.Decoder(Message)
 
 

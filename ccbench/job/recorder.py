@@ -16,10 +16,9 @@ from ccbench.job.bounded_run import BoundedRun
 from ccbench.job.culprit import LINKS_HINT
 from ccbench.job.diagnostics import log, say, where_to_read_more
 from ccbench.job.exports import mark_as_running
-from ccbench.job.stage import Extended, Interim, JobRequest, Planned, Rehearsed, Roster, View
+from ccbench.job.stage import Extended, Interim, JobInventory, JobRequest, Planned, UntimedColumns, View
 from ccbench.results.files import STDOUT
 from ccbench.results.outcome import sum_up
-from ccbench.results.patience import patience
 from ccbench.results.records import (
     CheckRow,
     Measurement,
@@ -33,6 +32,7 @@ from ccbench.results.records import (
 )
 from ccbench.results.secrets import without_secrets
 from ccbench.results.stored import StoredRun, series_key
+from ccbench.results.write_timeout import write_timeout
 from ccbench.results.writers import ResultFiles
 from ccbench.settings.job import JobSettings
 from ccbench.verdict.events import is_event
@@ -69,7 +69,7 @@ class Recorder:
         self._kept = BoundedRun(for_page=bool(self._settings.html))
         self._results = [self._settings.jsonl or self._settings.csv or STDOUT]  # of which a page gives the checksums
         self._view: View | None = None if self._files.take_stdout else request.view
-        self._roster: Roster | None = None
+        self._inventory: JobInventory | None = None
         self._stage = ""
         self._rehearsed: dict[Hashable, Mapping[str, Any]] = {}
         self._described_stage: str | None = None
@@ -84,14 +84,14 @@ class Recorder:
         """Takes what the worker sent. Returns the failure, if output can no longer be written."""
         if self._rehearsed and isinstance(message, Measurement):
             message = replace(message, **self._rehearsed.get((series_key(message), message.point), {}))
-        if isinstance(message, Roster):
-            self._roster = message
-        elif isinstance(message, Rehearsed):
+        if isinstance(message, JobInventory):
+            self._inventory = message
+        elif isinstance(message, UntimedColumns):
             self._rehearsed[series_key(message.row), message.row.point] = message.columns
         elif isinstance(message, StageBegins):
             self._stage = message.name
-        elif isinstance(message, Planned) and self._roster:
-            self._planned(message, self._roster)
+        elif isinstance(message, Planned) and self._inventory:
+            self._planned(message, self._inventory)
         elif isinstance(message, Extended):
             self._run = replace(self._run, rows_planned=message.rows)
         elif isinstance(message, Interim):
@@ -130,7 +130,7 @@ class Recorder:
         hosts, ranks = (found.outcome.hosts, found.outcome.ranks) if found.outcome else ((), ())
         return self.finish(Failure(FailureKind.LOST, found.lacks, hosts, ranks) if found.lacks else None)
 
-    def _planned(self, planned: Planned, roster: Roster) -> None:
+    def _planned(self, planned: Planned, inventory: JobInventory) -> None:
         """The first plan is the run's. The notes of a later one, such as a check's within a suite, are findings."""
         if self._begun:
             for note in planned.notes:
@@ -138,20 +138,20 @@ class Recorder:
         else:
             self._run = replace(
                 self._run,
-                backend=roster.backend,
-                device=roster.device,
-                versions=roster.hosts[0].versions,
-                tuning=roster.hosts[0].tuning,
-                hosts=roster.hosts,
-                ranks=roster.ranks,
+                backend=inventory.backend,
+                device=inventory.device,
+                versions=inventory.hosts[0].versions,
+                tuning=inventory.hosts[0].tuning,
+                hosts=inventory.hosts,
+                ranks=inventory.ranks,
                 rows_planned=planned.rows,
                 settings={**self._run.settings, **planned.settings},
-                notes=roster.notes + planned.notes,
+                notes=inventory.notes + planned.notes,
             )
             self._begin()
         if self._described_stage != self._stage:
-            self._described_stage, tuning = self._stage, roster.hosts[0].tuning
-            self._pass_on(StageInfo(name=self._stage, started_at=utc_now(), tuning=tuning, hosts=roster.hosts))
+            self._described_stage, tuning = self._stage, inventory.hosts[0].tuning
+            self._pass_on(StageInfo(name=self._stage, started_at=utc_now(), tuning=tuning, hosts=inventory.hosts))
 
     def _begin(self) -> None:
         self._begun = True
@@ -192,7 +192,7 @@ class Recorder:
 
     def _show(self, record: Record) -> None:
         try:
-            with patience.limited():
+            with write_timeout.limited():
                 if self._view:
                     self._view(record)
                     sys.stdout.flush()

@@ -34,7 +34,7 @@ Render = Callable[[Settings, StoredRun, Assessment, RowCounts, Sequence[str]], N
 
 
 @dataclass(frozen=True)
-class Roster:
+class JobInventory:
     backend: str
     device: str
     ranks: tuple[RankInfo, ...]
@@ -51,7 +51,7 @@ class Job:
     progress: Progress
     topology: Topology
     me: RankInfo
-    roster: Roster | None  # on rank 0 alone
+    inventory: JobInventory | None  # on rank 0 alone
     nics: JobNics = field(default_factory=JobNics)  # as the variables were when the workers began
     watched: WeakSet[Communicator] = field(default_factory=WeakSet)  # asked for their errors when the rank stands still
     paths: Paths = field(default_factory=Paths)
@@ -94,7 +94,7 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Rehearsed:
+class UntimedColumns:
     """Columns from an untimed pass, for the rows of a later stage that have this one's series and point."""
 
     row: Measurement
@@ -115,7 +115,7 @@ class Interim:
     row: Row
 
 
-Results = Iterator[Roster | Planned | Rehearsed | Extended | Interim | Row | Metric | Finding]
+Results = Iterator[JobInventory | Planned | UntimedColumns | Extended | Interim | Row | Metric | Finding]
 
 
 @dataclass(frozen=True)

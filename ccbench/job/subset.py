@@ -10,7 +10,7 @@ from ccbench.core.communicator import Backend, Communicator
 from ccbench.core.errors import Finding
 from ccbench.core.topology import Topology, numbered
 from ccbench.job.paths import Paths
-from ccbench.job.stage import Extended, Job, Planned, Results, Roster
+from ccbench.job.stage import Extended, Job, JobInventory, Planned, Results
 from ccbench.results.records import Metric, RankInfo, Row
 
 
@@ -34,15 +34,15 @@ def without_hosts(
 ) -> Results:
     """Every rank calls this, and rank 0 yields the results even if it is left out. `rows` are the kinds among them."""
     members = [rank for rank, host in enumerate(job.topology.hosts) if host not in left_out]
-    if roster := job.roster:
-        hosts = tuple(host for host in roster.hosts if host.name not in left_out)
-        yield (roster := replace(roster, ranks=ranks_without(roster.ranks, left_out), hosts=hosts))
+    if inventory := job.inventory:
+        hosts = tuple(host for host in inventory.hosts if host.name not in left_out)
+        yield (inventory := replace(inventory, ranks=ranks_without(inventory.ranks, left_out), hosts=hosts))
     ranks = range(job.size if job.rank == 0 else 0)
-    roster = job.control.scatter([roster if rank == members[0] else None for rank in ranks], Roster | None)
+    inventory = job.control.scatter([inventory if rank == members[0] else None for rank in ranks], JobInventory | None)
     if job.rank not in members:
         job.progress.mark("standing aside", "")
     if job.rank in members:
-        results = _on_members(job, members, roster, work)
+        results = _on_members(job, members, inventory, work)
         if members[0] == 0:
             yield from results
         else:
@@ -55,7 +55,9 @@ def without_hosts(
     job.control.reunite()
 
 
-def _on_members(job: Job, members: Sequence[int], roster: Roster | None, work: Callable[[Job], Results]) -> Results:
+def _on_members(
+    job: Job, members: Sequence[int], inventory: JobInventory | None, work: Callable[[Job], Results]
+) -> Results:
     whole = job.topology
     nodes, groups = (numbered([of[rank] for rank in members]) for of in (whole.nodes, whole.scaleup_groups))
     topology = Topology(tuple(whole.hosts[r] for r in members), nodes, tuple(whole.rails[r] for r in members), groups)
@@ -65,8 +67,8 @@ def _on_members(job: Job, members: Sequence[int], roster: Roster | None, work: C
         control=job.control.among(members),
         topology=topology,
         me=replace(job.me, rank=members.index(job.rank)),
-        roster=roster,
-        paths=Paths(job.paths.log, roster.hosts if roster else ()),
+        inventory=inventory,
+        paths=Paths(job.paths.log, inventory.hosts if inventory else ()),
     )
     yield from work(part)
     yield from part.paths.close_stage(part.control)

@@ -20,19 +20,19 @@ from ccbench.core.interrupts import handle_interrupts
 from ccbench.core.masking import masked_settings
 from ccbench.core.text import as_utf8, joined
 from ccbench.job.diagnostics import log, open_log, say_once
-from ccbench.job.door import listen, loopback_of
 from ccbench.job.heartbeat import Heartbeat
 from ccbench.job.hub import Hub
+from ccbench.job.hub_connection import HubConnection, Redirector
 from ccbench.job.launchers import LOOPBACK, Identity, has_ended, launcher_process
-from ccbench.job.messages import Abandon, Alive, Beat, End, Go, Hello, Message, Share, Trouble, TroubleKind
+from ccbench.job.listener import listen, loopback_of
+from ccbench.job.messages import Abandon, Alive, Beat, End, Go, Hello, Message, RankFailure, RankFailureKind, Share
 from ccbench.job.preload import Preload, can_share_torch
 from ccbench.job.progress import LEAVING, LOADING, Progress
 from ccbench.job.recorder import Recorder, StageBegins
-from ccbench.job.stage import JobRequest, Roster, Stage, stages_by_worker
-from ccbench.job.uplink import Signpost, Uplink
-from ccbench.job.worker import Assignment, HubAddress, Inquiry, WhatNext
+from ccbench.job.stage import JobInventory, JobRequest, Stage, stages_by_worker
+from ccbench.job.worker import Assignment, ErrorQuery, HubAddress, WhatNext
 from ccbench.job.worker_process import WorkerProcess
-from ccbench.results.patience import patience
+from ccbench.results.write_timeout import write_timeout
 from ccbench.settings.job import JobSettings, host_name
 from ccbench.settings.resolve import show
 
@@ -77,19 +77,19 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._hub: Hub | None = None
         self._hub_port = self._worker_port = 0
-        self._to_signpost: Uplink | None = None
+        self._to_redirector: HubConnection | None = None
         self._launcher = launcher_process(identity)
         self._worker: WorkerProcess | None = None
         self._waiting_for_go = self._running = False
         self.lost_rank_0 = False  # so this rank ended the run by itself
-        self._interruption: Trouble | None = None
-        self._interrupted: Trouble | None = None  # the same, once it has been reported
+        self._interruption: RankFailure | None = None
+        self._interrupted: RankFailure | None = None  # the same, once it has been reported
         self._holds_launchers_mpi = False  # the worker does, so that no other can take its place
-        self._trouble: tuple[float, str] | None = None
+        self._rank_failure: tuple[float, str] | None = None
         agreed = {"ccbench": __version__, "command": request.command} | request.settings.shared()
         agreed |= dict(_by_key(request.described)) | {"world size": str(identity.size)}
         self._hello = Hello(identity.rank, self._host, as_utf8(masked_settings(agreed)))
-        self._uplink = Uplink(self._hello, identity.job_id, self._selector, self._now, self._obey)
+        self._to_hub = HubConnection(self._hello, identity.job_id, self._selector, self._now, self._obey)
 
     def _now(self) -> float:
         """A clock that stands still while this process does, so that a suspended job does not wake to a timeout."""
@@ -100,10 +100,10 @@ class Supervisor:
         """Short while it waits for what no descriptor announces."""
         if self._worker and self._worker.is_loading:
             return 0.02
-        return TICK_S if self._running and self._uplink.connected else min(TICK_S, 0.01 + self._clock_s / 10)
+        return TICK_S if self._running and self._to_hub.connected else min(TICK_S, 0.01 + self._clock_s / 10)
 
     def run(self) -> int:
-        patience.limit_s = 0.8 * self._settings.timeout  # before the other ranks give this one up
+        write_timeout.limit_s = 0.8 * self._settings.timeout  # before the other ranks give this one up
         try:
             self._start()
             before = time.monotonic()
@@ -132,19 +132,21 @@ class Supervisor:
                 server, identity.job_id, self._host, identity.size, self._heartbeat, self._selector, self._now
             )
             self._hub_port = server.getsockname()[1]
-            self._uplink.address = loopback_of(identity.host) or LOOPBACK, self._hub_port
+            self._to_hub.address = loopback_of(identity.host) or LOOPBACK, self._hub_port
         elif direct:
-            self._uplink.address = identity.host, identity.port
-        if identity.signpost == "keeps":
-            Signpost(self._listen(identity.port), identity.job_id, self._selector)
-        elif identity.signpost == "calls":
-            self._to_signpost = Uplink(self._hello, identity.job_id, self._selector, self._now, lambda message: None)
-            self._to_signpost.address = identity.host, identity.port
+            self._to_hub.address = identity.host, identity.port
+        if identity.redirector == "keeps":
+            Redirector(self._listen(identity.port), identity.job_id, self._selector)
+        elif identity.redirector == "calls":
+            self._to_redirector = HubConnection(
+                self._hello, identity.job_id, self._selector, self._now, lambda message: None
+            )
+            self._to_redirector.address = identity.host, identity.port
         refusal = None
         try:
             open_log(self._given, identity.rank)
         except UsageError as error:
-            refusal = Trouble(TroubleKind.REFUSED, str(error))
+            refusal = RankFailure(RankFailureKind.REFUSED, str(error))
         log.info("ccbench %s on %s, %s: %s", __version__, self._host, identity, shlex.join(sys.argv[1:]))
         preload = Preload(self._settings, [*chain(*self._listed)]) if self._preloads else None
         self._fork(self._listed.popleft(), None if direct else self._hub_port, preload)
@@ -192,16 +194,16 @@ class Supervisor:
     def _hear_worker(self) -> None:
         assert self._worker
         for message in self._worker.messages() if self._running else ():
-            if isinstance(message, Trouble):
+            if isinstance(message, RankFailure):
                 self._report(message)
             elif isinstance(message, Share):
-                self._uplink.send(message)
+                self._to_hub.send(message)
             elif isinstance(message, WhatNext):
                 self._worker.tell(self._what_next())
             elif isinstance(message, HubAddress):
-                self._uplink.address = self._uplink.address or (message.host, message.port)
+                self._to_hub.address = self._to_hub.address or (message.host, message.port)
             elif self._hub and self._recorder:
-                if isinstance(message, Roster):
+                if isinstance(message, JobInventory):
                     self._hub.start_budget()
                 if failure := self._recorder.take(message):
                     self._conclude(failure)
@@ -227,8 +229,8 @@ class Supervisor:
     def _abandon(self) -> None:
         self._kill_worker()
         self._listed.clear()
-        self._trouble, self._interruption = None, self._interruption or self._interrupted
-        self._uplink.send(Abandon())
+        self._rank_failure, self._interruption = None, self._interruption or self._interrupted
+        self._to_hub.send(Abandon())
 
     def _kill_worker(self) -> None:
         if self._worker and self._running:
@@ -242,31 +244,35 @@ class Supervisor:
         for source in (self._worker.pipe, self._worker.output):
             self._selector.unregister(source)
 
-    def _beat(self, done: bool = False, trouble: Trouble | None = None) -> None:
+    def _beat(self, done: bool = False, rank_failure: RankFailure | None = None) -> None:
         assert self._worker
         worker = self._worker
         worker.look()
-        self._uplink.send(Beat(worker.position, worker.stopped, self._now() - worker.moved_at, done, trouble))
+        self._to_hub.send(Beat(worker.position, worker.stopped, self._now() - worker.moved_at, done, rank_failure))
 
-    def _report(self, trouble: Trouble) -> None:
-        text = trouble.text if trouble.kind is TroubleKind.REFUSED else f"{trouble.kind.value}: {trouble.text}"
+    def _report(self, rank_failure: RankFailure) -> None:
+        text = (
+            rank_failure.text
+            if rank_failure.kind is RankFailureKind.REFUSED
+            else f"{rank_failure.kind.value}: {rank_failure.text}"
+        )
         log.error("%s", text)
-        self._beat(trouble=trouble)
-        self._trouble = self._trouble or (self._now(), text)
+        self._beat(rank_failure=rank_failure)
+        self._rank_failure = self._rank_failure or (self._now(), text)
 
     def _on_signal(self, number: int, _: object) -> None:
-        self._interruption = Trouble(TroubleKind.INTERRUPTED, signal.Signals(number).name, number)
-        patience.limit_s = 0.0
+        self._interruption = RankFailure(RankFailureKind.INTERRUPTED, signal.Signals(number).name, number)
+        write_timeout.limit_s = 0.0
 
     def _tick(self) -> None:
         assert self._worker
-        if self._launcher and not self._trouble and has_ended(self._launcher):
-            self._interruption = Trouble(TroubleKind.INTERRUPTED, "the death of its launcher")
+        if self._launcher and not self._rank_failure and has_ended(self._launcher):
+            self._interruption = RankFailure(RankFailureKind.INTERRUPTED, "the death of its launcher")
         if self._interruption:
             self._report(self._interruption)
             self._interrupted, self._interruption = self._interruption, None
-        for uplink in filter(None, [self._uplink, self._to_signpost]):
-            uplink.connect()
+        for connection in filter(None, [self._to_hub, self._to_redirector]):
+            connection.connect()
         self._worker.look()
         if self._running and not self._worker.alive:
             self._hear_worker()
@@ -275,15 +281,15 @@ class Supervisor:
                 self._report(death)
             else:
                 self._beat(done=True)
-        elif self._running and not self._trouble and (death := self._worker.death):
+        elif self._running and not self._rank_failure and (death := self._worker.death):
             self._hear_worker()
             self._report(death)
-        if self._uplink.connected and self._now() - self._beat_at >= self._heartbeat.beat_s:
+        if self._to_hub.connected and self._now() - self._beat_at >= self._heartbeat.beat_s:
             self._beat_at = self._now()
             position = self._worker.position
             stands_still = self._now() - self._worker.moved_at > _STILL_S and not self._worker.stopped
-            if self._running and stands_still and not self._trouble and position.phase not in (LOADING, LEAVING):
-                self._worker.tell(Inquiry())
+            if self._running and stands_still and not self._rank_failure and position.phase not in (LOADING, LEAVING):
+                self._worker.tell(ErrorQuery())
             self._beat()
         overdue_s = time.monotonic() - self._deadline_at if self._deadline_at else -1
         if self._hub:
@@ -329,18 +335,22 @@ class Supervisor:
 
     def _follow(self, worker: WorkerProcess, overdue_s: float) -> None:
         """Speaks only where rank 0 cannot."""
-        uplink, heartbeat, now = self._uplink, self._heartbeat, self._now()
-        quiet_s = now - (uplink.heard_at if uplink.connected else worker.moved_at)
+        connection, heartbeat, now = self._to_hub, self._heartbeat, self._now()
+        quiet_s = now - (connection.heard_at if connection.connected else worker.moved_at)
         is_past_budget = now > self._budget_ends_at or quiet_s > max(heartbeat.budget_s, heartbeat.stuck_s)
-        misses_verdict = uplink.connected and is_past_budget and quiet_s > heartbeat.silence_s
-        if uplink.lost or misses_verdict or quiet_s > heartbeat.timeout_s + 3 * heartbeat.beat_s:
-            say_once(f"seen from {self._host}: {uplink.explain_absence(self._identity)}", key=self._host)
-        elif self._trouble and now - self._trouble[0] > PARTING_S and (not uplink.connected or quiet_s > PARTING_S):
-            absence = f"; {uplink.explain_absence(self._identity)}" if uplink.connected else ""
-            say_once(f"on {self._host}: {self._trouble[1]}{absence}")
+        misses_verdict = connection.connected and is_past_budget and quiet_s > heartbeat.silence_s
+        if connection.lost or misses_verdict or quiet_s > heartbeat.timeout_s + 3 * heartbeat.beat_s:
+            say_once(f"seen from {self._host}: {connection.explain_absence(self._identity)}", key=self._host)
+        elif (
+            self._rank_failure
+            and now - self._rank_failure[0] > PARTING_S
+            and (not connection.connected or quiet_s > PARTING_S)
+        ):
+            absence = f"; {connection.explain_absence(self._identity)}" if connection.connected else ""
+            say_once(f"on {self._host}: {self._rank_failure[1]}{absence}")
         elif overdue_s > 1.5:
             passed = f"the deadline of {self._settings.deadline:g} s passed"
-            say_once(f"{passed}; {uplink.explain_absence(self._identity)}", key=passed)
+            say_once(f"{passed}; {connection.explain_absence(self._identity)}", key=passed)
         else:
             return
         self.lost_rank_0 = True

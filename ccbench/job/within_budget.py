@@ -33,11 +33,11 @@ from ccbench.job.heartbeat import Heartbeat
 from ccbench.job.in_group import CancelledError, StoreMeeting, StoreStar, call_id, control_in, device_of
 from ccbench.job.join import join
 from ccbench.job.launch import prepare_files
-from ccbench.job.messages import Beat, Trouble
+from ccbench.job.messages import Beat, RankFailure
 from ccbench.job.progress import JOINING, Progress
 from ccbench.job.recorder import Recorder
 from ccbench.job.stage import Job, JobRequest
-from ccbench.job.worker import trouble_from
+from ccbench.job.worker import rank_failure_from
 from ccbench.settings.job import JobSettings, host_name
 from ccbench.settings.resolve import Settings
 from ccbench.settings.tuning import tuning
@@ -107,7 +107,7 @@ class _Watcher:
         self._job: Job = join(settings, device, self._backend, control, self._progress, me, tuning(os.environ))
         self._stream = None if device.is_cpu else device.module.current_stream()
         self._records: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._trouble: Trouble | None = None
+        self._rank_failure: RankFailure | None = None
         self._own_verdict = self._agreed = ""
         self._recorder = None if rank else Recorder(replace(request, render=self._render), "api", size)
 
@@ -141,10 +141,10 @@ class _Watcher:
         except CancelledError:
             self._backend.abort()
         except Exception as error:
-            self._trouble = trouble_from(error, job.me.host)
+            self._rank_failure = rank_failure_from(error, job.me.host)
 
     def _watch(self) -> None:
-        self._records.put(self._job.roster)
+        self._records.put(self._job.inventory)
         worker = self._started(self._work)
         own = self._follow(worker)
         with contextlib.suppress(RuntimeError):  # the store is gone, which the caller's thread says
@@ -167,9 +167,9 @@ class _Watcher:
             self._record()
             if (now_at := self._progress.read()).order != position.order:
                 position, moved_at = now_at, time.monotonic()
-        is_done = not worker.is_alive() and not self._trouble
+        is_done = not worker.is_alive() and not self._rank_failure
         self._record()
-        return Beat(position, idle_s=time.monotonic() - moved_at, done=is_done, trouble=self._trouble)
+        return Beat(position, idle_s=time.monotonic() - moved_at, done=is_done, rank_failure=self._rank_failure)
 
     def _record(self) -> None:
         while not self._records.empty():
@@ -215,7 +215,7 @@ class _Watcher:
             members.append(member := RankState(rank, host, position=self._progress.read()))
             if self._store.check([key]):
                 beat = msgspec.json.decode(self._store.get(key), type=Beat)
-                member.position, member.done, member.trouble = beat.position, beat.done, beat.trouble
+                member.position, member.done, member.rank_failure = beat.position, beat.done, beat.rank_failure
                 idles_s.append(beat.idle_s)
             else:
                 member.heard_at = -heartbeat.budget_s

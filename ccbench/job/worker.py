@@ -29,7 +29,7 @@ from ccbench.job.control import Control, SocketStar
 from ccbench.job.diagnostics import log
 from ccbench.job.launchers import Identity
 from ccbench.job.library_log import LibraryLog, LogRelay
-from ccbench.job.messages import Share, Trouble, TroubleKind
+from ccbench.job.messages import RankFailure, RankFailureKind, Share
 from ccbench.job.mpirun import replace_placeholder
 from ccbench.job.paths import Paths
 from ccbench.job.preload import set_defaults
@@ -78,7 +78,7 @@ class WhatNext:
     """Rank 0's worker has run its stages. The answer describes one that can follow in the same workers, or is empty."""
 
 
-class Inquiry:
+class ErrorQuery:
     """The supervisor has seen no progress for a while. Has a library failed in the background?"""
 
 
@@ -109,11 +109,11 @@ class _Parent:
         """Ends the worker if its supervisor is killed."""
         try:
             while True:
-                if not isinstance(message := self._pipe.recv(), Inquiry):
+                if not isinstance(message := self._pipe.recv(), ErrorQuery):
                     self.inbox.put(message)
                 elif error := next(filter(None, (comm.error() for comm in list(self.watched))), ""):
                     text = self.library_log.with_cause(one_line(error, 400))
-                    self.send(Trouble(TroubleKind.ERROR, text, of_device=_is_of_device(error)))
+                    self.send(RankFailure(RankFailureKind.ERROR, text, of_device=_is_of_device(error)))
         except (EOFError, OSError):
             os._exit(3)
 
@@ -130,18 +130,18 @@ def work(assignment: Assignment, pipe: Connection, relay: LogRelay) -> NoReturn:
         _run(assignment, supervisor)
     except Exception as error:
         log.exception("the worker failed")
-        supervisor.send(trouble_from(error, assignment.host, supervisor.library_log))
+        supervisor.send(rank_failure_from(error, assignment.host, supervisor.library_log))
         supervisor.listener.join()  # exiting would break the peers' connections, and bury the cause under their errors
     supervisor.send(Finished())
     sys.stderr.flush()
     os._exit(0)  # torch's teardown takes a second, and can hang
 
 
-def trouble_from(error: Exception, host: str, library_log: LibraryLog | None = None) -> Trouble:
+def rank_failure_from(error: Exception, host: str, library_log: LibraryLog | None = None) -> RankFailure:
     hosts = (error.hosts or (host,)) if isinstance(error, DeviceError) else ()
-    kind = TroubleKind.REFUSED if isinstance(error, UsageError) else TroubleKind.ERROR
+    kind = RankFailureKind.REFUSED if isinstance(error, UsageError) else RankFailureKind.ERROR
     text = library_log.with_cause(_described(error)) if library_log else _described(error)
-    return Trouble(kind, text, of_device=_is_of_device(error), without_device=hosts)
+    return RankFailure(kind, text, of_device=_is_of_device(error), without_device=hosts)
 
 
 def _is_of_device(error: object) -> bool:
@@ -208,7 +208,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
     backend = open_backend(settings, device, meeting) if task.needs_backend else NoBackend()
     me = describe_rank(device, identity.rank, local_rank, task.host, numa_node)
     job = join(settings, device, backend, control, progress, me, in_force)
-    paths = Paths(supervisor.library_log, job.roster.hosts if job.roster else (), job.shares_device)
+    paths = Paths(supervisor.library_log, job.inventory.hosts if job.inventory else (), job.shares_device)
     job = replace(job, paths=paths, meeting=meeting)
     declare_public(job.topology.hosts)
     supervisor.watched = job.watched
@@ -249,7 +249,7 @@ def _stages(task: Assignment, control: Control, supervisor: _Parent) -> Iterator
 
 
 def _records(job: Job, stages: Iterable[Stage]) -> Iterator[object]:
-    yield job.roster
+    yield job.inventory
     for place, stage in enumerate(stages):
         if place:
             gc.collect()
@@ -281,7 +281,7 @@ def _own_device(task: Assignment, local_rank: int, local_size: int) -> "Device":
         if (index := chosen(task.identity.rank)) >= visible:
             raise DeviceError(f"device {index} was asked for, but {task.host} shows only 0 to {visible - 1}")
         return device.open_device(accelerator, visible, index, task.settings.backend)
-    # One visible device may be this rank's own, by the scheduler's binding. The roster checks that ranks differ.
+    # One visible device may be this rank's own, by the scheduler's binding. The inventory checks that they differ.
     if 1 < visible <= local_rank and not task.settings.share_device:
         raise too_many_ranks(max(local_size, local_rank + 1), visible, task.host)
     return device.open_device(accelerator, visible, local_rank % max(visible, 1), task.settings.backend)

@@ -15,11 +15,11 @@ import psutil
 from ccbench.core.masking import masked_output
 from ccbench.job.diagnostics import log
 from ccbench.job.library_log import LogRelay
-from ccbench.job.messages import Trouble, TroubleKind
+from ccbench.job.messages import RankFailure, RankFailureKind
 from ccbench.job.preload import Preload
 from ccbench.job.progress import LOADING, Position
 from ccbench.job.worker import DUMP_STACK, Assignment, Finished, work
-from ccbench.results.patience import patience
+from ccbench.results.write_timeout import write_timeout
 
 _REAPING_S = 3.0
 _PIPE_BYTES = 2**20  # the most that a pipe can hold
@@ -113,17 +113,19 @@ class WorkerProcess:
         return self.is_loading or self._process.is_alive()
 
     @property
-    def death(self) -> Trouble | None:
+    def death(self) -> RankFailure | None:
         """How the worker died, or is dying; None while it runs, and if it finished its work."""
         code = self._process.exitcode
         if code is None and not (code := self._code_while_exiting()):
             return None
         if code < 0:
             cause = " (the kernel's out-of-memory killer sends that too)" if code == -signal.SIGKILL else ""
-            return Trouble(TroubleKind.DIED, f"its worker was killed by {signal.Signals(-code).name}{cause}", -code)
+            return RankFailure(
+                RankFailureKind.DIED, f"its worker was killed by {signal.Signals(-code).name}{cause}", -code
+            )
         if self._finished and code == 0:
             return None
-        return Trouble(TroubleKind.DIED, f"its worker exited with code {code}")
+        return RankFailure(RankFailureKind.DIED, f"its worker exited with code {code}")
 
     def _code_while_exiting(self) -> int:
         """Its peers lose it at once, while a device's driver may keep it from being reaped for seconds. Linux tells."""
@@ -144,7 +146,7 @@ class WorkerProcess:
         end = len(data) if to_the_end or len(data) > _PIPE_BYTES else data.rfind(b"\n") + 1
         text, self._unended_line = masked_output(data[:end].decode(errors="replace")), data[end:]
         if text and echo:
-            with contextlib.suppress(OSError), patience.limited():
+            with contextlib.suppress(OSError), write_timeout.limited():
                 os.write(2, text.encode())
         if text:
             log.info("output:\n%s", text.rstrip())

@@ -90,7 +90,7 @@ class RoundReport:
 
 
 @dataclass
-class Tally(Generic[V]):
+class RowState(Generic[V]):
     """All that is known of a row so far. Only rank 0's is filled in."""
 
     number: int
@@ -113,8 +113,8 @@ class Tally(Generic[V]):
 
 Orders = Round | Mapping[int, Round]
 """The same for all ranks, or each rank's own. A rank that has none sits the round out."""
-Policy = Callable[[Tally[Any]], Iterator[Orders]]
-"""Yields each round. When it is resumed, the tally holds what that round gave."""
+Policy = Callable[[RowState[Any]], Iterator[Orders]]
+"""Yields each round. When it is resumed, the row's state holds what that round gave."""
 
 
 @dataclass(frozen=True)
@@ -143,45 +143,45 @@ class Engine:
         """One that reads the counters too. With `short_rows` it does so only now and then, and needs `finish`."""
         return cls(job.control, job.me.host, own_rounds, CounterObserver(job, every_row=not short_rows))
 
-    def measure(self, workload: Workload[V], verified: Any, policy: Policy, groups: Sequence[Samples]) -> Tally[V]:
+    def measure(self, workload: Workload[V], verified: Any, policy: Policy, groups: Sequence[Samples]) -> RowState[V]:
         """Every rank calls this for every row. `verified` is the type that the workload's `verify` returns."""
         return self.measure_in_turns([RowTask(workload, policy, groups)], verified)[0]
 
-    def measure_in_turns(self, tasks: Sequence[RowTask[V]], verified: Any) -> list[Tally[V]]:
+    def measure_in_turns(self, tasks: Sequence[RowTask[V]], verified: Any) -> list[RowState[V]]:
         """Rivals take a round each, in an order that is shuffled anew, so that a drift or a stall favours none.
 
-        The first one's tally gets what the observers read.
+        The first one's state gets what the observers read.
         """
         self.rows += 1
         self._error = None
-        tallies = [Tally[V](self.rows, utc_now(), task.groups) for task in tasks]
+        row_states = [RowState[V](self.rows, utc_now(), task.groups) for task in tasks]
         for observer in reversed(self._observers):  # so that the first does not observe the others
             observer.before()
         with collector_paused():
             for task in tasks:
                 with self._turn(task, "preparing"):
                     task.workload.prepare()
-            self._run_rounds(tasks, tallies)
+            self._run_rounds(tasks, row_states)
             found: list[V | None] = [None] * len(tasks)
             for place, task in enumerate(tasks):
                 with self._turn(task, "checking"):
                     found[place] = task.workload.verify()
         read = (metric for observer in self._observers for metric in observer.after())
-        mine, first = (found, self._error, self._signed(read)), tallies[0]
+        mine, first = (found, self._error, self._signed(read)), row_states[0]
         kind = tuple[list[verified | None], RowError | None, list[Metric]]
         for rank, (found, error, metrics) in enumerate(self._control.gather(mine, kind)):
-            for tally, own in zip(tallies, found, strict=True):
+            for row_state, own in zip(row_states, found, strict=True):
                 if own is not None:
-                    tally.verified[rank] = own
+                    row_state.verified[rank] = own
                 if error:
-                    tally.errors[rank] = error
+                    row_state.errors[rank] = error
             first.metrics += metrics
         for observer in self._observers:
             first.metrics = observer.worth_storing(first.metrics)
         if self._counters:
             members = [tuple(group.members) for group in first.groups]
             first.counters = dict(zip(members, self._counters.cells(first.metrics, members), strict=True))
-        return tallies
+        return row_states
 
     def finish(self, records: Sequence[T], groups: Sequence[Sequence[int]]) -> list[T | Metric]:
         """Every rank calls this after its last row. That row's records get the last reading, with the run's totals.
@@ -221,17 +221,17 @@ class Engine:
             self._control.progress.mark(phase, task.subject)
         return self._guarded(task.workload, phase)
 
-    def _run_rounds(self, tasks: Sequence[RowTask[V]], tallies: Sequence[Tally[V]]) -> None:
-        running = [self._rounds(task, tally) for task, tally in zip(tasks, tallies, strict=True)]
+    def _run_rounds(self, tasks: Sequence[RowTask[V]], row_states: Sequence[RowState[V]]) -> None:
+        running = [self._rounds(task, row_state) for task, row_state in zip(tasks, row_states, strict=True)]
         order = random.Random(self.rows)  # the same on every rank
         while running:
             order.shuffle(running)
             running = [rounds for rounds in running if next(rounds, False)]
 
-    def _rounds(self, task: RowTask[V], tally: Tally[V]) -> Iterator[bool]:
+    def _rounds(self, task: RowTask[V], row_state: RowState[V]) -> Iterator[bool]:
         """Runs one round each time that it is resumed."""
         control, workload, operations = self._control, task.workload, 0
-        ordered = task.policy(tally)
+        ordered = task.policy(row_state)
         while True:
             orders = next(ordered, None) if control.rank == 0 else None
             if (own := self._own(orders)) is None:
@@ -246,9 +246,9 @@ class Engine:
             report = RoundReport(
                 times_s, workload.only_sends, workload.entry_s, self._error, workload.host_bound, workload.found_wrong
             )
-            tally.latest = control.gather(report, RoundReport)
+            row_state.latest = control.gather(report, RoundReport)
             if orders is not None:
-                _count(tally, orders, began_at)
+                _count(row_state, orders, began_at)
             yield True
 
     def _own(self, orders: Orders | None) -> Round | None:
@@ -262,10 +262,10 @@ def _round_of(orders: Orders, rank: int) -> Round:
     return orders if isinstance(orders, Round) else orders.get(rank, Round("idle"))
 
 
-def _count(tally: Tally[V], orders: Orders, began_at: float) -> None:
-    tally.errors |= {rank: report.error for rank, report in enumerate(tally.latest) if report.error}
-    for group in tally.groups:
-        done, reports = _round_of(orders, group.members[0]), [tally.latest[member] for member in group.members]
+def _count(row_state: RowState[V], orders: Orders, began_at: float) -> None:
+    row_state.errors |= {rank: report.error for rank, report in enumerate(row_state.latest) if report.error}
+    for group in row_state.groups:
+        done, reports = _round_of(orders, group.members[0]), [row_state.latest[member] for member in group.members]
         if done.phase == TIMING and not any(report.error for report in reports):
             one_a_block = len(reports[0].times_s) == len(done.blocks)
             operations = done.blocks if one_a_block else [1] * sum(done.blocks)

@@ -17,7 +17,7 @@ _ACCELERATOR_RESERVE_BYTES = 2**29  # the library's own buffers, and the check's
 
 
 @dataclass(frozen=True)
-class Room:
+class FreeMemory:
     """The least that any rank has free. All ranks know it, so they refuse together."""
 
     free_bytes: int
@@ -25,7 +25,7 @@ class Room:
     on_cpu: bool
 
     @classmethod
-    def agreed(cls, job: Job, host_memory: bool = False) -> "Room":
+    def agreed(cls, job: Job, host_memory: bool = False) -> "FreeMemory":
         on_cpu = host_memory or job.device.is_cpu
         own = free_memory_bytes() // job.local_size if on_cpu else _device_share_bytes(job)
         free, host = job.control.decide((own, job.me.host), min)

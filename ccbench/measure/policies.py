@@ -21,7 +21,7 @@ _FAR_BEHIND = 16  # times a rival's time
 
 def fixed(warmup: int, timed: int, block: int = 1) -> Policy:
     """So many untimed blocks, then so many timed ones."""
-    return lambda tally: iter([Round(WARMING_UP, [block] * warmup), Round(TIMING, [block] * timed)])
+    return lambda row_state: iter([Round(WARMING_UP, [block] * warmup), Round(TIMING, [block] * timed)])
 
 
 def block_by_block(rounds: Iterable[Orders]) -> Iterator[Orders]:

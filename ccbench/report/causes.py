@@ -50,10 +50,10 @@ _TITLES = {
 
 
 @dataclass(frozen=True)
-class Complaint:
+class ReportedFault:
     text: str
     check: str = ""
-    hosts: tuple[str, ...] = ()  # those singled out
+    hosts: tuple[str, ...] = ()  # those blamed
     undecided: bool = False
 
     @property
@@ -64,14 +64,14 @@ class Complaint:
 @dataclass
 class FailureGroup:
     title: str
-    symptoms: list[Complaint] = field(default_factory=list)
+    symptoms: list[ReportedFault] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
     counters: Grid | None = None
 
 
 @dataclass(frozen=True)
 class Explanation:
-    groups: list[FailureGroup]  # those that single out hosts first
+    groups: list[FailureGroup]  # those that blame hosts first
     others: list[str]  # the findings that fail nothing and support no cause
     counters: Grid  # of the hosts that those name
 
@@ -108,19 +108,23 @@ def explain(stored: StoredRun, assessment: Assessment) -> Explanation:
     groups: dict[str, FailureGroup] = {}
     concerned: dict[str, set[str]] = defaultdict(set)
 
-    def add(topic: str, complaint: Complaint, hosts: Iterable[str]) -> None:
+    def add(topic: str, reported_fault: ReportedFault, hosts: Iterable[str]) -> None:
         title = _TITLES.get(topic, topic.replace("_", " ").capitalize())
-        groups.setdefault(title, FailureGroup(title)).symptoms.append(complaint)
+        groups.setdefault(title, FailureGroup(title)).symptoms.append(reported_fault)
         concerned[title].update(hosts)
 
     for finding in (finding for finding in faults if finding not in supporting):
         text = _with_worst(finding.text, stored, checks.get(finding.stage)) if finding.topic == LIMIT else finding.text
         undecided = finding.exit_code == Exit.INCONCLUSIVE
-        add(finding.topic, Complaint(text, finding.stage, finding.hosts, undecided), about(finding))
+        add(finding.topic, ReportedFault(text, finding.stage, finding.hosts, undecided), about(finding))
     for fault in assessment.faults if checks else ():
         if not _is_told(fault.text, [finding.text for finding in findings if finding.stage == fault.stage]):
             text = _with_worst(fault.text, stored, checks.get(fault.stage))
-            add(fault.topic, Complaint(text, fault.stage, fault.blamed, fault.status == "inconclusive"), fault.blamed)
+            add(
+                fault.topic,
+                ReportedFault(text, fault.stage, fault.blamed, fault.status == "inconclusive"),
+                fault.blamed,
+            )
 
     remarks = [f for f in findings if not f.exit_code and f.topic not in _UNSAID_TOPICS]
     evidence = [*supporting, *(finding for finding in remarks if finding.topic in EVIDENCE_TOPICS)]

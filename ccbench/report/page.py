@@ -42,12 +42,12 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
     detailed = [run.run for run in bad_then_latest]
     explained = [(run.run, explain(run.run, counting[run])) for run in bad_then_latest]
     hosts, drawn = host_lines(report.verdict, [explanation for _, explanation in explained]), _drawn(report)
-    singled_out = [host for host in hosts if host.symptoms]
+    blamed = [host for host in hosts if host.symptoms]
     return environment.get_template("report.html").render(
         subject=_subject([run.run for run in report.overall.counting]),
         verdict=report.verdict,
         facts=dict(_facts(report, hosts)),
-        singled_out=singled_out,
+        blamed=blamed,
         unexplained=list(_unexplained([explanation for _, explanation in explained])),
         reruns=[f.text for stored in detailed for f in stored.findings if f.topic == Topic.WITHOUT_BLAMED],
         host_groups=alike(hosts),

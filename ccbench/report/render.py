@@ -12,7 +12,7 @@ from ccbench.settings.resolve import Settings
 from ccbench.verdict.assessment import Assessment
 from ccbench.verdict.checks import COMPLETE
 from ccbench.verdict.overall import Overall
-from ccbench.verdict.runs import claim_of
+from ccbench.verdict.runs import judged_run_of
 from ccbench.views.verdicts import check_figures
 
 
@@ -26,7 +26,7 @@ def render(
             return write_hosts(name, assessment.blamed, assessment.is_finished)
         if key == "junit":
             return write_whole(name, junit(str(stored.suite.get("name")), list(_test_cases(stored, assessment))))
-        overall = Overall([claim_of(stored, assessment)])
+        overall = Overall([judged_run_of(stored, assessment)])
         if key == "prometheus":
             from ccbench.report.prometheus import metrics  # late, like the page: only a run with that flag needs it
 

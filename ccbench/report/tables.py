@@ -14,7 +14,7 @@ from ccbench.report.causes import findings_of
 from ccbench.results.records import FINE, Measurement
 from ccbench.results.stored import MOST_WARNINGS, Curve, StoredRun, by_point, by_series, distinctions
 from ccbench.verdict.assessment import Assessment
-from ccbench.verdict.overall import JudgedRun, Overall
+from ccbench.verdict.overall import AssessedRun, Overall
 from ccbench.views.grid import MOST_LISTED, Grid, as_markdown, as_text, escaped, grid_cell
 from ccbench.views.verdicts import checks_grid
 
@@ -26,7 +26,7 @@ _UNSAID_TOPICS = (Topic.FINISHED, Topic.VERDICT, Topic.PROGRESS)
 @dataclass(frozen=True)
 class Report:
     overall: Overall
-    shown: Sequence[JudgedRun]
+    shown: Sequence[AssessedRun]
     curves: list[Curve[Any]]
 
     @classmethod
@@ -57,7 +57,7 @@ class Report:
                 yield benchmark, own
 
 
-def _judged_rows(run: JudgedRun) -> Sequence[Measurement]:
+def _judged_rows(run: AssessedRun) -> Sequence[Measurement]:
     """With the statuses that they have today, where the assessment has them all."""
     return run.item.rows if len(run.item.rows) == len(run.run.measurements) else run.run.measurements
 
@@ -71,7 +71,7 @@ def runs_grid(report: Report) -> Grid:
             str(s.run.nranks or ""),
             some(s.hosts, 3),
             of.word,
-            joined(of.text, f"singled out: {some(of.blamed, 3)}" if s.verdicts and of.blamed else "", by="; "),
+            joined(of.text, f"blamed: {some(of.blamed, 3)}" if s.verdicts and of.blamed else "", by="; "),
         ]
         for s, of in ((run.run, run.item) for run in report.shown)
     ]

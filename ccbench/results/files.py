@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from ccbench.results.patience import patience
+from ccbench.results.write_timeout import write_timeout
 
 STDOUT = "-"
 _ONLY_THE_FILE_IS_OURS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)  # mounted into a container, or in /tmp
@@ -67,7 +67,7 @@ class LineFile:
 
 
 def write_whole(name: str, text: str) -> None:
-    with patience.limited():
+    with write_timeout.limited():
         if name == STDOUT:
             sys.stdout.write(text)
             return

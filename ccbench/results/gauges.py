@@ -22,7 +22,7 @@ _HELP = {
     "run_ranks": "Ranks of the latest run.",
     "rows": "Rows of the latest run.",
     "findings": "Findings that fail the run or leave it undecided.",
-    "host_blamed": "1 for a host that was singled out, and 0 for the other hosts of a run that reached its end.",
+    "host_blamed": "1 for a host that was blamed, and 0 for the other hosts of a run that reached its end.",
     "host_status": "1 for the status of a host: pass, blamed, suspect, untested or, in a fleet, stale.",
     "host_last_run_timestamp_seconds": "When the run began that the status of a fleet's host rests on.",
     "check_passed": "1 for a check of the suite that passed; 0 if it failed, is inconclusive or never ran.",

@@ -428,7 +428,7 @@ class CheckRow(Row):
     margin_pct: float | None = None  # by how much the limit was met; below 0 where it was missed
     where: str = ""  # that row
     rows: int = 0  # how many were judged
-    hosts: str = ""  # those singled out, comma-separated
+    hosts: str = ""  # those blamed, comma-separated
     evidence: str = ""  # the runs that the rows came from, comma-separated
     causes: str = field(default="", metadata=ADDED)  # of its failure, joined by +
     suspects: str = field(default="", metadata=ADDED)  # the hosts that it neither blames nor clears

@@ -8,8 +8,8 @@ from ccbench.results.csv_format import csv_line, csv_row, layout_under
 from ccbench.results.files import STDOUT, LineFile
 from ccbench.results.jsonl_format import jsonl_line
 from ccbench.results.outputs import FileKind, first_line, head
-from ccbench.results.patience import patience
 from ccbench.results.records import Record, Row, Run
+from ccbench.results.write_timeout import write_timeout
 
 _RECORD_START = re.compile(r'\s*\{\s*"kind":\s*"\w+",\s*"run_id":')
 
@@ -57,7 +57,7 @@ class ResultFiles:
         for form, name in self._names.items():
             try:
                 if name:
-                    with patience.limited():
+                    with write_timeout.limited():
                         self._write(form, name, run, record)
             except (OSError, ValueError) as error:
                 self._names[form] = None

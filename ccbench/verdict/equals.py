@@ -64,7 +64,7 @@ class Costs:
         return self._up_to[place - 1] if (place := bisect_right(self.values, cost)) else 0
 
 
-class Conduct(NamedTuple):
+class FigureVerdict(NamedTuple):
     """How one figure fared."""
 
     pattern: Pattern
@@ -143,7 +143,7 @@ class Standard:
         """Between this and `bad_above`, a figure neither accuses its hosts nor speaks for them."""
         return (self.level + self.margin + self.bad_above) / 2
 
-    def conduct(self, figure: Costs, offset: float = 0.0) -> Conduct:
+    def figure_verdict(self, figure: Costs, offset: float = 0.0) -> FigureVerdict:
         """`offset` is the cost by which this figure is slower than the class by design."""
         usual, bad_above, good_up_to = figure.usual - offset, self.bad_above, self.good_up_to
         bad = figure.count - figure.at_most(bad_above + offset)
@@ -153,7 +153,7 @@ class Standard:
             pattern = Pattern.AT_TIMES
         else:
             pattern = Pattern.GOOD if usual <= good_up_to else Pattern.UNCLEAR
-        return Conduct(pattern, bad, figure.count, usual > self.slow_above)
+        return FigureVerdict(pattern, bad, figure.count, usual > self.slow_above)
 
     def is_slow_together(self, usual_costs: Sequence[float]) -> bool:
         """Of figures that share a host. Each may be within the noise, while their median is not."""

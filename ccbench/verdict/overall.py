@@ -7,9 +7,9 @@ from functools import cached_property
 
 from ccbench.core.text import joined, some
 from ccbench.verdict.assessment import Assessment, combined, held_to_each_other
-from ccbench.verdict.runs import Claim, still_counting
+from ccbench.verdict.runs import JudgedRun, still_counting
 
-JudgedRun = Claim[Assessment]
+AssessedRun = JudgedRun[Assessment]
 _VERBS = {
     "PASS": "passed",
     "FAIL": "failed",
@@ -22,17 +22,17 @@ _VERBS = {
 
 @dataclass(frozen=True)
 class Overall:
-    runs: Sequence[JudgedRun]  # oldest first
+    runs: Sequence[AssessedRun]  # oldest first
 
     @cached_property
-    def counting(self) -> dict[JudgedRun, Assessment]:
+    def counting(self) -> dict[AssessedRun, Assessment]:
         """Each with what it says of the hosts that it still counts for."""
         runs = still_counting(self.runs)
         own = [run.item.for_hosts(run.counts_for) if len(run.counts_for) < len(run.hosts) else run.item for run in runs]
         return dict(zip(runs, held_to_each_other(own), strict=True))
 
     @cached_property
-    def current(self) -> list[JudgedRun]:
+    def current(self) -> list[AssessedRun]:
         """Those that count, less any that passed before a run broke: its good figures would pass for tonight's."""
         broken = [run for run in self.counting if not run.is_whole]
         return [run for run in self.counting if not any(_broke_since(run, later) for later in broken)]
@@ -62,7 +62,7 @@ class Overall:
         text = joined(text, self._last_change(deciding), kept, by="; ")
         return replace(whole, headline=text, all_clear=text)
 
-    def _last_change(self, run: JudgedRun) -> str:
+    def _last_change(self, run: AssessedRun) -> str:
         """Such as `failed at 19:28, passed at 19:29 UTC`; empty if the runs that it replaces all fared as it did."""
         replaced = defaultdict(list)
         for earlier in reversed(self.runs):
@@ -81,13 +81,13 @@ class Overall:
         return joined(f"{_VERBS[before.item.word]} {first}, {_VERBS[after.item.word]} {second} UTC", tally, by="; ")
 
 
-def _broke_since(run: JudgedRun, later: JudgedRun) -> bool:
+def _broke_since(run: AssessedRun, later: AssessedRun) -> bool:
     if run.item.faults or later.run.clock <= run.run.clock:
         return False
     return not set(later.hosts).isdisjoint(run.hosts) if later.hosts else later.run.source == run.run.source
 
 
-def _why_kept(bad: JudgedRun, later: JudgedRun) -> str:
+def _why_kept(bad: AssessedRun, later: AssessedRun) -> str:
     if bad.is_wrong:
         return "later runs do not clear wrong data; choose runs with --run-id"
     if not bad.run.clock or not later.run.clock:

@@ -54,12 +54,12 @@ def _outcome(result: PointResult) -> Hashable:
     return frozenset(result.tied) or (result.row.impl, bool(result.runner_up))
 
 
-def _beats(row: Measurement, rival: Measurement) -> bool:
-    return bool(row.p80_us and rival.p20_us and LEAST_MARGIN * row.p80_us < rival.p20_us)
+def _beats(row: Measurement, candidate: Measurement) -> bool:
+    return bool(row.p80_us and candidate.p20_us and LEAST_MARGIN * row.p80_us < candidate.p20_us)
 
 
-def _result_among(rivals: Sequence[Measurement]) -> PointResult:
-    best, *others = sorted(rivals, key=lambda row: row.figure or 0)
+def _result_among(candidates: Sequence[Measurement]) -> PointResult:
+    best, *others = sorted(candidates, key=lambda row: row.figure or 0)
     if not others:
         return PointResult(best, (), "", 1.0)
     close = [other.impl for other in others if not _beats(best, other)]

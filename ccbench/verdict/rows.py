@@ -119,8 +119,8 @@ def _of_implementations(
     """In a race no host is blamed. None is in doubt either, where a rival has had right data on all of them."""
     for impl in dict.fromkeys(row.impl for row in bad if row.impl):
         own, troubled = [row for row in bad if row.impl == impl], {row.impl for row in bad}
-        rivals = [row for row in rows if row.impl not in troubled and row.status == "ok"]
-        is_alone = bool(rivals) and set(_hosts_of(own)) <= set(_hosts_of(rivals))
+        candidates = [row for row in rows if row.impl not in troubled and row.status == "ok"]
+        is_alone = bool(candidates) and set(_hosts_of(own)) <= set(_hosts_of(candidates))
         text = _about(problem, own, status)
         yield Symptom(status, IMPLEMENTATION, text, suspects=_hosts_of(own), of_library=is_alone)
 

@@ -55,7 +55,7 @@ class Soak(NamedTuple):
 
 
 @dataclass(eq=False)
-class Claim(Generic[T]):
+class JudgedRun(Generic[T]):
     """What one run says of some hosts."""
 
     item: T
@@ -72,7 +72,7 @@ class Claim(Generic[T]):
     is_wrong: bool = False
     rows_promised: int = 0  # by a run that broke, whose rows cannot show all that it asked
     counts_for: list[str] = field(default_factory=list)  # these two are set by `still_counting`
-    replaced_by: "Claim[T] | None" = None
+    replaced_by: "JudgedRun[T] | None" = None
 
     @cached_property
     def subjects(self) -> dict[Hashable, str]:
@@ -81,7 +81,7 @@ class Claim(Generic[T]):
         unnamed = [host for host in self.hosts if host not in named] if self.hosts else [""]
         return named | {(self.run.source, host): host for host in unnamed}
 
-    def asks_as_much_as(self, earlier: "Claim[T]") -> bool:
+    def asks_as_much_as(self, earlier: "JudgedRun[T]") -> bool:
         as_strict = all(key in self.asked and self.asked[key] >= value for key, value in earlier.asked.items())
         if earlier.has_faults:  # hosts that were slow beside others are not cleared by being equally slow
             shared = (name for name in earlier.levels if name in self.levels)
@@ -89,15 +89,15 @@ class Claim(Generic[T]):
         as_many = (self.run.run.rows_planned or 0) >= earlier.rows_promised
         return as_strict and as_many and self.soak.is_as_long_as(earlier.soak)
 
-    def is_as_large_as(self, earlier: "Claim[T]") -> bool:
+    def is_as_large_as(self, earlier: "JudgedRun[T]") -> bool:
         """A smaller job asks less of the fabric. But the hosts that were blamed need not take part again."""
         share_left = 1 - len(set(earlier.blamed) - set(self.hosts)) / max(1, len(earlier.hosts))
         return self.ranks >= int(earlier.ranks * share_left)
 
 
-def claim_of(run: StoredRun, assessment: Assessment) -> Claim[Assessment]:
+def judged_run_of(run: StoredRun, assessment: Assessment) -> JudgedRun[Assessment]:
     """For a whole run."""
-    return Claim(
+    return JudgedRun(
         assessment,
         run,
         run.hosts,
@@ -114,34 +114,34 @@ def claim_of(run: StoredRun, assessment: Assessment) -> Claim[Assessment]:
     )
 
 
-def still_counting(claims: Sequence[Claim[T]]) -> list[Claim[T]]:
+def still_counting(judged_runs: Sequence[JudgedRun[T]]) -> list[JudgedRun[T]]:
     """In their order, each with the hosts that it `counts_for`. The others are told what they are `replaced_by`."""
-    later_claims: dict[Hashable, list[Claim[T]]] = defaultdict(list)  # for each subject, the latest first
+    later_runs: dict[Hashable, list[JudgedRun[T]]] = defaultdict(list)  # for each subject, the latest first
     counting = set()
-    for claim in sorted(claims, key=lambda claim: claim.run.clock or (), reverse=True):
-        is_asked_again = cache(partial(_asks_again, claim))
-        is_as_large = cache(partial(Claim.is_as_large_as, earlier=claim))
+    for judged_run in sorted(judged_runs, key=lambda judged_run: judged_run.run.clock or (), reverse=True):
+        is_asked_again = cache(partial(_asks_again, judged_run))
+        is_as_large = cache(partial(JudgedRun.is_as_large_as, earlier=judged_run))
         left = []
-        for subject in claim.subjects:
+        for subject in judged_run.subjects:
             # A fault that followed a host would follow it into a job of any size.
-            later = filter(is_asked_again, reversed(later_claims[subject][-_MOST_CANDIDATES:]))
-            if successor := next(later if subject in claim.blamed else filter(is_as_large, later), None):
-                claim.replaced_by = successor
+            later = filter(is_asked_again, reversed(later_runs[subject][-_MOST_CANDIDATES:]))
+            if successor := next(later if subject in judged_run.blamed else filter(is_as_large, later), None):
+                judged_run.replaced_by = successor
             else:
                 left.append(subject)
-        if claim.is_wrong:
-            left = list(claim.subjects)
-        claim.counts_for = [claim.subjects[subject] for subject in left if claim.subjects[subject]]
+        if judged_run.is_wrong:
+            left = list(judged_run.subjects)
+        judged_run.counts_for = [judged_run.subjects[subject] for subject in left if judged_run.subjects[subject]]
         if left:
-            counting.add(claim)
-            claim.replaced_by = None
-        if claim.is_whole and claim.run.clock:
+            counting.add(judged_run)
+            judged_run.replaced_by = None
+        if judged_run.is_whole and judged_run.run.clock:
             # It also speaks for a run of its file that broke before it knew its hosts.
-            measured = [subject for subject in left if subject not in claim.untested]
-            for subject in (*measured, (claim.run.source, "")) if left else ():
-                later_claims[subject].append(claim)
-    return [claim for claim in claims if claim in counting]
+            measured = [subject for subject in left if subject not in judged_run.untested]
+            for subject in (*measured, (judged_run.run.source, "")) if left else ():
+                later_runs[subject].append(judged_run)
+    return [judged_run for judged_run in judged_runs if judged_run in counting]
 
 
-def _asks_again(earlier: Claim[T], later: Claim[T]) -> bool:
+def _asks_again(earlier: JudgedRun[T], later: JudgedRun[T]) -> bool:
     return bool(earlier.run.clock) and later.run.clock > earlier.run.clock and later.asks_as_much_as(earlier)

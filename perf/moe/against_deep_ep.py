@@ -69,12 +69,12 @@ def moe_with_its_test(arguments):
     measure_in_turns = Engine.measure_in_turns
 
     def then_its_test(engine, tasks, verified):
-        tallies, workload = measure_in_turns(engine, tasks, verified), tasks[0].workload
+        row_states, workload = measure_in_turns(engine, tasks, verified), tasks[0].workload
         dtype, group = workload._case.dtype, workload._group
         times_us = times_of_its_test(os.environ["DEEP_EP_CHECKOUT"], group, dtype)
         if group.rank() == 0:  # whose times the test prints
             Path(os.environ["DEEP_EP_TIMES"], dtype).write_text(json.dumps(times_us))
-        return tallies
+        return row_states
 
     Engine.measure_in_turns = then_its_test
     sys.argv = ["ccbench", *arguments]

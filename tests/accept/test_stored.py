@@ -163,7 +163,7 @@ def test_wrong_data_fails_wherever_it_is(accept):
     assert accept(FAST, run(elsewhere), run(row(), row(size=8))).code == 4
 
 
-def test_nodes_are_singled_out(accept):
+def test_nodes_are_blamed(accept):
     def outcome(*speeds):
         said = accept(NODES, run(*nodes(*speeds), hosts="".join(host * 8 for host in "abcd"[: len(speeds)])))
         return said.code, said.excluded
@@ -225,7 +225,7 @@ def test_a_log_that_does_not_name_its_test_passes_only_once_it_is_named(accept, 
     assert [accept(check, more=[log, *more]).code for more in ([], ["--test", "alltoall"])] == [1, 0]
 
 
-def test_converting_to_csv_does_not_mend_an_incomplete_run(accept, tmp_path):
+def test_converting_to_csv_does_not_fix_an_incomplete_run(accept, tmp_path):
     for name, source in {
         "ours": save(tmp_path / "x.jsonl", run(row(), end=None)),
         "peer": node_log(tmp_path, "a", -3),

@@ -64,7 +64,7 @@ def test_the_launchers_work_as_typed_in_its_folder(command, run, line, flags):
     assert result.code == 0 and result.out.splitlines()[-1].startswith("OK") and "2 ranks" in result.out, result
 
 
-def test_a_folder_that_is_roots_is_refused_with_the_mend(command, run, results):
+def test_a_folder_that_is_roots_is_refused_with_the_fix(command, run, results):
     results.chmod(0o755)
     result = command(run("run-suite", flags=("--user", "4321")))
     assert result.code and "uid 4321 cannot write to /results" in result.err, result

@@ -44,6 +44,6 @@ def test_a_timed_call_logs_nothing(ccbench, tmp_path):
 
 
 @pytest.mark.without_mps
-def test_nccl_s_warning_is_passed_on_with_its_mend(ccbench):
+def test_nccl_s_warning_is_passed_on_with_its_fix(ccbench):
     result = ccbench("--size", "1K", "--backend", "nccl-direct", *SHARING, *QUICK, inject="path_faults:share_a_host")
     assert result.code == 3 and "NCCL WARN Duplicate GPU" in result.err and "chose the same GPU" in result.err, result

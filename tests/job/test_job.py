@@ -22,9 +22,9 @@ from ccbench.hardware.host import cgroup_headrooms
 from ccbench.job import control as control_module
 from ccbench.job import worker
 from ccbench.job.control import Control, SocketStar
-from ccbench.job.door import listen
-from ccbench.job.join import take_roster
+from ccbench.job.join import take_inventory
 from ccbench.job.launchers import detect, first_host
+from ccbench.job.listener import listen
 from ccbench.job.messages import Go
 from ccbench.job.progress import Progress
 from ccbench.job.stage import Stage
@@ -115,16 +115,16 @@ def test_a_rank_opens_its_own_gpu_and_no_other(monkeypatch, visible, local_rank,
     assert chosen == opened
 
 
-def roster(uuids, devices=1):
+def inventory(uuids, devices=1):
     ranks = [RankInfo(rank=rank, host="gpu7", device="cuda:0", uuid=uuid) for rank, uuid in enumerate(uuids)]
-    return take_roster("nccl", ranks, [HostInfo(name="gpu7", devices=devices)] * len(ranks), share_device=False)
+    return take_inventory("nccl", ranks, [HostInfo(name="gpu7", devices=devices)] * len(ranks), share_device=False)
 
 
 def test_ranks_are_told_apart_by_uuid():
-    assert roster("ab").hosts[0].devices == 2
-    assert roster("ab", devices=8).notes == ("6 devices are idle, and not tested, on gpu7",)
+    assert inventory("ab").hosts[0].devices == 2
+    assert inventory("ab", devices=8).notes == ("6 devices are idle, and not tested, on gpu7",)
     with pytest.raises(DeviceError, match=r"gpu7 has 2 ranks and 1 device .* --share-device"):
-        roster("aa")
+        inventory("aa")
 
 
 def test_the_limit_of_a_cgroup_above_counts(tmp_path, monkeypatch):

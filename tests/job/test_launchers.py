@@ -79,7 +79,7 @@ def test_sruns_plugin_for_cray_is_not_pals():
     ],
 )
 def test_the_first_listed_host_points_to_rank_0_where_that_is_elsewhere(nodes, roles):
-    assert [detect(srun(rank, node, rank % 2)).signpost for rank, node in enumerate(nodes)] == roles
+    assert [detect(srun(rank, node, rank % 2)).redirector for rank, node in enumerate(nodes)] == roles
 
 
 def test_a_gpu_that_the_scheduler_hides_is_no_ranks_fault(job):

@@ -68,7 +68,7 @@ def test_the_user_s_logging_reaches_stderr_or_the_file_that_was_named(job, tmp_p
     assert "opCount" in result.err and "path: network IB" in result.out
 
 
-def test_an_error_gets_its_cause_and_mend_from_the_log(job):
+def test_an_error_gets_its_cause_and_fix_from_the_log(job):
     result = job(SWEEP, hosts="ab", inject="path_faults:warn_and:fail:1")
     (failure,) = [finding for finding in result.records("finding") if finding["topic"] == "failure"]
     assert result.code == 3 and failure["hosts"] == ["b"], result

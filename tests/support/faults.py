@@ -236,8 +236,8 @@ def signal_at(rank, name, whom, size):
 
     def before(send, recv):
         # Rank 0's supervisor writes the earlier row a moment after the workers have moved on.
-        file, patience = Path("run.jsonl"), time.monotonic() + 2
-        while time.monotonic() < patience and not (file.exists() and '"kind": "sweep"' in file.read_text()):
+        file, write_timeout = Path("run.jsonl"), time.monotonic() + 2
+        while time.monotonic() < write_timeout and not (file.exists() and '"kind": "sweep"' in file.read_text()):
             time.sleep(0.01)
         for pid in [os.getppid()] * (whom != "worker") + [os.getpid()] * (whom != "supervisor"):
             os.kill(pid, signal.Signals[name])

@@ -115,10 +115,10 @@ def note_bytes_gathered():
         return list(latest)
 
     def measure_and_note(engine, *arguments):
-        tally = measure(engine, *arguments)
+        row_state = measure(engine, *arguments)
         with Path("gathered" if latest else os.devnull).open("a") as file:
             print(sum(map(len, latest)), file=file)
-        return tally
+        return row_state
 
     SocketStar.collect, Engine.measure = collect_and_keep, measure_and_note
 

@@ -92,8 +92,8 @@ def measure_case(context, case):
         Engine(Control(SimpleNamespace(collect=lambda line: [], deliver=itemgetter(0)), 0, 1, Progress()), "here"),
         Samples([0]),
     )
-    tally = engine.measure(ProbeWorkload(context, case), ProbeFigure, fixed(1, context.settings.trials), [samples])
-    return row_of(case, tally, samples)
+    row_state = engine.measure(ProbeWorkload(context, case), ProbeFigure, fixed(1, context.settings.trials), [samples])
+    return row_of(case, row_state, samples)
 
 
 def pretend(slow, wrong):

@@ -48,10 +48,10 @@ def work(job, plan):
     yield Planned(1)
     meetings, samples = plan.settings.values["meetings"], Samples(range(job.size))
     comm = job.connect(range(job.size))
-    tally = Engine(job.control, job.me.host).measure(Barriers(job, comm), bool, fixed(1, 9, meetings), [samples])
+    row_state = Engine(job.control, job.me.host).measure(Barriers(job, comm), bool, fixed(1, 9, meetings), [samples])
     if job.rank == 0:
         row = ToyRow(toy="meeting", meetings=meetings, nranks=job.size, meeting_us=1e6 * samples.median_s)
-        yield tally.stamped(row, samples)
+        yield row_state.stamped(row, samples)
     job.leave_together()
     comm.close()
 

@@ -86,7 +86,7 @@ def _symptom(row: DoctorRow, parts: Sequence[str], hosts: Sequence[str], of_host
     claim = joined(found, row.expected and f"expected {row.expected}")
     if row.ignored:
         return remark(Topic.REMARK, f"ignored on {claim}")
-    text = joined(claim, row.reason or (CHECKS[row.check].mend if row.check in CHECKS else ""), by="; ")
+    text = joined(claim, row.reason or (CHECKS[row.check].fix if row.check in CHECKS else ""), by="; ")
     if row.status == "inconclusive":
         return Symptom("inconclusive", "inconclusive", text, suspects=tuple(hosts))
     return Symptom("failed", SET_UP, text, () if everywhere else tuple(hosts), ())

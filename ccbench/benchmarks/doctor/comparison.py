@@ -107,8 +107,8 @@ def _judged(row: DoctorRow, named: _Alike, of_model: _Alike, nhosts: int) -> Doc
     # A host's NICs for storage may differ from its others by design, and then most hosts have such.
     # And a part that only this host has takes nothing from it.
     if has_no_like and judged.status != "ok" and (2 * alike.hosts_with[row.value] > nhosts or _is_extra(row, alike)):
-        mend = _NAME_THE_PORTS if row.check == "port_rate" else f"if it is meant so, ignore {row.check}"
-        return replace(judged, status="inconclusive", reason=f"it is unlike others of its model; {mend}")
+        fix = _NAME_THE_PORTS if row.check == "port_rate" else f"if it is meant so, ignore {row.check}"
+        return replace(judged, status="inconclusive", reason=f"it is unlike others of its model; {fix}")
     return judged
 
 
@@ -123,7 +123,7 @@ def _down(row: DoctorRow, named: _Alike, is_alone: bool, is_cut_off: bool) -> Do
     if 2 * up >= len(named.rows) or (is_alone and row.status != "ok") or (is_cut_off and len(named.rows) == 1):
         return replace(row, status="failed", expected="ACTIVE", reason="")
     if up and is_cut_off:
-        return replace(row, status="failed", reason="none of this host's ports is up; " + CHECKS[row.check].mend)
+        return replace(row, status="failed", reason="none of this host's ports is up; " + CHECKS[row.check].fix)
     if up or row.status != "ok":
         return replace(row, status="inconclusive", reason=f"it is down on most hosts; {_NAME_THE_PORTS}")
     return replace(row, expected="", reason="it is taken as not cabled")

@@ -1,4 +1,4 @@
-"""The checks of `ccbench doctor`, each with its mend, and its settings."""
+"""The checks of `ccbench doctor`, each with its fix, and its settings."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from ccbench.verdict.host_names import natural_order
 
 
 class HostCheck(NamedTuple):
-    mend: str
+    fix: str
     among_hosts: Literal["", "same", "version", "rate", "count"] = ""  # how they are compared
     worse: Callable[[str, str], bool] = lambda own, usual: False  # where they should be the same
 

@@ -68,11 +68,11 @@ class Hosts:
 
     def times_s(self, tasks: Sequence[RankTask]) -> list[list[float]]:
         """Runs a round, and gives each rank's times. Wrong data ends the survey."""
-        tally = self._rounds.run(tasks)
-        assert tally
-        for rank, fault in tally.verified.items():
+        row_state = self._rounds.run(tasks)
+        assert row_state
+        for rank, fault in row_state.verified.items():
             raise WrongDataError(fault, tasks[rank].ring or (*tasks[rank].peers, rank))
-        return [report.times_s for report in tally.latest]
+        return [report.times_s for report in row_state.latest]
 
     def run(self, flows: Sequence[Flow], both_ways: bool = False) -> list[list[float]]:
         times_s = self.times_s(self.streams(flows, self.round_time_s * (_PAIRS_TIME if both_ways else 1), both_ways))

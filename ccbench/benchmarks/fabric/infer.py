@@ -144,15 +144,15 @@ class _PairRounds:
 
     def leaves(self) -> list[list[int]]:
         groups = {host: {host} for host in range(self.nhosts) if self.apart[host]}
-        rivals = {host: set(self.apart[host]) for host in groups}  # the same set for all hosts of a group
+        other_leaf = {host: set(self.apart[host]) for host in groups}  # the same set for all hosts of a group
 
         def merge(one: int, other: int) -> None:
-            if groups[one] is not groups[other] and rivals[one].isdisjoint(groups[other]):
+            if groups[one] is not groups[other] and other_leaf[one].isdisjoint(groups[other]):
                 kept, gone = (one, other) if len(groups[one]) >= len(groups[other]) else (other, one)
                 groups[kept] |= groups[gone]
-                rivals[kept] |= rivals[gone]
+                other_leaf[kept] |= other_leaf[gone]
                 for host in groups[gone]:
-                    groups[host], rivals[host] = groups[kept], rivals[kept]
+                    groups[host], other_leaf[host] = groups[kept], other_leaf[kept]
 
         for (one, other), _ in self.together.most_common():
             if one in groups and other in groups:
@@ -161,14 +161,18 @@ class _PairRounds:
         firsts: list[int] = []
         barred: dict[int, set[int]] = {min(group): set() for group in groups.values()}
         while barred:
-            host = max(barred, key=lambda host: (len(barred[host]), len(rivals[host])))
-            if fitting := set(firsts) - barred.pop(host) - {first for first in firsts if rivals[first] & groups[host]}:
-                first = max(fitting, key=lambda first: len(rivals[first] & rivals[host]))
+            host = max(barred, key=lambda host: (len(barred[host]), len(other_leaf[host])))
+            if (
+                fitting := set(firsts)
+                - barred.pop(host)
+                - {first for first in firsts if other_leaf[first] & groups[host]}
+            ):
+                first = max(fitting, key=lambda first: len(other_leaf[first] & other_leaf[host]))
                 merge(first, host)
             else:
                 firsts.append(first := host)
             for other in barred:
-                if not rivals[first].isdisjoint(groups[other]):
+                if not other_leaf[first].isdisjoint(groups[other]):
                     barred[other].add(first)
         return sorted(sorted(groups[first]) for first in firsts)
 

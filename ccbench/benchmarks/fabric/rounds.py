@@ -8,7 +8,7 @@ from ccbench.benchmarks.fabric.stream import Incast, Stream, StreamEnd
 from ccbench.collectives.patterns import SHIFT
 from ccbench.job.progress import CONNECTING, NOBODY
 from ccbench.job.stage import Job
-from ccbench.measure.engine import TIMING, Engine, Round, Tally, Workload
+from ccbench.measure.engine import TIMING, Engine, Round, RowState, Workload
 from ccbench.measure.observers import RUN_QUEUE_DELAY
 from ccbench.results.records import Fault, Metric
 
@@ -34,21 +34,21 @@ class Rounds:
         self.metrics: list[Metric] = []
         self.cpu_waits_pct: list[float] = []  # the longest of each round
 
-    def run(self, tasks: Sequence[RankTask | None]) -> Tally[Fault] | None:
+    def run(self, tasks: Sequence[RankTask | None]) -> RowState[Fault] | None:
         """Only rank 0 gives the tasks. None, once there are no more."""
         job = self._job
         if (task := job.control.scatter(tasks, RankTask | None)) is None:
             return None
         job.progress.mark(CONNECTING, "fabric", peer=task.peers[0] if task.peers else NOBODY)
         workload, rounds = self._workload(task), [Round(CONNECTING, [0]), Round(TIMING, [1])]
-        tally = self.engine.measure(workload, Fault, lambda tally: iter(rounds), ())
+        row_state = self.engine.measure(workload, Fault, lambda row_state: iter(rounds), ())
         if isinstance(workload, OrderedAllReduce):
             workload.comm.close()
         for end in self._ends:
             end.close(broken=False)
-        self.metrics += tally.metrics
-        self.cpu_waits_pct.append(max((m.value for m in tally.metrics if m.name == RUN_QUEUE_DELAY), default=0.0))
-        return tally
+        self.metrics += row_state.metrics
+        self.cpu_waits_pct.append(max((m.value for m in row_state.metrics if m.name == RUN_QUEUE_DELAY), default=0.0))
+        return row_state
 
     def _workload(self, task: RankTask) -> Workload[Fault]:
         if task.ring:

@@ -26,7 +26,7 @@ from ccbench.core.errors import TooFewRanksError
 from ccbench.core.text import counted, some
 from ccbench.core.topology import ranks_by
 from ccbench.job.stage import Extended, Job, Planned, Results
-from ccbench.measure.memory import Room
+from ccbench.measure.memory import FreeMemory
 from ccbench.results.records import Metric, Run
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Criteria
@@ -88,25 +88,27 @@ def held_bytes(size_bytes: int, backend: str, nhosts: int) -> int:
 
 
 def _largest_size(job: Job, plan: FabricPlan) -> int:
-    room, nhosts = Room.agreed(job), len(set(job.topology.nodes))
+    free_memory, nhosts = FreeMemory.agreed(job), len(set(job.topology.nodes))
     most_bytes = _LARGEST_ON_CPU_BYTES if job.device.is_cpu else _LARGEST_BYTES
     size_bytes = plan.options.size or most_bytes
     needed_bytes = held_bytes(size_bytes, job.backend.name, nhosts)
-    if plan.options.size and needed_bytes > room.free_bytes:
-        raise room.refusal(plan.settings, "size", needed_bytes, room.fitting_size(needed_bytes / size_bytes))
-    return min(most_bytes, room.fitting_count(needed_bytes / size_bytes / _MEMORY_SHARE))
+    if plan.options.size and needed_bytes > free_memory.free_bytes:
+        raise free_memory.refusal(
+            plan.settings, "size", needed_bytes, free_memory.fitting_size(needed_bytes / size_bytes)
+        )
+    return min(most_bytes, free_memory.fitting_count(needed_bytes / size_bytes / _MEMORY_SHARE))
 
 
 def _survey(job: Job, plan: FabricPlan, hosts: Hosts, trees: Sequence[Tree | None], largest: int) -> list[FabricRow]:
-    assert job.roster
+    assert job.inventory
     blank = FabricRow(
         test="",
         limit=plan.options.oversubscription,
         tolerance_pct=plan.options.tolerance,
         wrong=0,
         nranks=job.size,
-        backend=job.roster.backend,
-        device=job.roster.device,
+        backend=job.inventory.backend,
+        device=job.inventory.device,
         shared_device=job.shares_device,
     )
     try:

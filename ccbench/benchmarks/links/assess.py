@@ -20,7 +20,7 @@ from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import LATENCY, Assessment, BestLevel, Criteria, Margin, Symptom, remark
 from ccbench.verdict.blame import Pattern
 from ccbench.verdict.counters import PACKET_LOSS, Counters
-from ccbench.verdict.equals import Conduct
+from ccbench.verdict.equals import FigureVerdict
 from ccbench.verdict.rows import cannot_be_timed, fell_back, measured_hosts, not_covered, untested_hosts
 
 CONFIRMING_DIPS = 3  # of one side, and so at as many moments
@@ -139,15 +139,15 @@ def _symptom(cause: Cause, diagnosis: Diagnosis, wording: Wording, counters: Cou
     return replace(unblamed, text=joined(said, NO_HOST[cause.kind], errors, by="; "))
 
 
-def dips_of(cause: Cause, diagnosis: Diagnosis) -> list[tuple[LinkRow, Conduct]]:
-    conducts = diagnosis.latency if cause.fault == "latency" else diagnosis.bandwidth
-    return [(row, conducts[row.ends]) for row in cause.rows]
+def dips_of(cause: Cause, diagnosis: Diagnosis) -> list[tuple[LinkRow, FigureVerdict]]:
+    figure_verdicts = diagnosis.latency if cause.fault == "latency" else diagnosis.bandwidth
+    return [(row, figure_verdicts[row.ends]) for row in cause.rows]
 
 
 def _downgrade(cause: Cause, diagnosis: Diagnosis) -> tuple[Status, str, str] | None:
     """Why a slow cause is less than it seems: its status, its topic, and the reason."""
     dips = dips_of(cause, diagnosis)
-    bad = sum(conduct.bad for _, conduct in dips)
+    bad = sum(figure_verdict.bad for _, figure_verdict in dips)
     is_latency = cause.fault == "latency"
     starved = sum(min(result.bad, row.times_contended if is_latency else row.times_starved) for row, result in dips)
     if cause.kind == "unsteady" and bad == 1 and dips[0][1].tries >= DILUTING_TRIES:
@@ -159,8 +159,8 @@ def _downgrade(cause: Cause, diagnosis: Diagnosis) -> tuple[Status, str, str] | 
         advice = f"{starved} of the slow measurements were while an end waited for a CPU, so nobody is blamed"
         return "inconclusive", "inconclusive", f"{advice}; to decide, scan again when nothing else runs"
     of_side: Counter[Hashable] = Counter()
-    for row, conduct in dips:
-        of_side.update(dict.fromkeys(sides(row), conduct.bad))
+    for row, figure_verdict in dips:
+        of_side.update(dict.fromkeys(sides(row), figure_verdict.bad))
     if cause.kind == "unsteady" and max(of_side.values()) < CONFIRMING_DIPS:
         advice = "no host or link stands out, so nobody is blamed; to decide, run `ccbench links --duration 10m`"
         return "inconclusive", "inconclusive", advice
@@ -195,10 +195,12 @@ def _under_nominal(pairs: PairClass) -> list[LinkRow]:
 def _of_classes(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
     """Slowness that does not stand out from its class has no cause of its own, and blames nobody."""
     for path, pairs in diagnosis.classes.items():
-        conducts, level = diagnosis.bandwidth, f"the best pairs reach {figure(pairs.level_GBps)} GB/s"
-        even = [row for row in pairs.rows if conducts[row.ends].pattern is not Pattern.ALWAYS]
-        near_limit = [row for row in even if conducts[row.ends].is_slow and not conducts[row.ends].bad]
-        under_nominal = [row for row in _under_nominal(pairs) if conducts[row.ends].pattern is not Pattern.ALWAYS]
+        figure_verdicts, level = diagnosis.bandwidth, f"the best pairs reach {figure(pairs.level_GBps)} GB/s"
+        even = [row for row in pairs.rows if figure_verdicts[row.ends].pattern is not Pattern.ALWAYS]
+        near_limit = [row for row in even if figure_verdicts[row.ends].is_slow and not figure_verdicts[row.ends].bad]
+        under_nominal = [
+            row for row in _under_nominal(pairs) if figure_verdicts[row.ends].pattern is not Pattern.ALWAYS
+        ]
         if pairs.limit_GBps and pairs.standard.is_slow_everywhere:
             text = f"slow everywhere {PATHS[path]}: {level}, {pairs.level_GBps / pairs.limit_GBps:.0%} of the limit"
             yield Symptom("slow", "slow_everywhere", f"{text}; no host is blamed for that")

@@ -22,7 +22,7 @@ from ccbench.benchmarks.links.settings import SCALEUP
 from ccbench.core.topology import Pair
 from ccbench.verdict.blame import FEWEST_SCATTERED, Pattern, Trial, always_at_fault, at_fault_at_times, cleared_parts
 from ccbench.verdict.cuts import FEWEST_PAIRS, components, islands
-from ccbench.verdict.equals import Conduct
+from ccbench.verdict.equals import FigureVerdict
 
 Fault = Literal["slow", "failed", "wrong", "latency", "loss"]
 Kind = Literal["host", "rank", "rail", "cut", "link", "scattered", "undecided", "unsteady"]
@@ -72,13 +72,13 @@ def sides(row: LinkRow) -> tuple[Side, Side]:
     return (row.src_rank, SENDING), (row.dst_rank, RECEIVING)
 
 
-def explain(fault: Fault, rows: Sequence[LinkRow], conducts: Mapping[Pair, Conduct]) -> list[Cause]:
+def explain(fault: Fault, rows: Sequence[LinkRow], figure_verdicts: Mapping[Pair, FigureVerdict]) -> list[Cause]:
     """Scale-up and the network are different hardware, so neither speaks for the other."""
     causes: list[Cause] = []
     for inside in (True, False):
-        own = [row for row in rows if (row.path == SCALEUP) == inside and row.ends in conducts]
-        if any(conducts[row.ends].bad for row in own):
-            causes += _Fabric(fault, own, conducts).causes()
+        own = [row for row in rows if (row.path == SCALEUP) == inside and row.ends in figure_verdicts]
+        if any(figure_verdicts[row.ends].bad for row in own):
+            causes += _Fabric(fault, own, figure_verdicts).causes()
     return causes
 
 
@@ -104,19 +104,19 @@ def merged(causes: Sequence[Cause]) -> list[Cause]:
 class _Fabric:
     """Each step takes the pairs that it explains out of `_left`."""
 
-    def __init__(self, fault: Fault, rows: list[LinkRow], conducts: Mapping[Pair, Conduct]) -> None:
-        self._fault, self._rows, self._left, self._conducts = fault, rows, rows, conducts
+    def __init__(self, fault: Fault, rows: list[LinkRow], figure_verdicts: Mapping[Pair, FigureVerdict]) -> None:
+        self._fault, self._rows, self._left, self._figure_verdicts = fault, rows, rows, figure_verdicts
         self._inside = rows[0].path == SCALEUP
         self._nodes = {row.src_rank: row.src_node for row in rows} | {row.dst_rank: row.dst_node for row in rows}
         self._units: dict[int, Hashable] = {rank: rank if self._inside else node for rank, node in self._nodes.items()}
         self._trials = {row.ends: Trial(sides(row), *self._tally(row)) for row in rows}
 
     def _tally(self, row: LinkRow) -> tuple[Pattern, int, int]:
-        conduct = self._conducts[row.ends]
-        return conduct.pattern, conduct.bad, conduct.tries
+        figure_verdict = self._figure_verdicts[row.ends]
+        return figure_verdict.pattern, figure_verdict.bad, figure_verdict.tries
 
     def _with(self, *patterns: Pattern) -> list[LinkRow]:
-        return [row for row in self._left if self._conducts[row.ends].pattern in patterns]
+        return [row for row in self._left if self._figure_verdicts[row.ends].pattern in patterns]
 
     def causes(self) -> list[Cause]:
         found = [*self._of_sides(always_at_fault(list(self._trials.values())), at_times=False), *self._cuts()]
@@ -198,7 +198,7 @@ class _Fabric:
         causes = [Cause(self._fault, "link", ranks_of(rows), tuple(rows)) for rows in self._by_link(always)]
         flapping = self._by_link(self._with(Pattern.AT_TIMES))
         if len(flapping) == 1 and cleared.issuperset(side for row in flapping[0] for side in sides(row)):
-            is_often = sum(self._conducts[row.ends].bad for row in flapping[0]) >= _FEWEST_ON_LINK
+            is_often = sum(self._figure_verdicts[row.ends].bad for row in flapping[0]) >= _FEWEST_ON_LINK
             if is_often or self._fault == "failed":
                 causes.append(Cause(self._fault, "link", ranks_of(flapping[0]), tuple(flapping[0]), at_times=True))
         explained = {row.ends for cause in causes for row in cause.rows}
@@ -207,7 +207,7 @@ class _Fabric:
 
     def _rest(self) -> Iterator[Cause]:
         """Pairs that lie within one host are that host's, if another host shows that they can be good."""
-        good_nodes = {row.src_node for row in self._rows if self._conducts[row.ends].pattern is Pattern.GOOD}
+        good_nodes = {row.src_node for row in self._rows if self._figure_verdicts[row.ends].pattern is Pattern.GOOD}
         groups: dict[tuple[Kind, int | None], list[LinkRow]] = defaultdict(list)
         for row in self._with(Pattern.ALWAYS):
             within = self._inside and row.is_within_host and len(good_nodes) > (row.src_node in good_nodes)

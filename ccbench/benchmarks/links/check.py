@@ -10,7 +10,7 @@ from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.schedule import MOST_RANKS_IN_FULL
 from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, SCALEUP, SCOPES, LinkSettings
-from ccbench.benchmarks.offers import Offer, Selection, StageRows
+from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.core.text import joined
 from ccbench.core.units import format_size
 
@@ -26,7 +26,7 @@ def select(plan: LinksPlan, stage: StageRows) -> Selection:
         if plan.settings.values[key] and not any((row.path == SCALEUP) == inside for row in rows):
             lacks.append(f"no pair of ranks that {key} applies to")
     ranks = len(ranks_of(rows))
-    return Selection([wanted], [Offer(wanted, rows, ranks, ranks, joined(*lacks, by="; "), is_whole_run=True)])
+    return Selection([wanted], [MatchedRows(wanted, rows, ranks, ranks, joined(*lacks, by="; "), is_whole_run=True)])
 
 
 def _unscanned(options: LinkSettings, stage: StageRows, scan: list[LinkRow]) -> Iterator[str]:

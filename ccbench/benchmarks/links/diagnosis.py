@@ -11,7 +11,7 @@ from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import CROSS, MARGIN_PCT, PATHS, RAIL, SCALEUP, LinkSettings
 from ccbench.core.topology import Pair
 from ccbench.verdict.blame import Pattern
-from ccbench.verdict.equals import Conduct, Costs, Standard
+from ccbench.verdict.equals import Costs, FigureVerdict, Standard
 from ccbench.verdict.noise import MOST_NOISE, scatter
 
 HOPS_US = 2.0  # the latency of four more switches, by which equals may differ
@@ -185,15 +185,17 @@ class Diagnosis:
         self.judges_speed = bool(timed) and not timed[0].shared_device
 
     @cached_property
-    def bandwidth(self) -> dict[Pair, Conduct]:
-        found: dict[Pair, Conduct] = {}
+    def bandwidth(self) -> dict[Pair, FigureVerdict]:
+        found: dict[Pair, FigureVerdict] = {}
         for pairs in self.classes.values() if self.judges_speed else ():
-            own = _conducts(pairs.rows, self._costs, pairs.standard, pairs.offsets)
+            own = _figure_verdicts(pairs.rows, self._costs, pairs.standard, pairs.offsets)
             for row in (row for row in pairs.rows if row.times_stalled and pairs.stalls_count(row)):
-                if (conduct := own[row.ends]).pattern is not Pattern.ALWAYS:
-                    own[row.ends] = conduct._replace(pattern=Pattern.AT_TIMES, bad=max(conduct.bad, row.times_stalled))
+                if (figure_verdict := own[row.ends]).pattern is not Pattern.ALWAYS:
+                    own[row.ends] = figure_verdict._replace(
+                        pattern=Pattern.AT_TIMES, bad=max(figure_verdict.bad, row.times_stalled)
+                    )
             if pairs.standard.is_slow_everywhere:  # all of it misses the limit, so a dip adds nothing
-                dipping = [ends for ends, conduct in own.items() if conduct.pattern is Pattern.AT_TIMES]
+                dipping = [ends for ends, figure_verdict in own.items() if figure_verdict.pattern is Pattern.AT_TIMES]
                 own |= {ends: own[ends]._replace(pattern=Pattern.UNCLEAR, bad=0) for ends in dipping}
             found |= own
         return found
@@ -235,13 +237,13 @@ class Diagnosis:
         return min(max(MOST_NOISE, noise), _MOST_LATENCY_NOISE)
 
     @cached_property
-    def latency(self) -> dict[Pair, Conduct]:
-        found: dict[Pair, Conduct] = {}
+    def latency(self) -> dict[Pair, FigureVerdict]:
+        found: dict[Pair, FigureVerdict] = {}
         for path, standard in self.latency_standards.items():
             rows = [row for row in self.classes[path].rows if row.ends in self._latency_costs]
             most_offset = partial(_latency_of_switches, math.exp(standard.level))
             offsets = _by_distance(rows, self._latency_costs, standard, self.settings.tolerance, most_offset)
-            found |= _conducts(rows, self._latency_costs, standard, offsets)
+            found |= _figure_verdicts(rows, self._latency_costs, standard, offsets)
         return found
 
     @cached_property
@@ -251,17 +253,17 @@ class Diagnosis:
         wrong = {row.ends: _of_wrong_data(row) for row in rows if row.status not in ("failed", "unchecked")}
         failed = {row.ends: _of_failure(row) for row in rows if row.bw_GBps or row.status in ("failed", "wrong")}
         return [
-            *explain("wrong", rows, {ends: conduct for ends, conduct in wrong.items() if conduct}),
+            *explain("wrong", rows, {ends: figure_verdict for ends, figure_verdict in wrong.items() if figure_verdict}),
             *explain("failed", rows, failed),
             *explain("slow", rows, self.bandwidth),
             *explain("latency", rows, self.latency),
         ]
 
 
-def _conducts(
+def _figure_verdicts(
     rows: Sequence[LinkRow], costs: Mapping[Pair, Costs], standard: Standard, offsets: Mapping[Pair, float]
-) -> dict[Pair, Conduct]:
-    found = {row.ends: standard.conduct(costs[row.ends], offsets.get(row.ends, 0.0)) for row in rows}
+) -> dict[Pair, FigureVerdict]:
+    found = {row.ends: standard.figure_verdict(costs[row.ends], offsets.get(row.ends, 0.0)) for row in rows}
     if standard.margin + standard.noise_allowance <= standard.tolerance:
         return found
     # Among many noisy pairs one must be very slow to stand out. All those of one side together need not be.
@@ -272,19 +274,19 @@ def _conducts(
     for own in of_side.values():
         if len(own) > 2 and standard.is_slow_together(list(own.values())):
             slow = (ends for ends, cost in own.items() if cost > standard.level + standard.margin + standard.tolerance)
-            found |= {ends: Conduct(Pattern.ALWAYS, found[ends].tries, found[ends].tries, True) for ends in slow}
+            found |= {ends: FigureVerdict(Pattern.ALWAYS, found[ends].tries, found[ends].tries, True) for ends in slow}
     return found
 
 
-def _of_wrong_data(row: LinkRow) -> Conduct | None:
+def _of_wrong_data(row: LinkRow) -> FigureVerdict | None:
     tries = max(1, row.times_loaded + row.times_alone, row.times_wrong)
     if row.status != "wrong":
-        return Conduct(Pattern.GOOD, 0, tries) if row.bw_GBps else None
+        return FigureVerdict(Pattern.GOOD, 0, tries) if row.bw_GBps else None
     # No noise makes wrong data, so a pair that ever had any never speaks for its ends.
-    return Conduct(Pattern.ALWAYS, row.times_wrong or tries, tries)
+    return FigureVerdict(Pattern.ALWAYS, row.times_wrong or tries, tries)
 
 
-def _of_failure(row: LinkRow) -> Conduct:
+def _of_failure(row: LinkRow) -> FigureVerdict:
     if row.status != "failed":
-        return Conduct(Pattern.GOOD)
-    return Conduct(Pattern.AT_TIMES, 1, 1 + row.times_loaded) if row.bw_GBps else Conduct(Pattern.ALWAYS, 1)
+        return FigureVerdict(Pattern.GOOD)
+    return FigureVerdict(Pattern.AT_TIMES, 1, 1 + row.times_loaded) if row.bw_GBps else FigureVerdict(Pattern.ALWAYS, 1)

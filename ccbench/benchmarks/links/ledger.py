@@ -98,7 +98,7 @@ class Ledger:
     def final_rows(self) -> list[LinkRow]:
         """With when each was slow, which is known only once all pairs have set the standard."""
         diagnosis = Diagnosis(rows := self.rows(), self._settings)
-        bad = {ends for ends, conduct in diagnosis.bandwidth.items() if conduct.bad}
+        bad = {ends for ends, figure_verdict in diagnosis.bandwidth.items() if figure_verdict.bad}
         return [
             _with_spells(row, self._taken[row.ends], diagnosis.classes[row.path]) if row.ends in bad else row
             for row in rows

@@ -14,7 +14,7 @@ from ccbench.hardware.counters import RDMA, TCP
 from ccbench.verdict.assessment import Symptom
 from ccbench.verdict.blame import Pattern
 from ccbench.verdict.counters import FAR_MORE, PACKET_LOSS, Counters, Losses, lost_by
-from ccbench.verdict.equals import Conduct
+from ccbench.verdict.equals import FigureVerdict
 
 _FEWEST_LOST_BY_PAIR = 5
 
@@ -24,7 +24,7 @@ def loss_symptoms(rows: Sequence[LinkRow], counters: Counters, wording: Wording)
         if not (losses := counters.losses(source)).lossy:
             continue
         between_hosts, lossy = _by_hosts(rows), losses.far_above_the_best
-        causes = merged(explain("loss", [own[0] for own in between_hosts], _loss_conducts(between_hosts, source)))
+        causes = merged(explain("loss", [own[0] for own in between_hosts], _loss_verdicts(between_hosts, source)))
         if causes := [cause for cause in causes if lossy or cause.blames_hosts]:
             yield from (_loss_symptom(cause, losses, wording) for cause in causes)
         elif lossy:
@@ -45,18 +45,18 @@ def _by_hosts(rows: Sequence[LinkRow]) -> list[list[LinkRow]]:
     return list(pairs.values())
 
 
-def _loss_conducts(between_hosts: Sequence[Sequence[LinkRow]], source: str) -> dict[Pair, Conduct]:
+def _loss_verdicts(between_hosts: Sequence[Sequence[LinkRow]], source: str) -> dict[Pair, FigureVerdict]:
     lost = {own[0].ends: sum(lost_by(row.counters, source) for row in own) for own in between_hosts}
     times = {own[0].ends: sum(max(1, row.times_loaded + row.times_alone) for row in own) for own in between_hosts}
     most = max((lost[ends] / times[ends] for ends in lost), default=0.0)
 
-    def conduct(ends: Pair) -> Conduct:
+    def figure_verdict(ends: Pair) -> FigureVerdict:
         each = lost[ends] / times[ends]
         if lost[ends] >= _FEWEST_LOST_BY_PAIR and each >= most / FAR_MORE:
-            return Conduct(Pattern.ALWAYS, 1)
-        return Conduct(Pattern.GOOD if each <= most / FAR_MORE else Pattern.UNCLEAR)
+            return FigureVerdict(Pattern.ALWAYS, 1)
+        return FigureVerdict(Pattern.GOOD if each <= most / FAR_MORE else Pattern.UNCLEAR)
 
-    return {ends: conduct(ends) for ends in lost}
+    return {ends: figure_verdict(ends) for ends in lost}
 
 
 def _loss_symptom(cause: Cause, losses: Losses, wording: Wording) -> Symptom:

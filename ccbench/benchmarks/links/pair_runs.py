@@ -30,7 +30,7 @@ from ccbench.results.stored import StoredRun, by_point, by_series
 from ccbench.verdict.equals import Costs, Standard
 from ccbench.verdict.events import not_judged
 from ccbench.verdict.host_names import HostNames, natural_order, short_name
-from ccbench.verdict.runs import Claim, Soak, still_counting
+from ccbench.verdict.runs import JudgedRun, Soak, still_counting
 
 _Measured = tuple[str, int]  # a series' title, and a size
 _CHOOSES_HOW = re.compile(r"NCCL_(ALGO|PROTO|M(IN|AX)_(NCHANNELS|CTAS))$")
@@ -56,7 +56,7 @@ def of_pair_runs(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
     small = (row for _, stored in of_pairs for row in stored.measurements if 0 < (row.point or 0) <= _LATENCY_UP_TO)
     latency_of = next(iter(Counter(map(_title, small)).most_common(1)), ("", 0))[0]
     usual_method = Counter(_method(stored) for _, stored in of_pairs if stored.rows).most_common(1)
-    claims = []
+    judged_runs = []
     for hosts, stored in of_pairs:
         src, dst = sorted((numbers[host], host) for host in hosts)
         row = _row(stored, src, dst, measured, latency_of)
@@ -68,10 +68,12 @@ def of_pair_runs(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
         for way in _both_ways(row):
             if not sender or not row.has_speed or way.src_host == sender:
                 is_wrong = row.is_wrong or bool(row.wrong_compute)
-                claims.append(Claim(way, stored, [str(way.ends)], soak=soak, is_whole=row.has_speed, is_wrong=is_wrong))
+                judged_runs.append(
+                    JudgedRun(way, stored, [str(way.ends)], soak=soak, is_whole=row.has_speed, is_wrong=is_wrong)
+                )
     by_pair = defaultdict(list)
-    for claim in still_counting(claims):
-        by_pair[claim.item.ends].append(claim.item)
+    for judged_run in still_counting(judged_runs):
+        by_pair[judged_run.item.ends].append(judged_run.item)
     rows = sorted(map(pooled, by_pair.values()), key=lambda row: row.ends)
     findings += () if plan.options.scaleout_bw or plan.options.size else _gaps(of_pairs)
     every = len(names) * (len(names) - 1) // 2

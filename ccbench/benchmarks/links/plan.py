@@ -58,9 +58,9 @@ class LinksPlan(Plan):
         self.vet(len(cluster.topology.hosts))
         if not cluster.pairs_in_scope():
             groups = counted(len(set(cluster.topology.scaleup_groups)), "scale-up group")
-            mend = "choose another, or set --ranks-per-node or --scaleup-group-size"
+            fix = "choose another, or set --ranks-per-node or --scaleup-group-size"
             raise self.settings.refuse(
-                "scope", f"holds no pair of these {len(cluster.topology.hosts)} ranks in {groups}; {mend}"
+                "scope", f"holds no pair of these {len(cluster.topology.hosts)} ranks in {groups}; {fix}"
             )
 
     def from_results(self, runs: Sequence[StoredRun]) -> StoredRun:

@@ -105,7 +105,7 @@ class RetestPlanner:
         """A few more, to see on whom a fault that comes and goes falls next."""
         unpinned = [cause for cause in diagnosis.causes if cause.kind in ("unsteady", "link", "undecided")]
         unsteady = [cause for cause in unpinned if cause.kind == "unsteady" and cause.fault in ("slow", "latency")]
-        dips = [(row, conduct.bad) for cause in unsteady for row, conduct in dips_of(cause, diagnosis)]
+        dips = [(row, figure_verdict.bad) for cause in unsteady for row, figure_verdict in dips_of(cause, diagnosis)]
         dips += [(row, row.times_wrong) for cause in unpinned if cause.fault == "wrong" for row in cause.rows]
         bad = sum(count for _, count in dips)
         if not dips or bad >= ENOUGH_DIPS or self._watched >= min(MOST_WATCHED, WATCHED_EACH * bad):

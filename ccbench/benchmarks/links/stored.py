@@ -20,7 +20,7 @@ from ccbench.results.records import HostInfo, Run
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Assessment, Criteria
 from ccbench.verdict.events import not_judged
-from ccbench.verdict.runs import Claim, claim_of, in_order, still_counting, with_one_spelling
+from ccbench.verdict.runs import JudgedRun, in_order, judged_run_of, still_counting, with_one_spelling
 
 
 def from_stored(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
@@ -44,9 +44,11 @@ def _of_scans(runs: Sequence[StoredRun]) -> StoredRun:
     if other := next((stored for stored in runs if stored.run.command != "links"), None):
         raise UsageError(f"{other.source} holds a run that is no scan; give the scans alone, or pick with --run-id")
     scans = with_one_spelling(runs)
-    counting = still_counting([claim_of(own, BENCHMARK.assessed(own, _links_of(own), Criteria())) for own in scans])
+    counting = still_counting(
+        [judged_run_of(own, BENCHMARK.assessed(own, _links_of(own), Criteria())) for own in scans]
+    )
     if len(counting) == 1:
-        (stored,) = (claim.run for claim in counting)
+        (stored,) = (judged_run.run for judged_run in counting)
         lacks = stored.lacks and f"{stored.source} is incomplete: {stored.lacks}"
         run = replace(stored.run, nranks=stored.run.nranks or len(ranks_of(_links_of(stored))))
         return StoredRun(run=run, rows=tuple(_links_of(stored)), lacks=lacks, outcome=stored.outcome)
@@ -61,14 +63,16 @@ def _of_scans(runs: Sequence[StoredRun]) -> StoredRun:
         replace(
             not_judged(stored, f"is incomplete: {stored.lacks}"), hosts=stored.outcome.hosts if stored.outcome else ()
         )
-        for stored in (claim.run for claim in counting if not claim.is_whole)
+        for stored in (judged_run.run for judged_run in counting if not judged_run.is_whole)
     ]
-    hosts = tuple(HostInfo(name=name) for name in dict.fromkeys(host for claim in counting for host in claim.hosts))
+    hosts = tuple(
+        HostInfo(name=name) for name in dict.fromkeys(host for judged_run in counting for host in judged_run.hosts)
+    )
     run = Run(run_id="", command="links", nranks=len(ranks_of(rows)), hosts=hosts)
     return StoredRun(run=run, rows=tuple(map(pooled, by_pair.values())), findings=tuple(broken))
 
 
-def _with_common_ranks(scans: Sequence[Claim[Assessment]]) -> list[LinkRow]:
+def _with_common_ranks(scans: Sequence[JudgedRun[Assessment]]) -> list[LinkRow]:
     """The rows that still count. A rank is known by its host and its place there, whatever its number was."""
     ranks: dict[Hashable, int] = {}
     nodes: dict[Hashable, int] = {}

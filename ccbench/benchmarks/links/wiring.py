@@ -13,7 +13,7 @@ from ccbench.core.topology import ranks_by
 from ccbench.hardware import nvml, pci
 from ccbench.hardware.job_nics import JobNics
 from ccbench.hardware.nvml import SWITCH
-from ccbench.hardware.pci_tree import Nearness
+from ccbench.hardware.pci_tree import Proximity
 from ccbench.hardware.ports import Port
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Wiring:
     pcie_GBps: float | None = None
     nvlink_GBps: dict[str, float] = field(default_factory=dict)  # to a switch, or to the GPU at a PCI address
     ports: tuple[Port, ...] = ()  # that NCCL would choose on its host
-    nearness: dict[str, Nearness] = field(default_factory=dict)  # of its GPU to each of those
+    nearness: dict[str, Proximity] = field(default_factory=dict)  # of its GPU to each of those
     has_rdma: bool = False  # `network_GBps` is the rate of such ports that it has to itself
     own_ports: tuple[Port, ...] = ()  # that it is held to
 
@@ -95,7 +95,7 @@ def _own_ports(host: Sequence[Wiring]) -> list[list[Port]]:
     free = [p for p in host[0].ports if p.kind == "verbs" and all(p.name in wiring.nearness for wiring in host)]
     owned: list[list[Port]] = [[] for _ in host]
 
-    def merit(rank: int, port: Port) -> tuple[Nearness, float]:
+    def merit(rank: int, port: Port) -> tuple[Proximity, float]:
         return host[rank].nearness[port.name], port.rate_Gbps or 0
 
     def is_surely_near(rank: int, port: Port) -> bool:

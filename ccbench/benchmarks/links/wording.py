@@ -101,11 +101,14 @@ class Wording:
         return f"{figure(rate)} GB/s in {pairs}, {rate / due:.0%} of {basis}{measured_alone}"
 
     def _latencies(self, cause: Cause) -> str:
-        rows, conducts = cause.rows, self._diagnosis.latency
+        rows, figure_verdicts = cause.rows, self._diagnosis.latency
         best = f"where the best pairs take {figure(math.exp(self._diagnosis.latency_standards[rows[0].path].level))}"
         if not cause.at_times:
             return f"{figure(median(row.latency_us or 0 for row in rows))} us in {counted(len(rows), 'pair')}, {best}"
-        bad, tries = sum(conducts[row.ends].bad for row in rows), sum(conducts[row.ends].tries for row in rows)
+        bad, tries = (
+            sum(figure_verdicts[row.ends].bad for row in rows),
+            sum(figure_verdicts[row.ends].tries for row in rows),
+        )
         worst_us = max(us for row in rows for us, _ in row.latencies)
         return f"up to {figure(worst_us)} us in {bad} of {tries} measurements, {best}"
 
@@ -115,10 +118,13 @@ class Wording:
         def lowest(row: LinkRow) -> float:
             return row.worst_GBps or min(rate for rate, _ in row.rates)
 
-        worst, conducts = min(rows, key=lowest), self._diagnosis.bandwidth
+        worst, figure_verdicts = min(rows, key=lowest), self._diagnosis.bandwidth
         due = self._diagnosis.classes[worst.path].due_GBps(worst)
         deep = f"down to {figure(lowest(worst))} GB/s, {lowest(worst) / due:.0%} of the usual {figure(due)}"
-        bad, tries = sum(conducts[row.ends].bad for row in rows), sum(conducts[row.ends].tries for row in rows)
+        bad, tries = (
+            sum(figure_verdicts[row.ends].bad for row in rows),
+            sum(figure_verdicts[row.ends].tries for row in rows),
+        )
         share_pct = fmean(row.slow_share_pct or 0 for row in rows)
         times = sorted({at[:19].replace("T", " ") for row in rows for at in row.slow_at.split()})
         times[1:] = [at.removeprefix(times[0][:11]) for at in times[1:]]  # the first one's date

@@ -31,8 +31,8 @@ from ccbench.job.progress import CONNECTING, NOBODY
 from ccbench.job.stage import Job, Planned, Results
 from ccbench.measure.check import DataCheck, exact_oracle
 from ccbench.measure.clock import HostClock, in_turn
-from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Orders, Round, RowError, Tally, Workload
-from ccbench.measure.memory import Buffers, Room, set_bytes
+from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Orders, Round, RowError, RowState, Workload
+from ccbench.measure.memory import Buffers, FreeMemory, set_bytes
 from ccbench.measure.observers import RUN_QUEUE_DELAY
 from ccbench.measure.policies import SLOW_ROUND_BLOCKS, Pacing, RunningClock
 from ccbench.measure.stats import Samples, spread_pct
@@ -214,10 +214,10 @@ def scan(job: Job, plan: LinksPlan) -> Results:
 def buffer_sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
     if lack := job.backend.lacks(BYTES, None, size_bytes):
         raise plan.settings.refuse("size", f"is too large: {lack}")
-    room, needed = Room.agreed(job), one_set_bytes(size_bytes)
-    if needed > 0.9 * room.free_bytes:
-        raise room.refusal(plan.settings, "size", needed, room.fitting_size(1.25))
-    pool_bytes = min(room.free_bytes // 2, _LARGEST_POOL_BYTES[job.device.is_cpu] + 2**20)
+    free_memory, needed = FreeMemory.agreed(job), one_set_bytes(size_bytes)
+    if needed > 0.9 * free_memory.free_bytes:
+        raise free_memory.refusal(plan.settings, "size", needed, free_memory.fitting_size(1.25))
+    pool_bytes = min(free_memory.free_bytes // 2, _LARGEST_POOL_BYTES[job.device.is_cpu] + 2**20)
     return max(1, min(_MOST_TRANSFERS, pool_bytes // needed))
 
 
@@ -280,27 +280,31 @@ class Scanner:
         job.progress.mark(
             CONNECTING, "" if peer == NOBODY else "link {}-{}".format(*pair_of(job.rank, peer)), peer=peer
         )
-        self._errors, self._latencies_us, self._cpu_waits_s, tallies = {}, {}, {}, []
+        self._errors, self._latencies_us, self._cpu_waits_s, row_states = {}, {}, {}, []
         for upwards in (True, False):  # from the lower rank to the higher, then back
             ways = [Samples(pair if upwards else pair[::-1], "rank0") for pair in pairs]  # by the sender's clock
             sending, shift = (job.rank < peer) == upwards, self._engine.rows * SHIFT
             workload = Workload[Fault]() if peer == NOBODY else OneWay(self._end, peer, sending, shift)
             began_s = time.monotonic()
-            tallies.append(tally := self._engine.measure(workload, Fault, partial(self._policy, upwards), ways))
+            row_states.append(row_state := self._engine.measure(workload, Fault, partial(self._policy, upwards), ways))
             self.clock.lap(upwards, ways)
-            for metric in (metric for metric in tally.metrics if metric.name == RUN_QUEUE_DELAY):
-                self._cpu_waits_s[tally.number, metric.rank] = metric.value / 100 * (time.monotonic() - began_s)
+            for metric in (metric for metric in row_state.metrics if metric.name == RUN_QUEUE_DELAY):
+                self._cpu_waits_s[row_state.number, metric.rank] = metric.value / 100 * (time.monotonic() - began_s)
         self._end.close(
             broken=job.control.scatter([pair_of(rank, peers.get(rank, rank)) in self._errors for rank in ranks])
         )
         # A rank's fault is in what it received: the data of one direction, or the receipts of the other.
-        faults = {rank: fault for tally in reversed(tallies) for rank, fault in tally.verified.items()}
+        faults = {rank: fault for row_state in reversed(row_states) for rank, fault in row_state.verified.items()}
         samples = (
-            [self._sample(step, tally, way, faults.get(way.members[1])) for tally in tallies for way in tally.groups]
+            [
+                self._sample(step, row_state, way, faults.get(way.members[1]))
+                for row_state in row_states
+                for way in row_state.groups
+            ]
             if step
             else []
         )
-        return [*samples, *(metric for tally in tallies for metric in tally.metrics)]
+        return [*samples, *(metric for row_state in row_states for metric in row_state.metrics)]
 
     def finish(self, rows: Sequence[LinkRow]) -> list[LinkRow | Metric | Finding]:
         """On rank 0 this ends the scan, and adds the counters' totals to its rows. On the others it is all of it."""
@@ -308,26 +312,26 @@ class Scanner:
             pass
         return [*self._engine.finish(rows, [row.ends for row in rows]), *self._job.paths.update(self._job.control)]
 
-    def _policy(self, connecting: bool, tally: Tally[Fault]) -> Iterator[Orders]:
+    def _policy(self, connecting: bool, row_state: RowState[Fault]) -> Iterator[Orders]:
         def to_all(order: Round) -> Orders:
-            return {rank: order for way in self._unbroken(tally) for rank in way.members}
+            return {rank: order for way in self._unbroken(row_state) for rank in way.members}
 
         if connecting:
             yield to_all(Round(CONNECTING, [0]))
         yield to_all(Round(PINGING, [1] + [self._end.trips] * _PING_BLOCKS))  # the first may have to connect
-        for way in self._unbroken(tally):
-            self._latencies_us[way.members[0]] = 1e6 * median(tally.latest[way.members[0]].times_s[1:])
+        for way in self._unbroken(row_state):
+            self._latencies_us[way.members[0]] = 1e6 * median(row_state.latest[way.members[0]].times_s[1:])
         # A brief fault can pass unseen while a pair warms up, so a pair that is known warms up only once.
-        known = all(way.members in self._guesses_s for way in tally.groups)
+        known = all(way.members in self._guesses_s for way in row_state.groups)
         is_connected = self._is_brief and self._job.device.is_cpu  # by the pings, where one socket carries all sizes
         yield to_all(Round(WARMING_UP, [1] * (1 if known or is_connected else _WARM_UPS)))
-        for way in self._unbroken(tally):
-            took_s = tally.latest[way.members[0]].times_s[-1]
+        for way in self._unbroken(row_state):
+            took_s = row_state.latest[way.members[0]].times_s[-1]
             self._guesses_s[way.members] = min(took_s, self._guesses_s.get(way.members, took_s))
         while True:
             orders: dict[int, Round] = {}
             needed = False
-            for way in self._unbroken(tally):
+            for way in self._unbroken(row_state):
                 operation_s = way.median_s if way.times_s else self._guesses_s[way.members]
                 blocks = self._pacing.after([way], operation_s)
                 needed |= bool(blocks)
@@ -340,17 +344,17 @@ class Scanner:
                 return
             yield orders
 
-    def _unbroken(self, tally: Tally[Fault]) -> list[Samples]:
+    def _unbroken(self, row_state: RowState[Fault]) -> list[Samples]:
         """The directions that go on. Receipts travel the other way, so a failure belongs to both of a pair."""
         # The end that gave up first says why; the other may only have seen it leave.
-        for way in tally.groups:
-            if failed := [(tally.errors[rank].at, rank) for rank in way.members if rank in tally.errors]:
-                error = tally.errors[rank := min(failed)[1]]
+        for way in row_state.groups:
+            if failed := [(row_state.errors[rank].at, rank) for rank in way.members if rank in row_state.errors]:
+                error = row_state.errors[rank := min(failed)[1]]
                 doing = "cannot connect" if error.phase == CONNECTING else "broke off"
                 self._errors.setdefault(pair_of(*way.members), f"{doing}, says rank {rank}: {error.text}")
-        return [way for way in tally.groups if pair_of(*way.members) not in self._errors]
+        return [way for way in row_state.groups if pair_of(*way.members) not in self._errors]
 
-    def _sample(self, step: ScanStep, tally: Tally[Fault], way: Samples, fault: Fault | None) -> LinkSample:
+    def _sample(self, step: ScanStep, row_state: RowState[Fault], way: Samples, fault: Fault | None) -> LinkSample:
         (src, dst), size_bytes = way.members, self._end.size_bytes
         sample = LinkSample(
             src_rank=src,
@@ -362,7 +366,7 @@ class Scanner:
             ranks_time="sender",
             buffers="rotating" if self._end.pool.nbytes > one_set_bytes(size_bytes) else "same",
         )
-        sample = tally.stamped(sample, way)
+        sample = row_state.stamped(sample, way)
         if (error := self._errors.get(pair_of(src, dst))) and not fault:
             return replace(sample, status="failed", reason=error)
         sample = replace(
@@ -371,7 +375,7 @@ class Scanner:
             latency_us=self._latencies_us.get(src),
             spread_pct=spread_pct(way.times_s),
             timed_s=way.total_s,
-            cpu_wait_s=max(self._cpu_waits_s.get((tally.number, rank), 0.0) for rank in way.members),
+            cpu_wait_s=max(self._cpu_waits_s.get((row_state.number, rank), 0.0) for rank in way.members),
         )
         if fault:
             return replace(sample, status="wrong", wrong=fault.wrong, reason=str(fault))

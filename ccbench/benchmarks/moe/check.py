@@ -5,23 +5,23 @@ from dataclasses import asdict
 from typing import Any
 
 from ccbench.benchmarks.benchmark import rounded_limit, without_empty
+from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.benchmarks.moe.plan import PHASES, MoePlan
 from ccbench.benchmarks.moe.row import MoeRow
-from ccbench.benchmarks.offers import Offer, Selection, StageRows
 
 
 def select(plan: MoePlan, stage: StageRows) -> Selection:
     measured = [row for row in stage.rows if isinstance(row, MoeRow) and not row.own_impl]
-    wanted, offers, near_misses = [], [], []
+    wanted, matches, near_misses = [], [], []
     for case in plan.cases(on_cpu=bool(measured) and measured[0].device == "cpu"):
         for phase in PHASES:
             wanted.append(measurement := (f"{phase} of {case}", ""))
             alike = [row for row in measured if (row.phase, row.case) == (phase, case)]
             if rows := [row for row in alike if row.counts_digest == plan.counts_digest]:
-                offers.append(Offer(measurement, rows, rows[0].nranks, rows[0].nranks))
+                matches.append(MatchedRows(measurement, rows, rows[0].nranks, rows[0].nranks))
             elif alike:
                 near_misses.append(f"another file of counts that is also named {case.routing}")
-    return Selection(wanted, offers, near_misses)
+    return Selection(wanted, matches, near_misses)
 
 
 def baseline_key(row: MoeRow) -> Hashable:

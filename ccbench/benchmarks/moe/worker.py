@@ -21,8 +21,8 @@ from ccbench.implementations.functions import FunctionCommunicator
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import TIMING, WARMING_UP, Orders, Round, RowTask, Tally
-from ccbench.measure.memory import Room
+from ccbench.measure.engine import TIMING, WARMING_UP, Orders, Round, RowState, RowTask
+from ccbench.measure.memory import FreeMemory
 from ccbench.measure.policies import RACE_TURNS
 from ccbench.measure.stats import Samples
 from ccbench.results.records import Status, with_faults
@@ -34,7 +34,7 @@ _COPIES_OF_OWN, _COPIES_OF_SENT, _COPIES_OF_RECEIVED = 6, 3, 5  # of a token, th
 def measure(job: Job, plan: MoePlan) -> Results:
     """Every rank must run it to its end; only rank 0's rows are whole."""
     cases, router = plan.cases(job.device.is_cpu), _router(job, plan)
-    _refuse_too_large(Room.agreed(job), plan, cases, router)
+    _refuse_too_large(FreeMemory.agreed(job), plan, cases, router)
     backend = Implementation(ALL_TO_ALL, job)
     runner = _MoeRunner(backend, plan, router, cases, [_lacks(backend, router, case) for case in cases])
     yield Planned(len(PHASES) * len(cases), tuple(_notes(job)))
@@ -44,19 +44,19 @@ def measure(job: Job, plan: MoePlan) -> Results:
 def race(job: Job, plan: MoePlan, so_far: RaceSoFar) -> Results:
     """A backend runs our own dispatch and combine, as `all_to_all` does on the job's."""
     cases, router = plan.cases(job.device.is_cpu), _router(job, plan)
-    _refuse_too_large(Room.agreed(job), plan, cases, router)
+    _refuse_too_large(FreeMemory.agreed(job), plan, cases, router)
     shipped: dict[str, Callable[[Job], Implementation]] = {
         ALL_TO_ALL: partial(Implementation, ALL_TO_ALL),
         DEEP_EP: partial(open_deep_ep, plan.options, plan.settings.values["deep_ep_sms"]),
     }
-    rivals = {}
+    candidates = {}
     for each in open_implementations(job, plan.settings, so_far.ruled_out, shipped=shipped):
         lacks = agreed_lacks(each, partial(_lacks, each, router), cases)
-        rivals[each.name] = _MoeRunner(each, plan, router, cases, lacks)
-    _refuse_too_large(room_for_each(job, (rival.lacks for rival in rivals.values())), plan, cases, router)
+        candidates[each.name] = _MoeRunner(each, plan, router, cases, lacks)
+    _refuse_too_large(room_for_each(job, (candidate.lacks for candidate in candidates.values())), plan, cases, router)
     if not so_far.has_begun:
-        yield Planned(len(PHASES) * len(cases) * len(rivals), tuple(_notes(job)))
-    yield from run_race(job, rivals, [range(job.size)], MoeResult, so_far, rows_per_group=len(PHASES))
+        yield Planned(len(PHASES) * len(cases) * len(candidates), tuple(_notes(job)))
+    yield from run_race(job, candidates, [range(job.size)], MoeResult, so_far, rows_per_group=len(PHASES))
 
 
 @dataclass
@@ -82,14 +82,14 @@ class _MoeRunner:
         )
         return RowTask(workload, partial(_policy, self.plan.options), [Samples(range(job.size))])
 
-    def rows(self, place: int, tally: Tally[MoeResult]) -> list[MoeRow]:
-        if not (ranks := list(tally.verified.values())):
+    def rows(self, place: int, row_state: RowState[MoeResult]) -> list[MoeRow]:
+        if not (ranks := list(row_state.verified.values())):
             return []
         traffic, rows = self.router(self.cases[place]).traffic, []
         busiest = traffic.busiest(bool(getattr(self.implementation.functions, "ONCE_PER_NODE", False)))
         for row in self._described(place):
-            samples = replace(tally.groups[0], times_s=slowest_rank(ranks, row.phase, ROUTED))
-            row = replace(tally.stamped(row, samples), imbalance=traffic.imbalance)
+            samples = replace(row_state.groups[0], times_s=slowest_rank(ranks, row.phase, ROUTED))
+            row = replace(row_state.stamped(row, samples), imbalance=traffic.imbalance)
             row = with_figures(row, ranks, float(traffic.received.mean()), *busiest)
             faults = [rank.faults[row.phase] for rank in ranks if row.phase in rank.faults]
             rows.append(with_faults(row, faults, len(ranks)))
@@ -176,15 +176,17 @@ def _lacks(implementation: Implementation, router: Router, case: MoeCase) -> str
     return first_given([lack_of(DISPATCH, case.dtype, DISPATCH), lack_of(COMBINE, BFLOAT16, COMBINE), again])
 
 
-def _refuse_too_large(room: Room, plan: MoePlan, cases: Sequence[MoeCase], router: Router) -> None:
+def _refuse_too_large(free_memory: FreeMemory, plan: MoePlan, cases: Sequence[MoeCase], router: Router) -> None:
     """What a rank receives is judged by a sample of the tokens, since drawing too many would not fit either."""
     for case in cases:
         sample = replace(case, tokens=min(case.tokens, 4096))
         sent, received = (count / sample.tokens for count in _most_moved(router, sample))
         copies = _COPIES_OF_OWN + _COPIES_OF_SENT * sent + _COPIES_OF_RECEIVED * received
         bytes_each = copies * case.token_bytes(COMBINE)
-        if (needed := int(bytes_each * case.tokens)) > room.free_bytes:
-            raise room.refusal(plan.settings, "tokens", needed, str(room.fitting_count(bytes_each)), f"for {case}")
+        if (needed := int(bytes_each * case.tokens)) > free_memory.free_bytes:
+            raise free_memory.refusal(
+                plan.settings, "tokens", needed, str(free_memory.fitting_count(bytes_each)), f"for {case}"
+            )
 
 
 def _notes(job: Job) -> Iterator[str]:
@@ -192,7 +194,7 @@ def _notes(job: Job) -> Iterator[str]:
         yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench moe --device cpu --nranks 2"
 
 
-def _policy(options: MoeSettings, tally: Tally[MoeResult]) -> Iterator[Orders]:
+def _policy(options: MoeSettings, row_state: RowState[MoeResult]) -> Iterator[Orders]:
     """The timed calls are spread over as many blocks as a race has turns."""
     blocks = min(RACE_TURNS, options.iters)
     yield Round(WARMING_UP, [options.warmup] if options.warmup else [])

@@ -3,19 +3,19 @@
 from typing import Any
 
 from ccbench.benchmarks.benchmark import rounded_limit, without_empty
-from ccbench.benchmarks.offers import Offer, Selection, StageRows
+from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.benchmarks.overlap.plan import OverlapCase, OverlapPlan, OverlapSettings, chunk_counts, planned_cases
 from ccbench.benchmarks.overlap.row import OverlapRow
 
 
 def select(plan: OverlapPlan, stage: StageRows) -> Selection:
     options, measured = plan.options, [row for row in stage.rows if isinstance(row, OverlapRow) and not row.own_impl]
-    wanted, offers = [], []
+    wanted, matches = [], []
     for case in planned_cases(options, on_cpu=bool(measured) and measured[0].device == "cpu"):
         wanted.append(measurement := (str(case) + (f" in {options.chunks} chunks" if options.chunks else ""), ""))
         if rows := [row for row in measured if _is_case(row, case, options)]:
-            offers.append(Offer(measurement, rows, rows[0].nranks, rows[0].nranks))
-    return Selection(wanted, offers)
+            matches.append(MatchedRows(measurement, rows, rows[0].nranks, rows[0].nranks))
+    return Selection(wanted, matches)
 
 
 def _is_case(row: OverlapRow, case: OverlapCase, options: OverlapSettings) -> bool:

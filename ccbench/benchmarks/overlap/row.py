@@ -180,6 +180,6 @@ def with_checks(row: OverlapRow, ranks: Sequence[RankResult], from_files: bool) 
     by_rank = [rank.faults for rank in ranks if rank.faults]
     row = with_faults(row, [ways.get("pipelined") or ways["sequential"] for ways in by_rank], len(ranks))
     if from_files and by_rank and len(by_rank[0]) > 1:
-        mend = f"see that the files are in {row.dtype} and that the golden file is this rank's product"
-        return replace(row, reason=f"{row.reason}; the sequential way is wrong too, so {mend}")
+        fix = f"see that the files are in {row.dtype} and that the golden file is this rank's product"
+        return replace(row, reason=f"{row.reason}; the sequential way is wrong too, so {fix}")
     return row

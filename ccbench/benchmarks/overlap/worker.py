@@ -34,8 +34,8 @@ from ccbench.implementations.functions import FunctionCommunicator
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import TIMING, Orders, Round, RowTask, Tally, Workload
-from ccbench.measure.memory import Room
+from ccbench.measure.engine import TIMING, Orders, Round, RowState, RowTask, Workload
+from ccbench.measure.memory import FreeMemory
 from ccbench.measure.policies import fixed
 from ccbench.measure.stats import Samples
 from ccbench.results.records import Status
@@ -52,7 +52,7 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
     backend = Implementation("", job)
     runner = _OverlapRunner(backend, options, cases, [_lacks(backend, case) for case in cases])
     running = [place for place, lack in enumerate(runner.lacks) if not lack]
-    _refuse_too_large(job, Room.agreed(job), settings, [cases[place] for place in running])
+    _refuse_too_large(job, FreeMemory.agreed(job), settings, [cases[place] for place in running])
     runner.loaded = [_load(job, settings, cases[place]) for place in running if options.data_dir]
     yield Planned(len(cases), tuple(_notes(job, options, cases)))
     with float32_sums():
@@ -62,15 +62,17 @@ def measure(job: Job, plan: OverlapPlan) -> Results:
 def race(job: Job, plan: OverlapPlan, so_far: RaceSoFar) -> Results:
     """A backend runs our pipeline, and any other implementation its own fused call."""
     options, cases = plan.options, planned_cases(plan.options, job.device.where.type == "cpu")
-    rivals = {}
+    candidates = {}
     for each in open_implementations(job, plan.settings, so_far.ruled_out, all_reduce_variants=False):
         lacks = agreed_lacks(each, partial(_lacks, each), cases)
-        rivals[each.name] = _OverlapRunner(each, options, cases, lacks)
-    _refuse_too_large(job, room_for_each(job, (rival.lacks for rival in rivals.values())), plan.settings, cases)
+        candidates[each.name] = _OverlapRunner(each, options, cases, lacks)
+    _refuse_too_large(
+        job, room_for_each(job, (candidate.lacks for candidate in candidates.values())), plan.settings, cases
+    )
     if not so_far.has_begun:
-        yield Planned(len(cases) * len(rivals), tuple(_notes(job, options, cases)))
+        yield Planned(len(cases) * len(candidates), tuple(_notes(job, options, cases)))
     with float32_sums():
-        yield from run_race(job, rivals, [range(job.size)], RankResult, so_far)
+        yield from run_race(job, candidates, [range(job.size)], RankResult, so_far)
 
 
 @dataclass
@@ -99,11 +101,11 @@ class _OverlapRunner:
         counts = [0] if fused else chunk_counts(self.options, case, job.size)
         return RowTask(workload, partial(_policy, self.options, counts), [Samples(range(job.size))])
 
-    def rows(self, place: int, tally: Tally[RankResult]) -> list[OverlapRow]:
-        if not (ranks := list(tally.verified.values())):
+    def rows(self, place: int, row_state: RowState[RankResult]) -> list[OverlapRow]:
+        if not (ranks := list(row_state.verified.values())):
             return []
         case = self.cases[place]
-        row = tally.stamped(_describe(self.implementation, case), tally.groups[0])
+        row = row_state.stamped(_describe(self.implementation, case), row_state.groups[0])
         row = replace(row, chunks=ranks[0].chunks or None, tolerance=tolerance(case))
         row = with_times(row, [rank.iterations for rank in ranks])
         return [with_checks(row, ranks, from_files=bool(self.options.data_dir))]
@@ -207,26 +209,26 @@ def _need_bytes(case: OverlapCase, nranks: int, on_cpu: bool) -> int:
     return kept + max(preparing, measuring)
 
 
-def _refuse_too_large(job: Job, room: Room, settings: Settings, cases: Sequence[OverlapCase]) -> None:
-    free, on_cpu = room.free_bytes, room.on_cpu
+def _refuse_too_large(job: Job, free_memory: FreeMemory, settings: Settings, cases: Sequence[OverlapCase]) -> None:
+    free, on_cpu = free_memory.free_bytes, free_memory.on_cpu
     for case in cases:
         if (needed := _need_bytes(case, job.size, on_cpu)) > free:
             fitting = case
             while _need_bytes(fitting, job.size, on_cpu) > free and fitting.shape != "1x1x1":
                 side = max("mkn", key=lambda side: getattr(fitting, side))
                 fitting = replace(fitting, **{side: getattr(fitting, side) // 2})
-            raise room.refusal(settings, "shape", needed, fitting.shape, f"for {case}")
+            raise free_memory.refusal(settings, "shape", needed, fitting.shape, f"for {case}")
 
 
-def _policy(options: OverlapSettings, counts: Sequence[int], tally: Tally[RankResult]) -> Iterator[Orders]:
+def _policy(options: OverlapSettings, counts: Sequence[int], row_state: RowState[RankResult]) -> Iterator[Orders]:
     """A block is one iteration, and its size the number of chunks."""
     best = counts[0]
     if len(counts) > 1:
         yield Round(CHOOSING, [*counts] * (1 + TRIES))  # the first turn connects and loads kernels
-        slowest_s = [max(times_s) for times_s in zip(*(rank.times_s for rank in tally.latest), strict=True)]
+        slowest_s = [max(times_s) for times_s in zip(*(rank.times_s for rank in row_state.latest), strict=True)]
         medians_s = [median(slowest_s[len(counts) + place :: len(counts)]) for place in range(len(counts))]
         best = counts[medians_s.index(min(medians_s))]
-    yield from fixed(options.warmup, options.iters, best)(tally)
+    yield from fixed(options.warmup, options.iters, best)(row_state)
 
 
 @dataclass

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ccbench.benchmarks.links.partial_rows import PartialRows, topology_of
 from ccbench.benchmarks.links.quick_plan import QuickCluster, quick_plan
 from ccbench.benchmarks.links.row import LinkRow
-from ccbench.benchmarks.links.salvage import Salvage, topology_of
 from ccbench.benchmarks.preflight.judged_steps import links_row
 from ccbench.benchmarks.preflight.plan import PreflightPlan
 from ccbench.benchmarks.preflight.row import LINKS, STEPS, PreflightRow
@@ -17,13 +17,13 @@ from ccbench.results.records import Record, Row, Run
 class UnfinishedSteps(Controller):
     def __init__(self, plan: PreflightPlan) -> None:
         self._plan, self._left = plan, list[str](STEPS)
-        self._scan: tuple[Salvage, QuickCluster] | None = None
+        self._scan: tuple[PartialRows, QuickCluster] | None = None
         self._has_link_rows = False
 
     def see(self, record: Record) -> Sequence[Row | Finding]:
         if isinstance(record, Run) and record.ranks:
             scan = quick_plan(on_cpu := record.device == "cpu", self._plan.settings)
-            self._scan = Salvage(scan), QuickCluster.of(topology_of(record), scan.options, on_cpu)
+            self._scan = PartialRows(scan), QuickCluster.of(topology_of(record), scan.options, on_cpu)
         elif isinstance(record, PreflightRow):
             self._left.remove(record.step)
         self._has_link_rows |= isinstance(record, LinkRow)

@@ -58,11 +58,11 @@ def slow_devices(ranks: Sequence[RankInfo], tflops: Tflops) -> Iterator[Symptom]
     for model, own in by_model.items():
         costs = {rank: Costs.of(-math.log(max(rate, 1e-9)) for rate in tflops[rank]) for rank in own}
         standard = Standard.of(list(costs.values()), _GEMM_TOLERANCE_PCT)
-        conducts = {rank: standard.conduct(costs[rank]) for rank in own}
-        slow = [rank for rank in own if conducts[rank].pattern is Pattern.ALWAYS]
+        figure_verdicts = {rank: standard.figure_verdict(costs[rank]) for rank in own}
+        slow = [rank for rank in own if figure_verdicts[rank].pattern is Pattern.ALWAYS]
         # A GEMM involves no other rank, so each device is a group of its own.
-        steady = (rank for rank in own if conducts[rank].pattern in (Pattern.ALWAYS, Pattern.GOOD))
-        blamed = blame_hosts(([str(rank)], conducts[rank].pattern) for rank in steady).blamed
+        steady = (rank for rank in own if figure_verdicts[rank].pattern in (Pattern.ALWAYS, Pattern.GOOD))
+        blamed = blame_hosts(([str(rank)], figure_verdicts[rank].pattern) for rank in steady).blamed
         by_host = defaultdict(list)
         for rank in slow:
             by_host[ranks[rank].host].append(rank)

@@ -30,7 +30,7 @@ from ccbench.job.stage import Job, Planned, Results
 from ccbench.measure.load.monitor import Monitor
 from ccbench.measure.load.stage import gemms_on, lack_of_gemms
 from ccbench.measure.load.thread import LoadThread, Reading
-from ccbench.measure.memory import Room
+from ccbench.measure.memory import FreeMemory
 from ccbench.results.records import FINE, Run
 from ccbench.results.stored import StoredRun
 from ccbench.settings.job import JobSettings
@@ -103,7 +103,7 @@ class _Steps:
         groups = sweep.groups_of(job)
         case = supported_cases(job, sweep, groups)[0]
         most_bytes = max(2**16, _ROTATED_SETS * size_bytes)
-        runner = RowRunner(job, sweep, min(most_bytes, pool_bytes(sweep, [case], Room.agreed(job))), brief=True)
+        runner = RowRunner(job, sweep, min(most_bytes, pool_bytes(sweep, [case], FreeMemory.agreed(job))), brief=True)
         began_s = time.monotonic()
         runner.connect(groups)
         connect_s = time.monotonic() - began_s
@@ -139,7 +139,7 @@ class _Steps:
         gemms = gemms_on(job.device)
         load = LoadThread(job.device, gemms)
         try:
-            ranks = job.roster.ranks if job.roster else ()
+            ranks = job.inventory.ranks if job.inventory else ()
             monitor = Monitor(ranks, gemms.shape.flop, job.control.gather(load.earliest, Reading))
             is_timed = not (job.device.is_cpu or job.shares_device)
             tflops = self._timed_gemms(load, gemms.shape.flop) if is_timed else {}
@@ -162,7 +162,7 @@ class _Steps:
             own = (after.gemms - before.gemms) * flop / ((after.at_s - before.at_s) or _GEMM_TRY_S) / 1e12
             for rank, rate in enumerate(job.control.gather(own)):
                 tflops[rank].append(rate)
-            has_suspects = bool(job.roster and list(slow_devices(job.roster.ranks, tflops)))
+            has_suspects = bool(job.inventory and list(slow_devices(job.inventory.ranks, tflops)))
             if not job.control.broadcast(has_suspects and time.monotonic() + _GEMM_TRY_S < self.until_s):
                 break
         return tflops

@@ -22,7 +22,7 @@ LIMITS = {"min": _LIMIT, "max": _LIMIT}
 FAULTY_THROTTLES = ("hw_slowdown", "hw_thermal", "sw_thermal", "power_brake")
 
 
-class Oddity(NamedTuple):
+class Outlier(NamedTuple):
     row: ProbeRow
     usual: float
     worse_pct: float
@@ -33,13 +33,13 @@ def assess(run: StoredRun, rows: Sequence[ProbeRow], criteria: Criteria) -> Asse
     by_case = defaultdict(list)
     for row in (row for row in rows if row.probe in PROBES):
         by_case[row.identity].append(row)
-    odd = _odd_ones_out([oddity for own in by_case.values() for oddity in oddities(own, len(by_case))])
+    odd = _odd_ones_out([outlier for own in by_case.values() for outlier in outliers(own, len(by_case))])
     return assess_rows(run, rows, criteria, LIMITS, by_host=True).with_symptoms(
         [*_throttled(rows), *(symptom if criteria.limits else replace(symptom, status="ok") for symptom in odd)]
     )
 
 
-def oddities(rows: Sequence[ProbeRow], cases: int = 1) -> list[Oddity]:
+def outliers(rows: Sequence[ProbeRow], cases: int = 1) -> list[Outlier]:
     """Of one case's rows, those that are worse than the best level by more than the tolerance and the noise."""
     measured = [(row, row.figure) for row in rows if row.status == "ok" and row.figure and not row.shared_device]
     if len(measured) < 2 or not measured[0][0].better:
@@ -52,17 +52,17 @@ def oddities(rows: Sequence[ProbeRow], cases: int = 1) -> list[Oddity]:
     standard = Standard.of(figures, tolerance_pct, classes=cases)
     usual = math.exp(sign * standard.level)
     return [
-        Oddity(row, usual, 100 * abs(value / usual - 1))
+        Outlier(row, usual, 100 * abs(value / usual - 1))
         for (row, value), cost in zip(measured, costs, strict=True)
         if cost > standard.bad_above
     ]
 
 
-def _odd_ones_out(found: Sequence[Oddity]) -> Iterator[Symptom]:
+def _odd_ones_out(found: Sequence[Outlier]) -> Iterator[Symptom]:
     """One for each rank, the worst first."""
     by_rank = defaultdict(list)
-    for oddity in sorted(found, key=lambda oddity: -oddity.worse_pct):
-        by_rank[oddity.row.host, oddity.row.rank].append(oddity)
+    for outlier in sorted(found, key=lambda outlier: -outlier.worse_pct):
+        by_rank[outlier.row.host, outlier.row.rank].append(outlier)
     for worst, *others in by_rank.values():
         row = worst.row
         text = (
@@ -70,7 +70,7 @@ def _odd_ones_out(found: Sequence[Oddity]) -> Iterator[Symptom]:
             f"{worst.worse_pct:.0f}% worse than the {worst.usual:.4g} of the best devices"
         )
         if others:
-            probes = ", ".join(dict.fromkeys(oddity.row.probe for oddity in others))
+            probes = ", ".join(dict.fromkeys(outlier.row.probe for outlier in others))
             text += f"; also behind in {len(others)} more of {probes}"
         yield _about(row, "slow", "odd_one_out", text)
 

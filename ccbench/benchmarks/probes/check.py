@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from ccbench.benchmarks.benchmark import rounded_limit, without_empty
-from ccbench.benchmarks.offers import Offer, Selection, StageRows
+from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.probes.settings import ProbePlan
 from ccbench.core.text import joined
@@ -16,8 +16,10 @@ def select(plan: ProbePlan, stage: StageRows) -> Selection:
     for row in stage.rows:
         if isinstance(row, ProbeRow) and (measurement := wanted.get((row.probe, row.case))):
             on_host[measurement, row.host].append(row)
-    offers = [Offer(measurement, rows, None, len(rows), is_one_host=True) for (measurement, _), rows in on_host.items()]
-    return Selection(list(wanted.values()), offers)
+    matches = [
+        MatchedRows(measurement, rows, None, len(rows), is_one_host=True) for (measurement, _), rows in on_host.items()
+    ]
+    return Selection(list(wanted.values()), matches)
 
 
 def baseline_check(rows: list[ProbeRow], stage: StageRows, slack: float) -> tuple[str, dict[str, Any]]:

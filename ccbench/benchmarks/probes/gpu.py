@@ -50,9 +50,9 @@ def optional(module: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         extra = "probe-cuda12" if (torch.version.cuda or "").startswith("12.") else "probe"
-        mend = "numba and CuPy's build for ROCm" if torch.version.hip else f"ccbench with its [{extra}] extra"
+        fix = "numba and CuPy's build for ROCm" if torch.version.hip else f"ccbench with its [{extra}] extra"
         cause = one_line(error, 200)
-        raise UnsupportedError(f"needs {module} ({cause}); install {mend}") from None
+        raise UnsupportedError(f"needs {module} ({cause}); install {fix}") from None
 
 
 class Gpu:

@@ -18,8 +18,8 @@ from ccbench.benchmarks.probes.settings import PROBES, ProbeCase, ProbePlan, Pro
 from ccbench.core.text import one_line
 from ccbench.core.topology import Topology, ranks_by
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import WARMING_UP, Engine, Round, RowError, Tally, Workload
-from ccbench.measure.memory import Room
+from ccbench.measure.engine import WARMING_UP, Engine, Round, RowError, RowState, Workload
+from ccbench.measure.memory import FreeMemory
 from ccbench.measure.policies import fixed
 from ccbench.measure.stats import Samples, spread_pct
 from ccbench.results.records import Metric
@@ -42,9 +42,9 @@ def measure(job: Job, plan: ProbePlan) -> Results:
         for turn in ranks_by(places).values():
             workload = ProbeWorkload(context, case) if job.rank in turn else Workload[ProbeFigure]()
             groups = [Samples([rank]) for rank in turn if job.rank == 0]
-            tally = engine.measure(workload, ProbeFigure, fixed(1, context.settings.trials), groups)
-            rows += [row_of(case, tally, own) for own in groups]
-            metrics += tally.metrics
+            row_state = engine.measure(workload, ProbeFigure, fixed(1, context.settings.trials), groups)
+            rows += [row_of(case, row_state, own) for own in groups]
+            metrics += row_state.metrics
         for row in sorted(rows, key=lambda row: row.point):
             yield replace(row, host=hosts[row.point], shared_device=shared)
         yield from metrics
@@ -89,15 +89,15 @@ class ProbeWorkload(Workload[ProbeFigure]):
         return RowError("failed", kind + one_line(error, 300))
 
 
-def row_of(case: ProbeCase, tally: Tally[ProbeFigure], samples: Samples) -> ProbeRow:
+def row_of(case: ProbeCase, row_state: RowState[ProbeFigure], samples: Samples) -> ProbeRow:
     rank, probe = samples.members[0], PROBES[case.probe]
     row = ProbeRow(probe=case.probe, case=case.name, rank=rank, unit=probe.unit, better=probe.better)
-    if error := tally.errors.get(rank):
+    if error := row_state.errors.get(rank):
         return replace(row, status=error.status, reason=error.text)
-    found = tally.verified[rank]
+    found = row_state.verified[rank]
     value = median(found.samples)
     return replace(
-        tally.stamped(row, samples),
+        row_state.stamped(row, samples),
         value=value,
         spread_pct=spread_pct(found.samples),
         trials=len(found.samples),
@@ -116,11 +116,13 @@ def _refuse_what_does_not_fit(job: Job, plan: ProbePlan) -> None:
     sized = [case for case in plan.cases if case.probe in FOOTPRINTS]
     if job.device.is_cpu or not sized:
         return
-    rooms = Room.agreed(job), Room.agreed(job, host_memory=True)
+    free_memories = FreeMemory.agreed(job), FreeMemory.agreed(job, host_memory=True)
     for case in sized:
-        for room, each in zip(rooms, FOOTPRINTS[case.probe], strict=True):
-            if (needed := each * int(case.parameters["size"])) > room.free_bytes:
-                raise room.refusal(plan.settings, "size", needed, room.fitting_size(each), f"for {case.probe}")
+        for free_memory, each in zip(free_memories, FOOTPRINTS[case.probe], strict=True):
+            if (needed := each * int(case.parameters["size"])) > free_memory.free_bytes:
+                raise free_memory.refusal(
+                    plan.settings, "size", needed, free_memory.fitting_size(each), f"for {case.probe}"
+                )
 
 
 def _notes(job: Job, cases: Sequence[ProbeCase]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ def subject_of(name: str, case: object, alone: bool = False) -> str:
 
 
 @dataclass(frozen=True)
-class Setback:
+class ImplFailure:
     name: str  # of the implementation
     rows_done: int  # when it happened, which tells the case
     reason: str
@@ -33,26 +33,29 @@ class RaceSoFar:
 
     has_begun: bool = False
     rows_done: int = 0
-    setbacks: tuple[Setback, ...] = ()
+    impl_failures: tuple[ImplFailure, ...] = ()
 
     @property
     def ruled_out(self) -> set[str]:
-        return {setback.name for setback in self.setbacks if setback.is_final}
+        return {impl_failure.name for impl_failure in self.impl_failures if impl_failure.is_final}
 
     def has_doubtful_crash(self, rows: range) -> bool:
-        return any(setback.is_doubtful and setback.rows_done in rows for setback in self.setbacks)
+        return any(impl_failure.is_doubtful and impl_failure.rows_done in rows for impl_failure in self.impl_failures)
 
     def surely_failed(self, name: str, rows: range) -> bool:
-        sure = replace(self, setbacks=tuple(setback for setback in self.setbacks if not setback.is_doubtful))
+        sure = replace(
+            self,
+            impl_failures=tuple(impl_failure for impl_failure in self.impl_failures if not impl_failure.is_doubtful),
+        )
         return bool(sure.why_failed(name, rows))
 
     def why_failed(self, name: str, rows: range) -> str:
         """Why this implementation has no figures in the case that has these rows, if it has none."""
-        for setback in (setback for setback in self.setbacks if setback.name == name):
-            if setback.rows_done in rows:
-                return setback.reason
-            if setback.is_final and setback.rows_done < rows.start:
-                return f"not tried, since earlier {setback.reason}"
+        for impl_failure in (impl_failure for impl_failure in self.impl_failures if impl_failure.name == name):
+            if impl_failure.rows_done in rows:
+                return impl_failure.reason
+            if impl_failure.is_final and impl_failure.rows_done < rows.start:
+                return f"not tried, since earlier {impl_failure.reason}"
         return ""
 
 
@@ -75,18 +78,20 @@ class RaceController(Controller):
         (name, _, case), so_far, kind = failure.subject.partition(_IN), self._so_far, failure.kind
         if not name or not kind.fate or name in so_far.ruled_out:
             return False
-        setbacks, was_alone = list(so_far.setbacks), case.startswith(_ALONE)
+        impl_failures, was_alone = list(so_far.impl_failures), case.startswith(_ALONE)
         if was_alone:  # so this is the one that caused the doubtful crash
-            acquitted = next(setback for setback in reversed(setbacks) if setback.is_doubtful)
-            setbacks.remove(acquitted)
+            acquitted = next(impl_failure for impl_failure in reversed(impl_failures) if impl_failure.is_doubtful)
+            impl_failures.remove(acquitted)
             self._failures[acquitted.name] -= 1
         self._failures[name] += 1
         is_final = kind.is_hang or not case or self._failures[name] >= MOST_FAILURES
         is_doubtful = kind is FailureKind.LOST and bool(case) and not was_alone
-        setbacks.append(Setback(name, so_far.rows_done, f"it {kind.fate}: {failure.text}", is_final, is_doubtful))
-        self._so_far = replace(so_far, setbacks=tuple(setbacks))
+        impl_failures.append(
+            ImplFailure(name, so_far.rows_done, f"it {kind.fate}: {failure.text}", is_final, is_doubtful)
+        )
+        self._so_far = replace(so_far, impl_failures=tuple(impl_failures))
         return True
 
     def next_stage(self) -> str:
         is_finished = self._so_far.has_begun and self._so_far.rows_done >= self._rows_planned
-        return msgspec.json.encode(self._so_far).decode() if self._so_far.setbacks and not is_finished else ""
+        return msgspec.json.encode(self._so_far).decode() if self._so_far.impl_failures and not is_finished else ""

@@ -27,7 +27,7 @@ _BYTES_A_SIGN_OF_LIFE = 2**26  # on the CPU, where a step may take longer than -
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankCall:
     """A rank's part in an operation."""
 
     operation: Operation
@@ -38,7 +38,7 @@ class Seat:
     splits: tuple[list[int], list[int]] | None = None  # of all_to_allv: the elements sent, and those received
 
     @classmethod
-    def of(cls, operation: Operation, job: Job, rank: int) -> "Seat | None":
+    def of(cls, operation: Operation, job: Job, rank: int) -> "RankCall | None":
         place = next((place for place, group in enumerate(operation.groups) if rank in group), None)
         if place is None:
             return None
@@ -121,17 +121,19 @@ class CallSequence(Workload[Faults]):
         barrier = me.everyone.barrier() if me.job.device.is_cpu else None
         self._clock = HostClock(me.everyone.begin_barrier(), memory.drain, barrier)
         for place, uses in self._uses.items():
-            if not (seat := Seat.of(self._operations[place], me.job, me.job.rank)):
+            if not (rank_call := RankCall.of(self._operations[place], me.job, me.job.rank)):
                 continue
             sets = max(1, min(self._sets, uses * self._block))
-            buffers = Buffers.cut(memory, me.pool, seat.layout, seat.dtype, seat.in_place, sets)
+            buffers = Buffers.cut(memory, me.pool, rank_call.layout, rank_call.dtype, rank_call.in_place, sets)
             inputs, outputs = (side._replace(at=at + side.at) for side in (buffers.inputs, buffers.outputs))
             buffers = replace(buffers, inputs=inputs, outputs=outputs)
-            at += sets * seat.set_bytes if self._sets else 0
-            oracle = me.oracles[seat.dtype, seat.op, len(seat.members)]
-            check = DataCheck(buffers, oracle, seat.members, me.job.me, self._shift + 16 * place)
-            launches = [seat.bind(me.comms[seat.members], send, recv) for send, recv in buffers.pairs()]
-            self._bound[place] = _Bound(CollectiveCheck(me.job, check, bool(seat.op), seat.shape.count), launches)
+            at += sets * rank_call.set_bytes if self._sets else 0
+            oracle = me.oracles[rank_call.dtype, rank_call.op, len(rank_call.members)]
+            check = DataCheck(buffers, oracle, rank_call.members, me.job.me, self._shift + 16 * place)
+            launches = [rank_call.bind(me.comms[rank_call.members], send, recv) for send, recv in buffers.pairs()]
+            self._bound[place] = _Bound(
+                CollectiveCheck(me.job, check, bool(rank_call.op), rank_call.shape.count), launches
+            )
             check.prepare(slice(None))
 
     def _launches(self, block: int) -> list[Launch]:

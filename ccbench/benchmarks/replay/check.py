@@ -1,6 +1,6 @@
 """A replay as a suite's check: the rows of a run that replayed this very step, at whatever rank count."""
 
-from ccbench.benchmarks.offers import Offer, Selection, StageRows
+from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.benchmarks.replay import workload_file
 from ccbench.benchmarks.replay.plan import ReplayPlan
 from ccbench.benchmarks.replay.row import ReplayRow
@@ -21,4 +21,4 @@ def select(plan: ReplayPlan, stage: StageRows) -> Selection:
     if not (rows := [row for row in replayed if row.workload == digest]):
         return Selection([wanted])
     shortfall = f"only {len(rows)} of the {kinds} rows of {name}" if len(rows) < kinds else ""
-    return Selection([wanted], [Offer(wanted, rows, nranks, nranks, shortfall, is_whole_run=True)])
+    return Selection([wanted], [MatchedRows(wanted, rows, nranks, nranks, shortfall, is_whole_run=True)])

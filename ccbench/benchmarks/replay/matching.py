@@ -118,7 +118,7 @@ def match(job: JobTraces) -> MatchedCalls:
             splits |= {done + new: trace.splits[old] for new, old in enumerate(kept.tolist()) if old in trace.splits}
         done += len(calls)
     if not done:
-        raise UsageError(f"the {job.format.value}s hold no call between two ranks; {_MENDS[job.format]}")
+        raise UsageError(f"the {job.format.value}s hold no call between two ranks; {_FIXES[job.format]}")
     rank = np.repeat([trace.rank for trace in job.ranks], list(map(len, records))).astype("i4")
     all_records, all_recorded = np.concatenate(records), np.concatenate(recorded)
     for trace, own_records in zip(job.ranks, np.split(all_records, np.cumsum(list(map(len, records)))), strict=False):
@@ -161,7 +161,7 @@ def match(job: JobTraces) -> MatchedCalls:
     return matched
 
 
-_MENDS = {
+_FIXES = {
     Format.PROFILER: "profile whole steps of a job with two ranks or more",
     Format.DUMP: "dump after some steps, with TORCH_FR_BUFFER_SIZE above 0, and give every rank's file",
     Format.LOG: "give the logs of a job with two ranks or more",

@@ -10,7 +10,7 @@ from typing import Any
 from ccbench.benchmarks.links.quick import quick_scan
 from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan, quick_plan
 from ccbench.benchmarks.replay.assess import needs_link_scan
-from ccbench.benchmarks.replay.calls import CallSequence, Faults, Rank, Seat
+from ccbench.benchmarks.replay.calls import CallSequence, Faults, Rank, RankCall
 from ccbench.benchmarks.replay.plan import ReplayPlan
 from ccbench.benchmarks.replay.row import ReplayRow, unmeasured_rows
 from ccbench.benchmarks.replay.workload import JobWorkload, Operation, groups_by_rule, in_larger_buckets
@@ -21,8 +21,8 @@ from ccbench.hardware.counter_column import added
 from ccbench.job.progress import CONNECTING
 from ccbench.job.stage import Job, Planned, Results
 from ccbench.measure.check import exact_oracle
-from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, Tally
-from ccbench.measure.memory import Room
+from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowState
+from ccbench.measure.memory import FreeMemory
 from ccbench.measure.policies import Pacing
 from ccbench.measure.stats import Samples, spread_pct
 from ccbench.results.records import Fault, Metric, Row, with_faults
@@ -74,25 +74,25 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
         except UsageError as error:
             script = _Script(refusal=str(error))
     step, kinds = job.control.broadcast(script, _Script).unpacked(job.size)
-    room = Room.agreed(job)
-    bucket_bytes = min(plan.options.bucket, 2 ** max(0, (room.free_bytes // 16).bit_length() - 1))
+    free_memory = FreeMemory.agreed(job)
+    bucket_bytes = min(plan.options.bucket, 2 ** max(0, (free_memory.free_bytes // 16).bit_length() - 1))
     bucketed = in_larger_buckets(step, bucket_bytes)
     sequences = [step, bucketed, *kinds]
-    pool_bytes = _pool_bytes(job, sequences, room)
+    pool_bytes = _pool_bytes(job, sequences, free_memory)
     yield Planned(len(kinds), tuple(notes))
 
     runner = _Replayer(
         job, {each: None for sequence in sequences for each in sequence}, pool_bytes, plan.options.samples
     )
-    whole, tally = runner.measure("the step", step, _FEWEST_STEPS)
-    in_buckets, rowless = None, [tally]
+    whole, row_state = runner.measure("the step", step, _FEWEST_STEPS)
+    in_buckets, rowless = None, [row_state]
     if len(bucketed) < len(step):
-        in_buckets, tally = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
-        rowless.append(tally)
-    yield from (metric for tally in rowless for metric in tally.metrics if metric.source != "cpu")
+        in_buckets, row_state = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
+        rowless.append(row_state)
+    yield from (metric for row_state in rowless for metric in row_state.metrics if metric.source != "cpu")
     measured: list[ReplayRow] = []
     for place, examples in enumerate(kinds):
-        samples, tally = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
+        samples, row_state = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
         if job.rank:
             continue
         time_us, calls = 1e6 * samples.median_s / len(examples), len(examples)
@@ -113,14 +113,14 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
             statistic="median",
             ranks_time="max",
         )
-        row = tally.stamped(row, replace(samples, times_s=[time_s / calls for time_s in samples.times_s]))
+        row = row_state.stamped(row, replace(samples, times_s=[time_s / calls for time_s in samples.times_s]))
         if place == 0:
             row = replace(row, counters=added(row.counters, *(c for one in rowless for c in one.counters.values())))
         row = with_faults(row, runner.faults_of(examples[0], [kind[0] for kind in kinds]), job.size)
         measured.append(row)
         if place < len(kinds) - 1:  # the last one waits for the counters' last reading, and for the scan
             yield row
-        yield from tally.metrics
+        yield from row_state.metrics
     last = runner.finish(measured[-1:]) if kinds else []
     runner.close()
     del runner  # and with it the buffers
@@ -144,10 +144,10 @@ def measure_step(job: Job, plan: ReplayPlan) -> tuple[Samples, list[Fault]]:
     workload = plan.workload_for(job.size)
     _replayed_kinds(job, workload, [])  # refuses what the backend lacks
     step, _ = job.control.broadcast(_Script.of(workload, ()), _Script).unpacked(job.size)
-    runner = _Replayer(job, dict.fromkeys(step), _pool_bytes(job, [step], Room.agreed(job)), _FEWEST_STEPS)
-    samples, tally = runner.measure("the step", step)
+    runner = _Replayer(job, dict.fromkeys(step), _pool_bytes(job, [step], FreeMemory.agreed(job)), _FEWEST_STEPS)
+    samples, row_state = runner.measure("the step", step)
     runner.close()
-    return samples, [next(iter(faults.values())) for faults in tally.verified.values() if faults]
+    return samples, [next(iter(faults.values())) for faults in row_state.verified.values() if faults]
 
 
 def _workload(job: Job, plan: ReplayPlan) -> tuple[JobWorkload, list[str]]:
@@ -163,9 +163,11 @@ def _replayed_kinds(job: Job, workload: JobWorkload, notes: list[str]) -> list[i
     lacking = {}
     for place, kind in enumerate(workload.kinds):
         call = max(kind.examples, key=lambda example: example.size_bytes)
-        if call.dtype and (seat := Seat.of(call, job, call.groups[0][0])):
-            count = max(seat.layout.send_count, seat.layout.recv_count) if call.splits else seat.shape.count
-            lacking[place] = job.backend.lacks(seat.dtype, seat.op, count, call.test)
+        if call.dtype and (rank_call := RankCall.of(call, job, call.groups[0][0])):
+            count = (
+                max(rank_call.layout.send_count, rank_call.layout.recv_count) if call.splits else rank_call.shape.count
+            )
+            lacking[place] = job.backend.lacks(rank_call.dtype, rank_call.op, count, call.test)
         if kind.calls_a_step and lacking.get(place):
             raise UsageError(f"the step's {call.test} cannot run: {lacking[place]}; change its dtype or the backend")
     besides = [place for place, kind in enumerate(workload.kinds) if not kind.calls_a_step]
@@ -177,30 +179,33 @@ def _replayed_kinds(job: Job, workload: JobWorkload, notes: list[str]) -> list[i
 
 def _needs(job: Job, sequence: Iterable[Operation]) -> list[tuple[int, int]]:
     """For each of this rank's operations, the bytes of a set of buffers and the number of its calls."""
-    seats = ((Seat.of(operation, job, job.rank), uses) for operation, uses in Counter(sequence).items())
-    return [(seat.set_bytes, uses) for seat, uses in seats if seat]
+    rank_calls = ((RankCall.of(operation, job, job.rank), uses) for operation, uses in Counter(sequence).items())
+    return [(rank_call.set_bytes, uses) for rank_call, uses in rank_calls if rank_call]
 
 
-def _pool_bytes(job: Job, sequences: Sequence[Sequence[Operation]], room: Room) -> int:
+def _pool_bytes(job: Job, sequences: Sequence[Sequence[Operation]], free_memory: FreeMemory) -> int:
     """Enough for the largest call; if there is room, for all of a step's apart, and for several sets of small ones."""
     needs = [_needs(job, sequence) for sequence in sequences]
     largest = max((nbytes for own in needs for nbytes, _ in own), default=1)
-    needed = job.control.decide(2 * largest if room.on_cpu else largest, max)  # gloo and MPI stage another copy
-    if needed > room.free_bytes:
-        lack = f"{format_memory(needed)} on a rank, and {format_memory(room.free_bytes)} are free on {room.host}"
+    needed = job.control.decide(2 * largest if free_memory.on_cpu else largest, max)  # gloo and MPI stage another copy
+    if needed > free_memory.free_bytes:
+        free = format_memory(free_memory.free_bytes)
+        lack = f"{format_memory(needed)} on a rank, and {free} are free on {free_memory.host}"
         raise UsageError(f"the workload's largest call needs {lack}; lower its size in a workload file")
     apart = max(sum(nbytes for nbytes, _ in own) for own in needs)
     rotating = max(sum(nbytes * max(uses, Pacing.usual_operations) for nbytes, uses in own) for own in needs)
-    return max(largest, min(max(apart, min(rotating, _ROTATION_BYTES[room.on_cpu])), room.free_bytes // 2))
+    return max(
+        largest, min(max(apart, min(rotating, _ROTATION_BYTES[free_memory.on_cpu])), free_memory.free_bytes // 2)
+    )
 
 
-def _policy(pacing: Pacing, samples: int | None, fewest: int, tally: Tally[Faults]) -> Iterator[Round]:
+def _policy(pacing: Pacing, samples: int | None, fewest: int, row_state: RowState[Faults]) -> Iterator[Round]:
     """The first pass may connect or load kernels, and the second tells how long one takes."""
     yield Round(WARMING_UP, [1, 1])
-    pass_s = max(report.times_s[-1] for report in tally.latest)
-    while not samples and (blocks := pacing.after(tally.groups, pass_s)):
+    pass_s = max(report.times_s[-1] for report in row_state.latest)
+    while not samples and (blocks := pacing.after(row_state.groups, pass_s)):
         yield Round(TIMING, blocks)
-    if (lacking := (samples or fewest) - len(tally.groups[0].times_s)) > 0:
+    if (lacking := (samples or fewest) - len(row_state.groups[0].times_s)) > 0:
         yield Round(TIMING, [pacing.block(pass_s)] * lacking)
 
 
@@ -210,17 +215,17 @@ class _Replayer:
         self._pacing = Pacing(None, timeout_s=job.settings.timeout)
         self._faults: dict[Operation, dict[int, Fault]] = defaultdict(dict)  # by rank
         memory = job.device.memory
-        seats = [seat for operation in operations if (seat := Seat.of(operation, job, job.rank))]
+        rank_calls = [rank_call for operation in operations if (rank_call := RankCall.of(operation, job, job.rank))]
         comms = {}
-        for members in dict.fromkeys([tuple(range(job.size)), *(seat.members for seat in seats)]):
+        for members in dict.fromkeys([tuple(range(job.size)), *(rank_call.members for rank_call in rank_calls)]):
             job.progress.mark(CONNECTING, "")
             comms[members] = job.connect(members)
         job.progress.mark("allocating")
-        patterns = {(seat.dtype, seat.op, len(seat.members)) for seat in seats}
+        patterns = {(rank_call.dtype, rank_call.op, len(rank_call.members)) for rank_call in rank_calls}
         oracles = {pattern: exact_oracle(*pattern, memory) for pattern in patterns}
         self._me = Rank(job, comms, memory.allocate(pool_bytes), oracles)
 
-    def measure(self, subject: str, sequence: Sequence[Operation], fewest: int = 0) -> tuple[Samples, Tally[Faults]]:
+    def measure(self, subject: str, sequence: Sequence[Operation], fewest: int = 0) -> tuple[Samples, RowState[Faults]]:
         job = self._job
         job.progress.mark("preparing", subject)
         longest = max(1, Pacing.usual_operations // len(sequence))  # passes in a block
@@ -232,11 +237,11 @@ class _Replayer:
         longest = max(1, min(longest, sets // max(Counter(sequence).values())))
         policy = partial(_policy, replace(self._pacing, most_operations=longest), self._samples, fewest)
         samples, calls = Samples(range(job.size)), CallSequence(self._me, sequence, sets, longest, self._engine.rows)
-        tally = self._engine.measure(calls, Faults, policy, [samples])
-        for rank, faults in tally.verified.items():
+        row_state = self._engine.measure(calls, Faults, policy, [samples])
+        for rank, faults in row_state.verified.items():
             for place, fault in faults.items():
                 self._faults[sequence[place].kind].setdefault(rank, fault)
-        return samples, tally
+        return samples, row_state
 
     def faults_of(self, example: Operation, all_rows: Sequence[Operation]) -> list[Fault]:
         """One for each rank, from the step too. A bucket has no row, so it counts for the calls that it joins."""

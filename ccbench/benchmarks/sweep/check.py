@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ccbench.benchmarks.benchmark import rounded_limit
-from ccbench.benchmarks.offers import Offer, Selection, StageRows
+from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.benchmarks.sweep.plan import Convention, SweepPlan
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.sweep.settings import ALL_HOSTS
@@ -39,7 +39,7 @@ class _Wanted(NamedTuple):
 def select(sweep: SweepPlan, stage: StageRows) -> Selection:
     series = stage.series(SweepRow)
     sizes = sweep.sizes(on_cpu=bool(series) and series[0][0].device == "cpu")
-    measurements, offers, near_misses, too_short = [], list[Offer](), [], _too_short(sweep, stage)
+    measurements, matches, near_misses, too_short = [], list[MatchedRows](), [], _too_short(sweep, stage)
     for wanted in _wanted(sweep):
         if not (groups := _groups(sweep, wanted, stage)):
             near_misses += [_mismatch(sweep, wanted, row, stage) for row, _ in series if row.test == wanted.test]
@@ -48,9 +48,9 @@ def select(sweep: SweepPlan, stage: StageRows) -> Selection:
             found = [(row, _at(sweep, wanted, size, row, points)) for row, points in groups]
             for together in [[one] for one in found] if sweep.options.split == "node" else [found]:
                 if any(rows is not None for _, rows in together):
-                    offers.append(_offer(sweep, stage, measurement, together, too_short))
+                    matches.append(_matched_rows(sweep, stage, measurement, together, too_short))
     near_misses += ["no test's name; see --test"] if any(not row.test for row, _ in series) else []
-    return Selection(measurements, offers, near_misses)
+    return Selection(measurements, matches, near_misses)
 
 
 def _too_short(sweep: SweepPlan, stage: StageRows) -> str:
@@ -60,9 +60,9 @@ def _too_short(sweep: SweepPlan, stage: StageRows) -> str:
     return ""
 
 
-def _offer(
+def _matched_rows(
     sweep: SweepPlan, stage: StageRows, measurement: tuple[str, str], found: Sequence[_Found], shortfall: str
-) -> Offer:
+) -> MatchedRows:
     options, groups = sweep.options, [group for group, _ in found]
     if absent := [some(group.host_names, 2) or group.group for group, rows in found if rows is None]:
         shortfall = f"no {joined(*measurement, by=' at ')} on {some(absent)}"
@@ -74,7 +74,7 @@ def _offer(
         job_ranks = stage.stored.run.nranks or job_ranks
     rows = [row for _, own in found for row in own or ()]
     known = all(sizes)
-    return Offer(
+    return MatchedRows(
         measurement, rows, ranks or None, job_ranks if known else None, shortfall, is_one_host=options.split == "node"
     )
 

@@ -198,8 +198,8 @@ class SweepPlan(Plan):
         nhosts = max(topology.nodes) + 1
         counts = [nhosts if step == ALL_HOSTS else int(step) for step in scale]
         if counts[-1] > nhosts:
-            mend = "end the list with all, or divide a host with --ranks-per-node"
-            raise self.settings.refuse("scale", f"asks for {counts[-1]} hosts and the job has {nhosts}; {mend}")
+            fix = "end the list with all, or divide a host with --ranks-per-node"
+            raise self.settings.refuse("scale", f"asks for {counts[-1]} hosts and the job has {nhosts}; {fix}")
         return {
             Group("hosts", (count,)) if count < nhosts else Group(): tuple(
                 rank for rank, node in enumerate(topology.nodes) if node < count

@@ -15,28 +15,28 @@ from ccbench.benchmarks.sweep.workload import Checked
 from ccbench.implementations.implementation import Implementation
 from ccbench.implementations.opening import open_implementations
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.measure.engine import RowTask, Tally
+from ccbench.measure.engine import RowState, RowTask
 from ccbench.results.records import Status
 
 
 def race(job: Job, sweep: SweepPlan, so_far: RaceSoFar) -> Results:
     """Every rank must run it to its end; only rank 0 yields rows."""
     groups, opened = sweep.groups_of(job), open_implementations(job, sweep.settings, so_far.ruled_out)
-    if not so_far.setbacks:  # else the only one that can register may be out
+    if not so_far.impl_failures:  # else the only one that can register may be out
         registering = (each.job for each in opened if sweep.options.register in each.job.backend.registrations)
         refuse_what_the_backend_lacks(next(registering, job), sweep)
     cases = [_agreed_cases(each, sweep, groups) for each in opened]
     room = room_for_each(job, ([case.unsupported for case in own] for own in cases))
     warm_ups_s: dict[int, dict[str, float]] = defaultdict(dict)
-    rivals = {
-        each.name: _SweepRival(
+    candidates = {
+        each.name: _SweepCandidate(
             each.name, RowRunner(each.job, sweep, pool_bytes(sweep, own, room), racing=each), own, groups, warm_ups_s
         )
         for each, own in zip(opened, cases, strict=True)
     }
     if not so_far.has_begun:
         yield Planned(sum(map(len, cases)) * len(groups), tuple(notes(job, sweep, groups)))
-    yield from run_race(job, rivals, list(groups.values()), Checked, so_far)
+    yield from run_race(job, candidates, list(groups.values()), Checked, so_far)
 
 
 def _agreed_cases(implementation: Implementation, sweep: SweepPlan, groups: Groups) -> list[SweepCase]:
@@ -47,12 +47,12 @@ def _agreed_cases(implementation: Implementation, sweep: SweepPlan, groups: Grou
 
 
 @dataclass(frozen=True)
-class _SweepRival:
+class _SweepCandidate:
     name: str
     runner: RowRunner
     cases: Sequence[SweepCase]
     groups: Groups
-    warm_ups_s: dict[int, dict[str, float]]  # shared by all: for each case, the `rivals_s` of its policies
+    warm_ups_s: dict[int, dict[str, float]]  # shared by all: for each case, the `candidates_s` of its policies
 
     @cached_property
     def lacks(self) -> list[str]:
@@ -67,8 +67,8 @@ class _SweepRival:
         self.warm_ups_s[place][self.name] = 0.0  # so that the others wait for it
         return self.runner.task(self.cases[place], place, self.warm_ups_s[place])
 
-    def rows(self, place: int, tally: Tally[Checked]) -> Iterator[SweepRow]:
-        return self.runner.rows(self.cases[place], tally)
+    def rows(self, place: int, row_state: RowState[Checked]) -> Iterator[SweepRow]:
+        return self.runner.rows(self.cases[place], row_state)
 
     def unmeasured(self, place: int, status: Status, reason: str) -> Iterator[SweepRow]:
         return self.runner.unmeasured(self.cases[place], self.groups, status, reason)

@@ -22,8 +22,8 @@ from ccbench.core.units import format_memory
 from ccbench.hardware.nccl_log import Choice
 from ccbench.implementations.implementation import Implementation
 from ccbench.job.progress import CONNECTING, LEAVING
-from ccbench.job.stage import Job, Rehearsed
-from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowTask, Tally, Workload
+from ccbench.job.stage import Job, UntimedColumns
+from ccbench.measure.engine import TIMING, WARMING_UP, Engine, Round, RowState, RowTask, Workload
 from ccbench.measure.policies import Pacing, RunningClock
 from ccbench.measure.stats import Samples, late_rank, least_lateness_s, percentile, spread_pct
 from ccbench.results.records import SLOW_SAMPLE, TORCH_NAMES, Metric, SlowGroup, Status, with_faults
@@ -35,50 +35,55 @@ _LEAST_HOST_COST = 1.05  # a row's time over the library's own, for the host's c
 
 
 def _policy(
-    pacing: Pacing, warmup: int | None, is_full: bool, rivals_s: dict[str, float], name: str, tally: Tally[Checked]
+    pacing: Pacing,
+    warmup: int | None,
+    is_full: bool,
+    candidates_s: dict[str, float],
+    name: str,
+    row_state: RowState[Checked],
 ) -> Iterator[Round]:
     """Only a row that `is_full` gets the library's own time and an awkward count.
 
-    The rivals of a race share `rivals_s`, where each enters under its name what an operation took as it warmed up.
+    The rivals of a race share `candidates_s`, where each enters under its name what an operation took as it warmed up.
     """
 
     def is_host_bound() -> bool:
-        return any(report.host_bound for report in tally.latest)
+        return any(report.host_bound for report in row_state.latest)
 
     def slowest_s(last: int) -> float:
         """For an operation, by the quickest of each rank's last few samples."""
-        return max(min(report.times_s[-last:], default=0.0) for report in tally.latest)
+        return max(min(report.times_s[-last:], default=0.0) for report in row_state.latest)
 
     # The first operation of a kind or a size may connect, or load a kernel. The second tells how long one takes.
     yield Round(WARMING_UP, [1, 1], plain=True)
     operation_s = slowest_s(1)
     block = replace(pacing, whole=False).block(operation_s)
     if warmup is None and (block > 1 or pacing.replays):  # else the second operation was such a block
-        yield Round(WARMING_UP, blocks := [block] * (_RACE_WARM_UPS if rivals_s else 1))
+        yield Round(WARMING_UP, blocks := [block] * (_RACE_WARM_UPS if candidates_s else 1))
         operation_s = slowest_s(sum(blocks))
     while warmup:
         yield Round(WARMING_UP, [block := min(warmup, pacing.longest(operation_s))], plain=True)
         operation_s, warmup = min(operation_s, slowest_s(1)), warmup - block
-    if rivals_s:
-        rivals_s[name] = operation_s
-        while not all(rivals_s.values()):
+    if candidates_s:
+        candidates_s[name] = operation_s
+        while not all(candidates_s.values()):
             yield Round("waiting for its rivals to warm up")
-        pacing = pacing.beside(min(rivals_s.values()), operation_s)
+        pacing = pacing.beside(min(candidates_s.values()), operation_s)
     if is_host_bound():
         pacing = pacing.for_host_bound
-    while blocks := pacing.after(tally.groups, operation_s):
+    while blocks := pacing.after(row_state.groups, operation_s):
         yield Round(TIMING, blocks)
     # One slow block among a few is either a passing stall or the first of a slow group. More blocks tell which.
-    if not (pacing.iters or pacing.fixed_blocks) and any(group.has_lone_slow_sample for group in tally.groups):
+    if not (pacing.iters or pacing.fixed_blocks) and any(group.has_lone_slow_sample for group in row_state.groups):
         yield Round(TIMING, pacing.next_round(operation_s, 0, 0, 0.0, 0.0))
     if is_full and is_host_bound():
-        yield Round(LIBRARY, pacing.library_blocks(max(group.median_s for group in tally.groups)))
+        yield Round(LIBRARY, pacing.library_blocks(max(group.median_s for group in row_state.groups)))
     if is_full:
         yield Round(AWKWARD, [1])
-    if is_full and any(report.found_wrong for report in tally.latest):
+    if is_full and any(report.found_wrong for report in row_state.latest):
         yield Round(CONFIRMING_COUNTS, [1] * REPEATS)
     # On a busy host a few entries may all be slow by chance; most of a late rank's are slow however many there are.
-    if any(report.entry_s > least_lateness_s(operation_s) for report in tally.latest):
+    if any(report.entry_s > least_lateness_s(operation_s) for report in row_state.latest):
         yield Round("in barriers after", [0] * _CONFIRMING_BARRIERS)
 
 
@@ -112,9 +117,9 @@ class RowRunner:
     def connect(self, groups: Groups) -> None:
         """For the rows until `close`."""
         job, sweep, memory = self._job, self._sweep, self._job.device.memory
-        self._groups, roster = groups, job.roster  # which only rank 0 has
+        self._groups, inventory = groups, job.inventory  # which only rank 0 has
         self._rates_GBps = (
-            rates_of_groups(roster.hosts, job.backend.name, job.topology, groups.values()) if roster else {}
+            rates_of_groups(inventory.hosts, job.backend.name, job.topology, groups.values()) if inventory else {}
         )
         self._me: Participant | None = None
         job.paths.log.forget_connections()
@@ -151,14 +156,14 @@ class RowRunner:
             self._job.progress.mark(LEAVING, self._implementation.name)
             self._me.comm.close()
 
-    def rehearse(self, case: SweepCase) -> Iterator[Rehearsed]:
+    def rehearse(self, case: SweepCase) -> Iterator[UntimedColumns]:
         self._job.progress.mark("explaining", str(case))
         own = CollectiveWorkload(self._me, case, SHIFT).rehearse() if self._me else None
         if chosen := self._job.control.gather(own, Choice | None):
             for group, members in self._groups.items():
                 if choice := chosen[members[0]]:
                     columns = {name: getattr(choice, name) for name in ("algorithm", "protocol", "channels")}
-                    yield Rehearsed(self._describe(case, group, members), columns)
+                    yield UntimedColumns(self._describe(case, group, members), columns)
 
     def measure(self, case: SweepCase, cycle: int) -> Iterator[SweepRow | Metric | Finding]:
         if case.unsupported:
@@ -167,28 +172,28 @@ class RowRunner:
             return
         self._job.progress.mark("preparing", str(case))
         task = self.task(case, self._engine.rows, {})
-        (tally,) = self._engine.measure_in_turns([task], Checked)
+        (row_state,) = self._engine.measure_in_turns([task], Checked)
         stall_s = self.clock.lap(id(case), task.groups)
         findings = self._job.paths.update(self._job.control)
-        for row in self.rows(case, tally):
+        for row in self.rows(case, row_state):
             yield replace(row, cycle=cycle, elapsed_s=self.clock.elapsed_s, stall_s=stall_s if cycle else None)
-        yield from tally.metrics
+        yield from row_state.metrics
         yield from findings
 
-    def task(self, case: SweepCase, rows_before: int, rivals_s: dict[str, float]) -> RowTask[Checked]:
+    def task(self, case: SweepCase, rows_before: int, candidates_s: dict[str, float]) -> RowTask[Checked]:
         options, groups = self._sweep.options, self._groups if self._job.rank == 0 else {}
         workload = CollectiveWorkload(self._me, case, (rows_before + 1) * SHIFT) if self._me else Workload[Checked]()
         samples = [Samples(members, options.ranks_time) for members in groups.values()]
-        policy = partial(_policy, self._pacing, options.warmup, self._is_full, rivals_s, self._implementation.name)
+        policy = partial(_policy, self._pacing, options.warmup, self._is_full, candidates_s, self._implementation.name)
         return RowTask(workload, policy, samples)
 
-    def rows(self, case: SweepCase, tally: Tally[Checked]) -> Iterator[SweepRow]:
+    def rows(self, case: SweepCase, row_state: RowState[Checked]) -> Iterator[SweepRow]:
         """On rank 0, one for each group."""
-        for group, samples in zip(self._groups, tally.groups, strict=False):
-            ranks = [tally.verified[member] for member in samples.members]
+        for group, samples in zip(self._groups, row_state.groups, strict=False):
+            ranks = [row_state.verified[member] for member in samples.members]
             row = self._with_path(self._describe(case, group, samples.members), samples.members)
-            row = self._with_times(tally.stamped(row, samples), case, samples, tally)
-            row = _with_checks(self._with_library_time(row, samples.members, tally), ranks)
+            row = self._with_times(row_state.stamped(row, samples), case, samples, row_state)
+            row = _with_checks(self._with_library_time(row, samples.members, row_state), ranks)
             yield self._with_wrong_count(row, ranks) if row.is_wrong else row
 
     def _with_wrong_count(self, row: SweepRow, ranks: Sequence[Checked]) -> SweepRow:
@@ -205,8 +210,8 @@ class RowRunner:
             is_known = self._sweep.options.placement or not self._implementation.missing  # its preference is not
             yield row if is_known else replace(row, placement="")
 
-    def _with_library_time(self, row: SweepRow, members: Sequence[int], tally: Tally[Checked]) -> SweepRow:
-        ranks = [tally.verified[member] for member in members]
+    def _with_library_time(self, row: SweepRow, members: Sequence[int], row_state: RowState[Checked]) -> SweepRow:
+        ranks = [row_state.verified[member] for member in members]
         if not self._is_full or self._job.device.is_cpu or not needs_torch(row.backend):
             return row
         if any(rank.library_s is None for rank in ranks):
@@ -216,7 +221,9 @@ class RowRunner:
         if not known:
             return replace(row, bound_by="host")
         samples.add(
-            list(zip(*known, strict=True)), [1] * len(known), [tally.latest[member].only_sends for member in members]
+            list(zip(*known, strict=True)),
+            [1] * len(known),
+            [row_state.latest[member].only_sends for member in members],
         )
         if _LEAST_HOST_COST * 1e6 * samples.median_s > (row.time_us or 0):
             return replace(row, bound_by="library")
@@ -246,7 +253,7 @@ class RowRunner:
             nhosts=len({job.topology.nodes[member] for member in members}) if options.scale else None,
             group=str(replace(group, pairs=tuple((named[src], named[dst]) for src, dst in case.pairs or ()))),
             hosts=",".join(job.topology.hosts_of(members)),
-            device_name=job.roster.ranks[members[0]].device_name if job.roster else "",
+            device_name=job.inventory.ranks[members[0]].device_name if job.inventory else "",
             dtype=case.dtype.name if case.placement else "",
             op=case.op or "",
             root=named[case.root] if case.collective.rooted else None,
@@ -265,7 +272,7 @@ class RowRunner:
             waits=self._sweep.convention.waits,
         )
 
-    def _with_times(self, row: SweepRow, case: SweepCase, samples: Samples, tally: Tally[Checked]) -> SweepRow:
+    def _with_times(self, row: SweepRow, case: SweepCase, samples: Samples, row_state: RowState[Checked]) -> SweepRow:
         nranks, collective = len(samples.members), case.collective
         time_s = samples.mean_s if row.statistic == "mean" else samples.median_s
         algbw = busbw = None
@@ -275,8 +282,8 @@ class RowRunner:
             to_others = not case.pairs or any(src != dst for src, dst in case.pairs)
             busbw = algbw * collective.bus_factor(nranks) if nranks > 1 and to_others else None
         slow, convention = SlowGroup.among(samples.times_s), self._sweep.convention
-        ranks = [tally.verified[member] for member in samples.members]
-        late = late_rank({member: tally.latest[member].entry_s for member in samples.members}, time_s)
+        ranks = [row_state.verified[member] for member in samples.members]
+        late = late_rank({member: row_state.latest[member].entry_s for member in samples.members}, time_s)
         return replace(
             row,
             iters=sum(samples.operations) * convention.aggregate * (1 if self._pacing.latency else max(1, row.graph)),

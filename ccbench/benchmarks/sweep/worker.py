@@ -17,7 +17,7 @@ from ccbench.core.topology import Group
 from ccbench.core.units import format_memory, format_size
 from ccbench.implementations.implementation import Implementation
 from ccbench.job.stage import Extended, Job, Planned, Results
-from ccbench.measure.memory import MOST_SETS, Room
+from ccbench.measure.memory import MOST_SETS, FreeMemory
 
 _LEAST_POOL_BYTES = 2**16  # so that even the smallest operations can be checked back to back
 # A CPU's caches are outrun with less, and every page of the pool must be faulted in.
@@ -40,10 +40,10 @@ def refuse_what_the_backend_lacks(job: Job, sweep: SweepPlan) -> None:
 def measure(job: Job, sweep: SweepPlan) -> Results:
     """Every rank must run it to its end; only rank 0 yields rows."""
     refuse_what_the_backend_lacks(job, sweep)
-    options, groups, room = sweep.options, sweep.groups_of(job), Room.agreed(job)
-    sweep, lowered = _lowered(job, sweep, groups, room) if sweep.convention.lowers_sizes else (sweep, ())
+    options, groups, free_memory = sweep.options, sweep.groups_of(job), FreeMemory.agreed(job)
+    sweep, lowered = _lowered(job, sweep, groups, free_memory) if sweep.convention.lowers_sizes else (sweep, ())
     cases = supported_cases(job, sweep, groups)
-    nbytes = pool_bytes(sweep, cases, room)
+    nbytes = pool_bytes(sweep, cases, free_memory)
     _make_data_folder(sweep)
     repeated = (sweep.convention.cycles - 1) * sum(not case.unsupported for case in cases)
     sizes = {"min_size": sweep.options.min_size, "max_size": sweep.options.max_size} if lowered else {}
@@ -93,10 +93,10 @@ def _scale(runner: RowRunner, steps: Sequence[Groups], cases: Sequence[SweepCase
 def rehearse(job: Job, sweep: SweepPlan) -> Results:
     """For --explain: each row's operation once, in workers whose library logs every call."""
     refuse_what_the_backend_lacks(job, sweep)
-    groups, room = sweep.groups_of(job), Room.agreed(job)
-    sweep = _lowered(job, sweep, groups, room)[0] if sweep.convention.lowers_sizes else sweep
+    groups, free_memory = sweep.groups_of(job), FreeMemory.agreed(job)
+    sweep = _lowered(job, sweep, groups, free_memory)[0] if sweep.convention.lowers_sizes else sweep
     cases = supported_cases(job, sweep, groups)
-    runner = RowRunner(job, sweep, pool_bytes(sweep, cases, room))
+    runner = RowRunner(job, sweep, pool_bytes(sweep, cases, free_memory))
     for step in _steps(sweep, groups):
         runner.connect(step)
         yield from (record for case in cases if not case.unsupported for record in runner.rehearse(case))
@@ -117,20 +117,22 @@ def as_supported(cases: Sequence[SweepCase], lacks: Callable[[Sequence[SweepCase
     ]
 
 
-def _lowered(job: Job, sweep: SweepPlan, groups: Groups, room: Room) -> tuple[SweepPlan, tuple[str, ...]]:
+def _lowered(job: Job, sweep: SweepPlan, groups: Groups, free_memory: FreeMemory) -> tuple[SweepPlan, tuple[str, ...]]:
     """With sizes that fit, and a note if that took a change."""
     options = sweep.options
     size = asked = options.max_size or 0
     while size > 1:
         only_that = replace(sweep, options=replace(options, size=(size,)))
-        if max(_with_scratch(sweep, case, room) for case in supported_cases(job, only_that, groups)) <= room.free_bytes:
+        if (
+            max(_with_scratch(sweep, case, free_memory) for case in supported_cases(job, only_that, groups))
+            <= free_memory.free_bytes
+        ):
             break
         size = 2 ** ((size - 1).bit_length() - 1)
     if size == asked:
         return sweep, ()
-    note = (
-        f"the largest size is lowered to {format_size(size)}, to fit the {format_memory(room.free_bytes)} that are free"
-    )
+    free = format_memory(free_memory.free_bytes)
+    note = f"the largest size is lowered to {format_size(size)}, to fit the {free} that are free"
     return replace(sweep, options=replace(options, max_size=size, min_size=min(options.min_size or size, size))), (
         note,
     )
@@ -181,27 +183,27 @@ def _need_bytes(sweep: SweepPlan, case: SweepCase) -> int:
     return max(need_bytes(case, case.shape(nranks), sweep.convention.unalign) for nranks in case.counts)
 
 
-def _with_scratch(sweep: SweepPlan, case: SweepCase, room: Room) -> int:
+def _with_scratch(sweep: SweepPlan, case: SweepCase, free_memory: FreeMemory) -> int:
     """gloo and MPI stage up to another copy of the data."""
-    return _need_bytes(sweep, case) + (case.largest_bytes if room.on_cpu else 0)
+    return _need_bytes(sweep, case) + (case.largest_bytes if free_memory.on_cpu else 0)
 
 
-def pool_bytes(sweep: SweepPlan, cases: Sequence[SweepCase], room: Room) -> int:
+def pool_bytes(sweep: SweepPlan, cases: Sequence[SweepCase], free_memory: FreeMemory) -> int:
     """The same on every rank, so that all rotate through as many sets."""
-    free, on_cpu = room.free_bytes, room.on_cpu
+    free, on_cpu = free_memory.free_bytes, free_memory.on_cpu
     largest_first = sorted(
         (case for case in cases if not case.unsupported), key=lambda case: case.largest_bytes, reverse=True
     )
     largest_of_kind = {(case.collective.name, case.placement): case for case in reversed(largest_first)}
 
-    with_scratch = partial(_with_scratch, sweep, room=room)
+    with_scratch = partial(_with_scratch, sweep, free_memory=free_memory)
     if (needed := max(map(with_scratch, largest_of_kind.values()), default=0)) > free:
         too_big = min(case.largest_bytes for case in largest_first if with_scratch(case) > free)
         fitting = next((case.largest_bytes for case in largest_first if case.largest_bytes < too_big), None)
-        fits = format_size(fitting) if fitting else room.fitting_size(needed / largest_first[0].largest_bytes)
+        fits = format_size(fitting) if fitting else free_memory.fitting_size(needed / largest_first[0].largest_bytes)
         options = sweep.options
         key = "size" if options.size else "max_size" if options.max_size or not options.min_size else "min_size"
-        raise room.refusal(sweep.settings, key, needed, fits)
+        raise free_memory.refusal(sweep.settings, key, needed, fits)
     one_set = max((_need_bytes(sweep, case) for case in largest_of_kind.values()), default=0)
     rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, ROTATION_BYTES[on_cpu], free // 4)
     return -(-max(one_set, rotation, 1) // _LEAST_POOL_BYTES) * _LEAST_POOL_BYTES  # a window is whole pages

@@ -16,7 +16,7 @@ from ccbench.benchmarks.tune import nccl, open_mpi, outputs
 from ccbench.benchmarks.tune.assess import NO_GAIN, UNTRIED
 from ccbench.benchmarks.tune.plan import Purpose, TunePlan, VariantTrial
 from ccbench.benchmarks.tune.row import STEP, TuneRow, sizes_of
-from ccbench.benchmarks.tune.search import Nominee, Search, Times
+from ccbench.benchmarks.tune.search import Proposal, Search, Times
 from ccbench.benchmarks.tune.variants import CURRENT, Variant
 from ccbench.core.errors import Failure, FailureKind, Finding, Topic
 from ccbench.core.text import counted, joined
@@ -157,7 +157,7 @@ class TuneController(Controller):
                 order = orders.send(times)
             except StopIteration:
                 break
-        has_winner = any(nominee.of_range and nominee.is_confirmed for nominee in self._search.nominees)
+        has_winner = any(proposal.of_range and proposal.is_confirmed for proposal in self._search.proposals)
         if on_nccl and has_winner and self._plan.settings.values["tuner_file"]:
             yield replace(self._trial_of(nccl.OWN_CHOICE, Purpose.SURVEY, None), left_s=None)
             self._survey = list(self._latest.values())
@@ -170,34 +170,34 @@ class TuneController(Controller):
 
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
         is_sound = self._search and not failure and CURRENT not in self._failed
-        nominees = (
-            [n for n in self._search.nominees if n.variant not in self._failed] if is_sound and self._search else []
+        proposals = (
+            [n for n in self._search.proposals if n.variant not in self._failed] if is_sound and self._search else []
         )
         if failure and failure.kind not in _NO_VARIANT_S_FAULT and self._trial and self._trial.variant != CURRENT:
             yield from self._rule_out(self._trial, "failed", f"the launch ended in its trial: {failure.text}")
         rows = {
-            (variant, point): self._row(variant, point, nominees, bool(is_sound))
+            (variant, point): self._row(variant, point, proposals, bool(is_sound))
             for variant in (CURRENT, *self._variants)
             for point in self._points_of(variant)
         }
-        for nominee in (nominee for nominee in nominees if nominee.is_undecided):
-            own = [rows[nominee.variant, point] for point in nominee.points]
-            for point, row in zip(nominee.points, own, strict=True):
-                rows[nominee.variant, point] = replace(row, undecided=row.undecided or _doubt(nominee, own))
+        for proposal in (proposal for proposal in proposals if proposal.is_undecided):
+            own = [rows[proposal.variant, point] for point in proposal.points]
+            for point, row in zip(proposal.points, own, strict=True):
+                rows[proposal.variant, point] = replace(row, undecided=row.undecided or _doubt(proposal, own))
         yield from rows.values()
         if not is_sound:
             return
-        findings = list(self._findings(nominees, rows))
+        findings = list(self._findings(proposals, rows))
         yield from findings
         try:
-            yield from self._write_files(nominees, rows, findings)
+            yield from self._write_files(proposals, rows, findings)
         except OSError as error:
             yield Failure(FailureKind.OUTPUT, f"cannot write {error.filename}: {error.strerror}").finding()
 
     def _trials_at(self, variant: Variant, point: int, purpose: Purpose) -> list[SweepRow]:
         return [row for own, row in self._timed.get((variant, point), ()) if own is purpose]
 
-    def _row(self, variant: Variant, point: int, nominees: Sequence[Nominee], is_sound: bool) -> TuneRow:
+    def _row(self, variant: Variant, point: int, proposals: Sequence[Proposal], is_sound: bool) -> TuneRow:
         every = [row for _, row in self._timed.get((variant, point), ())]
         fresh = self._trials_at(variant, point, Purpose.CONFIRM)
         if not every:
@@ -219,13 +219,13 @@ class TuneController(Controller):
             return (
                 row if row.is_wrong else replace(row, status="failed" if status == "wrong" else status, reason=reason)
             )
-        here = [nominee for nominee in nominees if point in nominee.points]
-        winner = next((nominee for nominee in here if nominee.of_range and nominee.is_confirmed), None)
+        here = [proposal for proposal in proposals if point in proposal.points]
+        winner = next((proposal for proposal in here if proposal.of_range and proposal.is_confirmed), None)
         if variant == CURRENT:
             return replace(row, speedup=1.0, best=is_sound and not winner and self._is_decided(point, here))
-        own = [nominee for nominee in here if nominee.variant == variant and nominee.log_ratios]
+        own = [proposal for proposal in here if proposal.variant == variant and proposal.log_ratios]
         if own:
-            speedup = max(own, key=lambda nominee: len(nominee.log_ratios)).speedup_at(point)
+            speedup = max(own, key=lambda proposal: len(proposal.log_ratios)).speedup_at(point)
         else:
             current = self._trials_at(CURRENT, point, Purpose.SCREEN)
             speedup = median(each.time_us or 0 for each in current) / median(each.time_us or 0 for each in trials)
@@ -236,11 +236,11 @@ class TuneController(Controller):
             )
         return row
 
-    def _is_decided(self, point: int, nominees: Sequence[Nominee]) -> bool:
+    def _is_decided(self, point: int, proposals: Sequence[Proposal]) -> bool:
         """The trials have sufficed for this point."""
         rivals = (variant for variant in self._variants if variant.only_for in ("", self._first[point].test))
         tried = all((v, point) in self._timed or (v, point) in self._lacks or v in self._failed for v in rivals)
-        return tried and not any(nominee.is_undecided for nominee in nominees)
+        return tried and not any(proposal.is_undecided for proposal in proposals)
 
     def _unmeasured(self, variant: Variant, point: int) -> TuneRow:
         first = self._first[point]
@@ -254,28 +254,28 @@ class TuneController(Controller):
             reason=reason,
         )
 
-    def _findings(self, nominees: Sequence[Nominee], rows: dict[tuple[Variant, int], TuneRow]) -> Iterator[Finding]:
-        for nominee in nominees:
-            own = [rows[nominee.variant, point] for point in nominee.points]
-            where = _where_of(nominee, own)
-            if not nominee.is_confirmed and not nominee.is_undecided:
-                text = f"no gain shown for {nominee.variant} {where}: {nominee.gain} on fresh runs"
+    def _findings(self, proposals: Sequence[Proposal], rows: dict[tuple[Variant, int], TuneRow]) -> Iterator[Finding]:
+        for proposal in proposals:
+            own = [rows[proposal.variant, point] for point in proposal.points]
+            where = _where_of(proposal, own)
+            if not proposal.is_confirmed and not proposal.is_undecided:
+                text = f"no gain shown for {proposal.variant} {where}: {proposal.gain} on fresh runs"
                 yield Finding(topic=NO_GAIN, text=text)
-            elif nominee.is_confirmed and nominee.is_single_choice:
+            elif proposal.is_confirmed and proposal.is_single_choice:
                 worst = min(own, key=lambda row: row.speedup or 0)
                 loss = f"but {worst.speedup:.2f}x {_where([worst])}" if (worst.speedup or 0) < _NOTICEABLE_LOSS else ""
-                text = joined(f"best single choice: {nominee.variant}, {nominee.gain} {where}", loss, by="; ")
+                text = joined(f"best single choice: {proposal.variant}, {proposal.gain} {where}", loss, by="; ")
                 yield Finding(topic=RECOMMENDED, text=text)
         untried = any(row.status == "inconclusive" for row in rows.values())
-        confirmed = [nominee for nominee in nominees if nominee.is_confirmed]
-        decided = not untried and not any(nominee.is_undecided for nominee in nominees)
-        if confirmed and not any(nominee.is_single_choice for nominee in confirmed):
+        confirmed = [proposal for proposal in proposals if proposal.is_confirmed]
+        decided = not untried and not any(proposal.is_undecided for proposal in proposals)
+        if confirmed and not any(proposal.is_single_choice for proposal in confirmed):
             yield Finding(topic=NO_GAIN, text="no single choice was shown to beat the current settings over all rows")
         elif decided and not confirmed:
             ran = any(variant not in self._failed for variant in self._variants)
             text = "no real difference for the better" if ran else "every variant is ruled out"
             yield Finding(topic=NO_GAIN, text=f"{text}: keep the current settings")
-        for variant in dict.fromkeys(nominee.variant for nominee in confirmed):
+        for variant in dict.fromkeys(proposal.variant for proposal in confirmed):
             if "ll128" in variant.variables.get(nccl.PROTOCOL, "").lower():
                 text = f"{variant} gave right data here, but a forced LL128 can corrupt data on a path that lacks it"
                 yield Finding(topic=Topic.REMARK, text=f"{text}; soak it with ccbench run --duration")
@@ -288,10 +288,10 @@ class TuneController(Controller):
         yield Finding(topic=Topic.REMARK, text=f"{counted(self._count, 'trial')} in {self._elapsed_s():.0f} s{usually}")
 
     def _write_files(
-        self, nominees: Sequence[Nominee], rows: dict[tuple[Variant, int], TuneRow], findings: Sequence[Finding]
+        self, proposals: Sequence[Proposal], rows: dict[tuple[Variant, int], TuneRow], findings: Sequence[Finding]
     ) -> Iterator[Finding]:
         export, tuner_file = (self._plan.settings.values[key] for key in ("export", "tuner_file"))
-        chosen = [nominee.variant for nominee in nominees if nominee.is_single_choice and nominee.is_confirmed]
+        chosen = [proposal.variant for proposal in proposals if proposal.is_single_choice and proposal.is_confirmed]
         if export:
             said = [finding.text for finding in findings if finding.topic == RECOMMENDED] or ["nothing is recommended"]
             outputs.write(export, self._run, said, outputs.export_lines(chosen))
@@ -316,15 +316,14 @@ def _where(rows: list[TuneRow]) -> str:
     return "on the step" if rows[0].test == STEP else joined(f"in {rows[0].operation}", sizes_of(rows), by=" at ")
 
 
-def _where_of(nominee: Nominee, rows: list[TuneRow]) -> str:
-    return _where(rows) if nominee.of_range else f"over all {counted(len(rows), 'row')}"
+def _where_of(proposal: Proposal, rows: list[TuneRow]) -> str:
+    return _where(rows) if proposal.of_range else f"over all {counted(len(rows), 'row')}"
 
 
-def _doubt(nominee: Nominee, rows: list[TuneRow]) -> str:
-    where = _where_of(nominee, rows)
-    if not nominee.gain:
-        return (
-            f"{nominee.variant} looked faster {where}, but the budget ran out before that was confirmed; raise --budget"
-        )
-    mend = "run it on quieter hosts, or with a larger --budget"
-    return f"{nominee.variant} measured {nominee.gain} {where}, but the trials scatter too much to tell; {mend}"
+def _doubt(proposal: Proposal, rows: list[TuneRow]) -> str:
+    where = _where_of(proposal, rows)
+    if not proposal.gain:
+        seen = f"{proposal.variant} looked faster {where}"
+        return f"{seen}, but the budget ran out before that was confirmed; raise --budget"
+    fix = "run it on quieter hosts, or with a larger --budget"
+    return f"{proposal.variant} measured {proposal.gain} {where}, but the trials scatter too much to tell; {fix}"

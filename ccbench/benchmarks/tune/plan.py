@@ -147,9 +147,9 @@ class TunePlan(Plan):
         if self.settings.values["backend"] == "mpi" and not self.keeps_workers:
             identity = identity_of(self.settings)
             if identity.launcher != "local" if identity else not has_placeholders():
-                mend = "on one host, start ccbench without a launcher on Open MPI; else make two runs and compare them"
+                fix = "on one host, start ccbench without a launcher on Open MPI; else make two runs and compare them"
                 raise self.settings.refuse(
-                    "vary", f"needs MPI to start again, which a launcher's process cannot; {mend}"
+                    "vary", f"needs MPI to start again, which a launcher's process cannot; {fix}"
                 )
 
     @property

@@ -47,7 +47,7 @@ Orders = Generator[Order, Times, None]
 
 
 @dataclass
-class Nominee:
+class Proposal:
     """The claim that a variant beats the current settings, by the geometric mean over some points."""
 
     variant: Variant
@@ -92,7 +92,7 @@ class Search:
 
         `first` is a trial of the current settings.
         """
-        self.nominees: list[Nominee] = []
+        self.proposals: list[Proposal] = []
         self.ruled_out: set[Variant] = set()  # the caller adds those that fail
         self._candidates = {CURRENT: tuple(first), **{variant: tuple(own) for variant, own in candidates.items()}}
         self._series, self._budget_s, self._elapsed_s, self._rng = series, budget_s, elapsed_s, rng
@@ -104,7 +104,7 @@ class Search:
     def orders(self) -> Orders:
         yield from self._screen()
         while True:
-            ruled_out, self.nominees = len(self.ruled_out), self._nominate()
+            ruled_out, self.proposals = len(self.ruled_out), self._nominate()
             yield from self._confirm()
             if len(self.ruled_out) == ruled_out:
                 return
@@ -172,34 +172,34 @@ class Search:
                 kept[variant].append(point)
         return {variant: tuple(points) for variant, points in kept.items()}
 
-    def _nominate(self) -> list[Nominee]:
+    def _nominate(self) -> list[Proposal]:
         costs = {point: self._estimates(point) for point in self._logs}
         for own in costs.values():
             own[CURRENT] -= math.log(LEAST_GAIN)
         switch = math.log(SWITCH_GAIN) + median(self._scatter().values())
-        nominees = []
+        proposals = []
         for series in self._series:
             winners = dict(zip(series, _cheapest_path([costs[point] for point in series], switch), strict=True))
-            nominees += [Nominee(v, tuple(own), of_range=True) for v, own in groupby(series, winners.__getitem__)]
+            proposals += [Proposal(v, tuple(own), of_range=True) for v, own in groupby(series, winners.__getitem__)]
         # Variants that affect different tests do not compete, so each test can have its own single choice.
         for points in dict.fromkeys(own for variant, own in self._candidates.items() if own and variant != CURRENT):
             rivals = [v for v, own in self._candidates.items() if v == CURRENT or own == points]
             whole = [variant for variant in rivals if all(variant in costs[point] for point in points)]
             best = min(whole, key=lambda variant: sum(costs[point][variant] for point in points))
-            same = next((n for n in nominees if n.variant == best and set(n.points) == set(points)), None)
+            same = next((n for n in proposals if n.variant == best and set(n.points) == set(points)), None)
             if not same:
-                nominees.append(same := Nominee(best, points))
+                proposals.append(same := Proposal(best, points))
             same.is_single_choice = True
-        return [nominee for nominee in nominees if nominee.variant != CURRENT]
+        return [proposal for proposal in proposals if proposal.variant != CURRENT]
 
     def _confirm(self) -> Orders:
-        """Ends early where a nominee fails, since others must then be named."""
+        """Ends early where a proposal fails, since others must then be named."""
         for _ in range(MOST_ROUNDS):
-            undecided = [nominee for nominee in self.nominees if nominee.is_open]
+            undecided = [proposal for proposal in self.proposals if proposal.is_open]
             points: dict[Variant, set[int]] = defaultdict(set)
-            for nominee in undecided:
-                for variant in (nominee.variant, CURRENT):
-                    points[variant].update(nominee.points)
+            for proposal in undecided:
+                for variant in (proposal.variant, CURRENT):
+                    points[variant].update(proposal.points)
             if not undecided or not self._fits(points):
                 return
             times = {}
@@ -209,24 +209,24 @@ class Search:
                     return
                 for point, time in times[variant].items():
                     self._confirming[point, variant].append(math.log(time))
-            for nominee in undecided:
-                current, own = times[CURRENT], times[nominee.variant]
-                if all(point in current and point in own for point in nominee.points):  # the budget may cut a trial
-                    nominee.log_ratios.append([math.log(current[point] / own[point]) for point in nominee.points])
-                if len(nominee.log_ratios) >= FEWEST_ROUNDS:
-                    is_unsteady = self._is_unsteady(nominee)
-                    nominee.fewest_rounds = FEWEST_UNSTEADY_ROUNDS if is_unsteady else FEWEST_ROUNDS
+            for proposal in undecided:
+                current, own = times[CURRENT], times[proposal.variant]
+                if all(point in current and point in own for point in proposal.points):  # the budget may cut a trial
+                    proposal.log_ratios.append([math.log(current[point] / own[point]) for point in proposal.points])
+                if len(proposal.log_ratios) >= FEWEST_ROUNDS:
+                    is_unsteady = self._is_unsteady(proposal)
+                    proposal.fewest_rounds = FEWEST_UNSTEADY_ROUNDS if is_unsteady else FEWEST_ROUNDS
                     looks = MOST_ROUNDS - FEWEST_UNSTEADY_ROUNDS if is_unsteady else 1  # each gives chance a try
-                    nominee.gain = Gain.of([fmean(each) for each in nominee.log_ratios], looks * len(self.nominees))
+                    proposal.gain = Gain.of([fmean(each) for each in proposal.log_ratios], looks * len(self.proposals))
 
-    def _is_unsteady(self, nominee: Nominee) -> bool:
+    def _is_unsteady(self, proposal: Proposal) -> bool:
         """Beside other load, a trial is fast or slow by where the scheduler has put its ranks."""
 
         def widest(point: int) -> float:
             trials = ([*logs, *self._confirming[point, variant]] for variant, logs in self._logs[point].items())
             return max(max(own) - min(own) for own in trials)
 
-        return median(map(widest, nominee.points)) > math.log(UNSTEADY)
+        return median(map(widest, proposal.points)) > math.log(UNSTEADY)
 
 
 def _cheapest_path(costs: Sequence[Mapping[Variant, float]], switch: float) -> list[Variant]:

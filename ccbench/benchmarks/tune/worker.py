@@ -17,7 +17,7 @@ from ccbench.benchmarks.tune.variants import CURRENT, Variant
 from ccbench.core.errors import UsageError
 from ccbench.core.text import utc_now
 from ccbench.job.stage import Interim, Job, Planned, Results
-from ccbench.measure.memory import Room
+from ccbench.measure.memory import FreeMemory
 from ccbench.measure.stats import spread_pct
 from ccbench.results.records import with_faults
 
@@ -66,10 +66,10 @@ def _sweep_trial(job: Job, plan: TunePlan, trial: VariantTrial) -> Results:
 
 def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
     """The same at whatever points a trial runs, so that all rotate through as many sets."""
-    room = Room.agreed(job)
-    usual = pool_bytes(sweep, cases, room)
-    one_set = pool_bytes(replace(sweep, options=replace(sweep.options, same_buffers=True)), cases, room)
-    return min(usual, max(2 * one_set, _CPU_ROTATION_BYTES)) if room.on_cpu else usual
+    free_memory = FreeMemory.agreed(job)
+    usual = pool_bytes(sweep, cases, free_memory)
+    one_set = pool_bytes(replace(sweep, options=replace(sweep.options, same_buffers=True)), cases, free_memory)
+    return min(usual, max(2 * one_set, _CPU_ROTATION_BYTES)) if free_memory.on_cpu else usual
 
 
 def _rehearsed(runner: RowRunner, case: SweepCase) -> Iterator[SweepRow]:
@@ -169,8 +169,8 @@ def _set_algorithms(job: Job, plan: TunePlan, variant: Variant) -> None:
     if plan.current.get(open_mpi.DYNAMIC_RULES, "").lower() not in ("1", "t", "true", "enabled", "yes", "y"):
         for test, collective in open_mpi.COLLECTIVES.items():
             if _variable(test).read() != open_mpi.OWN_CHOICE:
-                mend = f"export {open_mpi.DYNAMIC_RULES}=1 to tune against it, or unset it"
-                raise UsageError(f"{collective.variable} is set, but only acts with the dynamic rules; {mend}")
+                fix = f"export {open_mpi.DYNAMIC_RULES}=1 to tune against it, or unset it"
+                raise UsageError(f"{collective.variable} is set, but only acts with the dynamic rules; {fix}")
     for name, value in variant.variables.items():
         variable = control_variable(name.removeprefix(open_mpi.PREFIX))
         variable.write(value or "0")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ccbench.benchmarks.offers import Offer, Selection, StageRows
+from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.benchmarks.verify.plan import VerifyPlan, VerifySettings
 from ccbench.benchmarks.verify.row import VerifyRow
 from ccbench.core.errors import UsageError
@@ -22,7 +22,7 @@ def select(plan: VerifyPlan, stage: StageRows) -> Selection:
     lacks = [*_absent(asked, rows), *_less_than(plan, stage)]
     shortfall = f"run {stage.stored.name} searched less than the check asks: {joined(*lacks, by='; ')}" if lacks else ""
     ranks = rows[0].nranks
-    return Selection([_WANTED], [Offer(_WANTED, rows, ranks, ranks, shortfall, is_whole_run=True)])
+    return Selection([_WANTED], [MatchedRows(_WANTED, rows, ranks, ranks, shortfall, is_whole_run=True)])
 
 
 def _absent(asked: set[tuple[str, str, str]], rows: Sequence[VerifyRow]) -> Iterator[str]:

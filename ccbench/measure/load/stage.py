@@ -24,7 +24,7 @@ def under_load(job: Job, settings: Settings, work: Callable[[Job], Results]) -> 
     load = LoadThread(job.device, gemms)
     try:
         earliest = job.control.gather(load.earliest, Reading)
-        monitor = Monitor(job.roster.ranks if job.roster else (), gemms.shape.flop, earliest)
+        monitor = Monitor(job.inventory.ranks if job.inventory else (), gemms.shape.flop, earliest)
         with job.control.also_gathering(load.reading, Reading, monitor.hear):
             job.control.barrier()  # no data moves before every device is busy
 

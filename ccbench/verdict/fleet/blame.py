@@ -30,7 +30,7 @@ Streak = tuple[HostTimeline, list[Incident]]
 """A host's incidents with no good run between them."""
 
 
-class Alibi(Enum):
+class Clearance(Enum):
     """What shows that a host of a bad group is good without the accused one."""
 
     NONE = 0
@@ -42,7 +42,7 @@ def blame_across_runs(history: FleetHistory) -> None:
     """Gives the incidents their `culprits`."""
     streaks = [streak for timeline in history.timelines for streak in _streaks(timeline)]
     judge = _Judge(history, streaks)
-    # The strongest case first. What it explains accuses no other host, and spoils no alibi.
+    # The strongest case first. What it explains accuses no other host, and spoils no other host's clearance.
     undecided = sorted(streaks, key=lambda streak: (-len(streak[1]), streak[0].host))
     while len(left := [streak for streak in undecided if not judge.blames(*streak)]) < len(undecided):
         undecided = left
@@ -164,13 +164,13 @@ class _Judge:
         latest = list({incident.hosts: incident for incident in accusing if len(incident.hosts) > 1}.values())
         if len(latest) < 2 or not _share_only(host, latest):
             return []
-        alibis = {incident: self._weakest_alibi(incident, host) for incident in latest}
-        proven = [incident for incident in latest if alibis[incident] is not Alibi.NONE]
+        clearances = {incident: self._weakest_clearance(incident, host) for incident in latest}
+        proven = [incident for incident in latest if clearances[incident] is not Clearance.NONE]
         if len(proven) < 2 or not _share_only(host, proven) or not self._is_beyond_chance(proven):
             return []
         # Partners that were only good earlier may have gone bad, and so may the whole fabric. That is ruled out if
         # those of one group are good now. It is unlikely, if this host has never been good and some group now is.
-        is_confirmed = Alibi.CURRENT in alibis.values() or (
+        is_confirmed = Clearance.CURRENT in clearances.values() or (
             not timeline.has_run_without(proven[0]) and self._is_any_group_good_since(proven[0])
         )
         return proven if is_confirmed else []
@@ -180,38 +180,38 @@ class _Judge:
         later = takewhile(lambda run: (run.began_s or 0) >= since_s, reversed(self._history.runs))
         return any(run.hosts and incident.is_absent_from(run, run.hosts[0]) for run in later)
 
-    def _weakest_alibi(self, incident: Incident, accused: str) -> Alibi:
-        weakest = Alibi.CURRENT
+    def _weakest_clearance(self, incident: Incident, accused: str) -> Clearance:
+        weakest = Clearance.CURRENT
         for partner in incident.hosts - {accused}:
-            alibi = self._alibi(self._history.timeline(partner, incident.run), incident, accused)
-            if alibi is Alibi.NONE:
-                return alibi
-            weakest = alibi if alibi is Alibi.EARLIER else weakest
+            clearance = self._clearance(self._history.timeline(partner, incident.run), incident, accused)
+            if clearance is Clearance.NONE:
+                return clearance
+            weakest = clearance if clearance is Clearance.EARLIER else weakest
         return weakest
 
-    def _alibi(self, partner: HostTimeline, incident: Incident, accused: str) -> Alibi:
+    def _clearance(self, partner: HostTimeline, incident: Incident, accused: str) -> Clearance:
         """Its next run without the accused decides; if it has had none, its last one before."""
         if incident.run.began_s is None:
-            return self._alibi_without_clock(partner, incident, accused)
-        for runs, alibi in (
-            (partner.after(incident), Alibi.CURRENT),
-            (partner.before(incident), Alibi.EARLIER),
-            (partner.undated, Alibi.EARLIER),
+            return self._clearance_without_clock(partner, incident, accused)
+        for runs, clearance in (
+            (partner.after(incident), Clearance.CURRENT),
+            (partner.before(incident), Clearance.EARLIER),
+            (partner.undated, Clearance.EARLIER),
         ):
             for run in runs:
                 if self._unexplained(run, partner.host, accused):
-                    return Alibi.NONE
+                    return Clearance.NONE
                 if incident.is_absent_from(run, partner.host):
-                    return Alibi.NONE if partner.host in run.borderline else alibi
-        return Alibi.NONE
+                    return Clearance.NONE if partner.host in run.borderline else clearance
+        return Clearance.NONE
 
-    def _alibi_without_clock(self, partner: HostTimeline, incident: Incident, accused: str) -> Alibi:
+    def _clearance_without_clock(self, partner: HostTimeline, incident: Incident, accused: str) -> Clearance:
         """All of its runs count: one must be good, and each bad one must have a host that never is."""
         runs = (run for run in (*partner.undated, *partner.dated) if partner.host not in run.borderline)
         if not any(incident.is_absent_from(run, partner.host) for run in runs):
-            return Alibi.NONE
+            return Clearance.NONE
         others = (own for own in partner.incidents if accused not in own.hosts and _accuses(own))
-        return Alibi.NONE if any(map(self._is_over, others)) else Alibi.CURRENT
+        return Clearance.NONE if any(map(self._is_over, others)) else Clearance.CURRENT
 
     def _unexplained(self, run: RunSummary, host: str, accused: str) -> bool:
         """Whether the run has a symptom that may be this host's, and that cannot be the accused one's."""

@@ -40,8 +40,8 @@ class Incident:
     def is_asked_again_by(self, run: RunSummary, in_any_size: bool = False) -> bool:
         """A fault that followed a host would follow it into a job of any size. Another may lie in the fabric."""
         if run not in self._asked_again_by:
-            self._asked_again_by[run] = run.claim.asks_as_much_as(self.run.claim)
-            self._as_large[run] = run.claim.is_as_large_as(self.run.claim)
+            self._asked_again_by[run] = run.judged_run.asks_as_much_as(self.run.judged_run)
+            self._as_large[run] = run.judged_run.is_as_large_as(self.run.judged_run)
         return self._asked_again_by[run] and (in_any_size or self._as_large[run])
 
     def is_absent_from(self, run: RunSummary, host: str, in_any_size: bool = False) -> bool:

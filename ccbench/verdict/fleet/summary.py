@@ -14,7 +14,7 @@ from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Assessment, BestLevel, Symptom
 from ccbench.verdict.host_names import names_a_machine
-from ccbench.verdict.runs import Claim, Soak, claim_of
+from ccbench.verdict.runs import JudgedRun, Soak, judged_run_of
 
 NO_HOSTS: frozenset[str] = frozenset()
 
@@ -52,7 +52,7 @@ class RunSummary:
     is_whole: bool
     has_outcome: bool  # only our JSONL has one
     device_name: str
-    # How much it asked, as in `Claim`.
+    # How much it asked, as in `JudgedRun`.
     asked: Mapping[Hashable, float]
     ranks: int
     soak: Soak
@@ -86,11 +86,11 @@ class RunSummary:
         return bool(self.held_to) and host not in self.uncompared and self.is_clean(host)
 
     @cached_property
-    def claim(self) -> Claim[None]:
+    def judged_run(self) -> JudgedRun[None]:
         """For the rules of which run asks as much as which. Most runs are never compared so, and never make one."""
         run = StoredRun(run=Run(run_id=self.run_id, command=self.command, rows_planned=self.rows_planned))
         blamed = [host for fault in self.faults for host in fault.blamed]
-        return Claim(
+        return JudgedRun(
             None,
             run,
             self.hosts,
@@ -147,12 +147,12 @@ class Summarizer:
     _names: dict[str, str] = field(default_factory=dict)
 
     def summary(self, stored: StoredRun, assessment: Assessment, written_s: float | None = None) -> RunSummary:
-        claim = claim_of(stored, assessment)
+        judged_run = judged_run_of(stored, assessment)
         blamed_hosts = assessment.blamed  # a host that never joined is in no list of ranks
         hosts = self._named([*stored.hosts, *assessment.hosts, *assessment.untested, *blamed_hosts])
         measured = set(assessment.hosts)
         # Figures of a run that broke or had wrong data set no standard.
-        needs_equals = not assessment.held_to and claim.is_whole and not claim.is_wrong
+        needs_equals = not assessment.held_to and judged_run.is_whole and not judged_run.is_wrong
         return RunSummary(
             source=stored.source,
             run_id=stored.run.run_id,
@@ -163,15 +163,15 @@ class Summarizer:
             untested=frozenset(host for host in hosts if host not in measured) or NO_HOSTS,
             faults=tuple(self._fault(stored, assessment, fault) for fault in assessment.faults),
             held_to=assessment.held_to,
-            is_whole=claim.is_whole,
+            is_whole=judged_run.is_whole,
             has_outcome=stored.outcome is not None,
             device_name=stored.run.ranks[0].device_name if stored.run.ranks else "",
-            asked=self._asked.setdefault(tuple(claim.asked.items()), claim.asked),
-            ranks=claim.ranks or stored.run.nranks or 0,
-            soak=claim.soak,
-            levels=claim.levels,
+            asked=self._asked.setdefault(tuple(judged_run.asked.items()), judged_run.asked),
+            ranks=judged_run.ranks or stored.run.nranks or 0,
+            soak=judged_run.soak,
+            levels=judged_run.levels,
             rows_planned=stored.run.rows_planned,
-            rows_promised=claim.rows_promised,
+            rows_promised=judged_run.rows_promised,
             figures=tuple(self._figures(stored)) if needs_equals else (),
         )
 

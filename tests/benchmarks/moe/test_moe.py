@@ -63,8 +63,8 @@ def test_a_race_goes_on_past_rivals_that_are_absent_wrong_or_broken(job, tmp_pat
     plain = PLAIN.read_text()
     (tmp_path / "all_to_all.py").write_text(plain.replace("return x.new_zeros", "return 2 * x.new_zeros"))
     (tmp_path / "short.py").write_text(plain.replace("return received, experts,", "return received,"))
-    rivals = f"all-to-all,deep_ep,{PLAIN},all_to_all.py,short.py"
-    result = job([*SMALL, "--impl", rivals, "-d", "fp8", "-n", 5])
+    candidates = f"all-to-all,deep_ep,{PLAIN},all_to_all.py,short.py"
+    result = job([*SMALL, "--impl", candidates, "-d", "fp8", "-n", 5])
     by_impl = {
         "all_to_all": ("ok", "ok"),
         "deep_ep": ("unsupported", "unsupported"),

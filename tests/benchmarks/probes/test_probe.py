@@ -91,7 +91,9 @@ def test_a_job_names_its_odd_one_out_and_a_wrong_case_costs_no_other(job):
 
 
 def test_a_size_beyond_the_memory_is_refused_with_one_that_fits(monkeypatch):
-    monkeypatch.setattr(memory.Room, "agreed", lambda job, host_memory=False: memory.Room(3 * 2**20, "a", host_memory))
+    monkeypatch.setattr(
+        memory.FreeMemory, "agreed", lambda job, host_memory=False: memory.FreeMemory(3 * 2**20, "a", host_memory)
+    )
     settings = resolve([ProbeSettings], [flag_layer({"probe": "copy", "size": "1024G"})])
     with pytest.raises(UsageError, match=r"--size 1024G needs 2 TiB .* 3 MiB are free on a, for copy; 1M fits"):
         next(worker.measure(SimpleNamespace(device=SimpleNamespace(is_cpu=False)), ProbePlan.of(settings)))

@@ -32,7 +32,7 @@ def searched(truth, npoints=6, noise=0.05, seed=0, budget_s=1e9, fails=lambda or
             if fails(order):
                 search.ruled_out.add(order.variant)
     except StopIteration:
-        return [nominee for nominee in search.nominees if nominee.is_confirmed], orders, search
+        return [proposal for proposal in search.proposals if proposal.is_confirmed], orders, search
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_equal_variants_hardly_ever_win(host):
 
 def test_trials_that_are_either_fast_or_slow_make_no_large_gain():
     wins = [n for seed in range(400) for n in searched(lambda *_: 1.0, 1, 0.02, seed, spikes=0.5)[0]]
-    assert sum(nominee.gain.speedup > 1.5 for nominee in wins) <= 2
+    assert sum(proposal.gain.speedup > 1.5 for proposal in wins) <= 2
 
 
 def test_each_range_gets_its_winner_and_the_single_choice_is_the_best_overall():
@@ -71,8 +71,8 @@ def test_the_interval_holds_the_true_gain_though_the_winner_was_picked_among_equ
 
 def test_a_large_gain_that_noise_hides_is_left_undecided():
     searches = [searched(lambda v, _: 2.0 if v == CURRENT else 1.0, 1, 0.6, seed) for seed in range(20)]
-    unproven = [search.nominees for confirmed, _, search in searches if search.nominees and not confirmed]
-    assert len(unproven) > 5 and sum(nominees[0].is_undecided for nominees in unproven) > len(unproven) / 2
+    unproven = [search.proposals for confirmed, _, search in searches if search.proposals and not confirmed]
+    assert len(unproven) > 5 and sum(proposals[0].is_undecided for proposals in unproven) > len(unproven) / 2
 
 
 def test_a_clear_loser_runs_once_and_the_others_take_turns():
@@ -85,7 +85,7 @@ def test_a_winner_that_fails_while_it_is_confirmed_gives_way_to_the_next():
     confirmed, _, _ = searched(
         lambda v, _: {A: 0.2, B: 0.5}.get(v, 1.0), fails=lambda order: order.variant == A and order.confirms
     )
-    assert {nominee.variant for nominee in confirmed} == {B}
+    assert {proposal.variant for proposal in confirmed} == {B}
 
 
 @pytest.mark.parametrize("budget_s", [3, 9, 14, 30])

@@ -48,6 +48,6 @@ def test_an_exported_value_stays_text():
         ("NCCL_UNSET_HERE=", "is the current setting"),
     ],
 )
-def test_a_bad_vary_is_refused_with_its_mend(vary, said):
+def test_a_bad_vary_is_refused_with_its_fix(vary, said):
     with pytest.raises(UsageError, match=said):
         planned(vary=vary)

@@ -33,7 +33,7 @@ CallFields = tuple[int, int, int, int, float, float, float, int]
 
 
 class TraceError(Exception):
-    """What is wrong with a file, and the mend. The reader's caller puts the file's name before it."""
+    """What is wrong with a file, and the fix. The reader's caller puts the file's name before it."""
 
 
 class CallType(NamedTuple):

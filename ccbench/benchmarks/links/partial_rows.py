@@ -18,7 +18,7 @@ def topology_of(run: Run) -> Topology:
     return Topology.of(hosts, run.settings["ranks_per_node"], run.settings["scaleup_group_size"], domains)
 
 
-class Salvage(Controller):
+class PartialRows(Controller):
     def __init__(self, plan: LinksPlan) -> None:
         self._options = plan.options
         self._ledger: Ledger | None = None

@@ -1,4 +1,4 @@
-"""A listening port that trusts nobody. Whoever connects must first knock with the job's id."""
+"""A listening port that trusts nobody. Whoever connects must first send a handshake with the job's id."""
 
 import contextlib
 import hashlib
@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import partial
 
 _GREETING = b"ccbench "
-MOST_STRANGERS = 256  # connections that have not knocked yet. A rank that is dropped among them comes again
+MOST_STRANGERS = 256  # connections without a handshake yet. A rank that is dropped among them comes again
 
 
-def knock(job_id: str) -> bytes:
+def handshake(job_id: str) -> bytes:
     return _GREETING + hashlib.sha256(job_id.encode(errors="replace")).hexdigest().encode() + b"\n"
 
 
@@ -39,7 +39,7 @@ def plain_address(address: str) -> str:
     return address.removeprefix("::ffff:")
 
 
-class Door:
+class JobListener:
     def __init__(
         self,
         server: socket.socket,
@@ -49,9 +49,9 @@ class Door:
         refusal: bytes = b"",
     ) -> None:
         """`refusal` is the answer to a rank of another job."""
-        self._server, self._knock, self._selector, self._admit, self._refusal = (
+        self._server, self._handshake, self._selector, self._admit, self._refusal = (
             server,
-            knock(job_id),
+            handshake(job_id),
             selector,
             admit,
             refusal,
@@ -82,11 +82,11 @@ class Door:
             return
         data = b""
         with contextlib.suppress(OSError):
-            data = connection.recv(len(self._knock) - len(self._strangers[connection]))
+            data = connection.recv(len(self._handshake) - len(self._strangers[connection]))
         heard = self._strangers[connection] = self._strangers[connection] + data
-        if heard == self._knock:
+        if heard == self._handshake:
             self._admit(self._forget(connection))
-        elif not data or len(heard) == len(self._knock) or not _GREETING.startswith(heard[: len(_GREETING)]):
+        elif not data or len(heard) == len(self._handshake) or not _GREETING.startswith(heard[: len(_GREETING)]):
             with contextlib.suppress(OSError), self._forget(connection):
                 connection.send(self._refusal if heard.startswith(_GREETING) else b"")
 

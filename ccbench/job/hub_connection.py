@@ -1,12 +1,12 @@
-"""A supervisor's connection to rank 0's, and the signpost that leads there when the launcher does not."""
+"""A supervisor's connection to rank 0's, and a redirector that gives its address when the launcher does not."""
 
 import selectors
 import socket
 from collections.abc import Callable
 from functools import partial
 
-from ccbench.job.door import Door, knock, plain_address
 from ccbench.job.launchers import Identity
+from ccbench.job.listener import JobListener, handshake, plain_address
 from ccbench.job.messages import (
     ANOTHER_JOB,
     MPI_NEVER_STARTED,
@@ -16,11 +16,11 @@ from ccbench.job.messages import (
     Channel,
     Hello,
     Message,
-    Moved,
+    Redirect,
 )
 
 
-class Uplink:
+class HubConnection:
     def __init__(
         self,
         hello: Hello,
@@ -48,7 +48,7 @@ class Uplink:
             return
         try:
             connection = socket.create_connection(self.address, timeout=2)
-            connection.sendall(knock(self._job_id))
+            connection.sendall(handshake(self._job_id))
         except (OSError, UnicodeError) as error:  # the latter for what cannot be a host's name
             self._error = error if isinstance(error, OSError) else socket.gaierror()
             return
@@ -64,13 +64,13 @@ class Uplink:
     def send(self, message: Message) -> None:
         if self._channel:
             self._channel.send(message)
-        if not self._leader and isinstance(message, Beat) and message.trouble:
+        if not self._leader and isinstance(message, Beat) and message.rank_failure:
             self._unanswered.append(message)
 
     def _read(self) -> None:
         assert self._channel
         messages = self._channel.receive()
-        moved = next((message for message in messages or () if isinstance(message, Moved)), None)
+        moved = next((message for message in messages or () if isinstance(message, Redirect)), None)
         if messages is None or moved:
             self._selector.unregister(self._channel.socket)
             self._channel.socket.close()
@@ -106,7 +106,7 @@ class Uplink:
         return f"rank 0 never joined: {where}; check that all {identity.size} ranks were started"
 
 
-class Signpost:
+class Redirector:
     """Slurm lists a step's hosts but does not say which has rank 0, and mostly it is the first.
 
     Where it is not, a rank on the first host listens in its stead. Rank 0 calls there too, and the others are sent on
@@ -117,7 +117,7 @@ class Signpost:
         self._selector = selector
         self._leader = ""
         self._waiting: list[Channel] = []
-        Door(server, job_id, selector, self._admit, ANOTHER_JOB)
+        JobListener(server, job_id, selector, self._admit, ANOTHER_JOB)
 
     def _admit(self, connection: socket.socket) -> None:
         self._selector.register(connection, selectors.EVENT_READ, partial(self._read, Channel(connection)))
@@ -133,4 +133,4 @@ class Signpost:
             else:
                 self._waiting.append(channel)
         while self._leader and self._waiting:
-            self._waiting.pop().send(Moved(self._leader))
+            self._waiting.pop().send(Redirect(self._leader))

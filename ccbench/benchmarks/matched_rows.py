@@ -37,7 +37,7 @@ class StageRows:
 
 
 @dataclass(frozen=True)
-class Offer:
+class MatchedRows:
     """The rows of one run for one of the measurements that a check wants."""
 
     measurement: tuple[str, str]  # such as all_reduce float sum, and 8M. The second may be empty
@@ -52,7 +52,7 @@ class Offer:
 @dataclass(frozen=True)
 class Selection:
     wanted: Sequence[tuple[str, str]]
-    offers: Sequence[Offer] = ()
+    matches: Sequence[MatchedRows] = ()
     near_misses: Sequence[str] = ()  # what the run has instead, such as `dtype half`
 
 
@@ -62,4 +62,4 @@ def all_rows(command: str, kind: type[Measurement], stage: StageRows) -> Selecti
     if not (rows := [row for row in stage.rows if type(row) is kind]):
         return Selection([wanted])
     ranks = rows[0].job_size or stage.stored.run.nranks
-    return Selection([wanted], [Offer(wanted, rows, ranks, ranks, is_whole_run=True)])
+    return Selection([wanted], [MatchedRows(wanted, rows, ranks, ranks, is_whole_run=True)])

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 _LOOK_S = 0.5
 
 
-class Patience:
+class WriteTimeout:
     limit_s = math.inf  # a supervisor sets it, since other ranks wait for it. Other commands wait as any program does
 
     @contextlib.contextmanager
@@ -36,4 +36,4 @@ class Patience:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-patience = Patience()
+write_timeout = WriteTimeout()
