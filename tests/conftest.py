@@ -10,6 +10,7 @@ from tests.support import harness
 pytest.register_assert_rewrite("tests.support.sweeps")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+os.environ.pop("COLUMNS", None)  # or lines would be folded to the width of whoever runs the tests
 
 
 @pytest.fixture

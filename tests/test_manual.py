@@ -1,50 +1,72 @@
-"""The manual's command lines, suites and links are those of today's product."""
+"""The manual's commands run as printed, and print what it shows. tests/support/manual/pages.py has the rules."""
 
 import os
 import re
-import shlex
 
 import pytest
 
-from ccbench.accept import suite as suites
-from tests.support.harness import ROOT, environment
-from tests.support.stored_runs import cli
+from tests.support.harness import ROOT
+from tests.support.manual.pages import PAGES, blocks_of, first_line_not_printed, problems, run_page
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Commands that have no dry run, or that need a file or a GPU.
-_NOT_DRY = re.compile(r"compare|fleet|report|shims|--install-completion|hccl_demo|\w+_perf|.*(\.yaml|nccl-direct)")
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
-def blocks(language):
-    return [text for page in PAGES for text in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)]
+def pages_with(tier):
+    found = [page for page in PAGES if any(block.is_command and block.tier == tier for block in blocks_of(page))]
+    return pytest.mark.parametrize("page", found, ids=lambda page: page.stem)
 
 
-def command_lines():
-    lines = (line for block in blocks("sh") for line in block.splitlines())
-    found = (re.match(r"(?:(?:srun|mpirun|torchrun) [^#]*?)?ccbench ([^#&]+)", line) for line in lines)
-    return sorted({line[1].strip() for line in found if line and not _NOT_DRY.match(line[1])})
+def check(page, tiers, folder):
+    for block, result in run_page(page, tiers, folder):
+        assert not list(problems(block, result)), f"{page.name} line {block.line}: {result}"
 
 
-@pytest.mark.parametrize("line", command_lines())
-def test_a_command_line_is_accepted(monkeypatch, tmp_path, line):
-    monkeypatch.setattr(os, "environ", environment({"CCBENCH_DEVICE": "cpu", "CCBENCH_NRANKS": 16}))
-    monkeypatch.chdir(tmp_path)
-    said = cli(*shlex.split(line), "--dry-run")
-    assert said.code == 0 and "setting" in said.out
+@pytest.mark.slow
+@pages_with("cpu")
+def test_commands(page, tmp_path):
+    check(page, ["cpu"], tmp_path)
 
 
-@pytest.mark.parametrize("text", [block for block in blocks("yaml") if "checks:" in block], ids=lambda text: text[:40])
-def test_a_suite_loads(tmp_path, text):
-    (tmp_path / "suite.yaml").write_text(text)
-    assert len(suites.load(tmp_path / "suite.yaml").checks) == text.count("- name:")
+@pytest.mark.lab
+@pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
+@pages_with("lab")
+def test_commands_on_netlab(page, tmp_path):
+    check(page, ["cpu", "lab"], tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
+def test_no_block_goes_untested(page):
+    blocks = blocks_of(page)
+    for place, block in enumerate(blocks):
+        if name := block.note("file"):
+            assert any(name in later.text for later in blocks[place + 1 :]), f"line {block.line}: nothing uses {name}"
+        elif test := block.note("tested by"):
+            path, _, function = test.partition("::")
+            assert f"def {function}(" in (ROOT / path).read_text(), f"line {block.line}"
+        else:
+            assert block.is_command or block.note("diagram"), f"line {block.line}"
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_printed"),
+    [
+        ("node3 is slow: 12.5 GB/s\nFAIL: ...; exit 1", True),
+        ("node2 is slow: 12.5 GB/s", False),
+        ("FAIL: 4 rows; exit 5", False),
+        ("FAIL: 4 rows\nnode3 is slow", False),
+    ],
+    ids=["other figures", "another host", "another exit code", "another order"],
+)
+def test_only_measured_numbers_may_differ_from_the_manual(shown, is_printed):
+    printed = "# a header\nnode3 is slow:\n  0.011 GB/s\nFAIL: 12 rows; exit 1\n"
+    assert (first_line_not_printed(shown, printed) is None) == is_printed
+
+
+@each_page
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
-        assert path.exists() and anchor in [
-            "",
-            *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings),
-        ]
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], target

@@ -218,7 +218,7 @@ def _wrong_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) ->
     others = [row for stored in runs for row in stored.measurements if not (row.is_wrong and id(row) in judged)]
     of_judged_stages = {id(row) for evidence in gathered for stage in evidence.stages for row in stage.rows}
     for symptom in (*wrong_data(others), *wrong_compute(row for row in others if id(row) not in of_judged_stages)):
-        yield replace(symptom, text=f"in rows that no check covers, {symptom.text}")
+        yield replace(symptom, seen=f"in rows that no check covers, {symptom.seen}")
 
 
 def _failed_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -> Iterator[Symptom]:
@@ -235,7 +235,7 @@ def _failed_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -
     if any(row.is_notable or row.fell_back for _, rows in left for row in rows):
         overall = Overall([judged_run_of(stored, assess_measurements(stored, rows)) for stored, rows in left])
         for fault in (fault for fault in overall.verdict.faults if fault.status == "failed"):
-            yield replace(fault, text=f"in rows that no check covers, {fault.text}")
+            yield replace(fault, seen=f"in rows that no check covers, {fault.seen}")
 
 
 def _broken(runs: Sequence[StoredRun], gathered: Sequence[Evidence], drawn: set[int]) -> list[StoredRun]:

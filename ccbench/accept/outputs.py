@@ -1,18 +1,20 @@
 """The settings of `ccbench accept`, and its view."""
 
-import shlex
 from dataclasses import dataclass
 
 from ccbench.accept.suite import Suite
 from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.text import counted, printable
 from ccbench.hardware.path import PATH
-from ccbench.measure.observers import CPU_TOPICS
-from ccbench.results.outcome import EXIT_WORDS, closing_words
+from ccbench.results.outcome import EXIT_WORDS, coverage_and_culprit
 from ccbench.results.records import CheckRow, HostVerdict, Outcome, Record, Run
+from ccbench.results.stored import flat_check
 from ccbench.settings.resolve import setting
-from ccbench.views.terminal import header
+from ccbench.views.findings import CPU_TOPICS, exclude_lines, finding_lines, last_lines
+from ccbench.views.terminal import header, show
 from ccbench.views.verdicts import check_lines
+
+_REMARKS = (Topic.NOTE, Topic.PROGRESS, Topic.LOAD, Topic.WITHOUT_BLAMED, PATH)
 
 
 @dataclass(frozen=True)
@@ -30,33 +32,44 @@ class AcceptSettings:
 class SuiteView:
     def __init__(self, suite: Suite, run: Run | None = None) -> None:
         self._suite, self._run = suite, run or Run(run_id="", command="")
-        self._width = min(40, max(len(check.name) for check in suite.checks))
+        self._written = {check.name: flat_check(check.record) for check in suite.checks}
+        self._name_width = min(40, max(len(check.name) for check in suite.checks))
         self._verdicts: list[CheckRow] = []
-        self._blamed: dict[str, None] = {}
+        self._blamed: list[str] = []
         self._said: set[str] = set()
+        self._cpu_remarks: list[Finding] = []
 
     def __call__(self, record: Record) -> None:
         if isinstance(record, Run):
             self._run = record
-            print(header(record))
-            print(printable(f"# suite {self._suite.name}: {counted(len(self._suite.checks), 'check')}"))
+            suite = f"# suite {self._suite.name}: {counted(len(self._suite.checks), 'check')}"
+            show(header(record), printable(suite))
         elif isinstance(record, CheckRow):
             self._verdicts.append(record)
-            print(check_lines(record, self._width))
-        elif (
-            isinstance(record, Finding)
-            and record.topic in (Topic.NOTE, Topic.PROGRESS, Topic.LOAD, Topic.WITHOUT_BLAMED, PATH, *CPU_TOPICS)
-            and record.text not in self._said
-        ):
-            self._said.add(record.text)
-            print(printable(f"# {record.text}"))
+            show(*check_lines(record, self._written.get(record.rerun_of or record.check, {}), self._name_width))
+        elif isinstance(record, Finding):
+            self._remark(record)
         elif isinstance(record, HostVerdict) and record.status == "blamed":
-            self._blamed[record.host] = None
+            self._blamed.append(record.host)
         elif isinstance(record, Outcome):
-            if self._blamed:
-                print(printable(f"blamed: --exclude={shlex.quote(','.join(self._blamed))}"))
-            word = EXIT_WORDS[Exit(record.exit_code)] if record.exit_code else "PASS"
-            first = [row for row in self._verdicts if not row.rerun_of]
-            passed = sum(row.status == "ok" for row in first)
-            word += ": no verdict" if record.interrupted else ""
-            print(printable(f"{word}: {passed} of {len(first)} checks passed; {closing_words(self._run, record)}"))
+            self._end(record)
+
+    def _remark(self, finding: Finding) -> None:
+        """A finding that fails a check is shown with that check."""
+        if finding.topic in CPU_TOPICS:
+            self._cpu_remarks.append(finding)
+        elif finding.topic in _REMARKS and not finding.exit_code and finding.text not in self._said:
+            self._said.add(finding.text)
+            show(printable(f"# {finding.text}"))
+
+    def _end(self, outcome: Outcome) -> None:
+        # A busy CPU matters only where it may explain a check that was slow. One remark on each cause will do.
+        slow_checks = {row.check for row in self._verdicts if row.status in ("slow", "inconclusive")}
+        remarks = {finding.topic: finding for finding in self._cpu_remarks if finding.stage in slow_checks}
+        show(*finding_lines(list(remarks.values()), outcome), *exclude_lines(self._blamed))
+        verdict = EXIT_WORDS[Exit(outcome.exit_code)] if outcome.exit_code else "PASS"
+        first = [row for row in self._verdicts if not row.rerun_of]
+        passed = sum(row.status == "ok" for row in first)
+        counts = f"{passed} of {len(first)} checks passed; {coverage_and_culprit(self._run, outcome)}"
+        counts = f"no verdict: {counts}" if outcome.interrupted else counts
+        show(*last_lines(verdict, counts, f"held to suite {self._suite.name}", outcome.exit_code))

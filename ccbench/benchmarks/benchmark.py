@@ -147,6 +147,7 @@ class Benchmark(Generic[P, M]):
     command: str  # and its key in a suite's check
     question: str  # which it answers, for the list of commands
     help: str
+    examples: tuple[str, ...] = ()  # command lines for --help, which lists their flags first
     settings: type  # a dataclass of `setting` fields
     command_settings: tuple[type, ...] = ()  # further ones, which a check does not have
     row: type[M]  # with the identity by which rows are matched

@@ -24,6 +24,11 @@ from ccbench.settings.resolve import Layer, Settings
 from ccbench.views.grid import Grid, as_text
 from ccbench.views.terminal import keys_of, settings_table
 
+EXAMPLES = (
+    "srun ccbench accept 8xH100 --html accept.html --exclude-file bad-hosts",
+    "ccbench accept suite.yaml --results nccl-logs/",
+)
+
 GROUPS = (AcceptSettings, JobSettings)
 
 

@@ -12,6 +12,7 @@ import typer
 
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
+from ccbench.cli.help import with_examples
 from ccbench.cli.options import RunIds, TestOption, own_words, read_runs, with_settings
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES
 from ccbench.compat import DROP_INS
@@ -23,7 +24,7 @@ from ccbench.job.launch import launch
 from ccbench.job.launchers import is_alone, own_rank
 from ccbench.report.render import render
 from ccbench.settings.resolve import Settings, settings_of
-from ccbench.views.terminal import settings_table
+from ccbench.views.terminal import settings_table, show
 
 _OTHER_COMMANDS = {
     "accept": "Does this cluster pass a suite?",
@@ -33,7 +34,7 @@ _OTHER_COMMANDS = {
     "shims": "Makes all_reduce_perf and its siblings in a folder, for tools that look for them by name.",
     "info": "What would a run use here, and what is missing?",
 }
-"""Each is the function `command` in the module of its name."""
+"""Each is the function `command` in the module of its name, beside its `EXAMPLES`."""
 
 
 _HELP = """Benchmarks collective communication on GPUs, Gaudis and CPUs.
@@ -55,6 +56,13 @@ def _function_of(command: str) -> Any:
     return importlib.import_module(f"ccbench.cli.{command}").command
 
 
+def _examples_of(command: str) -> Sequence[str]:
+    if command in BENCHMARKS:
+        return BENCHMARKS[command].examples
+    examples: Sequence[str] = importlib.import_module(f"ccbench.cli.{command}").EXAMPLES
+    return examples
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"ccbench {__version__}")
@@ -73,7 +81,8 @@ def build(loaded: Sequence[str]) -> typer.Typer:
     app.callback()(_top)
     for name in [name for name in commands() if name in loaded] or commands():
         function = _function_of(name) if name in loaded else lambda: None
-        app.command(name, short_help=_OTHER_COMMANDS.get(name) or BENCHMARKS[name].question)(function)
+        help_layout = with_examples(_examples_of(name) if name in loaded else ())
+        app.command(name, cls=help_layout, short_help=_OTHER_COMMANDS.get(name) or BENCHMARKS[name].question)(function)
     return app
 
 
@@ -149,7 +158,7 @@ def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
         listing: bool = typer.Option(False, "--list", help="Name what it can measure; after names, their cases too."),
     ) -> int:
         if listing and not dry_run:
-            print(benchmark.plan.of(settings).listing())
+            show(benchmark.plan.of(settings).listing())
             return Exit.OK
         return command(settings, dry_run)
 
@@ -201,5 +210,5 @@ def _run(benchmark: Benchmark[Any, Any], settings: Settings, dry_run: bool, job:
         if found := plan.from_files():
             return benchmark.record(plan, found, render)
         return launch(replace(benchmark.launch_of(plan, render), job_command=job))
-    print(settings_table(settings), "", *plan.preview(), sep="\n")
+    show(settings_table(settings), "", *plan.preview())
     return Exit.OK

@@ -24,6 +24,8 @@ from ccbench.results.stored import StoredRun
 from ccbench.results.verdict_files import COMPARISON, EXCLUDE_FILE, PAGE, write_hosts
 from ccbench.verdict.runs import in_order, with_one_spelling
 
+EXAMPLES = ("ccbench compare before.jsonl after.jsonl",)
+
 
 @collector_paused()  # it would walk a million rows again and again
 def command(

@@ -27,6 +27,8 @@ from ccbench.results.verdict_files import EXCLUDE_FILE, FLEET_TABLE, METRICS, PA
 from ccbench.results.writers import JSONL
 from ccbench.verdict.fleet.status import Fleet, assess_fleet
 
+EXAMPLES = ("ccbench fleet results/ --inventory hosts.txt --max-age 7d", "ccbench fleet results/ --next 4")
+
 
 def _file_option(text: str) -> object:
     return typer.Option(metavar="FILE", help=text)

@@ -16,6 +16,8 @@ from ccbench.settings.resolve import Settings
 from ccbench.settings.tuning import tuning
 from ccbench.views.terminal import listed_nics, rank_lines
 
+EXAMPLES = ("ccbench info",)
+
 _PACKAGES = {"mpi": "mpi4py"}
 
 

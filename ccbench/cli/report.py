@@ -15,6 +15,8 @@ from ccbench.results.outputs import outputs_of_flags, prepare
 from ccbench.results.verdict_files import METRICS, PAGE
 from ccbench.results.writers import csv_of
 
+EXAMPLES = ("ccbench report accept.jsonl --html accept.html",)
+
 
 @collector_paused()  # it would walk a million rows again and again
 def command(

@@ -13,6 +13,8 @@ from ccbench.job.launch import own_command
 from ccbench.results.files import write_whole
 from ccbench.results.outputs import FileKind, Output, head, prepare
 
+EXAMPLES = ("ccbench shims bin/",)
+
 _START = "#!/bin/sh\n# Made by ccbench shims.\n"
 _SHIM = FileKind("is another program", lambda path: head(path).startswith(_START))
 

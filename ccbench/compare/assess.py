@@ -270,8 +270,8 @@ def _of_runs(traces: Traces) -> Iterator[Symptom]:
     """What fails a run besides its rows' figures."""
     for stored in traces.judged:
         if any(row.is_wrong for row in stored.measurements):
-            yield from (replace(s, text=f"in run {stored.name}, {s.text}") for s in wrong_data(stored.measurements))
-        yield from (replace(s, text=f"in run {stored.name}, {s.text}") for s in wrong_compute(stored.measurements))
+            yield from (replace(s, seen=f"in run {stored.name}, {s.seen}") for s in wrong_data(stored.measurements))
+        yield from (replace(s, seen=f"in run {stored.name}, {s.seen}") for s in wrong_compute(stored.measurements))
     latest = traces.judged[-1]
     judged_runs = [JudgedRun(None, stored, stored.hosts, is_whole=stored.complete) for stored in traces.judged]
     for stored in (judged_run.run for judged_run in still_counting(judged_runs) if not judged_run.is_whole):

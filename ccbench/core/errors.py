@@ -4,8 +4,9 @@ import difflib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+from ccbench.core.statement import Statement
 from ccbench.core.text import joined
 
 T = TypeVar("T")
@@ -86,6 +87,8 @@ class Topic:
     WITHOUT_BLAMED = "without_blamed"  # how the failed checks fared without the blamed hosts
     HEALTHY = "healthy"  # nothing was found
     UNSETTLED = "unsettled"  # what a log shows short of a failure: an error that may be survived, or an end in setup
+    CONTENDED_CPU = "contended_cpu"  # ranks waited for a CPU
+    SLOW_CPU = "slow_cpu"  # their CPU ran slower than usual
     STALL = "stall"  # a soak stood still
     LOAD = "load"  # the TFLOP/s and the bandwidth over time
     WRONG_COMPUTE = "wrong_compute"  # a GEMM of the load was wrong
@@ -113,6 +116,18 @@ class Finding:
     stage: str = ""
     cause: str = ""  # of a failure: the name of its `FailureKind`, in lower case
     from_rows: bool = False  # so a later verdict on those rows makes it anew, or does not
+    evidence: str = ""  # this and the advice are the last parts of `text`
+    advice: str = ""
+
+    @classmethod
+    def of(cls, topic: str, statement: Statement, **details: Any) -> "Finding":
+        return cls(
+            topic=topic, text=statement.sentence, evidence=statement.evidence, advice=statement.advice, **details
+        )
+
+    @property
+    def statement(self) -> Statement:
+        return Statement.split(self.text, self.evidence, self.advice)
 
     @property
     def ends_run(self) -> bool:

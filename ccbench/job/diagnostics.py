@@ -13,6 +13,7 @@ from pathlib import Path
 from ccbench.core.errors import Failure, FailureKind, UsageError
 from ccbench.core.masking import masked, masked_output
 from ccbench.core.text import joined, printable
+from ccbench.core.width import folded
 from ccbench.job.launchers import own_rank
 from ccbench.results.write_timeout import write_timeout
 from ccbench.settings.resolve import Settings
@@ -96,7 +97,7 @@ def say(text: str, second_line: str = "") -> None:
     text = masked(joined(printable(text), printable(second_line), by="\n"))
     log.warning("%s", text)
     with contextlib.suppress(OSError), write_timeout.limited():
-        sys.stderr.write(f"ccbench: {text}\n")
+        sys.stderr.write(folded(f"ccbench: {text}") + "\n")
         sys.stderr.flush()
 
 

@@ -234,7 +234,7 @@ class Recorder:
         stored = self._kept.stored(self._run, self._outcome(Exit.BROKE if failure else Exit.OK, failure))
         assessment, said = self._request.assess(stored), {finding.text for finding in stored.findings}
         code = assessment.drop_in_exit_code if self._request.is_drop_in else assessment.exit_code
-        outcome = self._outcome(code, failure)
+        outcome = replace(self._outcome(code, failure), held_to=assessment.held_to)
         # A suite's symptoms are its rows, and are not said again.
         findings = (finding for finding in assessment.findings if finding.text not in said and not finding.stage)
         for record in list[Record]([*findings, *assessment.host_verdicts, outcome]):

@@ -2,13 +2,12 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from statistics import median_low
 
-from ccbench.core.errors import Failure, Finding
-from ccbench.core.text import ranks_named
+from ccbench.core.errors import Failure, Finding, Topic
+from ccbench.core.text import ranks_named, some
 from ccbench.hardware.host import run_queue_delays_s
 from ccbench.job.stage import Controller
 from ccbench.results.records import Metric, Record, TimedRow
@@ -17,8 +16,6 @@ CONTENDED_PCT = 5.0  # of a row's time, from which waiting for a CPU is worth st
 STARVED_PCT = 25.0  # and from which it is a finding
 SLOWED = 1.35  # times the usual: more than a clock's boost makes, and less than a busy sibling thread does
 RUN_QUEUE_DELAY, SLOWDOWN = "run_queue_delay", "slowdown"
-CONTENDED_CPU, SLOW_CPU = CPU_TOPICS = "contended_cpu", "slow_cpu"
-_MOST_FINDINGS = 16
 
 
 class Observer:
@@ -66,7 +63,7 @@ class CpuSpeed(Observer):
 
 
 class CpuFindings(Controller):
-    """Names the ranks whose CPU was contended or slow in a quarter of the measurements or more."""
+    """Names the ranks whose CPU was contended or slow in most of the measurements: one finding for each cause."""
 
     def __init__(self) -> None:
         self._measurements = 0
@@ -82,14 +79,18 @@ class CpuFindings(Controller):
         return ()
 
     def conclude(self, failure: Failure | None) -> Iterator[Finding]:
-        by_host: dict[tuple[str, str], dict[int, tuple[int, float]]] = defaultdict(dict)
-        for (name, host, rank), seen in sorted(self._seen.items()):
-            if 4 * seen[0] >= self._measurements:
-                by_host[name, host][rank] = seen
-        for (name, host), ranks in list(by_host.items())[:_MOST_FINDINGS]:
-            count, most = map(max, zip(*ranks.values(), strict=True))
-            topic, symptom = SLOW_CPU, f"the CPU ran up to {most:.1f} times slower than usual"
-            if name == RUN_QUEUE_DELAY:
-                topic, symptom = CONTENDED_CPU, f"up to {most:.0f}% of the time went on waiting for a CPU"
-            where, when = f"{ranks_named(ranks)} on {host}", f"in {count} of {self._measurements} measurements"
-            yield Finding(topic=topic, text=f"{where}: {symptom}, {when}; their figures include it", ranks=tuple(ranks))
+        for metric in (RUN_QUEUE_DELAY, SLOWDOWN):
+            affected = {
+                (rank, host): most
+                for (name, host, rank), (count, most) in sorted(self._seen.items())
+                if name == metric and 2 * count > self._measurements
+            }
+            if not affected:
+                continue
+            ranks, worst = tuple(sorted(rank for rank, _ in affected)), max(affected.values())
+            who = f"{ranks_named(ranks)} on {some((host for _, host in affected), 3)}"
+            if metric == RUN_QUEUE_DELAY:
+                topic, seen = Topic.CONTENDED_CPU, f"{who} waited for a CPU, up to {worst:.0f}% of the time"
+            else:
+                topic, seen = Topic.SLOW_CPU, f"the CPUs of {who} ran up to {worst:.1f} times slower than usual"
+            yield Finding(topic=topic, text=f"{seen}; the times include that", ranks=ranks)

@@ -25,11 +25,10 @@ def coverage(run: Run) -> str:
     return f"{text}, {used} of {counted(present, 'device')}" if present else text
 
 
-def closing_words(run: Run, outcome: Outcome) -> str:
-    """The end of the last line: what the run covered, its culprit and its exit code."""
+def coverage_and_culprit(run: Run, outcome: Outcome) -> str:
     culprit = f"; culprit: {ranks_named(outcome.ranks)}" if outcome.ranks else ""
     hosts = f" on {some(outcome.hosts)}" if outcome.hosts else ""
-    return f"{coverage(run)}{culprit}{hosts}; exit {outcome.exit_code}"
+    return f"{coverage(run)}{culprit}{hosts}"
 
 
 def sum_up(run: Run, statuses: Counter[str], code: Exit, failure: Failure | None) -> Outcome:
@@ -44,4 +43,4 @@ def sum_up(run: Run, statuses: Counter[str], code: Exit, failure: Failure | None
     outcome = Outcome(
         exit_code=int(code), text="", complete=not failure, interrupted=interrupted, hosts=hosts, ranks=ranks
     )
-    return replace(outcome, text=f"{word}: {amount} ({tally}); {closing_words(run, outcome)}")
+    return replace(outcome, text=f"{word}: {amount} ({tally}); {coverage_and_culprit(run, outcome)}; exit {code:d}")

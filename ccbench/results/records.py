@@ -11,6 +11,7 @@ from statistics import median, median_low
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from ccbench.core.errors import Finding
+from ccbench.core.statement import Statement
 from ccbench.core.text import joined
 
 FORMAT_VERSION = 1
@@ -437,6 +438,7 @@ class CheckRow(Row):
     asked: str = field(default="", metadata=ADDED)  # a digest of what it measures, and its limits
     rerun_of: str = field(default="", metadata=ADDED)  # the check that it repeats without the blamed hosts
     levels: str = field(default="", metadata=ADDED)  # of equals that it held only to each other, for other runs to meet
+    statements: tuple[Statement, ...] = field(default=(), metadata=JSONL_ONLY)  # `reason`, symptom by symptom
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -466,6 +468,7 @@ class Outcome:
     elapsed_s: float | None = None
     hosts: tuple[str, ...] = ()  # the culprits of a run that broke
     ranks: tuple[int, ...] = ()
+    held_to: str = ""  # what it took to pass, such as `held to each other`; empty where no speed was judged
 
 
 Record = Run | StageInfo | Row | Metric | Finding | HostVerdict | Outcome

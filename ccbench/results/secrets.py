@@ -1,11 +1,12 @@
 """Which fields of a record are free text or settings, and so may hold a secret. All others are results, and stay."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, TypeVar
 
 from ccbench.core.errors import Finding
 from ccbench.core.masking import masked, masked_settings, masked_variables
-from ccbench.results.records import HostVerdict, Outcome, Record, Row, Run, StageInfo
+from ccbench.core.statement import Statement
+from ccbench.results.records import CheckRow, HostVerdict, Outcome, Record, Row, Run, StageInfo
 
 R = TypeVar("R", bound=Record)
 
@@ -20,7 +21,11 @@ def without_secrets(record: R) -> R:
     elif isinstance(record, Run | StageInfo):
         changes["tuning"] = masked_variables(record.tuning)
         changes["hosts"] = tuple(replace(host, tuning=masked_variables(host.tuning)) for host in record.hosts)
-    if isinstance(record, Run):
+    if isinstance(record, Finding):
+        changes["evidence"], changes["advice"] = masked(record.evidence), masked(record.advice)
+    elif isinstance(record, CheckRow):
+        changes["statements"] = tuple(Statement(*map(masked, astuple(said))) for said in record.statements)
+    elif isinstance(record, Run):
         changes["settings"] = masked_settings(record.settings)
         changes["notes"] = tuple(map(masked, record.notes))
         changes["label"] = masked(record.label)

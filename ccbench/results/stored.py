@@ -146,7 +146,7 @@ class StoredRun:
         """Its keys with those of its benchmark beside them. A check that was run again has those of the first."""
         name = next((row.rerun_of for row in self.verdicts if row.check == name and row.rerun_of), name)
         check = next((check for check in self.written_checks if str(check.get("name")) == name), {})
-        return check | {key: value for own in check.values() if isinstance(own, dict) for key, value in own.items()}
+        return flat_check(check)
 
     @cached_property
     def measurements(self) -> list[Measurement]:
@@ -301,3 +301,8 @@ class Curve(Generic[M]):
     @property
     def title(self) -> str:
         return self.points[0][0].title
+
+
+def flat_check(check: dict[str, Any]) -> dict[str, Any]:
+    """A suite's check with the keys of its benchmark, such as those under `links:`, beside its own."""
+    return check | {key: value for own in check.values() if isinstance(own, dict) for key, value in own.items()}

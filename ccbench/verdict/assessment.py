@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ccbench.core.errors import GRAVEST_FIRST, LETS_JOB_START, Exit, Finding, Topic, gravest
+from ccbench.core.statement import Statement
 from ccbench.core.text import joined, some
 from ccbench.results.records import HostVerdict, Measurement, Status
 
@@ -35,17 +36,27 @@ class Criteria:
 
 @dataclass(frozen=True)
 class Symptom:
-    """A reason not to pass; or, with the status `ok`, a remark."""
+    """A reason not to pass; or, with the status `ok`, a remark. `Statement` describes its three parts of text."""
 
     status: Status
     topic: str
-    text: str
+    seen: str
     blamed: tuple[str, ...] = ()
     suspects: tuple[str, ...] | None = None  # the other hosts that it casts doubt on; None for all
     ranks: tuple[int, ...] = ()
     stage: str = ""
     code: Exit | None = None  # where the status does not tell, as for a run that broke
     of_library: bool = False  # it follows an implementation or its input, and so casts doubt on no host
+    evidence: str = ""
+    advice: str = ""  # empty for the usual advice on its topic, in verdict/advice.py
+
+    @property
+    def statement(self) -> Statement:
+        return Statement(self.seen, self.evidence, self.advice)
+
+    @property
+    def text(self) -> str:
+        return self.statement.sentence
 
     @property
     def exit_code(self) -> Exit:
@@ -54,14 +65,29 @@ class Symptom:
     @classmethod
     def of(cls, finding: Finding) -> "Symptom":
         """Of something that happened, and that no row shows."""
-        code = Exit(finding.exit_code)
+        code, said = Exit(finding.exit_code), finding.statement
         status: Status = next((status for status in GRAVITY if _CODES.get(status) == code), "failed")
-        return cls(status, finding.topic, finding.text, finding.hosts, None, finding.ranks, finding.stage, code)
+        return cls(
+            status,
+            finding.topic,
+            said.seen,
+            blamed=finding.hosts,
+            ranks=finding.ranks,
+            stage=finding.stage,
+            code=code,
+            evidence=said.evidence,
+            advice=said.advice,
+        )
 
     def finding(self) -> Finding:
-        about: dict[str, Any] = {"hosts": self.blamed, "ranks": self.ranks, "stage": self.stage}
-        return Finding(
-            topic=self.topic, text=self.text, exit_code=int(self.exit_code), from_rows=self.code is None, **about
+        return Finding.of(
+            self.topic,
+            self.statement,
+            hosts=self.blamed,
+            ranks=self.ranks,
+            stage=self.stage,
+            exit_code=int(self.exit_code),
+            from_rows=self.code is None,
         )
 
 

@@ -12,6 +12,7 @@ from ccbench.core.text import counted, joined
 from ccbench.hardware.path import PATH
 from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
+from ccbench.verdict.advice import statement_of
 from ccbench.verdict.assessment import GRAVITY, INCOMPLETE, Assessment, BestLevel, Symptom
 from ccbench.verdict.limits import LIMIT
 from ccbench.verdict.rows import ROWS, SETUP
@@ -52,6 +53,7 @@ def check_row(name: str, assessment: Assessment, **columns: Any) -> CheckRow:
         covered=",".join(assessment.hosts),
         untested=",".join(assessment.untested),
         levels=" ".join(f"{name}={own.cost:.4f}/{own.slow_above:.4f}" for name, own in assessment.levels.items()),
+        statements=tuple(dict.fromkeys(statement_of(symptom.finding()) for symptom in ordered))[:_MOST_REASONS],
         causes="+".join(sorted({fault.topic for fault in assessment.faults}.intersection(_CAUSES))),
         **columns,
     )

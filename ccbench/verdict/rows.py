@@ -46,7 +46,7 @@ def assess_rows(
         symptoms=symptoms,
         hosts=(hosts := measured_hosts(run, rows)),
         untested=untested_hosts(run, hosts),
-        held_to=some(criteria.limits),
+        held_to=f"held to {some(criteria.limits)}" if criteria.limits else "",
         margins=margins,
         rows=rows,
         asked=_asked(rows),

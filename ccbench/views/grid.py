@@ -1,14 +1,17 @@
 """A table of text, and its plain and Markdown forms. Names that came from files stay text in both."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tabulate import tabulate
 
 from ccbench.core.text import figure, joined, printable
+from ccbench.core.width import fits, folded, terminal_width
 
 MOST_LISTED = 600  # hosts, devices, findings or curves
+_NARROWEST_TEXT = 20  # to which a column of text is folded
 _NUMERIC = re.compile(r"[-+]?[\d.]+[KMGT%]?|-|")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -46,8 +49,8 @@ def escaped(text: str) -> str:
 
 def as_text(grid: Grid) -> str:
     rows = [[printable(cell) for cell in row] for row in grid.rows]
-    table = tabulate(rows, list(grid.headers), colalign=grid.aligns, disable_numparse=True) if rows else ""
-    return joined(printable(grid.title), table, *map(printable, grid.notes), by="\n")
+    table = _fitted(rows, grid.headers, grid.aligns, "simple") if rows else ""
+    return folded(joined(printable(grid.title), table, *map(printable, grid.notes), by="\n"))
 
 
 def as_markdown(grid: Grid) -> str:
@@ -61,7 +64,43 @@ def grid_cell(value: object) -> str:
     return number(value) if value is None or isinstance(value, float) else str(value)
 
 
-def plain_table(rows: Sequence[Sequence[object]], headers: Sequence[str], left: int = 1) -> str:
-    """Without rules. The first columns are aligned left, and the figures after them right."""
+def plain_table(rows: Sequence[Sequence[object]], headers: Sequence[str], left: int = 1, margin: int = 0) -> str:
+    """Without rules. The first `left` columns are aligned left, and the figures after them right.
+
+    `margin` is the width of what the caller will put before each line.
+    """
     aligns = ["left"] * left + ["right"] * (len(headers) - left)
-    return tabulate(rows, headers, "plain", colalign=aligns, disable_numparse=True)
+    cells = [[printable(str(cell)) for cell in row] + [""] * (len(headers) - len(row)) for row in rows]
+    return _fitted(cells, headers, aligns, "plain", margin)
+
+
+def _fitted(
+    rows: Sequence[Sequence[str]], headers: Sequence[str], aligns: Sequence[str], style: str, margin: int = 0
+) -> str:
+    """A table that is too wide has its long cells folded. If that is not enough, its last columns move below it.
+
+    The table below repeats the first column, so that each row can be found again.
+    """
+
+    def drawn(columns: Sequence[int], widest_cell: int | None = None) -> str:
+        cells = [[_folded_cell(row[at], widest_cell) for at in columns] for row in rows]
+        own_headers, own_aligns = [headers[at] for at in columns], [aligns[at] for at in columns]
+        return tabulate(cells, own_headers, style, colalign=own_aligns if rows else None, disable_numparse=True)
+
+    def as_wide_as_fits(columns: Sequence[int]) -> str:
+        widths = (None, *range(terminal_width() - 20, _NARROWEST_TEXT, -4))
+        tables = (drawn(columns, width) for width in widths)
+        return next((table for table in tables if fits(table, margin)), None) or drawn(columns, _NARROWEST_TEXT)
+
+    if fits(whole := drawn(range(len(headers))), margin):
+        return whole
+    parts = [[0]]
+    for column in range(1, len(headers)):
+        if len(parts[-1]) > 1 and not fits(drawn([*parts[-1], column], _NARROWEST_TEXT), margin):
+            parts.append([0])
+        parts[-1].append(column)
+    return "\n\n".join(map(as_wide_as_fits, parts))
+
+
+def _folded_cell(cell: str, width: int | None) -> str:
+    return textwrap.fill(cell, width, break_on_hyphens=False) if width and len(cell) > width else cell

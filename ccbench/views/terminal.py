@@ -10,11 +10,21 @@ from tabulate import tabulate
 from ccbench.core.errors import Finding
 from ccbench.core.masking import masked
 from ccbench.core.text import figure, joined, printable, some
+from ccbench.core.width import fits, folded
 from ccbench.results.outcome import coverage
 from ccbench.results.records import HostInfo, HostVerdict, M, Outcome, RankInfo, Record, Run
-from ccbench.settings.resolve import Settings, show
+from ccbench.settings import resolve
+from ccbench.settings.resolve import Settings
+from ccbench.views.findings import exclude_lines, finding_lines, outcome_lines
+from ccbench.views.grid import Grid, as_text
 
 MOST_RANK_LINES = 16
+
+
+def show(*lines: str) -> None:
+    """Prints them, folded to the terminal's width. Users' text in them must have been made `printable`."""
+    if lines:
+        print(folded("\n".join(lines)), flush=True)
 
 
 def header(run: Run) -> str:
@@ -51,7 +61,14 @@ def rank_lines(ranks: Sequence[RankInfo]) -> list[str]:
         "NUMA": [rank.numa_node for rank in ranks],
     }
     known = {name: cells for name, cells in columns.items() if any(cell not in ("", None) for cell in cells)}
-    return ["  " + line for line in tabulate(known, "keys", "plain", disable_numparse=True).splitlines()]
+
+    def table() -> str:
+        return tabulate(known, "keys", "plain", disable_numparse=True)
+
+    for name in ("serial", "pid", "NUMA", "CPUs", "PCI"):  # the JSONL has them all
+        if not fits(table(), margin=len("#   ")):
+            known.pop(name, None)
+    return ["  " + line for line in table().splitlines()]
 
 
 def listed_nics(host: HostInfo) -> str:
@@ -62,17 +79,19 @@ def listed_nics(host: HostInfo) -> str:
 def settings_table(settings: Settings) -> str:
     def shown(key: str) -> str:
         return (
-            printable(masked(show(settings.values[key])))
+            printable(masked(resolve.show(settings.values[key])))
             if key in settings.given
             else settings.table[key].shown_default
         )
 
     rows = [[key, shown(key), settings.source(key)] for key in settings.values]
-    return tabulate(rows, ["setting", "value", "from"], disable_numparse=True)
+    return as_text(Grid("", ["setting", "value", "from"], rows))
 
 
 def keys_of(table: dict[str, object]) -> str:
-    shown = {key: f"({keys_of(value)})" if isinstance(value, dict) else show(value) for key, value in table.items()}
+    shown = {
+        key: f"({keys_of(value)})" if isinstance(value, dict) else resolve.show(value) for key, value in table.items()
+    }
     return "; ".join(f"{key}: {value}" for key, value in shown.items() if key != "name")
 
 
@@ -90,7 +109,7 @@ class Bar:
         """Prints to stdout, above the bar."""
         if self._bar is not None:
             self._bar.clear()
-        print(text, flush=True)
+        show(text)
         if self._bar is not None:
             self._bar.refresh()
 
@@ -118,7 +137,7 @@ class Terminal(Generic[M]):
     def __call__(self, record: Record) -> None:
         if isinstance(record, Run):
             self.run = record
-            print(header(record))
+            show(header(record))
             self.begin(record)
         elif isinstance(record, self._kind):
             self.rows_seen += 1
@@ -140,7 +159,8 @@ class Terminal(Generic[M]):
         self.bar.print(printable(joined(f"{row.description}: {measured}", row.status, row.reason)))
 
     def end(self, outcome: Outcome) -> None:
-        print(*self.remarks(), printable(outcome.text), sep="\n")
+        show(*finding_lines(self.findings, outcome), *exclude_lines(self.blamed), *outcome_lines(outcome))
 
     def remarks(self) -> list[str]:
+        """For a drop-in, whose tool's layout has room only for comments: every finding as one."""
         return [f"# {printable(finding.text)}" for finding in self.findings]

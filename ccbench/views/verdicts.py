@@ -8,11 +8,14 @@ from typing import Any
 
 from ccbench.core import units
 from ccbench.core.text import counted, joined, printable
+from ccbench.core.width import fits
 from ccbench.results.records import CheckRow
+from ccbench.views.findings import statement_lines
 from ccbench.views.grid import Grid, number
 
 _AMOUNT = re.compile(r"([\d.]+)\s*(\S*)")
 _MOST_ALLOWANCE_PCT = 10
+_INDENT = " " * len("PASS  ")
 
 
 @dataclass(frozen=True)
@@ -85,14 +88,21 @@ def check_figures(row: CheckRow) -> str:
     return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
 
 
-def check_lines(row: CheckRow, width: int) -> str:
-    """`width` is that of the suite's longest name."""
+def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> list[str]:
+    """The verdict with the tightest limit, then the findings. `written` is the check, as the suite has it."""
     judged = counted(row.rows, "row") if row.rows else ""
-    figures = joined(row.limit, check_figures(row) or judged, by=": ")
-    first = f"{verdict_word(row)}  {row.check:<{width}}  {figures}"
-    tightest = f"tightest of {judged}: " if row.rows > 1 else ""
-    details = [tightest + row.where if row.where else "", *row.reason.split("; ")]
-    return "\n".join([printable(first).rstrip(), *(f"      {printable(detail)}" for detail in details if detail)])
+    figures = judged
+    if (limit := limit_of(row, written)) and row.measured is not None:
+        figures = joined(f"{limit.key}: {limit.in_unit(row.measured)}", f"needs {limit.text}", _margin(row))
+    title = f"{verdict_word(row)}  {row.check}"
+    one_line = f"{title:<{name_width + len('PASS  ')}}  {figures}".rstrip()
+    lines = [one_line] if fits(one_line) else [title, _INDENT + figures]
+    if row.where and row.rows > 1:
+        lines.append(f"{_INDENT}tightest of {judged}: {row.where}")
+    lines = [printable(line) for line in lines]
+    for said in row.statements:
+        lines += statement_lines(said, _INDENT)
+    return lines
 
 
 def checks_grid(

@@ -23,7 +23,19 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--np
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np"]
 FILES = ["--csv", "rows.csv", "--jsonl", "run.jsonl"]
 FOR_EVERY_PROCESS = {}  # variables that a fixture gives the processes of a test, and not pytest's own
-_FOREIGN = ("CCBENCH_", "HCCL_", "NCCL_TESTS_", "SLURM_", "OMPI_COMM", "PMI", "MASTER_", "RANK", "WORLD_SIZE", "LOCAL_")
+_FOREIGN = (
+    "COLUMNS",
+    "CCBENCH_",
+    "HCCL_",
+    "NCCL_TESTS_",
+    "SLURM_",
+    "OMPI_COMM",
+    "PMI",
+    "MASTER_",
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_",
+)
 
 
 @dataclass

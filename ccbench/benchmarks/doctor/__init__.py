@@ -14,6 +14,7 @@ BENCHMARK = Benchmark(
     command="doctor",
     question="Is any host set up wrongly, or unlike the others?",
     help="Checks each host's NICs, GPUs and limits, and names the odd one out. It needs no communicator and no root.",
+    examples=("srun ccbench doctor",),
     settings=DoctorSettings,
     row=DoctorRow,
     plan=DoctorPlan,

@@ -4,14 +4,11 @@ from collections import Counter, defaultdict
 
 from ccbench.benchmarks.doctor.row import DoctorRow
 from ccbench.benchmarks.doctor.settings import CHECKS
-from ccbench.core.errors import Topic
 from ccbench.core.text import printable, some
 from ccbench.results.outcome import coverage
 from ccbench.results.records import Outcome, Record, Run
 from ccbench.views.grid import plain_table
 from ccbench.views.terminal import Terminal
-
-MOST_FINDINGS = 40
 
 
 class DoctorView(Terminal[DoctorRow]):
@@ -34,14 +31,7 @@ class DoctorView(Terminal[DoctorRow]):
         lines = [_line(check, self._rows[check]) for check in CHECKS if check in self._rows]
         if lines:
             print(plain_table(lines, ["check", "found", "rows"], left=3), end="\n\n")
-        remarks = [f"# {finding.text}" for finding in self.findings if finding.topic == Topic.REMARK]
-        verdicts = [finding.text for finding in self.findings if finding.topic != Topic.REMARK]
-        said = [*remarks[:MOST_FINDINGS], *verdicts[:MOST_FINDINGS]]
-        if more := len(self.findings) - len(said):
-            said.append(f"and {more} more findings; --jsonl keeps them all")
-        if hosts := dict.fromkeys(host for finding in self.findings if finding.exit_code for host in finding.hosts):
-            said.append(f"for Slurm: --exclude={','.join(hosts)}")
-        print(*map(printable, [*said, outcome.text]), sep="\n")
+        super().end(outcome)
 
 
 def _line(check: str, rows: list[DoctorRow]) -> list[str]:

@@ -21,6 +21,7 @@ BENCHMARK = Benchmark(
     command="fabric",
     question="Do the switches carry what the NICs can send?",
     help="Loads each switch's uplinks both ways, and names the switch that is too thin or the host that is miscabled.",
+    examples=("srun ccbench fabric", "srun ccbench fabric --oversubscription 2 --hostfile best-order"),
     settings=FabricSettings,  # which hold its limit too
     command_settings=(FabricOutputs,),
     row=FabricRow,

@@ -81,8 +81,8 @@ def assess(run: StoredRun, rows: Sequence[FabricRow], criteria: Criteria) -> Ass
     findings: list[Judged] = [(symptom, ()) for symptom in _of_cabling(rails[min(rails)])]
     for rail, own in rails.items():
         for symptom, about in (*_of_switches(own), *_of_hosts(own)):
-            text = f"rail {rail}: {symptom.text}" if len(rails) > 1 else symptom.text
-            findings.append((replace(symptom, text=text), about))
+            seen = f"rail {rail}: {symptom.seen}" if len(rails) > 1 else symptom.seen
+            findings.append((replace(symptom, seen=seen), about))
     # A fault takes load off other switches, so what went untested is said only where nothing else was found.
     if not any(symptom.exit_code for symptom, _ in findings):
         findings += _of_coverage(rows)
@@ -218,7 +218,7 @@ def _of_switches(rows: Sequence[FabricRow]) -> Iterator[Judged]:
         names = some(_name(row) for row in tied)
         symptom = _of_switch(_topic(worst, least_share, is_hashed), [worst], f"the uplinks between {names}")
         text = f"{symptom.text}; every flow crossed more than one of them, so they cannot be told apart"
-        yield replace(symptom, text=text, suspects=_hosts_in(tied)), tied
+        yield replace(symptom, seen=text, suspects=_hosts_in(tied)), tied
     elif held_back and not named and (held_back[0].test in UPLINKS or held_back[0].limit == 1):
         yield _of_switch("inconclusive", held_back[:1]), held_back
     if named and (untold := [row for row in held_back if row.test in UPLINKS and row not in tied]):

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from ccbench.benchmarks.fabric.plan import FabricPlan
 from ccbench.benchmarks.fabric.row import SEND, FabricRow
-from ccbench.benchmarks.links.view import verdict_lines
 from ccbench.core.text import figure, printable, some
 from ccbench.results.records import Outcome, Run
 from ccbench.views.grid import plain_table
@@ -44,4 +43,4 @@ class FabricTable(Terminal[FabricRow]):
         ]
         if lines:
             print(plain_table(lines, ["test", "switch", "nhosts", "GBps", "expected_GBps", "ratio", "status"]))
-        print(*verdict_lines(self.findings, self.blamed), printable(outcome.text), sep="\n")
+        super().end(outcome)

@@ -14,6 +14,7 @@ BENCHMARK = Benchmark(
     command="links",
     question="Which host or link is at fault?",
     help="Measures pairs of ranks both ways, and names the host, rank, link or cut that explains the bad ones.",
+    examples=("srun ccbench links --scaleout-bw 400Gb/s --exclude-file bad-hosts", "srun ccbench links --duration 10m"),
     settings=LinkSettings,  # which hold its limits too
     row=LinkRow,
     plan=LinksPlan,

@@ -132,11 +132,11 @@ def _symptom(cause: Cause, diagnosis: Diagnosis, wording: Wording, counters: Cou
     said = f"{claim}: {wording.evidence(cause)}"
     unblamed = Symptom(_STATUSES[cause.fault], _topic(cause), said, (), hosts, cause.ranks)
     if cause.fault in ("slow", "latency") and (doubt := _downgrade(cause, diagnosis)):
-        return replace(unblamed, status=doubt[0], topic=doubt[1], text=f"{said}; {doubt[2]}")
+        return replace(unblamed, status=doubt[0], topic=doubt[1], advice=doubt[2])
     errors = counters.meanwhile(hosts) if len(hosts) <= 2 else ""
     if cause.blames_hosts:
-        return replace(unblamed, text=joined(said, errors, by="; "), blamed=hosts, suspects=())
-    return replace(unblamed, text=joined(said, NO_HOST[cause.kind], errors, by="; "))
+        return replace(unblamed, seen=joined(said, errors, by="; "), blamed=hosts, suspects=())
+    return replace(unblamed, seen=joined(said, NO_HOST[cause.kind], errors, by="; "))
 
 
 def dips_of(cause: Cause, diagnosis: Diagnosis) -> list[tuple[LinkRow, FigureVerdict]]:

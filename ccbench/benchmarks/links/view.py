@@ -14,8 +14,6 @@ from ccbench.benchmarks.links.row import LinkRow, LinkSample
 from ccbench.benchmarks.links.settings import PATHS
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import figure, joined, printable
-from ccbench.hardware.path import PATH
-from ccbench.measure.observers import CPU_TOPICS
 from ccbench.results.records import FINE, Outcome, Record, Run
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import GRAVITY
@@ -23,8 +21,6 @@ from ccbench.views.grid import plain_table
 from ccbench.views.terminal import Bar, Terminal
 
 MOST_COLUMNS = 20
-MOST_FINDINGS = 30
-_REMARKS = (Topic.REMARK, Topic.LOAD, PATH, *CPU_TOPICS)
 
 
 class LinksView(Terminal[LinkRow]):
@@ -54,22 +50,7 @@ class LinksView(Terminal[LinkRow]):
     def end(self, outcome: Outcome) -> None:
         if self._rows:
             print("", joined(matrix(self._rows), classes(self.run, self._rows), by="\n\n"), "", sep="\n")
-        print(*verdict_lines(self.findings, self.blamed), outcome.text, sep="\n")
-
-
-def _is_remark(finding: Finding) -> bool:
-    return finding.topic in _REMARKS and not finding.exit_code
-
-
-def verdict_lines(findings: Sequence[Finding], blamed: Sequence[str]) -> list[str]:
-    lines = [f"# {finding.text}" for finding in findings if _is_remark(finding)]
-    verdicts = [finding.text for finding in findings if not _is_remark(finding)]
-    lines += verdicts[:MOST_FINDINGS]
-    if len(verdicts) > MOST_FINDINGS:
-        lines.append(f"and {len(verdicts) - MOST_FINDINGS} more findings; --jsonl keeps them all")
-    if blamed:
-        lines.append(f"for Slurm: --exclude={','.join(dict.fromkeys(blamed))}")
-    return [printable(line) for line in lines]
+        super().end(outcome)
 
 
 def matrix(rows: Sequence[LinkRow]) -> str:

@@ -18,6 +18,7 @@ BENCHMARK = Benchmark(
     command="moe",
     question="What do expert dispatch and combine cost?",
     help="Times single calls of a mixture of experts' dispatch and combine, and checks every token of every call.",
+    examples=("srun ccbench moe --tokens 128,4096 --experts 256 --top-k 8 --routing zipf:1",),
     settings=MoeSettings,
     command_settings=(MoeImplSettings,),
     row=MoeRow,

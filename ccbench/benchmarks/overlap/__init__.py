@@ -17,6 +17,7 @@ BENCHMARK = Benchmark(
     command="overlap",
     question="How much communication hides behind compute?",
     help="Times a GEMM and its all-gather or reduce-scatter, one after the other and pipelined, and checks the output.",
+    examples=("ccbench overlap --chunks 4",),
     settings=OverlapSettings,
     command_settings=(ImplSettings,),
     row=OverlapRow,

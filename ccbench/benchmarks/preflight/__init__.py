@@ -18,6 +18,7 @@ BENCHMARK = Benchmark(
     question="May this job start on these hosts?",
     help="Checks the hosts, an all_reduce, a GEMM and every NIC within a budget of time. With -- COMMAND it then "
     "becomes the job, unless a check has failed.",
+    examples=("srun ccbench preflight --budget 10s --exclude-file bad-hosts -- python train.py",),
     settings=PreflightSettings,
     row=PreflightRow,
     evidence=(DoctorRow, SweepRow, LinkRow),

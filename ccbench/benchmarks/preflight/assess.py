@@ -39,7 +39,7 @@ def assess(run: StoredRun, rows: Sequence[PreflightRow], criteria: Criteria) -> 
 def _explained_by(all_reduce: Assessment, corrupting: tuple[str, ...]) -> Assessment:
     """An all_reduce spreads wrong data to every rank. Once its source is known, it casts no doubt on the others."""
     symptoms = [
-        replace(symptom, text="the all_reduce had wrong data too", suspects=corrupting)
+        replace(symptom, seen="the all_reduce had wrong data too", evidence="", advice="", suspects=corrupting)
         if symptom.status == "wrong" and not symptom.of_library
         else symptom
         for symptom in all_reduce.symptoms

@@ -1,12 +1,11 @@
 """The terminal's view of `ccbench preflight`: a line for each step, and the verdict."""
 
-from ccbench.benchmarks.links.view import verdict_lines
 from ccbench.benchmarks.preflight.plan import PreflightPlan
 from ccbench.benchmarks.preflight.row import STEPS, PreflightRow
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import printable
 from ccbench.results.outcome import coverage
-from ccbench.results.records import Outcome, Record, Run
+from ccbench.results.records import Record, Run
 from ccbench.views.terminal import Terminal
 
 
@@ -28,6 +27,3 @@ class PreflightView(Terminal[PreflightRow]):
     def show(self, row: PreflightRow) -> None:
         took = "" if row.took_s is None else f"{row.took_s:.1f} s"
         print(f"{row.step:<{max(map(len, STEPS))}}  {took:>6}  {row.status:<6}  {printable(row.result)}")
-
-    def end(self, outcome: Outcome) -> None:
-        print(*verdict_lines(self.findings, self.blamed), outcome.text, sep="\n")

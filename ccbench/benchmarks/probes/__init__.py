@@ -15,6 +15,7 @@ BENCHMARK = Benchmark(
     command="probe",
     question="What do the device primitives under a collective cost?",
     help="Times the primitives under a collective on every rank's own device, and names the odd one out.",
+    examples=("ccbench probe --list", "ccbench probe gemm,copy"),
     settings=ProbeSettings,
     row=ProbeRow,
     limits=LIMITS,

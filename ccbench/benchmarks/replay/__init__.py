@@ -19,6 +19,7 @@ BENCHMARK = Benchmark(
     question="What should this job's communication cost here?",
     help="Reads a job's traces or a workload file, runs its step on the same groups, checks the data, and compares "
     "the time with the job's.",
+    examples=("srun ccbench replay fsdp-8b",),
     settings=ReplaySettings,
     command_settings=(ReplayCommandSettings,),
     row=ReplayRow,

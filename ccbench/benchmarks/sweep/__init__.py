@@ -30,6 +30,11 @@ BENCHMARK = Benchmark(
     command="run",
     question="How fast is it, and is the data right? The default command.",
     help="Times collectives over a range of sizes, and checks their data.",
+    examples=(
+        "ccbench all_reduce,all_gather -b 1M -e 1G",
+        "srun ccbench all_reduce --size 1G --dtype bfloat16 --csv rows.csv",
+        "srun ccbench --split node --duration 10m",
+    ),
     settings=SweepSettings,
     command_settings=(ImplSettings, ExplainSettings, LinkLimits),
     row=SweepRow,

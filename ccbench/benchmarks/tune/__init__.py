@@ -20,6 +20,7 @@ BENCHMARK = Benchmark(
     command="tune",
     question="Which settings are fastest, and is the gain real?",
     help="Tries variants against the current settings, checks their data, and confirms each winner on fresh runs.",
+    examples=("srun ccbench tune all_reduce --vary NCCL_ALGO=Ring,Tree --budget 5m --export best.sh",),
     settings=TuneSettings,
     command_settings=(TuneOutputs,),
     row=TuneRow,

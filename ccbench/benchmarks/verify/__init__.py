@@ -23,6 +23,7 @@ BENCHMARK = Benchmark(
     command="verify",
     question="Is the library right, on the inputs that no sweep tries?",
     help="Draws awkward cases, holds each to an independent reference, and shrinks a failure to one command.",
+    examples=("ccbench verify --budget 60s", "ccbench verify all_reduce --dtype bfloat16 --seed 7"),
     settings=VerifySettings,
     command_settings=(ImplSettings,),
     row=VerifyRow,

@@ -35,7 +35,7 @@ def assess(run: StoredRun, rows: Sequence[VerifyRow], criteria: Criteria) -> Ass
         symptoms=symptoms,
         hosts=hosts,
         untested=untested_hosts(run, hosts),
-        held_to="every result agrees with an independent reference",
+        held_to="held to an independent reference",
         rows=rows,
         asked={**dict.fromkeys((row.subject for row in checked), 1.0), **dict(crosses_hosts(checked).items())},
         ranks=max((row.nranks or 0 for row in checked), default=0),

@@ -1,6 +1,5 @@
 """The terminal's view of `ccbench verify`: each failure as it is found, then a line for each test, and the numerics."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -11,9 +10,11 @@ from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import joined, printable
 from ccbench.core.units import format_memory
+from ccbench.core.width import folded_command
 from ccbench.results.records import Outcome, Record, Run
+from ccbench.views.findings import finding_lines, outcome_lines
 from ccbench.views.grid import Grid, as_text
-from ccbench.views.terminal import Terminal
+from ccbench.views.terminal import Terminal, show
 
 
 def tests_grid(rows: Sequence[VerifyRow]) -> Grid:
@@ -73,12 +74,10 @@ class VerifyView(Terminal[VerifyRow]):
             if grid.rows:
                 print(f"\n{as_text(grid)}")
         print()
-        super().end(outcome)
-
-    def remarks(self) -> list[str]:
-        """Failures come last, each with its command on a line of its own."""
-        lines = [f"# {printable(finding.text)}" for finding in self.findings if finding.topic not in FAILURES]
-        for finding in (finding for finding in self.findings if finding.topic in FAILURES):
-            words, _, command = printable(finding.text).rpartition(" Reproduce: ")
-            lines += ["", *textwrap.wrap(words, 118, break_on_hyphens=False), f"  {command}"]
-        return [*lines, ""] if any(finding.topic in FAILURES for finding in self.findings) else lines
+        show(*finding_lines([finding for finding in self.findings if finding.topic not in FAILURES], outcome))
+        for finding in self.findings:
+            if finding.topic in FAILURES:
+                words, _, command = printable(finding.text).rpartition(" Reproduce: ")
+                show("", words)
+                print(folded_command(command, "  "), end="\n\n")
+        show(*outcome_lines(outcome))

@@ -115,7 +115,7 @@ def _with_one_spelling(
 def _what_stands(incident: Incident, history: FleetHistory) -> Symptom | None:
     """The symptom with the hosts that no later run and no repair has cleared of it; None if it is over."""
     run, symptom = incident.run, incident.symptom
-    text = f"{symptom.text} ({run.where})"
+    seen = f"{symptom.seen} ({run.where})"
 
     def is_left(host: str, is_lasting: bool, in_any_size: bool = False) -> bool:
         if history.is_set_aside(run, host):
@@ -127,7 +127,7 @@ def _what_stands(incident: Incident, history: FleetHistory) -> Symptom | None:
 
     if not incident.hosts:
         is_over = bool(run.hosts) and not any(is_left(host, incident.is_wrong) for host in run.hosts)
-        return None if is_over else replace(symptom, text=text)
+        return None if is_over else replace(symptom, seen=seen)
     culprits = {*symptom.blamed, *incident.culprits}
     blamed = tuple(sorted(host for host in culprits if is_left(host, incident.is_wrong, in_any_size=True)))
     suspects = [host for host in symptom.suspects or () if host not in culprits]
@@ -140,7 +140,7 @@ def _what_stands(incident: Incident, history: FleetHistory) -> Symptom | None:
         return None
     # Where the host that was to blame is fine again, nothing has been shown of the others.
     status = "inconclusive" if culprits and not blamed else symptom.status
-    return replace(symptom, status=status, text=text, blamed=blamed, suspects=tuple(suspects))
+    return replace(symptom, status=status, seen=seen, blamed=blamed, suspects=tuple(suspects))
 
 
 def _time(since_epoch_s: float | None) -> str:
