@@ -1,6 +1,7 @@
 """Text, tables and findings fit the terminal, and lose nothing on the way."""
 
 import shlex
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -52,6 +53,15 @@ def test_a_folded_command_is_the_same_to_the_shell(width):
     command = "ccbench verify " + " ".join(f"--flag{number} a,b-c" for number in range(20))
     text = folded_command(command, "  ")
     assert widest(text) <= width and shlex.split(text.replace("\\\n", "")) == shlex.split(command)
+
+
+def test_a_command_as_advice_can_be_pasted_though_it_has_quotes(width):
+    case, path = "all_reduce" + " count=16" * 30, "a folder with spaces/" * 2 + "it's mine.py"
+    command = shlex.join(["ccbench", "verify", "--case", case, "--impl", path])
+    text = folded(f"  to do:    {command}")
+    script = "ccbench() { printf '%s|' \"$@\"; }\n" + text.removeprefix("  to do:")
+    _, _, pasted_case, _, pasted_path, _ = subprocess.check_output(["sh", "-c", script], text=True).split("|")
+    assert widest(text) <= width and pasted_case.split() == case.split() and pasted_path == path
 
 
 def test_a_finding_is_three_lines_and_is_said_once():
