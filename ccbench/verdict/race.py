@@ -1,9 +1,11 @@
 """Which implementation won at each point of a race, by how much, and where noise cannot tell.
 
-The quickest wins where its turns and every rival's hardly overlap: the slow end of its own, p80_us, must be 3% below
-the quick end of the rival's, p20_us. Of 15 turns each, those are the third slowest and the third quickest. Whatever the
-noise looks like, shuffled turns of two equals fall so in 1 of 7,000 points. The 3% are for what turns cannot show: each
-implementation has its own buffers and connections, and those may be luckier for a whole run.
+The fastest wins only if its turns hardly overlap those of every other candidate. The slow end of its own turns (p80_us)
+must be 3% below the fast end of the other's (p20_us). Of 15 turns each, those are the third slowest and the third
+fastest. For example, turns of 10 to 11 us beat turns of 11.5 to 13, since 1.03 * 11 = 11.33. They tie with 11 to 13.
+
+The turns are shuffled, so two equal candidates separate like that at 1 point in 7,000, whatever the noise looks like.
+The 3% cover what turns cannot show: each has its own buffers and connections, which may be luckier for a whole run.
 """
 
 from collections import defaultdict
@@ -21,16 +23,19 @@ LEAST_MARGIN = 1.03
 
 
 class PointResult(NamedTuple):
-    """At one point."""
+    """The result at one point, such as one message size."""
 
-    row: Measurement  # the quickest
-    tied: tuple[str, ...]  # those that it does not beat, with itself; empty where it beats them all
-    runner_up: str  # empty where it had no rival
-    speedup: float
+    row: Measurement  # the fastest
+    tied: tuple[str, ...]  # the fastest and those that it does not beat; empty if it beats them all
+    runner_up: str  # empty if no other candidate has a figure here
+    speedup: float  # over the runner-up
 
 
 def winners(rows: Sequence[M], contest: Callable[[M], str]) -> Iterator[Symptom]:
-    """Remarks. `contest` names what a row competes in, such as `all_reduce float sum`."""
+    """A remark for each range of sizes with the same result.
+
+    `contest` names what a row competes in, such as `all_reduce float sum`.
+    """
     if len({row.impl for row in rows}) < 2:
         return
     wrong = dict.fromkeys(row.impl for row in rows if row.is_wrong)
@@ -41,7 +46,7 @@ def winners(rows: Sequence[M], contest: Callable[[M], str]) -> Iterator[Symptom]
     for name, points in contests.items():
         results = sorted(map(_result_among, points.values()), key=_point)
         for _, alike in groupby(results, _outcome):
-            yield remark(WINNER, f"{name}{_in_words(list(alike))}")
+            yield remark(WINNER, _in_words(name, list(alike)))
     if wrong:
         yield remark(WINNER, f"out of the race for wrong data: {some(wrong)}")
 
@@ -51,11 +56,14 @@ def _point(result: PointResult) -> int:
 
 
 def _outcome(result: PointResult) -> Hashable:
-    return frozenset(result.tied) or (result.row.impl, bool(result.runner_up))
+    """Neighbouring points with the same outcome share one remark."""
+    if result.tied:
+        return frozenset(result.tied)
+    return result.row.impl, bool(result.runner_up)
 
 
-def _beats(row: Measurement, candidate: Measurement) -> bool:
-    return bool(row.p80_us and candidate.p20_us and LEAST_MARGIN * row.p80_us < candidate.p20_us)
+def _beats(row: Measurement, other: Measurement) -> bool:
+    return bool(row.p80_us and other.p20_us and LEAST_MARGIN * row.p80_us < other.p20_us)
 
 
 def _result_among(candidates: Sequence[Measurement]) -> PointResult:
@@ -67,17 +75,22 @@ def _result_among(candidates: Sequence[Measurement]) -> PointResult:
     return PointResult(best, (best.impl, *close) if close else (), others[0].impl, speedup)
 
 
-def _in_words(results: Sequence[PointResult]) -> str:
-    first = results[0]
-    ends = (each.row.point_name(_point(each)) for each in (first, results[-1]))
-    where = joined(*dict.fromkeys(ends), by=" to ") if first.row.IS_CURVE else ""
+def _in_words(contest: str, results: Sequence[PointResult]) -> str:
+    """Such as `all_reduce float sum, 1K to 2K: a wins, 2.00x to 3.00x as fast as b`."""
+    first, last = results[0], results[-1]
+    sizes = _from_to(first.row.point_name(_point(first)), last.row.point_name(_point(last)))
     if first.tied:
         result = f"a tie between {some(sorted(first.tied), MOST_IMPLEMENTATIONS)}"
     elif not first.runner_up:
-        result = f"{first.row.impl} had no rival"
+        result = f"only {first.row.impl} has a result"
     else:
-        speedups = sorted(each.speedup for each in results)
-        by = " to ".join(dict.fromkeys(f"{speedup:.2f}x" for speedup in (speedups[0], speedups[-1])))
-        result = f"{first.row.impl} wins, {by} as fast as the next ({some(s.runner_up for s in results)})"
+        speedups = [each.speedup for each in results]
+        margin = _from_to(f"{min(speedups):.2f}x", f"{max(speedups):.2f}x")
+        runners_up = " or ".join(dict.fromkeys(each.runner_up for each in results))
+        result = f"{first.row.impl} wins, {margin} as fast as {runners_up}"
     caveat = "; the data was not checked" if first.row.status == "unchecked" else ""
-    return f"{', ' if where else ''}{where}: {result}{caveat}"
+    return f"{joined(contest, sizes if first.row.IS_CURVE else '')}: {result}{caveat}"
+
+
+def _from_to(first: str, last: str) -> str:
+    return first if first == last else joined(first, last, by=" to ")

@@ -29,27 +29,27 @@ def test_each_range_of_sizes_gets_its_winner_and_margin_or_a_tie():
     times_us = {1024: (5, 10), 2048: (5, 15), 4096: (20, 20.5), 8192: (80, 40)}
     rows = [raced(impl, size, own[place]) for size, own in times_us.items() for place, impl in enumerate("ab")]
     assert said(rows) == [
-        "all_reduce float sum, 1K to 2K: a wins, 2.00x to 3.00x as fast as the next (b)",
+        "all_reduce float sum, 1K to 2K: a wins, 2.00x to 3.00x as fast as b",
         "all_reduce float sum, 4K: a tie between a, b",
-        "all_reduce float sum, 8K: b wins, 2.00x as fast as the next (a)",
+        "all_reduce float sum, 8K: b wins, 2.00x as fast as a",
     ]
 
 
-def test_a_noisy_rival_that_may_be_as_quick_makes_it_a_tie():
+def test_a_noisy_candidate_that_may_be_as_quick_makes_it_a_tie():
     rows = [raced("a", 8, 10), raced("b", 8, 12), raced("c", 8, 13, within=0.4)]
     assert said(rows) == ["all_reduce float sum, 8: a tie between a, c"]
 
 
 def test_placements_race_together_unless_both_were_measured():
     rows = [raced("a", 8, 10, placement="in"), raced("b", 8, 20, placement="out")]
-    assert said(rows) == ["all_reduce float sum, 8: a wins, 2.00x as fast as the next (b)"]
+    assert said(rows) == ["all_reduce float sum, 8: a wins, 2.00x as fast as b"]
     assert [text.partition(": ")[2][:6] for text in said([*rows, raced("b", 8, 5, placement="in")])] == [
         "b wins",
-        "b had ",
+        "only b",
     ]
 
 
-def test_ties_between_different_rivals_are_told_apart():
+def test_ties_between_different_candidates_are_told_apart():
     rows = [
         raced(impl, size, time_us)
         for size, own in {8: (5, 5, 9), 16: (9, 5, 5)}.items()

@@ -44,9 +44,9 @@ def test_the_example_races_gloo_with_every_check_and_is_drawn_beside_it(ccbench,
     assert result.code == 0 and statuses(result, "gloo") == ["ok"] * 6, result
     assert statuses(result, "gather_and_add") == ["ok"] * 3 + ["unsupported"] * 3
     assert {row["checks"] for row in result.rows if row["status"] == "ok"} == {"ramp+exact+timed+burst"}
-    assert "all_reduce int8 max, 1K to 4K: gloo had no rival" in result.out and len(result.rows) == 12
+    assert "all_reduce int8 max, 1K to 4K: only gloo has a result" in result.out and len(result.rows) == 12
     page = (tmp_path / "page.html").read_text()
-    assert "gather_and_add, all_reduce int8 sum" in page and "gloo had no rival" in page
+    assert "gather_and_add, all_reduce int8 sum" in page and "only gloo has a result" in page
 
 
 def test_a_slow_one_loses_and_stored_files_say_so_without_importing_it(job, write, tmp_path):
@@ -57,7 +57,7 @@ def test_a_slow_one_loses_and_stored_files_say_so_without_importing_it(job, writ
         assert "gloo wins" in cli("report", tmp_path / name).out
 
 
-def test_rivals_take_turns_and_equals_tie(job, write, tmp_path):
+def test_candidates_take_turns_and_equals_tie(job, write, tmp_path):
     note = "dist.get_rank(group) or print(__file__[-4], end='', file=open('turns', 'a'))"
     result = job(["--impl", f"{write('a.py', note)},{write('b.py', note)}", "--size", "1K", "-n", 1, *FILES])
     assert result.code == 0 and "1K: a tie between a, b" in result.out, result
@@ -78,7 +78,7 @@ def test_one_that_is_wrong_at_one_size_wins_at_none_and_no_host_is_doubted(job, 
     slow = write("slow.py", "time.sleep(0.01)")
     result = job(["--impl", f"{write('bad.py', **fault)},{slow}", *SHORT])
     assert result.code == 4 and statuses(result, "bad") == ["ok", "wrong", "ok"], result
-    assert "1K to 4K: slow had no rival" in result.out and "out of the race for wrong data: bad" in result.out
+    assert "1K to 4K: only slow has a result" in result.out and "out of the race for wrong data: bad" in result.out
     assert statuses(result, "slow") == ["ok"] * 3 and hosts(result) == {"pass"}
 
 
@@ -96,7 +96,7 @@ def test_one_that_breaks_costs_only_its_own_rows(job, write, fault, said, after)
     result = job(["--impl", f"{bad},gloo", "--timeout", 3, *SHORT], hosts="ab")
     assert result.code == 1 and statuses(result, "gloo") == ["ok"] * 3 and not result.left, result
     assert statuses(result, "bad") == ["ok", "failed", after] and result.rows[2]["reason"].startswith(said)
-    assert "all_reduce float sum, 1K" in result.out and "1K: bad had no rival" not in result.out
+    assert "all_reduce float sum, 1K" in result.out and "1K: only bad has a result" not in result.out
     assert hosts(result) == {"pass"} and result.records("outcome")[0]["complete"]
     assert "ValueError" not in fault or "too odd (in bad.py line 6)" in result.rows[2]["reason"]
 
@@ -110,7 +110,7 @@ def test_one_that_always_raises_is_given_up_and_one_that_crashes_as_it_loads_nev
     assert tried == [True] * 3 + [False] * 2
 
 
-def test_a_crash_in_a_rival_s_turn_is_traced_to_the_thread_that_caused_it(job, write):
+def test_a_crash_in_another_s_turn_is_traced_to_the_thread_that_caused_it(job, write):
     late = write("late.py", after="threading.Timer(0.1, os.abort).start()", more="import threading")
     result = job(
         [
