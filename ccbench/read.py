@@ -22,7 +22,7 @@ from ccbench.results.records import Run
 from ccbench.results.secrets import without_secrets
 from ccbench.results.stored import StoredRun
 
-HEAD_LINES = 2000  # a job script's chatter may stand above our records
+HEAD_LINES = 2000  # in which a file's kind must show; a job script may print much before our records
 _HEAD_CHARS = 8_000_000
 _KEEP_LESS = "leave out the library's debug lines with grep"
 _READ_ERRORS = (OSError, EOFError, zlib.error)
@@ -51,7 +51,8 @@ def runs_of_file(
     """With `in_turn`, a JSONL file is never held whole: its runs come as they end, and have no samples."""
     has_runs = False
     with _naming(path):
-        for stored in () if is_own_output(Path(path)) else _read(Path(path), test, nranks, in_turn):
+        runs = [] if is_own_output(Path(path)) else _read(Path(path), test, nranks, in_turn)
+        for stored in runs:
             has_runs = True
             yield replace(_without_secrets(stored), source=str(path), warnings=_warnings(stored))
     if not has_runs:
@@ -79,26 +80,27 @@ def _warnings(stored: StoredRun) -> tuple[str, ...]:
 
 def read_library_logs(refused: Mapping[str, NoResultsError]) -> StoredRun:
     """Files and folders that hold no results, as one job's logs. Refuses them if none has NCCL's lines or an error."""
-    job, has_told, others = JobFiles(), False, []
+    job, has_job_lines, others = JobFiles(), False, []
     for name in refused:
         for path in paths_in(Path(name)) if Path(name).is_dir() else [Path(name)]:
             try:
-                is_no_log = (path != Path(name) and (is_passed_over(path) or is_note(path))) or is_own_output(path)
+                is_in_folder = path != Path(name)  # a file that the user named is read, whatever its name
+                is_no_log = (is_in_folder and (is_passed_over(path) or is_note(path))) or is_own_output(path)
                 if not is_no_log:
                     refuse_huge_log(path, _KEEP_LESS)
                 if not is_no_log and job.read(path):
-                    has_told = True
+                    has_job_lines = True
                 else:
                     others.append(str(path))
             except (*_READ_ERRORS, UsageError) as error:
                 raise UsageError(f"cannot read {path}: {why_unreadable(path, error)}") from None
-    if not has_told:
+    if not has_job_lines:
         raise next(iter(refused.values()))
     return replace(_without_secrets(job.run(some(refused, 2))), not_results=tuple(others))
 
 
 def _read_folder(folder: Path, test: str | None, nranks: int | None) -> list[StoredRun]:
-    """A file that may be the log of a run that broke stands as such a run. The others are only named."""
+    """A file without results counts as a run that broke if it may be a log. Other files are listed as not results."""
     found: dict[Path, list[StoredRun]] = {}
     problems: dict[Path, UsageError] = {}
     for path in paths_in(folder):
@@ -117,7 +119,7 @@ def _read_folder(folder: Path, test: str | None, nranks: int | None) -> list[Sto
 
 
 def may_hold_results(path: Path) -> bool:
-    """Of one of a folder's paths. Raises UsageError for one that may hold some and cannot be read."""
+    """Whether to read this path of a folder. Raises UsageError if it may hold results and cannot be read."""
     if os.path.isdir(path):  # noqa: PTH112
         raise UsageError(f"cannot read {path}: its files cannot be listed")
     if not is_passed_over(path):
@@ -128,7 +130,7 @@ def may_hold_results(path: Path) -> bool:
 
 
 def as_broken_run(path: Path, problem: UsageError, folder: ResultFolder) -> list[StoredRun]:
-    """Of a folder's file that gave no run. Empty for one that is clearly something else."""
+    """A folder's file that gave no run, as a run that broke. Empty if the file is clearly not a log."""
     is_readable = isinstance(problem, NoResultsError)
     if is_readable and not folder.may_be_cut_log(path):
         return []

@@ -1,6 +1,6 @@
 """Does `compare` flag a cluster that became 15% slower, and stay quiet on equal runs?
 
-python perf/compare_lab.py FOLDER [--pairs N] [-- arguments of ccbench run]
+python -m perf.compare_lab FOLDER [--pairs N] [-- arguments of ccbench run]
 
 It needs root, for four hosts with shaped links. Runs that FOLDER already holds are reused.
 """

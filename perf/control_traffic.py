@@ -1,6 +1,6 @@
 """What rank 0 spends on control, for simulated ranks that each have their own connections to it.
 
-python perf/control_traffic.py 64 512 4096
+python -m perf.control_traffic 64 512 4096
 """
 
 import multiprocessing

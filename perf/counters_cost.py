@@ -1,19 +1,17 @@
 """What reading the counters costs a sweep: its figures and wall time with and without, and what rank 0 receives.
 
-    python perf/counters_cost.py [--runs N] [--nics N] [arguments of ccbench run]
+    python -m perf.counters_cost [--runs N] [--nics N] [arguments of ccbench run]
 
 --nics gives each host a made-up tree with so many RDMA ports. Without it, the real counters are read.
 """
 
 import argparse
-import sys
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support import harness, host_trees
 
 

@@ -11,7 +11,7 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from perf.interleave import CCBENCH, Rival, interleave, read_columns, show
+from perf.interleave import CCBENCH, TimedCommand, interleave, read_columns, show
 from tests.support import mps
 
 # What --share-device sets for ccbench.
@@ -46,26 +46,26 @@ def comparisons(folder, nranks, env):
     )  # the host's speed changes from second to second
     return {
         "drop-in": [
-            Rival("nccl-tests", [*mpirun, folder / "all_reduce_perf", *sweep], table, env),
-            Rival("drop-in", [*mpirun, *CCBENCH, "all_reduce_perf", *sweep, "--share-device"], table, env),
+            TimedCommand("nccl-tests", [*mpirun, folder / "all_reduce_perf", *sweep], table, env),
+            TimedCommand("drop-in", [*mpirun, *CCBENCH, "all_reduce_perf", *sweep, "--share-device"], table, env),
         ],
         "library": [
-            Rival(
+            TimedCommand(
                 "nccl-tests",
                 [*mpirun, folder / "all_reduce_perf", *rotating, *steady],
                 read_columns(0, IN_PLACE_TIME),
                 env,
             ),
-            Rival("library_us", [*CCBENCH, *small, "--duration", 4, *ours], library_times, env),
+            TimedCommand("library_us", [*CCBENCH, *small, "--duration", 4, *ours], library_times, env),
         ],
         "links": [
-            Rival(
+            TimedCommand(
                 "sendrecv_perf",
                 [*mpirun[:-1], 2, folder / "sendrecv_perf", "-b", 16, "-e", 16, *steady, "-N", 300],
                 table,
                 env,
             ),
-            Rival(
+            TimedCommand(
                 "links", [*CCBENCH, "links", "--size", "1M", "--duration", 3, *ours], latency, env, fine_codes=(0, 1, 5)
             ),
         ],

@@ -1,4 +1,4 @@
-"""Runs rival commands in turn, again and again, and sums up what each reported and what it cost."""
+"""Runs commands in turn, again and again, and sums up what each reported and what it cost."""
 
 import contextlib
 import csv
@@ -23,7 +23,7 @@ CCBENCH = [sys.executable, "-m", "ccbench"]
 
 
 @dataclass
-class Rival:
+class TimedCommand:
     name: str
     argv: list
     read: Callable  # from what it printed to {size in bytes: microseconds}
@@ -59,7 +59,7 @@ class Rival:
         return statistics.median(run[size] for run in self.runs)
 
     def best(self, size):
-        """Where the host's speed changes from second to second, the best runs of two rivals share its best state."""
+        """Where the host's speed changes from second to second, the best runs of two commands share its best state."""
         return min(run[size] for run in self.runs)
 
     def spread(self, size):
@@ -68,35 +68,39 @@ class Rival:
         return (max(times) - min(times)) / self.median(size)
 
 
-def interleave(rivals, runs, save=None):
+def interleave(commands, runs, save=None):
     for turn in range(runs):
         # The order rotates, so that none always follows the same other.
-        for rival in rivals[turn % len(rivals) :] + rivals[: turn % len(rivals)]:
-            rival.run(memory=None)
+        for command in commands[turn % len(commands) :] + commands[: turn % len(commands)]:
+            command.run(memory=None)
     if save:
-        save.write_text(json.dumps({rival.name: {"runs": rival.runs, "walls_s": rival.walls_s} for rival in rivals}))
+        save.write_text(
+            json.dumps({command.name: {"runs": command.runs, "walls_s": command.walls_s} for command in commands})
+        )
 
 
 def show(reference, *ours):
     """Each size's median time, with the range between runs and our ratio to the reference."""
-    sizes = [size for size in reference.runs[0] if all(size in rival.runs[0] for rival in ours)]
+    sizes = [size for size in reference.runs[0] if all(size in command.runs[0] for command in ours)]
     columns = {"size": [format_size(size) for size in sizes]}
-    for rival in (reference, *ours):
-        columns[f"{rival.name} us"] = [f"{rival.median(size):.2f} ({rival.spread(size):.1%})" for size in sizes]
-        if rival is not reference:
-            columns[f"{rival.name} / reference"] = [
-                f"{rival.median(size) / reference.median(size):.3f}" for size in sizes
+    for command in (reference, *ours):
+        columns[f"{command.name} us"] = [f"{command.median(size):.2f} ({command.spread(size):.1%})" for size in sizes]
+        if command is not reference:
+            columns[f"{command.name} / reference"] = [
+                f"{command.median(size) / reference.median(size):.3f}" for size in sizes
             ]
-            columns[f"best {rival.name} / best"] = [f"{rival.best(size) / reference.best(size):.3f}" for size in sizes]
+            columns[f"best {command.name} / best"] = [
+                f"{command.best(size) / reference.best(size):.3f}" for size in sizes
+            ]
     print(tabulate(columns, "keys", disable_numparse=True, stralign="right"))
-    for rival in (reference, *ours):
-        small = statistics.median(rival.spread(size) for size in sizes if size <= 2**20)
-        wall = f", {statistics.median(rival.walls_s):.2f} s a sweep" if rival.walls_s else ""
-        peak = "".join(f", peak memory {peak / 2**20:.0f} MiB" for peak in rival.peaks_bytes)
-        print(f"{rival.name}: range between runs up to 1M {small:.1%}{wall}{peak}", flush=True)
-    for rival in ours:
-        ratios = [rival.median(size) / reference.median(size) for size in sizes if size <= 2**23]
-        print(f"{rival.name} / reference up to 8M: median {statistics.median(ratios):.3f}, most {max(ratios):.3f}")
+    for command in (reference, *ours):
+        small = statistics.median(command.spread(size) for size in sizes if size <= 2**20)
+        wall = f", {statistics.median(command.walls_s):.2f} s a sweep" if command.walls_s else ""
+        peak = "".join(f", peak memory {peak / 2**20:.0f} MiB" for peak in command.peaks_bytes)
+        print(f"{command.name}: range between runs up to 1M {small:.1%}{wall}{peak}", flush=True)
+    for command in ours:
+        ratios = [command.median(size) / reference.median(size) for size in sizes if size <= 2**23]
+        print(f"{command.name} / reference up to 8M: median {statistics.median(ratios):.3f}, most {max(ratios):.3f}")
 
 
 def host_memory(process):

@@ -1,6 +1,8 @@
 """Time and peak memory of reading a 200 MB log and a 2.5 GiB gzip, and of `links --results` on 256 hosts, 200 slow.
 
-python -m perf.large_inputs FOLDER
+python -m perf.large_inputs FOLDER [SHARE]
+
+SHARE, such as 0.01, makes the inputs that much smaller.
 """
 
 import gzip
@@ -28,27 +30,28 @@ def measure(what, *arguments):
     print(f"{what}: {took}, exit {os.waitstatus_to_exitcode(status)}", flush=True)
 
 
-def main(folder):
+def main(folder, share=1.0):
+    nhosts = max(4, round(256 * share))
     (pairs := folder / "pairs").mkdir(parents=True, exist_ok=True)
     with (log := folder / "large.log").open("w") as file:
         file.write("\n".join(nccl_logs.preamble()) + "\n")
         for number in range(10**9):
             file.write((CALL if number % 4 > 1 else EDGE).format(number % 2, number % 32, number))
-            if number % 1000 == 0 and file.tell() > 200e6:
+            if number % 1000 == 0 and file.tell() > 200e6 * share:
                 break
         file.write("\n".join([*nccl_logs.table(), *nccl_logs.FOOTER]) + "\n")
     with gzip.open(packed := folder / "huge.log.gz", "wb", compresslevel=1) as file, log.open("rb") as source:
         block = source.read(2**24)
-        for _ in range(160):
+        for _ in range(round(160 * share)):
             file.write(block)
-    for one, other in combinations(range(256), 2):
-        nccl_logs.pair_log(pairs, f"n{one}", f"n{other}", 5 if one < 200 else 20)
+    for one, other in combinations(range(nhosts), 2):
+        nccl_logs.pair_log(pairs, f"n{one}", f"n{other}", 5 if one < nhosts * 200 / 256 else 20)
     for path in (log, packed):
         measure(f"report {path.name}", "-m", "ccbench", "report", path)
         measure(f"replay --analyze {path.name}", "-m", "ccbench", "replay", "--analyze", path)
-    measure("reading 32,640 logs", "-c", f"import ccbench; ccbench.read_results({str(pairs)!r})")
+    measure("reading a log for each pair", "-c", f"import ccbench; ccbench.read_results({str(pairs)!r})")
     measure("links --results", "-m", "ccbench", "links", "--results", pairs, "--scaleout-bw", "18")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *map(float, sys.argv[2:]))

@@ -1,11 +1,11 @@
 """What the capture of NCCL's log costs a sweep's figures and its wall time: runs with and without it, by turns.
 
-python perf/log_capture_cost.py RUNS ARGUMENTS...    such as: 8 all_gather --backend nccl-direct -f 16
+python -m perf.log_capture_cost RUNS ARGUMENTS...    such as: 8 all_gather --backend nccl-direct -f 16
 """
 
 import sys
 
-from interleave import Rival, interleave, read_csv, show
+from perf.interleave import TimedCommand, interleave, read_csv, show
 
 _WITHOUT = """
 from ccbench.job import library_log, paths
@@ -14,9 +14,15 @@ paths.Paths.update, paths.Paths.columns = (lambda *arguments: []), (lambda *argu
 """
 _MAIN = "from ccbench.cli.main import main; main()"
 
-rivals = [
-    Rival(name, [sys.executable, "-c", patch + _MAIN, *sys.argv[2:], "--csv", "-"], read_csv)
-    for name, patch in (("without", _WITHOUT), ("with", ""))
-]
-interleave(rivals, int(sys.argv[1]))
-show(*rivals)
+
+def main(runs, *arguments):
+    commands = [
+        TimedCommand(name, [sys.executable, "-c", patch + _MAIN, *arguments, "--csv", "-"], read_csv)
+        for name, patch in (("without", _WITHOUT), ("with", ""))
+    ]
+    interleave(commands, int(runs))
+    show(*commands)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

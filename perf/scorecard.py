@@ -68,6 +68,13 @@ def smallest_fault(pool, judge, noise):
     return f"{bisect_left(range(100), True, key=is_named)}%"
 
 
+def show_mistakes(name, seeds, cases):
+    for seed, case in zip(seeds, cases, strict=True):
+        for mistake in ("is_false_pass", "blames_innocent", "is_unnamed", "is_false_alarm"):
+            if getattr(case, mistake):
+                print(f"{name} {seed} {mistake}: {case.site}, {case.setup}\n  {case.faults}\n  {case.said}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("judges", nargs="*", default=list(JUDGES))
@@ -75,16 +82,16 @@ def main():
     parser.add_argument("--most-hosts", type=int, default=512)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--show", action="store_true", help="Print each case that a judge got wrong.")
+    parser.add_argument("--no-smallest", dest="smallest", action="store_false", help="Skip the smallest faults.")
     options, lines = parser.parse_args(), []
     seeds = range(options.first_seed, options.first_seed + options.cases)
     with ProcessPoolExecutor() as pool:
         for name in options.judges:
             cases = list(pool.map(partial(judged, name, most_hosts=options.most_hosts), seeds))
-            for seed, case in zip(seeds, cases, strict=True) if options.show else ():
-                for mistake in ("is_false_pass", "blames_innocent", "is_unnamed", "is_false_alarm"):
-                    if getattr(case, mistake):
-                        print(f"{name} {seed} {mistake}: {case.site}, {case.setup}\n  {case.faults}\n  {case.said}")
-            noises = () if name == "load" else (0.01, 0.05)  # a wrong bit has no depth
+            if options.show:
+                show_mistakes(name, seeds, cases)
+            has_depth = name != "load" and options.smallest  # a wrong bit has none
+            noises = (0.01, 0.05) if has_depth else ()
             lines.append(line(name, cases) + [smallest_fault(pool, JUDGES[name], noise) for noise in noises])
     headers = ["judge", "false PASS", "passed, same\neverywhere", "innocent\nblamed", "guilty\nnamed"]
     headers += [f"healthy passed,\n{hosts} hosts" for hosts in SIZES]

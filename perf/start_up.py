@@ -1,7 +1,7 @@
 """What a launch costs from start to exit, and what `mpi` adds to a call in C.
 
-python perf/start_up.py [--runs N] call mpi gloo8 gloo64    on the CPU; `call` needs mpicc
-python perf/start_up.py [--runs N] bare stage               on a GPU
+python -m perf.start_up [--runs N] call mpi gloo8 gloo64    on the CPU; `call` needs mpicc
+python -m perf.start_up [--runs N] bare stage               on a GPU
 """
 
 import argparse
@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from interleave import CCBENCH, Rival, host_memory, interleave, read_columns, read_csv
+from perf.interleave import CCBENCH, TimedCommand, host_memory, interleave, read_columns, read_csv
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "-np", "2"]
 MPI_ROW = [*MPIRUN, *CCBENCH, "--backend", "mpi", "--size", 8, "--csv", "-"]
@@ -32,13 +32,18 @@ def cost(argv, runs):
 
 def call(runs, folder):
     subprocess.run(["mpicc", "-O2", "-o", folder / "call", Path(__file__).with_name("mpi_call.c")], check=True)
-    rivals = [Rival("C", [*MPIRUN, folder / "call"], read_columns(0, 1)), Rival("ccbench", MPI_ROW, read_csv)]
-    interleave(rivals, runs)
-    return ", ".join(f"{rival.name} {rival.median(8):.3f} us (range {rival.spread(8):.0%})" for rival in rivals)
+    commands = [
+        TimedCommand("C", [*MPIRUN, folder / "call"], read_columns(0, 1)),
+        TimedCommand("ccbench", MPI_ROW, read_csv),
+    ]
+    interleave(commands, runs)
+    return ", ".join(
+        f"{command.name} {command.median(8):.3f} us (range {command.spread(8):.0%})" for command in commands
+    )
 
 
 def mpi(runs, folder):
-    (row := Rival("ccbench", MPI_ROW, read_csv)).run(host_memory)
+    (row := TimedCommand("ccbench", MPI_ROW, read_csv)).run(host_memory)
     return f"{cost(MPI_ROW, runs)[0]:.2f} s, {row.peaks_bytes[0] / 2**20:.0f} MiB"
 
 

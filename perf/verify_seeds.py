@@ -1,6 +1,6 @@
 """For each of five seeds: when `ccbench verify` first sees a failure, and whether its printed commands reproduce it.
 
-python perf/verify_seeds.py [--at-once N] [FLAG...]
+python -m perf.verify_seeds [--at-once N] [FLAG...]
 
 The seeds run side by side, and each is stopped soon after its first failure is shrunk. The times count from the start
 of the process. The flags go to `ccbench verify`. It exits 1 unless every seed finds a failure that is reproduced.
@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from interleave import CCBENCH
+from perf.interleave import CCBENCH
 
 SEEDS = range(5)
 AFTER_SHRINKING_S = 5.0  # in which the search learns what the failure needs

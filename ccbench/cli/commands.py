@@ -30,8 +30,8 @@ _OTHER_COMMANDS = {
     "accept": "Does this cluster pass a suite?",
     "compare": "Did it get slower, and what changed?",
     "fleet": "What is each host's status today?",
-    "report": "Results, ours or a reference tool's logs, as a table, a CSV or a page.",
-    "shims": "Makes all_reduce_perf and its siblings in a folder, for tools that look for them by name.",
+    "report": "What do these results or logs say? As a table, a CSV or a page.",
+    "shims": "Makes all_reduce_perf and its siblings, for tools that need them.",
     "info": "What would a run use here, and what is missing?",
 }
 """Each is the function `command` in the module of its name, beside its `EXAMPLES`."""
@@ -39,8 +39,9 @@ _OTHER_COMMANDS = {
 
 _HELP = """Benchmarks collective communication on GPUs, Gaudis and CPUs.
 
-A bare `ccbench` or `ccbench TEST...` is `ccbench run`; see `ccbench run --help` for its settings. The reference tools'
-command lines work too: ccbench all_reduce_perf (and its siblings), and ccbench hccl_demo.
+Start it once for each device with srun, mpirun or torchrun; on one host it needs no launcher. `ccbench COMMAND --help`
+shows examples. A bare `ccbench` or `ccbench all_reduce` is `ccbench run`. The command lines of nccl-tests and hccl_demo
+work too: `ccbench all_reduce_perf -b 8 -e 1G -f 2`.
 """
 _JOB_HELP = "The job, which starts unless a check fails."
 _OWN_FLAGS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
@@ -108,8 +109,10 @@ def run_command(arguments: list[str]) -> int:
 
 
 def _warn_of_repeats(command: Any, arguments: Sequence[str]) -> None:
+    if own_rank(os.environ):  # rank 0 says it for all
+        return
     words = [word.partition("=")[0] for word in own_words(arguments)]
-    for option in command.params if not own_rank(os.environ) else ():
+    for option in command.params:
         repeated = sum(word in option.opts for word in words if word.startswith("-")) > 1
         if repeated and not option.multiple and not option.is_flag:
             say(f"warning: {option.opts[-1]} is given more than once, and only the last counts")
@@ -165,13 +168,13 @@ def command_of(benchmark: Benchmark[Any, Any]) -> Callable[..., int]:
     def command_with_results(
         settings: Settings,
         dry_run: bool,
-        more: list[str] = typer.Argument(None, hidden=True, metavar=""),  # noqa: B008  # an option takes one value
+        more: list[str] = typer.Argument(None, hidden=True, metavar="FILE"),  # noqa: B008  # an option takes one value
         results: list[str] = typer.Option(None, metavar="FILE...", help="Judge these stored runs; measure nothing."),  # noqa: B008
         run_id: RunIds = None,
         test: TestOption = None,
     ) -> int:
         if not results and (more or run_id or test):
-            stray = more[0] if more else "--run-id" if run_id else "--test"
+            stray = more[0] if more else ("--run-id" if run_id else "--test")
             raise FlagError(f"{stray} is for --results; put --results FILE... before it")
         if not results or dry_run:
             return command(settings, dry_run)

@@ -33,6 +33,10 @@ def group_of(flags: Sequence[str], examples: Sequence[str]) -> str:
 
 def with_examples(examples: Sequence[str]) -> type[TyperCommand]:
     class GroupedHelp(TyperCommand):
+        def collect_usage_pieces(self, ctx: Any) -> list[str]:
+            shown = (parameter for parameter in self.get_params(ctx) if not getattr(parameter, "hidden", False))
+            return ["[OPTIONS]", *(piece for parameter in shown for piece in parameter.get_usage_pieces(ctx))]
+
         def format_options(self, ctx: Any, formatter: Any) -> None:
             if examples:
                 with formatter.section("Examples"):

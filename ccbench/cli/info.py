@@ -7,14 +7,14 @@ from importlib import metadata
 from ccbench.backends.nccl_library import find_nccl
 from ccbench.cli.options import with_settings
 from ccbench.core.errors import Exit, UsageError
-from ccbench.core.text import counted
+from ccbench.core.text import counted, printable
 from ccbench.hardware.job_nics import JobNics
 from ccbench.job.launch import count_ranks, identity_of
 from ccbench.results.records import HostInfo
 from ccbench.settings.job import BACKENDS, JobSettings, host_name
 from ccbench.settings.resolve import Settings
 from ccbench.settings.tuning import tuning
-from ccbench.views.terminal import listed_nics, rank_lines
+from ccbench.views.terminal import listed_nics, rank_lines, show
 
 EXAMPLES = ("ccbench info",)
 
@@ -31,16 +31,17 @@ def command(settings: Settings) -> int:
 
     job, identity = settings.of(JobSettings), identity_of(settings)
     host = host_name(job)
-    print(f"host: {host}")
-    print(f"launcher: {f'{identity.launcher}, rank {identity.rank} of {identity.size}' if identity else 'none'}")
-    print(f"network: {listed_nics(HostInfo(name=host, cards=JobNics.of({}, ()).cards('', '')))}")
-    print("tuning:", " ".join(f"{name}={value}" for name, value in tuning(os.environ).items()) or "none")
-    print("backends:", *(f"  {name:12}{_state(name)}" for name in BACKENDS[1:]), sep="\n")
+    show(f"host: {host}")
+    show(f"launcher: {f'{identity.launcher}, rank {identity.rank} of {identity.size}' if identity else 'none'}")
+    show(f"network: {listed_nics(HostInfo(name=host, cards=JobNics.of({}, ()).cards('', '')))}")
+    variables = " ".join(f"{name}={value}" for name, value in tuning(os.environ).items())
+    show(printable(f"tuning: {variables or 'none'}"))
+    show("backends:", *(f"  {name:12}{_state(name)}" for name in BACKENDS[1:]))
     try:
         accelerator, visible = devices.find(job.backend, job.device)
         nranks = identity.size if identity else count_ranks(job, visible)
     except UsageError as error:
-        print(f"a run cannot start: {error}")
+        show(f"a run cannot start: {error}")
         return Exit.VERDICT
     # Described without being opened, since another job may hold them.
     found = [devices.open_device(accelerator, 0, 0)] if not visible else []
@@ -51,13 +52,13 @@ def command(settings: Settings) -> int:
     versions = devices.device_versions(accelerator)
     if accelerator.device_type == "cuda":
         versions |= nccl_versions(accelerator.backend)
-    print("versions:", ", ".join(f"{name} {version}" for name, version in versions.items()))
-    print("devices:", *rank_lines([devices.describe_rank(d, i, i, host) for i, d in enumerate(found)]), sep="\n")
+    show("versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()))
+    show("devices:", *rank_lines([devices.describe_rank(d, i, i, host) for i, d in enumerate(found)]))
     backend = accelerator.backend if job.backend == "auto" else job.backend
     if lack := _lack(backend):
-        print(f"a run cannot start: {backend} is missing: {lack}")
+        show(f"a run cannot start: {backend} is missing: {lack}")
         return Exit.VERDICT
-    print(f"a run would use: {backend} on {accelerator.device_type}, {counted(nranks, 'rank')}")
+    show(f"a run would use: {backend} on {accelerator.device_type}, {counted(nranks, 'rank')}")
     return Exit.OK
 
 

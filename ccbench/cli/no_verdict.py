@@ -5,9 +5,9 @@ Its flags may not even have parsed, so the files' names are picked from the word
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
@@ -28,14 +28,18 @@ def withdraw_successes(all_arguments: Sequence[str]) -> None:
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
     flags = {plain_key(word[2:]): value for word, value in pairwise(words) if word.startswith("--")}
     rank = flags.get("rank") or os.environ.get("CCBENCH_RANK") or str(own_rank(os.environ) or 0)
-    if (rank.isdecimal() and int(rank)) or "--dry-run" in arguments:
+    is_other_rank = rank.isdecimal() and int(rank) > 0  # only rank 0 writes files
+    if is_other_rank or "--dry-run" in arguments:
         return
     command = nearest(words[0] if words else "", commands()) or DEFAULT
     names = _from_settings(_setting_keys(command), flags.get("config")) | flags
+    job_command = all_arguments[len(arguments) :]
     for key, kind in (VERDICT_FILES | _OWN_VERDICT_FILES.get(command, {})).items():
-        others: Iterable[str] = (word for before, word in pairwise(["", *words]) if plain_key(before[2:]) != key)
-        others = chain(others, all_arguments[len(arguments) :])
-        if (name := names.get(key)) and file_identity(name) not in map(file_identity, others):  # such as an input
+        if not (name := names.get(key)):
+            continue
+        # A file that the command line also names elsewhere may be an input, and is left alone.
+        other_words = [word for before, word in pairwise(["", *words]) if plain_key(before[2:]) != key]
+        if file_identity(name) not in map(file_identity, [*other_words, *job_command]):
             with suppress(OSError):
                 withdraw_success(name, kind)
 

@@ -12,6 +12,7 @@ from ccbench.core.text import printable
 from ccbench.job.launch import own_command
 from ccbench.results.files import write_whole
 from ccbench.results.outputs import FileKind, Output, head, prepare
+from ccbench.views.terminal import show
 
 EXAMPLES = ("ccbench shims bin/",)
 
@@ -31,9 +32,6 @@ def command(folder: Annotated[str, typer.Argument(metavar="DIR", help="It is mad
     for path in paths:
         write_whole(str(path), f'{_START}exec {shlex.join(own_command([path.name]))} "$@"\n')
         path.chmod(0o755)
-    print(
-        printable(
-            f"made {len(paths)} programs in {folder}; put it on PATH, or give it to the tool that wants nccl-tests"
-        )
-    )
+    advice = "put it on PATH, or give it to the tool that wants nccl-tests"
+    show(printable(f"made {len(paths)} programs in {folder}; {advice}"))
     return Exit.OK

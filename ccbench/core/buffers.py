@@ -76,9 +76,9 @@ class Region(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """An endless sequence of bytes, from some point on."""
+    """A pattern of bytes that repeats for ever, read from `start` on. Buffers are filled from it, and checked by it."""
 
-    twice: Buffer  # two periods, so that one period from any point lies in a row
+    twice: Buffer  # the period twice over, so that a whole period from any start is contiguous
     period_bytes: int  # a multiple of 8
     start: int = 0
 
@@ -87,7 +87,10 @@ class Tile(NamedTuple):
 
 
 class Bounded(NamedTuple):
-    """A region with the least and the most that each element may hold, as integers. Equal tiles ask for equal bytes."""
+    """A region, with the lowest and highest value that each element may hold when read as an integer.
+
+    Where `low` and `high` are the same tile, the bytes must match it exactly.
+    """
 
     region: Region
     low: Tile
@@ -146,7 +149,7 @@ class Memory(Hashable, Protocol):
         """
 
     def use_default_stream(self) -> None:
-        """For all that is bound from now on."""
+        """Operations that are bound from now on run on the device's default stream."""
 
 
 class AddressedMemory(Memory, Protocol):

@@ -82,7 +82,7 @@ class Topic:
     """The topics that code tells apart. A benchmark has others of its own, such as slow_host."""
 
     NOTE = "note"  # what a reader must know, shown as soon as it is known
-    REMARK = "remark"  # likewise, shown with the verdict
+    REMARK = "remark"  # what a reader must know, shown with the verdict
     PROGRESS = "progress"  # for whoever watches the run; no report has it
     WITHOUT_BLAMED = "without_blamed"  # how the failed checks fared without the blamed hosts
     HEALTHY = "healthy"  # nothing was found
@@ -115,7 +115,7 @@ class Finding:
     exit_code: int = 0
     stage: str = ""
     cause: str = ""  # of a failure: the name of its `FailureKind`, in lower case
-    from_rows: bool = False  # so a later verdict on those rows makes it anew, or does not
+    from_rows: bool = False  # the judge made it from the rows, so a later verdict judges those again instead
     evidence: str = ""  # this and the advice are the last parts of `text`
     advice: str = ""
 
@@ -151,10 +151,12 @@ class FailureKind(Enum):
 
     @property
     def fate(self) -> str:
-        """Of the library or the setting that was on trial; empty where that cannot have been the cause."""
+        """What the library or setting under test did, such as `hung`. Empty if it cannot have caused this failure."""
         if self in (FailureKind.ERROR, FailureKind.DEVICE_ERROR):
             return "raised an error"
-        return "crashed" if self is FailureKind.LOST else "hung" if self.is_hang else ""
+        if self is FailureKind.LOST:
+            return "crashed"
+        return "hung" if self.is_hang else ""
 
     @property
     def is_hang(self) -> bool:

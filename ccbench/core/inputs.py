@@ -43,7 +43,7 @@ def paths_in(folder: Path) -> list[Path]:
 
 
 def is_passed_over(path: Path) -> bool:
-    """Of a path in a folder: a hidden file, such as an editor's copy, or a pipe, which would block."""
+    """Whether to skip this path of a folder: a hidden file, such as an editor's copy, or a pipe, which would block."""
     if os.path.isfile(path):  # noqa: PTH113  # Path's own raises where the folder cannot be entered
         return path.name.startswith(".")
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
@@ -71,9 +71,10 @@ def text_lines(path: Path) -> Iterator[str]:
 
 
 def refuse_huge_log(path: Path, fix: str) -> None:
-    """Before any of it is parsed or kept. A gzip file is unpacked only as far as the limit, to count its bytes."""
+    """Raises UsageError before anything is parsed. A gzip file is unpacked only up to the limit, to count."""
     size_bytes = path.stat().st_size
-    if path.is_file() and size_bytes <= MOST_LOG_BYTES < size_bytes * _MOST_GZIP_RATIO:
+    may_unpack_beyond_limit = size_bytes <= MOST_LOG_BYTES < size_bytes * _MOST_GZIP_RATIO
+    if path.is_file() and may_unpack_beyond_limit:
         with open_bytes(path) as file:
             while isinstance(file, gzip.GzipFile) and size_bytes <= MOST_LOG_BYTES and file.read(_BLOCK_BYTES):
                 size_bytes = file.tell()

@@ -1,11 +1,14 @@
-"""Imports that a start waits for."""
+"""Imports modules quickly at start-up."""
 
 import gc
 import importlib
 
 
 def load_modules(*names: str) -> None:
-    """Without the collector, which finds nothing in them. In a forked worker it would also copy every page."""
+    """Imports them with the garbage collector off, and exempts their objects from it afterwards.
+
+    It would find no garbage there, and in a forked worker its walk would copy every shared page.
+    """
     gc.disable()
     try:
         for name in filter(None, names):

@@ -57,7 +57,10 @@ def one_line(error: object, most: int) -> str:
 
 def printable(text: str) -> str:
     """Users' text, without the control characters that a terminal would obey."""
-    return text if text.isprintable() else "".join(" " if c.isspace() else c if c.isprintable() else "?" for c in text)
+    if text.isprintable():
+        return text
+    spaced = (" " if character.isspace() else character for character in text)
+    return "".join(character if character.isprintable() else "?" for character in spaced)
 
 
 def utc_time(since_epoch_s: float, precision: str = "milliseconds") -> str:

@@ -17,7 +17,7 @@ class Group:
     """The ranks behind a row. Its column holds `all`, `node:0`, `ranks:0,2,5` or `rail:1 pairs:0>1,2>3`."""
 
     kind: str = "all"  # or ranks, or a rule of --split
-    numbers: tuple[int, ...] = ()  # the members of `ranks`; else which group of the split it is
+    numbers: tuple[int, ...] = ()  # for `ranks`, its members; for a split, the number of this group
     pairs: tuple[Pair, ...] = ()  # who sends to whom, where that is not a ring
 
     def __str__(self) -> str:
@@ -72,7 +72,7 @@ class Topology:
         return tuple(dict.fromkeys(self.hosts[rank] for rank in ranks))
 
     def uplinks(self, rank: int, towards: int) -> tuple[str, ...]:
-        """The switches above `rank` that its traffic to the other has to leave. For a known topology."""
+        """The switches whose uplinks `rank` sends through to reach the other rank. The topology must be known."""
         return tuple(switch for switch in self.switch_paths[rank] if switch not in self.switch_paths[towards])
 
     def switches_between(self, one: int, other: int) -> int | None:

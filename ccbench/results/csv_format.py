@@ -23,8 +23,8 @@ from ccbench.results.stored import StoredRun, Unreadable, once_each
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "'")
 """A text cell that starts so gets a ' in front, which keeps it text in a spreadsheet and which readers take off."""
 
-_GAPS = str.maketrans("", "", " \u00a0\u202f'")
-_EITHER = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand and more, or one and a bit
+_THOUSANDS_SPACES = str.maketrans("", "", " \u00a0\u202f'")
+_AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand and more, or one and a bit
 _NUMBER = {
     mark: re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}(\{other}\d{{3}})+)(\{mark}\d*)?(?<=\d)(e[-+]?\d{{1,3}})?", re.I)
     for mark, other in (".,", ",.")
@@ -44,29 +44,36 @@ def _as_cell(value: object) -> str:
 
 
 def decimal_mark(figures: Sequence[str], delimiter: str) -> str:
-    """Each row has its own: we may have appended to what a spreadsheet saved."""
+    """`.` or `,`, from the figures of one row. Rows may differ, since we may have appended to a spreadsheet's file."""
     if "," not in "".join(figures):
         return "."
     for figure in (figure.strip() for figure in figures):
         marks = re.findall("[.,]", figure)
-        if marks and not _EITHER.fullmatch(figure):
-            grouped = marks.count(marks[-1]) > 1
-            return ".,".replace(marks[-1], "") if grouped else marks[-1]
+        if marks and not _AMBIGUOUS.fullmatch(figure):
+            last: str = marks[-1]
+            if marks.count(last) == 1:
+                return last
+            return "," if last == "." else "."  # a mark that repeats, as in 1.234.567, separates thousands
     if delimiter == ",":
         raise ValueError("its commas may mark decimals or thousands; save it without thousands separators")
     return ","
 
 
 def _plain(cell: str, mark: str) -> str:
-    if not _NUMBER[mark].fullmatch(number := cell.translate(_GAPS)):
+    if not _NUMBER[mark].fullmatch(number := cell.translate(_THOUSANDS_SPACES)):
         raise ValueError("is not a number")
     return number.replace(",", "") if mark == "." else number.replace(".", "").replace(",", ".")
 
 
+def _from_decimal_comma(cell: str) -> str:
+    has_thousands = "." in cell
+    return _plain(cell, ",") if has_thousands else cell.replace(",", ".")
+
+
 def _as_figure(cell: str, mark: str) -> float:
     try:
-        value = float(cell if mark == "." else _plain(cell, mark) if "." in cell else cell.replace(",", "."))
-    except ValueError:
+        value = float(cell if mark == "." else _from_decimal_comma(cell))
+    except ValueError:  # it may have thousands separators
         value = float(_plain(cell, mark))
     if not math.isfinite(value):
         raise ValueError("is not a number")
@@ -76,7 +83,9 @@ def _as_figure(cell: str, mark: str) -> float:
 def _as_whole(cell: str, mark: str) -> int:
     if cell.isdecimal() and len(cell) < 20:
         return int(cell)
-    if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3}){1,5}", cell) and not re.fullmatch(rf"\d+\{mark}000", cell):
+    has_thousands = re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3}){1,5}", cell)
+    has_three_decimals = re.fullmatch(rf"\d+\{mark}000", cell)  # 8.000 is eight, where the point marks decimals
+    if has_thousands and not has_three_decimals:
         return int(re.sub("[.,]", "", cell))
     value = _as_figure(cell, "," if "," in cell else ".")
     if not value.is_integer() or abs(value) > 2**53:
@@ -112,7 +121,7 @@ RUN_COLUMNS = ("run_id", "label", "rows_planned")
 csv.field_size_limit(MOST_LINE_CHARS)  # one cell lists all hosts of a row
 _DELIMITERS = ",;\t"
 _ROWS_AT_ONCE = 1000
-_TELLING_COLUMNS = 4  # a kind's first columns, by which its files are known in every release
+_IDENTIFYING_COLUMNS = 4  # a kind's first columns, by which its files are known in every release
 _WORDS = ("test", "backend", "device", "group", "dtype", "op", "placement", "measure", "pattern", "better", "path")
 _PARSER_OF_NAME = dict.fromkeys(_WORDS, _as_word) | {"status": _as_status}
 _PARSER_OF_TYPE = {float: _as_figure, int: _as_whole, bool: _as_switch}
@@ -167,7 +176,7 @@ def layout_under(first_line: str, kind: type[Row]) -> tuple[list[str], str]:
     if not first_line:
         return columns(kind), ","
     header = header_of(first_line, {"": kind})
-    if not header or not {"run_id", "status", *columns(kind)[:_TELLING_COLUMNS]} <= set(header.names):
+    if not header or not {"run_id", "status", *columns(kind)[:_IDENTIFYING_COLUMNS]} <= set(header.names):
         raise ValueError("exists and does not hold this command's rows; name a new file")
     return list(header.names), header.delimiter
 
@@ -195,7 +204,7 @@ def header_of(line: str, kinds: Mapping[str, type[Row]]) -> Header | None:
         known = {_bare(name): name for name in columns(kind)}
         headers.append(Header(command, kind, delimiter, tuple(known.get(name, "") for name in written)))
     best = max(headers, key=lambda header: sum(map(bool, header.names)))
-    return best if sum(map(bool, best.names)) >= _TELLING_COLUMNS else None
+    return best if sum(map(bool, best.names)) >= _IDENTIFYING_COLUMNS else None
 
 
 class _RowParser:
@@ -291,7 +300,7 @@ def read(lines: Iterable[str], kinds: Mapping[str, type[Row]]) -> list[StoredRun
     warnings = unreadable.warnings
     if not found:
         raise UsageError(f"has a header and no rows; {warnings[0] if warnings else 'did the run measure anything?'}")
-    last = next(reversed(found))
+    last = next(reversed(found))  # it carries the file's warnings, so that they are said once
     return [_stored(run_id, run, warnings if run_id == last else ()) for run_id, run in found.items()]
 
 

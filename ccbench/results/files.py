@@ -33,10 +33,11 @@ class LineFile:
         self._lock(fcntl.LOCK_EX)
         try:
             size = os.fstat(self._fd).st_size if self._seekable else 0
-            torn = size and os.pread(self._fd, 1, size - 1) != b"\n"
-            self._write(
-                (("\n" if torn else "" if size else self._header) + lines).encode(errors="backslashreplace"), size
-            )
+            if not size:
+                lines = self._header + lines
+            elif os.pread(self._fd, 1, size - 1) != b"\n":  # a killed run left half a line
+                lines = "\n" + lines
+            self._write(lines.encode(errors="backslashreplace"), size)
             self._header = ""
         finally:
             self._lock(fcntl.LOCK_UN)
@@ -45,7 +46,7 @@ class LineFile:
         os.close(self._fd)
 
     def _write(self, data: bytes, size_before: int) -> None:
-        """A full disk takes a part of it, which is taken back unless another process has appended since."""
+        """If the disk fills up midway, the half line is removed again, unless another process has appended since."""
         written = 0
         try:
             while written < len(data):
@@ -116,7 +117,10 @@ def _renamed_to(path: Path) -> Iterator[IO[bytes]]:
 
 
 def overwrite(path: Path, data: bytes) -> None:
-    """For where no file can be made beside it. The new end goes first, so that a full disk spoils nothing old."""
+    """Writes in place, where no temporary file can be made in the folder.
+
+    The bytes beyond the old size are written first. Only they need new blocks, so a full disk spoils nothing.
+    """
     with path.open("r+b", buffering=0) as file:
         old_size = file.seek(0, os.SEEK_END)
         try:

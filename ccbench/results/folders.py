@@ -16,7 +16,7 @@ _LOG_SUFFIX = re.compile(r"\.(log|(std)?(out|err)|[oe]\d+|\d+|jsonl|tar|tgz|zip)
 _PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
 _STDERR_SUFFIX = re.compile(r"\.((std)?err|e\d+)")
 _NO_LOG_SUFFIX = re.compile(r"\.(md|rst|html?|xml|ya?ml|toml|sh|sbatch|slurm|py|png|jpe?g|svg|pdf|docx|xlsx|swp)")
-_OF_A_JOB = re.compile(
+_JOB_OUTPUT = re.compile(
     r"NCCL (INFO|WARN)|\b(srun|slurmstepd|mpirun|mpiexec)\b.*(error|noticed|detected|unable)|Traceback \(most recent"
     r"|Segmentation fault|command not found|error while loading|CUDA (error|failure)"
 )
@@ -24,19 +24,19 @@ _RANK_LOG = re.compile(r"\S+Z pid \d+ ccbench ")  # of --log-dir
 
 
 def is_note(path: Path) -> bool:
-    """It may quote a table, which is no run."""
+    """A README or the like. It may quote a table of results, which must not be read as a run."""
     return bool(_NOTE.fullmatch(path.name)) and os.path.isfile(path)  # noqa: PTH113
 
 
 def is_own_output(path: Path) -> bool:
-    """One that holds no rows. A page quotes what a log said, and would be taken for one."""
+    """Whether it is a page, JUnit file or other verdict of ours. A page quotes logs, and must not be read as one."""
     return _may_be_own_output(path) and any(
         kind.is_at(path) for kind in (PAGE, JUNIT, METRICS, COMPARISON, FLEET_TABLE)
     )
 
 
 def _may_be_own_output(path: Path) -> bool:
-    """One look rules out records and logs, of which a folder may hold a hundred thousand."""
+    """The first bytes rule out JSONL and most logs quickly: a folder may hold a hundred thousand."""
     if not os.path.isfile(path):  # noqa: PTH113  # a pipe can be read only once
         return False
     with suppress(OSError), path.open("rb", buffering=0) as file:
@@ -66,14 +66,14 @@ class ResultFolder:
         return set(self._all_hosts)
 
     def may_be_cut_log(self, path: Path) -> bool:
-        """Of a file with no results in it: whether it is named like a log or like the results, or reads like a log."""
+        """Whether a file with no results may be the log of a run that broke, judging by its name and first lines."""
         start = ""
         with suppress(OSError):
             start = head(path)
         suffix = _suffix(path)
         if is_own_output(path) or _RANK_LOG.match(start) or _NO_LOG_SUFFIX.fullmatch(suffix):
             return False
-        if _OF_A_JOB.search(start):
+        if _JOB_OUTPUT.search(start):
             return True
         if _STDERR_SUFFIX.fullmatch(suffix) and not start.strip() and path.with_suffix("") in self._stems:
             return False  # the empty job.err beside job.out

@@ -149,7 +149,7 @@ def read_in_turn(lines: Iterable[str], kinds: Iterable[type[Row]]) -> Iterator[S
 
 
 def _is_all_read(found: _JsonlRun) -> bool:
-    """Whether or not the run broke."""
+    """Whether every line of the run has been read. That may also be so for a run that broke."""
     return bool(found.run and found.outcome and len(found.rows) + found.unknown >= found.outcome.rows)
 
 

@@ -19,12 +19,12 @@ _HEAD_CHARS = 2**16
 class FileKind:
     """What an output flag writes. An existing file is touched only if it is empty, or of the same kind."""
 
-    otherwise: str  # ends "exists and ..."
-    holds: Callable[[Path], bool]
+    refusal: str  # completes "FILE exists and ...", for a file of another kind
+    holds: Callable[[Path], bool]  # whether the file at a path is of this kind
     may_be_stdout: bool = False
-    reads_as_success: Callable[[Path], bool] = lambda path: False  # of a file that it holds
-    without_verdict: Callable[[str], str] = lambda name: ""  # the text that then takes its place
-    while_running: Callable[[str], str] | None = None  # another, for as long as a verdict may still come
+    reads_as_success: Callable[[Path], bool] = lambda path: False  # whether its verdict is a success
+    without_verdict: Callable[[str], str] = lambda name: ""  # the text that replaces an outdated success
+    while_running: Callable[[str], str] | None = None  # replaces it instead while a command is running
 
     def is_at(self, path: Path) -> bool:
         try:
@@ -50,7 +50,7 @@ def outputs_of_flags(**named: tuple[str | None, FileKind]) -> list[Output]:
 
 
 def outputs_of(settings: Settings, **kinds: FileKind) -> list[Output]:
-    """Those of these settings that the command has, and that were given."""
+    """The outputs that the user named. `kinds` has the kind of file for each setting that may name one."""
 
     def output(key: str) -> Output:
         return Output(settings.values[key], kinds[key], lambda problem: settings.refuse(key, problem))
@@ -109,7 +109,7 @@ def file_identity(name: str) -> object:
 
 
 def _problem_with(output: Output) -> str:
-    """It creates nothing, so that a refused command leaves nothing."""
+    """Why it cannot be written; empty if it can. The file is not created, so a refused command leaves nothing."""
     if output.name == STDOUT:
         return "" if output.kind.may_be_stdout else "must be a file; name one"
     if output.name.endswith("/") or "\0" in output.name:
@@ -129,4 +129,4 @@ def _problem_with(output: Output) -> str:
         is_empty = not path.is_file() or (path.stat().st_size < _HEAD_CHARS and not head(path).strip())
     except OSError as error:
         return f"cannot be written: {error.strerror}; name a file in a folder that you can write"
-    return "" if is_empty or output.kind.is_at(path) else f"exists and {output.kind.otherwise}; name a new file"
+    return "" if is_empty or output.kind.is_at(path) else f"exists and {output.kind.refusal}; name a new file"

@@ -18,21 +18,19 @@ FORMAT_VERSION = 1
 Status = Literal["ok", "wrong", "slow", "failed", "unsupported", "missing", "unchecked", "inconclusive"]
 FINE = ("ok", "unchecked")
 VERDICT_WORDS = ("MEASURED", "PASS", "INCONCLUSIVE", "INCOMPLETE", "FAIL", "WRONG DATA")
-SLOW_SAMPLE = 1.5  # times the median
-_SLOW_BESIDE_STEADY = 1.08  # or so many times, where that is also twice as far above it as the quickest is below
-MOST_FAULTS = 8  # that a row keeps
+SLOW_SAMPLE = 1.5  # a sample that takes this many times the median is slow
+_SLOW_BESIDE_STEADY = 1.08  # among very steady samples, this many times is enough; see `SlowGroup.among`
+MOST_FAULTS = 8  # a row keeps the wrong data of at most this many ranks
 
-JSONL_ONLY = {"csv": False}
-"""Metadata of a field that has no CSV column."""
+# Metadata for fields. A CSV's new columns go after the old ones, so that the old ones keep their places:
+# first the fields of 0.1.0, which have no metadata, then those marked ADDED, ADDED_LATER and ADDED_LAST.
 ADDED = {"added": 1}
-"""Metadata of a field that version 0.1.0 lacked. Its column follows the older ones, which so keep their places."""
-ADDED_LATER = {"added": 2}
-"""Likewise, of a field that version 0.2.0 lacked and that several kinds of row share."""
-ADDED_LAST = {"added": 3}
-"""Likewise, of a field that version 0.2.0 lacked and whose column follows those shared ones."""
+ADDED_LATER = {"added": 2}  # the columns of --load, which every timed row has
+ADDED_LAST = {"added": 3}  # for a new field of a timed row: it goes after the columns of --load
+JSONL_ONLY = {"csv": False}  # the field has no CSV column
 
-TCP_NETWORK = re.compile(r"socket|/tcp", re.IGNORECASE)  # in the name that NCCL gives it
-LIBRARY_LOG = "NCCL's log"  # the tool of a run that was made of nothing else
+TCP_NETWORK = re.compile(r"socket|/tcp", re.IGNORECASE)  # matches NCCL's names for networks that run over TCP
+LIBRARY_LOG = "NCCL's log"  # `Run.tool` of a job's log that has NCCL's lines and no results
 TORCH_NAMES = {"nccl-direct": "nccl", "rccl": "nccl"}  # what torch calls these backends' library
 REFERENCE_TOOLS = {
     "nccl-tests": ("nccl", "nccl-direct"),
@@ -42,7 +40,7 @@ REFERENCE_TOOLS = {
     "osu": ("mpi",),
     "osu-nccl": ("nccl", "nccl-direct", "rccl"),
 }
-"""An imported row has its tool's name as its backend. These are our backends over the same library."""
+"""An imported row has its tool's name as its backend. These backends of ours measure the same library."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,8 +54,8 @@ class RankInfo:
     pci: str = ""
     serial: str = ""
     uuid: str = ""
-    cpus: str = ""  # where it may run, such as 0-15,32-47
-    numa_node: int | None = None  # where it is bound to one
+    cpus: str = ""  # the CPUs that it may run on, such as 0-15,32-47
+    numa_node: int | None = None  # None unless it is bound to one
     nvlink_domain: str = ""  # the same for the GPUs of all hosts that NVLink joins
 
 
@@ -74,7 +72,7 @@ class HostInfo:
     name: str
     devices: int | None = None  # accelerators that its ranks could see, in use or not
     cards: tuple[Nic, ...] = ()
-    nics_per_device: int | None = None  # of the chosen ones
+    nics_per_device: int | None = None  # how many of the chosen NICs serve each device
     versions: dict[str, str] = field(default_factory=dict)
     tuning: dict[str, str] = field(default_factory=dict)
 
@@ -202,7 +200,7 @@ class TimedRow(Row):
 
 
 class SlowGroup(NamedTuple):
-    """Samples that took clearly longer than their row's median. One alone is no group."""
+    """The samples of a row that took clearly longer than its median, such as those taken while a link flapped."""
 
     samples: int
     share: float
@@ -210,9 +208,16 @@ class SlowGroup(NamedTuple):
 
     @classmethod
     def among(cls, times: Sequence[float]) -> "SlowGroup | None":
-        if not times or (usual := median_low(times)) <= 0:
+        """A sample is slow if it is twice as far above the median as the quickest is below it.
+
+        That threshold is kept between 1.08 and 1.5 times the median. With a median of 100 us and a quickest sample of
+        90 us, it is 120 us. A group needs two slow samples, and a tenth of them all.
+        """
+        usual = median_low(times) if times else 0
+        if usual <= 0:
             return None
-        slow_from = min(SLOW_SAMPLE * usual, max(_SLOW_BESIDE_STEADY * usual, usual + 2 * (usual - min(times))))
+        beyond_noise = usual + 2 * (usual - min(times))
+        slow_from = min(SLOW_SAMPLE * usual, max(_SLOW_BESIDE_STEADY * usual, beyond_noise))
         slow = [time for time in times if time >= slow_from]
         if len(slow) < max(2, len(times) / 10):  # fewer are the tail, which max_p99_us judges
             return None
@@ -220,7 +225,10 @@ class SlowGroup(NamedTuple):
 
 
 class _CommonColumns:
-    """Columns that only some kinds of row have. This is no dataclass, so the others read them and do not store them."""
+    """Defaults for columns that only some kinds of row have.
+
+    This is not a dataclass, so any row can be asked for them, but only a row that declares one stores it.
+    """
 
     __slots__ = ()
     impl: str = ""
@@ -252,10 +260,10 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     IS_CURVE: ClassVar[bool] = False  # neighbouring points are alike, and a series has a table to itself
     HAS_EQUALS: ClassVar[bool] = False  # its figure is a time that the same `subject` should take on other hosts too
-    POINT: ClassVar[str] = "{}"  # a point in words
+    POINT: ClassVar[str] = "{}"  # a format that puts a point into words
     SAMPLE: ClassVar[type[TimedRow] | None] = None  # the kind of line that it sums up, which `StoredRun.samples` holds
-    REMAKES_FINDINGS: ClassVar[bool] = False  # even rows of releases before `Finding.from_rows` hold all that they need
-    POOLED_AS: ClassVar[str] = ""  # where all rows are alike, their name as one figure of a history
+    REMAKES_FINDINGS: ClassVar[bool] = False  # its stored findings are ignored: the rows give them again
+    POOLED_AS: ClassVar[str] = ""  # set where a history shows all rows as one figure: that figure's name
 
     @property
     @abstractmethod
@@ -264,7 +272,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     @property
     def conditions(self) -> dict[str, Hashable]:
-        """What they should share. Where the other file has no such row, one that differs in these may stand in."""
+        """What two rows should share too. If no row does, `compare` takes one that differs in these, and says so."""
         where = {"backend": self.backend, "device": self.device, "shared_device": self.shared_device}
         return {"stage": self.stage, **where, "load": self.load}
 
@@ -307,7 +315,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
     @property
     @abstractmethod
     def raw_figure(self) -> float | None:
-        """The column by which two runs are compared: microseconds, unless the next two say otherwise."""
+        """The column by which two runs are compared. `figure_unit` and `higher_is_better` describe it."""
 
     @property
     def figure_unit(self) -> str:
@@ -319,7 +327,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     @property
     def figure(self) -> float | None:
-        """None for a row without a figure that can be true."""
+        """None where the row was not measured, or its figure is zero or less."""
         value = self.raw_figure
         return value if value and value > 0 and self.status not in ("failed", "unsupported", "missing") else None
 
@@ -335,7 +343,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     @property
     def is_held_back_by_host(self) -> bool:
-        """The host's calls are known to have bound it."""
+        """Whether the host's calls, and not the library, are known to have set its time."""
         return False
 
     @property
@@ -349,7 +357,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     @property
     def slow_group(self) -> "SlowGroup | None":
-        """Where its samples fall into a fast and a slow group."""
+        """None unless its samples fall into a fast and a slow group."""
         return SlowGroup.among(self.samples_us)
 
     @property
@@ -366,6 +374,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
         return ()
 
     def renumbered(self, numbers: Mapping[int, int]) -> "Measurement":
+        """With the numbers of `numbered_hosts` replaced by those that another launch gave the same hosts."""
         return self
 
     @property
@@ -393,7 +402,7 @@ class Measurement(TimedRow, _CommonColumns, ABC):
 
     @property
     def may_be_over_tcp(self) -> bool:
-        """Whether its data may have crossed the network so."""
+        """Whether its data may have crossed hosts over TCP: its network is TCP, or is not known."""
         return len(self.host_names) != 1 and (not self.network or bool(TCP_NETWORK.search(self.network)))
 
     def caveats(self, other: Any) -> Iterator[str]:
@@ -427,17 +436,17 @@ class CheckRow(Row):
     limit: str = ""  # the suite's key, such as min_busbw
     unit: str = ""
     margin_pct: float | None = None  # by how much the limit was met; below 0 where it was missed
-    where: str = ""  # that row
+    where: str = ""  # the name of that row
     rows: int = 0  # how many were judged
     hosts: str = ""  # those blamed, comma-separated
     evidence: str = ""  # the runs that the rows came from, comma-separated
-    causes: str = field(default="", metadata=ADDED)  # of its failure, joined by +
+    causes: str = field(default="", metadata=ADDED)  # the topics of its failure, joined by +
     suspects: str = field(default="", metadata=ADDED)  # the hosts that it neither blames nor clears
     covered: str = field(default="", metadata=ADDED)  # the hosts that it measured
-    untested: str = field(default="", metadata=ADDED)  # those of its runs that it did not
+    untested: str = field(default="", metadata=ADDED)  # the hosts of its runs that it did not measure
     asked: str = field(default="", metadata=ADDED)  # a digest of what it measures, and its limits
     rerun_of: str = field(default="", metadata=ADDED)  # the check that it repeats without the blamed hosts
-    levels: str = field(default="", metadata=ADDED)  # of equals that it held only to each other, for other runs to meet
+    levels: str = field(default="", metadata=ADDED)  # each `BestLevel`, by which other runs' hosts are judged
     statements: tuple[Statement, ...] = field(default=(), metadata=JSONL_ONLY)  # `reason`, symptom by symptom
 
 

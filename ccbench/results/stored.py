@@ -73,7 +73,11 @@ class StoredRun:
 
     @cached_property
     def clock(self) -> tuple[datetime, ...]:
-        """When it began. Empty for most logs, and where it is in the future: that run would replace all to come."""
+        """When the run and its first row began, to sort runs by.
+
+        Empty for a log without a date. Also empty for a date in the future, since such a run would count as the latest
+        for ever.
+        """
         return () if self.is_dated_ahead else self._stated_clock
 
     @property
@@ -85,11 +89,9 @@ class StoredRun:
         """The first row tells apart runs that began within one second."""
         first_row = _parsed_time(min((row.started_at for row in self.rows if row.started_at), default=""))
         in_id = _TIME_IN_RUN_ID.match(self.run.run_id)  # all that a CSV has of the run's own start
-        began = (
-            _parsed_time(self.run.started)
-            or first_row
-            or (in_id and _parsed_time("{}-{}-{}T{}:{}:{}".format(*in_id.groups())))
-        )
+        began = _parsed_time(self.run.started) or first_row
+        if not began and in_id:
+            began = _parsed_time("{}-{}-{}T{}:{}:{}".format(*in_id.groups()))
         return (began, first_row or began) if began else ()
 
     @property
@@ -143,7 +145,7 @@ class StoredRun:
         return [check for check in listed if isinstance(check, dict)] if isinstance(listed, list) else []
 
     def written_check(self, name: str) -> dict[str, Any]:
-        """Its keys with those of its benchmark beside them. A check that was run again has those of the first."""
+        """The check of this name as the suite wrote it, flattened. A rerun has the keys of the check it repeats."""
         name = next((row.rerun_of for row in self.verdicts if row.check == name and row.rerun_of), name)
         check = next((check for check in self.written_checks if str(check.get("name")) == name), {})
         return flat_check(check)
@@ -166,7 +168,7 @@ class StoredRun:
 
 
 def once_each(rows: Iterable[Row]) -> list[Row]:
-    """A measurement that a merge or a log shipper has doubled must not stand in for another that is lost."""
+    """Drops measurements that a merge or a log shipper has doubled. Else they would hide a row that is missing."""
     keyed = {row if isinstance(row, Measurement) and row.figure else place: row for place, row in enumerate(rows)}
     return list(keyed.values())
 
@@ -180,7 +182,7 @@ def _parsed_time(text: str) -> datetime | None:
 
 
 def _with_rerun_field(row: CheckRow) -> CheckRow:
-    """Version 0.2.0 said so only in the name."""
+    """Version 0.2.0 had no field `rerun_of`: it marked a rerun only by the end of the check's name."""
     is_old_rerun = not row.rerun_of and row.check.endswith(WITHOUT_BLAMED)
     return replace(row, rerun_of=row.check.removesuffix(WITHOUT_BLAMED)) if is_old_rerun else row
 
@@ -217,15 +219,18 @@ class Unreadable:
 
 
 def conditions(stored: StoredRun) -> str:
-    """Equal for runs that may be pooled. A CSV records none of this, so there the label must agree."""
+    """A key that is equal for runs with the same settings, versions, tuning and hosts, so that they may be pooled.
 
-    def weighty(tuning: dict[str, str]) -> dict[str, str]:
+    A CSV records no settings, so its runs must agree in their label instead.
+    """
+
+    def relevant(tuning: dict[str, str]) -> dict[str, str]:
         return {name: value for name, value in tuning.items() if affects_figures(name)}
 
     run = stored.run
     settings = {key: value for key, value in run.settings.items() if key not in INCIDENTAL}
-    hosts = [(host.versions, weighty(host.tuning)) for host in sorted(run.hosts, key=lambda host: host.name)]
-    tunings = [weighty(run.tuning), *(weighty(stage.tuning) for stage in stored.stages[1:])]
+    hosts = [(host.versions, relevant(host.tuning)) for host in sorted(run.hosts, key=lambda host: host.name)]
+    tunings = [relevant(run.tuning), *(relevant(stage.tuning) for stage in stored.stages[1:])]
     return json.dumps(
         [run.tool, settings or run.label, run.versions, tunings, sorted(stored.hosts), hosts], sort_keys=True
     )

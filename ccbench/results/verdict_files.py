@@ -95,6 +95,12 @@ METRICS = FileKind(
     while_running=lambda name: metrics_without_results(name, "running"),
 )
 
+
+def _first_row(csv: Path) -> str:
+    """The line under the header; empty if there is none."""
+    return "".join(head(csv).splitlines()[1:2])
+
+
 COMPARISON_COLUMNS = (
     *("kind", "series", "stage", "conditions", "point", "unit", "base", "new", "ratio"),
     *("base_busbw_GBps", "new_busbw_GBps", "noise_pct", "base_runs", "verdict", "since_run_id", "exit_code"),
@@ -103,7 +109,7 @@ COMPARISON = FileKind(
     "does not hold a comparison",
     lambda path: head(path).startswith(",".join(COMPARISON_COLUMNS[:9])),
     may_be_stdout=True,
-    reads_as_success=lambda path: "".join(head(path).splitlines()[1:2]).endswith(f",{Exit.OK:d}"),
+    reads_as_success=lambda path: _first_row(path).endswith(f",{Exit.OK:d}"),
     without_verdict=lambda name: (
         csv_line(COMPARISON_COLUMNS)
         + csv_line({"verdict": "no verdict", "exit_code": int(Exit.BROKE)}.get(column) for column in COMPARISON_COLUMNS)
@@ -114,8 +120,9 @@ FLEET_COLUMNS = ("host", "status", "since", "last_run", "reason")
 
 
 def _lists_only_passes(path: Path) -> bool:
-    """Any host that does not pass stands first."""
-    return "".join(head(path).splitlines()[1:2]).split(",")[1:2] in ([], ["pass"])
+    """Hosts that do not pass are listed first, so the first host tells."""
+    status = _first_row(path).split(",")[1:2]
+    return status in ([], ["pass"])
 
 
 FLEET_TABLE = FileKind(

@@ -23,7 +23,7 @@ class Declaration:
     positional: bool = False
     own_variable: str = ""  # where CCBENCH_<KEY> is taken by other software
     hccl: Mapping[str, Callable[[str], str]] = field(default_factory=dict)  # hccl_demo's variables, to our spelling
-    family: str = ""  # the highest layer that names one of a family supplies all of it
+    family: str = ""  # settings that never mix across layers: a flag for one hides the variables of all
     per_rank: bool = False  # ranks of one job may differ in it
     repeatable: bool = False  # its text has a line for each flag, list item or NAME=VALUE of a YAML mapping
 

@@ -54,12 +54,16 @@ def nccl_names(wanted: str) -> list[str]:
 
 
 def nccl_allows(name: str, wanted: str) -> bool:
-    """NCCL's lists: prefixes, or whole names after =, and turned round by ^. A name may have a :port."""
+    """Whether a list such as NCCL_IB_HCA's lets NCCL use this device, whose name may end in `:port`.
+
+    `mlx5` allows all names that begin so, `=mlx5_1` only that name, and `^mlx5_1` all that do not begin so.
+    """
     device, _, port = name.partition(":")
     matches = str.__eq__ if wanted.removeprefix("^").startswith("=") else str.startswith
     entries = _entries(wanted)
     listed = any(matches(device, entry) and (own_port in ("", port) or not port) for entry, own_port in entries)
-    return (listed or not entries) != wanted.startswith("^")
+    is_matched = listed or not entries  # an empty list matches every device
+    return not is_matched if wanted.startswith("^") else is_matched
 
 
 def turns_off(variables: Mapping[str, str], transport: str) -> bool:

@@ -1,6 +1,6 @@
 """Profiles rank 0 of `ccbench overlap` on two NCCL ranks, and shows from the trace that two streams ran at once.
 
-    python perf/overlap/two_streams.py trace.json [--share-device] [--backend nccl-direct] ...
+    python -m perf.overlap.two_streams trace.json [--share-device] [--backend nccl-direct] ...
 
 Further arguments go to ccbench. The trace opens in Perfetto. Exits 1 unless, in the last pipelined run, GEMMs ran
 during transfers on another stream and the host queued all of it without once waiting for the device.

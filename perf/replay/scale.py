@@ -11,16 +11,15 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.support import simulated_job as simulated
 
 FRAMES = [{"name": f"function{n}", "filename": f"/site-packages/torch/module{n}.py", "line": n} for n in range(30)]
 OPERATOR = {"External id": 0, "Sequence number": 7, "Input type": ["float"] * 2, "Input Dims": [[8, 4096], [4096, 64]]}
 
 
-def write_dumps(folder: Path, pickled: bool) -> None:
-    step = simulated.tp_dp(1024, tp=8, layers=32)
-    records = simulated.run(1024, step, steps=13, compute_us=lambda rank, _: 200_000 if rank == 777 else 100_000)
+def write_dumps(folder: Path, pickled: bool, nranks: int) -> None:
+    step = simulated.tp_dp(nranks, tp=8, layers=32)
+    records = simulated.run(nranks, step, steps=13, compute_us=lambda rank, _: 200_000 if rank == 7 else 100_000)
     simulated.write_dumps(folder, records, pickled, more={"frames": FRAMES} if pickled else None)
 
 
@@ -37,9 +36,9 @@ def write_trace(folder: Path) -> None:
 
 
 CASES = {  # how its files are written, then the most seconds and GB
-    "json": (lambda folder: write_dumps(folder, pickled=False), 30, 1),
-    "pickle": (lambda folder: write_dumps(folder, pickled=True), 30, 1),
-    "trace": (write_trace, 20, None),
+    "json": (lambda folder, nranks: write_dumps(folder, False, nranks), 30, 1),
+    "pickle": (lambda folder, nranks: write_dumps(folder, True, nranks), 30, 1),
+    "trace": (lambda folder, nranks: write_trace(folder), 20, None),
 }
 
 
@@ -47,15 +46,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cases", default=",".join(CASES))
+    parser.add_argument("--nranks", type=int, default=1024, help="of the dumps")
     parser.add_argument("--only-write", action="store_true")
     options, missed = parser.parse_args(), False
     for name in options.cases.split(","):
         (write, most_s, most_GB), folder = CASES[name], options.folder / name
         if options.only_write:
-            write(folder)
+            write(folder, options.nranks)
             continue
         if not folder.exists():  # in another process, since a child starts with its parent's peak of memory
-            subprocess.run([sys.executable, __file__, options.folder, "--cases", name, "--only-write"], check=True)
+            flags = ["--cases", name, "--nranks", str(options.nranks), "--only-write"]
+            subprocess.run([sys.executable, "-m", "perf.replay.scale", options.folder, *flags], check=True)
         began_s = time.monotonic()
         command = [sys.executable, "-m", "ccbench", "replay", "--analyze", folder]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
