@@ -12,7 +12,8 @@ from typing import NoReturn
 from ccbench.backends.accelerators import any_sign
 from ccbench.benchmarks.sweep import BENCHMARK as SWEEP
 from ccbench.benchmarks.sweep.plan import SweepPlan
-from ccbench.core.errors import DeviceError, Exit, FlagError
+from ccbench.core.errors import DeviceError, Exit, Finding, FlagError, Topic
+from ccbench.core.statement import Statement
 from ccbench.job.exports import prepare_outputs
 from ccbench.job.launch import fork_ranks, launch, share_torch, whole_job
 from ccbench.job.launchers import own_rank
@@ -21,7 +22,7 @@ from ccbench.report.render import render
 from ccbench.results.outputs import FileKind, Output
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, Layer, Settings, flag_layer, settings_of
-from ccbench.views.terminal import settings_table
+from ccbench.views.terminal import settings_table, show
 
 OWN_FLAGS = (
     "backend",
@@ -91,6 +92,12 @@ def vet_here(name: str, settings: Settings, files: ToolFiles) -> None:
         prepare_outputs(settings, SWEEP.row, _outputs(files))
 
 
+def cannot_write(flag: str, name: str, error: OSError) -> Finding:
+    """For one of the reference tool's own files."""
+    said = Statement(f"cannot write {flag} {name}", error.strerror or "", "name a file that can be written")
+    return Finding.of(Topic.OUTPUT, said, exit_code=Exit.BROKE)
+
+
 def _outputs(files: ToolFiles) -> list[Output]:
     return [Output.of_flag(flag, name, kind) for flag, (name, kind) in files.items() if name]
 
@@ -121,7 +128,7 @@ def launch_drop_in(
 ) -> int:
     """`stage` has all but the work."""
     if dry_run:
-        print(settings_table(sweep.settings), "", *sweep.preview(), sep="\n")
+        show(settings_table(sweep.settings), "", *sweep.preview())
         return Exit.OK
 
     def rehearse(job: Job) -> Results:

@@ -27,15 +27,15 @@ def show(*lines: str) -> None:
         print(folded("\n".join(lines)), flush=True)
 
 
-def header(run: Run) -> str:
-    return "\n".join(f"# {printable(line)}".rstrip() for line in _lines(run))
+def header(run: Run, fit_width: bool = True) -> str:
+    return "\n".join(f"# {printable(line)}".rstrip() for line in _lines(run, fit_width))
 
 
-def _lines(run: Run) -> Iterator[str]:
+def _lines(run: Run, fit_width: bool) -> Iterator[str]:
     label = f' "{run.label}"' if run.label else ""
     yield f"ccbench {run.command}{label}: {run.backend} on {run.device}; {coverage(run)}; launcher: {run.launcher}"
     yield f"run {run.run_id}; " + ", ".join(f"{name} {version}" for name, version in run.versions.items())
-    yield from rank_lines(run.ranks[:MOST_RANK_LINES])
+    yield from rank_lines(run.ranks[:MOST_RANK_LINES], fit_width)
     if rest := run.ranks[MOST_RANK_LINES:]:
         models = ", ".join(f"{count} x {name}" for name, count in Counter(rank.device_name for rank in rest).items())
         yield f"  and {models} on {some(rank.host for rank in rest)}; --jsonl lists them all"
@@ -48,7 +48,7 @@ def _lines(run: Run) -> Iterator[str]:
     yield from run.notes
 
 
-def rank_lines(ranks: Sequence[RankInfo]) -> list[str]:
+def rank_lines(ranks: Sequence[RankInfo], fit_width: bool = True) -> list[str]:
     columns: dict[str, list[object]] = {
         "rank": [rank.rank for rank in ranks],
         "host": [rank.host for rank in ranks],
@@ -66,7 +66,7 @@ def rank_lines(ranks: Sequence[RankInfo]) -> list[str]:
         return tabulate(known, "keys", "plain", disable_numparse=True)
 
     for name in ("serial", "pid", "NUMA", "CPUs", "PCI"):  # the JSONL has them all
-        if not fits(table(), margin=len("#   ")):
+        if fit_width and not fits(table(), margin=len("#   ")):
             known.pop(name, None)
     return ["  " + line for line in table().splitlines()]
 
@@ -137,7 +137,7 @@ class Terminal(Generic[M]):
     def __call__(self, record: Record) -> None:
         if isinstance(record, Run):
             self.run = record
-            show(header(record))
+            self.show_header(record)
             self.begin(record)
         elif isinstance(record, self._kind):
             self.rows_seen += 1
@@ -149,6 +149,9 @@ class Terminal(Generic[M]):
         elif isinstance(record, Outcome):
             self.bar.close()
             self.end(record)
+
+    def show_header(self, run: Run) -> None:
+        show(header(run))
 
     def begin(self, run: Run) -> None:
         self.bar = Bar(run.rows_planned)

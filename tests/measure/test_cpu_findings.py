@@ -11,28 +11,31 @@ def reading(name, rank, value):
     return Metric(source="cpu", name=name, host="ab"[rank // 2], rank=rank, value=value)
 
 
-def named(readings, measurements=8):
+def concluded(readings, measurements):
     judge = CpuFindings()
     for record in (*(row(row=number + 1) for number in range(measurements)), *readings):
         judge.see(record)
-    return [(finding.topic, finding.ranks) for finding in judge.conclude(None)]
+    return list(judge.conclude(None))
+
+
+def named(readings):
+    return [(finding.topic, finding.ranks) for finding in concluded(readings, measurements=8)]
 
 
 @pytest.mark.parametrize(
     ("share_pct", "measurements", "findings"),
-    [(25, 2, [("contended_cpu", (1,))]), (24.9, 8, []), (100, 1, [])],
-    ids=["a quarter of the time in a quarter of the rows", "always a little less", "once"],
+    [(25, 5, [("contended_cpu", (1,))]), (24.9, 8, []), (100, 4, [])],
+    ids=["a quarter of the time in most measurements", "always a little less", "in only half of them"],
 )
-def test_a_rank_is_named_where_it_often_waits_long_for_a_cpu(share_pct, measurements, findings):
+def test_a_rank_is_named_where_it_mostly_waits_long_for_a_cpu(share_pct, measurements, findings):
     assert named([reading("run_queue_delay", 1, share_pct)] * measurements) == findings
 
 
-def test_each_host_and_symptom_has_one_finding():
-    waits = [reading("run_queue_delay", rank, 60) for rank in (0, 1, 3)]
-    assert named([*waits, reading("slowdown", 2, 2.0)], measurements=1) == [
-        ("contended_cpu", (0, 1)),
-        ("contended_cpu", (3,)),
-        ("slow_cpu", (2,)),
+def test_each_cause_has_one_finding_for_all_hosts():
+    waits = [reading("run_queue_delay", rank, 60 + rank) for rank in (0, 1, 3)]
+    assert [finding.text for finding in concluded([*waits, reading("slowdown", 2, 2.0)], measurements=1)] == [
+        "ranks 0-1,3 on a, b waited for a CPU, up to 63% of the time; the times include that",
+        "the CPUs of rank 2 on b ran up to 2.0 times slower than usual; the times include that",
     ]
 
 

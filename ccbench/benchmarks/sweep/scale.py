@@ -7,19 +7,19 @@ from itertools import pairwise
 
 from ccbench.benchmarks.sweep.expected import bus_share
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.text import counted, figure, some
+from ccbench.core.text import figure, some
 from ccbench.core.units import format_size
-from ccbench.verdict.assessment import Symptom, remark
+from ccbench.verdict.assessment import Symptom
 from ccbench.views.grid import Grid, number
 
 SCALING = "scaling"
-FALL_SHARE = 0.75  # of the step before
+FALL_SHARE = 0.75  # a step falls if it keeps less than this share of the rate of the step before
 FALL_FROM_BYTES = 2**20  # smaller sizes are bound by latency, which grows with the ranks on any network
 
 
 @dataclass(frozen=True)
 class Step:
-    """One series on one number of hosts."""
+    """One series on one number of hosts: its rows at the smallest and at the largest size."""
 
     smallest: SweepRow
     largest: SweepRow
@@ -32,8 +32,8 @@ def scalings(rows: Iterable[SweepRow]) -> list[tuple[str, list[Step]]]:
         if row.nhosts and row.figure and not row.is_wrong:
             series[replace(row, group="all").series_name, row.stage][row.nhosts].append(row)
 
-    def step(own: list[SweepRow]) -> Step:
-        by_size = sorted(own, key=lambda row: row.size_bytes or 0)
+    def step(of_sizes: list[SweepRow]) -> Step:
+        by_size = sorted(of_sizes, key=lambda row: row.size_bytes or 0)
         return Step(by_size[0], by_size[-1])
 
     return [(name, [step(steps[nhosts]) for nhosts in sorted(steps)]) for (name, _), steps in series.items()]
@@ -52,34 +52,38 @@ def scale_grid(rows: Iterable[SweepRow]) -> Grid:
         for name, steps in scalings(rows)
         for step in steps
     ]
-    note = "busBW and efficiency are those of the largest size, and latency is the time of the smallest."
+    note = "busBW and efficiency are at the largest size, and latency is at the smallest."
     headers = ["", "hosts", "ranks", "busBW (GB/s)", "efficiency", "latency (us)"]
     return Grid("Against the number of hosts", headers, lines, [note])
 
 
 def _host_rate(row: SweepRow) -> float:
-    """busBW without what the number of hosts alone does to it, as in all_to_all."""
+    """The rate through a host's NICs. Unlike all_to_all's busBW, it stays level as a healthy job grows."""
     return (row.busbw_GBps or 0) / (bus_share(row.test, row.nranks or 0, row.nhosts or 1) or 1)
 
 
 def falls(rows: Iterable[SweepRow]) -> Iterator[Symptom]:
-    """The steepest of each series. It names the hosts that were added and blames none, since a switch may be it."""
+    """A remark on the steepest fall of each series. It blames none of the added hosts: a switch may be the cause."""
     for name, steps in scalings(rows):
-        # One host has no network to compare with.
+        # A step of one host crosses no network, so nothing can be compared with it.
         across = [step.largest for step in steps if (step.largest.nhosts or 0) > 1 and step.largest.busbw_GBps]
-        kept = [(_host_rate(after) / _host_rate(before), before, after) for before, after in pairwise(across)]
-        if not kept:
+        changes = [(_host_rate(after) / _host_rate(before), before, after) for before, after in pairwise(across)]
+        if not changes:
             continue
-        share, before, after = min(kept, key=lambda step: step[0])
-        beyond_noise = 100 * (1 - share) > max(before.noise_pct, after.noise_pct)
-        if share < FALL_SHARE and beyond_noise and (before.size_bytes or 0) >= FALL_FROM_BYTES:
-            added = [host for host in after.host_names if host not in before.host_names]
-            text = (
-                f"{name} at {format_size(before.size_bytes or 0)} falls from {figure(before.busbw_GBps)} GB/s on "
-                f"{counted(before.nhosts or 0, 'host')} to {figure(after.busbw_GBps)} on {after.nhosts}"
-                + (f", which adds {some(added)}" if added else "")
-                + "; `ccbench links` tells a slow host from a limit of the fabric"
-            )
-            if before.nhosts == 2 and before.test == "all_reduce" and before.network:
-                text += "; but NCCL's tree lifts two hosts above the network's rate, so try NCCL_ALGO=Ring first"
-            yield remark(SCALING, text)
+        share_kept, before, after = min(changes, key=lambda change: change[0])
+        beyond_noise = 100 * (1 - share_kept) > max(before.noise_pct, after.noise_pct)
+        if share_kept < FALL_SHARE and beyond_noise and (before.size_bytes or 0) >= FALL_FROM_BYTES:
+            yield _fall(name, before, after)
+
+
+def _fall(name: str, before: SweepRow, after: SweepRow) -> Symptom:
+    evidence = (
+        f"{figure(before.busbw_GBps)} GB/s on {before.nhosts} hosts to {figure(after.busbw_GBps)} on {after.nhosts}"
+    )
+    if added := [host for host in after.host_names if host not in before.host_names]:
+        evidence += f", which adds {some(added)}"
+    advice = "run `ccbench links` to tell a slow host from a limit of the fabric"
+    if before.nhosts == 2 and before.test == "all_reduce" and before.network:
+        advice = "try NCCL_ALGO=Ring: on two hosts, NCCL's tree beats the NICs' rate"
+    seen = f"{name} at {format_size(before.size_bytes or 0)} slows down as hosts are added"
+    return Symptom("ok", SCALING, seen, evidence=f"from {evidence}", advice=advice)

@@ -15,6 +15,7 @@ MOST_STEPS = 64
 
 
 def _names(known: tuple[str, ...], every: tuple[str, ...], aliases: dict[str, str], text: str) -> tuple[str, ...]:
+    """Parses a list of `known` names, in which the word `all` stands for `every`."""
     names = units.listed(units.choice([*known, "all"], aliases))(text)
     return tuple(dict.fromkeys(name for word in names for name in (every if word == "all" else [word])))
 
@@ -39,16 +40,21 @@ def _pairs(text: str) -> tuple[tuple[int, int], ...]:
 
 
 def _rank_range(text: str) -> range:
-    first, last = found.groups() if (found := re.fullmatch(r"(\d+) *- *(\d+)", text)) else (text, text)
+    """Such as `0-63`, or a single rank."""
+    first = last = text
+    if found := re.fullmatch(r"(\d+) *- *(\d+)", text):
+        first, last = found.groups()
     if units.rank(first) > units.rank(last):
         raise ValueError(f"runs backwards; write {last}-{first}")
     return range(int(first), int(last) + 1)
 
 
 def _group(text: str) -> tuple[int, ...]:
+    """The ranks in ascending order, each once even where ranges overlap."""
     ranks: list[int] = []
-    for each in sorted(units.listed(_rank_range)(text), key=lambda each: each.start):
-        ranks += range(max(each.start, ranks[-1] + 1) if ranks else each.start, each.stop)
+    for span in sorted(units.listed(_rank_range)(text), key=lambda span: span.start):
+        first_new = max(span.start, ranks[-1] + 1) if ranks else span.start
+        ranks += range(first_new, span.stop)
     return tuple(ranks)
 
 
@@ -87,20 +93,30 @@ class SweepSettings:
     test: tuple[str, ...] = setting(
         ("all_reduce",),
         _tests,
-        f"{', '.join(STANDARD_TESTS)}, or all.",
+        f"Collectives to run: {', '.join(STANDARD_TESTS)}, or all.",
         positional=True,
         hccl={"HCCL_TEST": str, "HCCL_DEMO_TEST": str},
     )
     dtype: tuple[str, ...] = setting(
-        ("float",), _dtypes, f"{', '.join(DTYPES)}, or all.", short="-d", metavar="LIST", hccl={"HCCL_DATA_TYPE": str}
+        ("float",),
+        _dtypes,
+        f"Data types: {', '.join(DTYPES)}, or all.",
+        short="-d",
+        metavar="LIST",
+        hccl={"HCCL_DATA_TYPE": str},
     )
     op: tuple[str, ...] = setting(
-        ("sum",), _ops, f"{', '.join(OPS)}, or all.", short="-o", metavar="LIST", hccl={"HCCL_REDUCTION_OP": str}
+        ("sum",),
+        _ops,
+        f"Reduction operators: {', '.join(OPS)}, or all.",
+        short="-o",
+        metavar="LIST",
+        hccl={"HCCL_REDUCTION_OP": str},
     )
     size: tuple[int, ...] | None = setting(
         None,
         units.listed(units.positive_size),
-        "Sizes to measure instead of a range: the larger of a rank's input and output.",
+        "Measure these sizes instead of a range. A size is the larger of a rank's input and output.",
         metavar="LIST",
         hccl={"HCCL_DEMO_TEST_SIZE": str},
         family="sizes",
@@ -162,19 +178,22 @@ class SweepSettings:
     measure: str = setting(
         "bw",
         units.choice(["bw", "latency"], {"bandwidth": "bw"}),
-        "bw times operations back to back; latency runs a barrier before each one.",
+        "bw times operations back to back; latency times each one alone, after a barrier.",
         metavar="bw|latency",
         hccl={"HCCL_DEMO_MEASURE": str},
     )
     placement: str | None = setting(
         None,
         units.choice(["in", "out", "both"]),
-        "In place or out of place.",
+        "Run in place (one buffer is input and output), out of place, or both.",
         metavar="in|out|both",
         shown_default="out where the backend has it",
     )
     ranks_time: str = setting(
-        "max", units.choice(["max", "mean", "min", "rank0"]), "Whose time counts.", metavar="max|mean|min|rank0"
+        "max",
+        units.choice(["max", "mean", "min", "rank0"]),
+        "Which time is reported: the slowest rank's, the mean, the fastest rank's or rank 0's.",
+        metavar="max|mean|min|rank0",
     )
     graph: int = setting(
         0, units.whole(0, 10**6), "Capture each block in a CUDA graph and replay it N times.", metavar="N"
@@ -186,7 +205,10 @@ class SweepSettings:
         metavar="local|symmetric",
     )
     same_buffers: bool = setting(
-        False, units.boolean, "Use one set of buffers instead of rotating.", hccl={"HCCL_DEMO_SAME_BUFFERS": str}
+        False,
+        units.boolean,
+        "Reuse one set of buffers, which may stay in the cache, instead of rotating through many.",
+        hccl={"HCCL_DEMO_SAME_BUFFERS": str},
     )
     pairs: tuple[tuple[int, int], ...] | None = setting(
         None,
@@ -213,22 +235,22 @@ class SweepSettings:
     topology: str | None = setting(
         None,
         str,
-        "The leaves for --split switch, in any format that `ccbench fabric` reads.",
+        "Which hosts share a leaf switch, for --split switch; in any format that `ccbench fabric` reads.",
         metavar="FILE",
         shown_default="Slurm's variables",
         per_rank=True,
     )
     scale: tuple[int | str, ...] | None = setting(
-        None, _scale, "Measure on the first so many hosts, one number after another: 2,4,8,all.", metavar="LIST"
+        None, _scale, "Repeat the sweep on a growing number of hosts, such as 2,4,8,all.", metavar="LIST"
     )
     duration: float | None = setting(
-        None, units.seconds, "Soak: repeat the plan for this long, such as 8h.", metavar="TIME"
+        None, units.seconds, "Soak: repeat the sweep for this long, such as 8h.", metavar="TIME"
     )
     load: str | None = load_setting()
     data_csv: str | None = setting(
         None,
         str,
-        "Write each rank's input and output of the ramp check into this folder.",
+        "Write each rank's input and output into this folder, with hccl_demo's data pattern.",
         metavar="DIR",
         hccl={"HCCL_DEMO_DATA_CSV": str},
         per_rank=True,

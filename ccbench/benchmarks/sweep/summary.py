@@ -9,24 +9,28 @@ from datetime import timedelta
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.core.errors import Failure, Finding, Topic
-from ccbench.core.text import clock_time
+from ccbench.core.text import clock_time, counted
 from ccbench.core.units import format_size
 from ccbench.job.stage import Controller
 from ccbench.results.records import Record, Run
 
-SOAK_DIP = 1.25  # times the row's median time
+SOAK_DIP = 1.25  # a pass that takes more than this times the row's median is a dip
 MOST_DIPS = 10
 _BIN = math.log(1.002)
 
 
 @dataclass
 class History:
-    """One row of the plan through all passes of a soak."""
+    """One row of the plan through all passes of a soak.
+
+    The times are counted in a histogram whose bins are 0.2% wide, so that a soak of days needs no more memory than a
+    short one. Only the slowest few passes are kept whole.
+    """
 
     first: SweepRow
     bins: Counter[int] = field(default_factory=Counter)
     best_us: float = math.inf
-    worst: list[tuple[float, int, SweepRow]] = field(default_factory=list)
+    worst: list[tuple[float, int, SweepRow]] = field(default_factory=list)  # time_us, pass and row; slowest first
 
     def add(self, row: SweepRow, time_us: float) -> None:
         self.bins[round(math.log(time_us) / _BIN)] += 1
@@ -35,16 +39,20 @@ class History:
             self.worst = heapq.nlargest(MOST_DIPS, [*self.worst, (time_us, row.cycle, row)], key=lambda dip: dip[:2])
 
     @property
+    def passes(self) -> int:
+        return self.bins.total()
+
+    @property
     def worst_us(self) -> float:
         return self.worst[0][0]
 
     @property
     def median_us(self) -> float:
-        """To 0.1%."""
+        """Read from the histogram, and so exact to 0.1%."""
         below = 0
         for index in sorted(self.bins):
             below += self.bins[index]
-            if 2 * below >= self.bins.total():
+            if 2 * below >= self.passes:
                 break
         return min(max(math.exp(index * _BIN), self.best_us), self.worst_us)
 
@@ -70,33 +78,43 @@ class SweepSummary(Controller):
 
     def conclude(self, failure: Failure | None) -> Iterator[Finding]:
         yield from self._soak_dips()
-        if self._explains and (count := sum(not history.first.algorithm for history in self.histories.values())):
+        unexplained = sum(not history.first.algorithm for history in self.histories.values())
+        if self._explains and unexplained:
             text = (
-                f"{count} of {len(self.histories)} rows are not explained: only NCCL and RCCL, from 2.20, log their "
-                "choice, and not for one rank or for what is made of sends and receives"
+                f"{unexplained} of {len(self.histories)} rows are not explained: only NCCL and RCCL, from 2.20, log "
+                "their choice, and not for one rank or for what is made of sends and receives"
             )
             yield Finding(topic=Topic.NOTE, text=text)
 
     def _soak_dips(self) -> Iterator[Finding]:
-        histories = [history for history in self.histories.values() if history.bins.total() >= 3]
-        dips = [(time_us / h.median_us, row) for h in histories for time_us, _, row in h.worst]
-        deepest = heapq.nlargest(MOST_DIPS, (dip for dip in dips if dip[0] > SOAK_DIP), key=lambda dip: dip[0])
+        """The deepest few, in the order in which they happened."""
+        histories = [history for history in self.histories.values() if history.passes >= 3]
+        dips = []
+        for history in histories:
+            for time_us, _, row in history.worst:
+                if (ratio := time_us / history.median_us) > SOAK_DIP:
+                    dips.append((ratio, row))
+        deepest = heapq.nlargest(MOST_DIPS, dips, key=lambda dip: dip[0])
         for ratio, row in sorted(deepest, key=lambda dip: dip[1].elapsed_s or 0):
-            who = (
-                "no rank entered late" if row.late_rank is None else f"rank {row.late_rank} on {row.late_host} was late"
-            )
-            late = () if row.late_rank is None else (row.late_rank,)
-            yield Finding(
-                topic="dip", text=f"dip {when(row)}: {what(row)} took {ratio:.2f}x its median; {who}", ranks=late
-            )
+            text = f"dip {when(row)}: {measurement_name(row)} took {ratio:.2f} times its median"
+            if row.late_rank is None:
+                yield Finding(topic="dip", text=f"{text}; no rank was late")
+            else:
+                late = f"rank {row.late_rank} on {row.late_host} was late"
+                yield Finding(topic="dip", text=f"{text}; {late}", ranks=(row.late_rank,))
         if (more := sum(history.dips for history in histories) - len(deepest)) > 0:
-            yield Finding(topic="dip", text=f"and {more} shallower dips, of over {SOAK_DIP}x the median")
+            yield Finding(topic="dip", text=f"and {counted(more, 'smaller dip')}, of over {SOAK_DIP} times the median")
 
 
-def what(row: SweepRow) -> str:
-    return f"{row.series_name} {format_size(row.size_bytes or 0)}"
+def measurement_name(row: SweepRow) -> str:
+    """Such as `all_reduce float sum in place at 4M`, or `... at 8 B`. A barrier has no size."""
+    if not row.size_bytes:
+        return row.series_name
+    size = format_size(row.size_bytes)
+    return f"{row.series_name} at {size} B" if size.isdecimal() else f"{row.series_name} at {size}"
 
 
 def when(row: SweepRow) -> str:
+    """The time since the soak began, and the time of day, which finds the moment in a switch's log."""
     began = row.worst_at or row.started_at
     return f"at {timedelta(seconds=round(row.elapsed_s or 0))}" + (f" ({clock_time(began)})" if began else "")

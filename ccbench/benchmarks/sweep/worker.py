@@ -158,7 +158,7 @@ def lack_of(implementation: Implementation, case: SweepCase, groups: Groups) -> 
 
 def notes(job: Job, sweep: SweepPlan, groups: dict[Group, tuple[int, ...]]) -> Iterator[str]:
     if all(len(members) == 1 for members in groups.values()):
-        yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench --device cpu --nranks 2"
+        yield "ONE RANK: NOTHING CROSSES A LINK. For two CPU ranks: --device cpu --nranks 2"
     if sweep.convention.size_is_input:
         yield "the sizes given mean a rank's input, as in hccl_demo; size_bytes is the larger of input and output"
     nhosts = max(job.topology.nodes) + 1

@@ -16,7 +16,7 @@ from ccbench.compat.hccl_demo import flags, scale_validation
 from ccbench.compat.hccl_demo.flags import HcclCommand
 from ccbench.compat.hccl_demo.view import DEMO_TESTS, HcclReport, entries, result_line
 from ccbench.core.dtypes import DTYPES
-from ccbench.core.errors import Exit, Finding, FlagError, Topic, UsageError
+from ccbench.core.errors import Exit, Finding, FlagError, UsageError
 from ccbench.job.launch import count_devices, own_command, run_mpirun, share_torch
 from ccbench.job.launchers import host_and_port
 from ccbench.job.stage import Controller, Job
@@ -125,8 +125,8 @@ class _ResultCsv(Controller):
                     self._file = self._file or LineFile(self._name)
                     self._file.append(result_line(entry))
             except OSError as error:
-                text, self._name = f"cannot write to --result_csv {self._name}: {error.strerror}", None
-                yield Finding(topic=Topic.OUTPUT, text=text, exit_code=Exit.BROKE)
+                name, self._name = self._name, None  # so that it is reported once
+                yield drop_in.cannot_write("--result_csv", name, error)
 
 
 def box_pairs(boxes: Mapping[int, int]) -> tuple[tuple[int, int], ...]:

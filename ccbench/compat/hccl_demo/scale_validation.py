@@ -11,14 +11,15 @@ from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import SCALEUP, LinkLimits, LinkSettings
 from ccbench.compat.drop_in import defaults_layer, refuse_unasked_cpu
+from ccbench.compat.layout import ToolLayout
 from ccbench.core.errors import Exit
 from ccbench.core.text import printable
 from ccbench.job.launch import count_devices, launch
 from ccbench.report.render import render
-from ccbench.results.records import FINE, Outcome, Run
+from ccbench.results.records import FINE, Outcome
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, Settings, resolve, settings_of
-from ccbench.views.terminal import Terminal, settings_table
+from ccbench.views.terminal import settings_table, show
 
 _SCALEUP_GBPS = {"GAUDI": "12.5", "GAUDI2": "37.5", "GAUDI3": "75"}  # what hccl_demo expects of a pair in a box
 
@@ -61,21 +62,18 @@ def of_drop_in(settings: Settings, root: Path = Path("/")) -> Settings:
 def validate(name: str, settings: Settings, dry_run: bool) -> int:
     job, plan = settings.of(JobSettings), LinksPlan(settings)
     if dry_run:
-        print(settings_table(settings), "", *plan.preview(), sep="\n")
+        show(settings_table(settings), "", *plan.preview())
         return Exit.OK
     if job.backend == job.device == "auto" and not accelerators.installed():  # with one, a dead driver is refused later
         refuse_unasked_cpu(name, job, on_cpu=not count_devices(job))
     return launch(replace(LINKS.launch_of(plan, render), view=ScaleReport(plan.options)))
 
 
-class ScaleReport(Terminal[LinkRow]):
+class ScaleReport(ToolLayout[LinkRow]):
     def __init__(self, settings: LinkSettings) -> None:
         super().__init__(LinkRow)
         self._settings = settings
         self._failed: dict[str, list[LinkRow]] = {}  # by path, with an entry for each path that has pairs
-
-    def begin(self, run: Run) -> None:
-        """Its layout has no progress bar."""
 
     def show(self, row: LinkRow) -> None:
         failed = self._failed.setdefault(row.path, [])
@@ -83,7 +81,7 @@ class ScaleReport(Terminal[LinkRow]):
             failed.append(row)
 
     def end(self, outcome: Outcome) -> None:
-        print(*self._lines(outcome), *self.remarks(), f"# {printable(outcome.text)}", sep="\n")
+        self.end_with(self._lines(outcome), outcome)
 
     def _lines(self, outcome: Outcome) -> Iterator[str]:
         for path in sorted(self._failed, key=lambda path: path != SCALEUP):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES
+from ccbench.compat.layout import ToolLayout
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.text import printable
 from ccbench.core.topology import Group
 from ccbench.results.records import Outcome, Run
-from ccbench.views.terminal import Terminal
 
 _COLUMN_WIDTH = 18
 
@@ -140,14 +140,11 @@ def _verdicts(run: Run, row: SweepRow) -> Iterator[str]:
             yield f"rank={rank} {about} Output [checks: {row.checks}] which is fine."
 
 
-class HcclReport(Terminal[SweepRow]):
+class HcclReport(ToolLayout[SweepRow]):
     def __init__(self) -> None:
         super().__init__(SweepRow)
         self._by_rank: dict[int, list[Entry]] = {}
         self._wrong = False
-
-    def begin(self, run: Run) -> None:
-        """Its layout has no progress bar."""
 
     def show(self, row: SweepRow) -> None:
         self._wrong |= row.status == "wrong"
@@ -160,7 +157,7 @@ class HcclReport(Terminal[SweepRow]):
             lines.append("HCCL demo error: the operation failed on correctness.")
         if not outcome.complete:
             lines.append("HCCL demo error: the run broke.")
-        print(*lines, *self.remarks(), f"# {printable(outcome.text)}", sep="\n")
+        self.end_with(lines, outcome)
 
     def _row(self, run: Run, row: SweepRow) -> Iterator[str]:
         if row.status == "unsupported":

@@ -12,9 +12,10 @@ from typing import Any
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import ALIASES, COLLECTIVES
+from ccbench.compat.drop_in import cannot_write
 from ccbench.compat.imported import ImportedRun, Supplied, dtype_name
 from ccbench.core import units
-from ccbench.core.errors import Exit, Failure, Finding, UsageError
+from ccbench.core.errors import Failure, Finding, UsageError
 from ccbench.job.stage import Controller
 from ccbench.results.files import write_whole
 from ccbench.results.outputs import FileKind, head
@@ -59,7 +60,7 @@ class Writer(Controller):
         try:
             write_whole(self._name, "\n".join(lines) + "\n")
         except OSError as error:
-            yield Finding(topic="output", text=f"cannot write -X {self._name}: {error.strerror}", exit_code=Exit.BROKE)
+            yield cannot_write("-X", self._name, error)
 
 
 def read(text: str, supplied: Supplied) -> list[ImportedRun]:

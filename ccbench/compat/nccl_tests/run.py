@@ -14,7 +14,7 @@ from ccbench.compat import drop_in
 from ccbench.compat.nccl_tests import flags, rccl_results
 from ccbench.compat.nccl_tests.flags import NcclCommand
 from ccbench.compat.nccl_tests.view import NcclLines, NcclTable, bandwidth_verdict, json_document
-from ccbench.core.errors import Exit, Failure, Finding, FlagError, Topic
+from ccbench.core.errors import Failure, Finding, FlagError, Topic
 from ccbench.job import launchers
 from ccbench.job.stage import Controller, Controllers, Job
 from ccbench.results.files import write_whole
@@ -136,8 +136,7 @@ class _LimitAndJson(Controller):
                 name = _write_new(self._json_file, json_document(self._command, self._lines, failure))
                 yield Finding(topic=Topic.NOTE, text=f"JSON output is in {name}")
             except OSError as error:
-                text = f"cannot write -J {self._json_file}: {error.strerror}"
-                yield Finding(topic=Topic.OUTPUT, text=text, exit_code=Exit.BROKE)
+                yield drop_in.cannot_write("-J", self._json_file, error)
 
 
 def _write_new(wanted: str, text: str) -> str:

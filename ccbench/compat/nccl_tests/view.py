@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.collectives.definitions import COLLECTIVES
+from ccbench.compat.layout import ToolLayout
 from ccbench.compat.nccl_tests.flags import NcclCommand
 from ccbench.core.errors import Exit, Failure, Finding, Topic
 from ccbench.core.masking import masked
+from ccbench.core.statement import Statement
 from ccbench.core.text import figure, printable
 from ccbench.core.topology import Topology
 from ccbench.measure.stats import percentile
 from ccbench.results.records import Outcome, Run
-from ccbench.views.terminal import Terminal
 
 MIN_BW_SHARE = 0.9  # of NCCL_TESTS_MIN_BW
 
@@ -123,12 +124,13 @@ def bandwidth_verdict(lines: NcclLines, min_busbw_GBps: float | None) -> Finding
         return None
     limit = f"NCCL_TESTS_MIN_BW={min_busbw_GBps:g}"
     if lines.run.settings.get("share_device") and lines.run.device != "cpu":
-        text = f"ranks that share a device pass no speed limit, such as {limit}"
+        said = Statement("ranks that share a device pass no speed limit", limit, "give each rank a device of its own")
     elif lines.mean_busbw_GBps < MIN_BW_SHARE * min_busbw_GBps:
-        text = f"the mean bus bandwidth of {lines.mean_busbw_GBps:.4g} GB/s is below {MIN_BW_SHARE:.0%} of {limit}"
+        evidence = f"{lines.mean_busbw_GBps:.4g} GB/s is below {MIN_BW_SHARE:.0%} of {limit}"
+        said = Statement("the mean bus bandwidth is too low", evidence, "run `ccbench links` to find a slow host")
     else:
         return None
-    return Finding(topic=Topic.TOOL_LIMIT, text=text, exit_code=Exit.VERDICT)
+    return Finding.of(Topic.TOOL_LIMIT, said, exit_code=Exit.VERDICT)
 
 
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
@@ -160,7 +162,7 @@ def devices(run: Run) -> Iterator[DeviceLine]:
         yield DeviceLine(rank.rank, colour, rank.pid or 0, rank.host, int(index or 0), rank.pci[:10] or kind, name)
 
 
-class NcclTable(Terminal[SweepRow]):
+class NcclTable(ToolLayout[SweepRow]):
     def __init__(self, command: NcclCommand) -> None:
         super().__init__(SweepRow)
         self._command = command
@@ -172,8 +174,8 @@ class NcclTable(Terminal[SweepRow]):
 
     def end(self, outcome: Outcome) -> None:
         # Scripts take the footer as the sign of a run that reached its end.
-        footer = self._footer(self._lines) if self.rows_seen and self._lines.count and outcome.complete else ()
-        print(*footer, *self.remarks(), f"# {printable(outcome.text)}", sep="\n")
+        has_footer = self.rows_seen and self._lines.count and outcome.complete
+        self.end_with(self._footer(self._lines) if has_footer else (), outcome)
 
     def _opening(self, run: Run) -> Iterator[str]:
         command, settings, convention = self._command, run.settings, self._command.sweep.convention

@@ -28,11 +28,11 @@ class Interval:
     @classmethod
     def of(cls, row: TimedRow) -> "Interval":
         slowest = row.load_min_tflops or 0.0, row.load_min_rank or 0
-        own = cls(1, row.load_tflops or 0.0, slowest, row.load_power_W or 0.0, row.load_temperature_C or 0.0)
-        own.throttles.update(filter(None, row.load_throttle.split("+")))
+        interval = cls(1, row.load_tflops or 0.0, slowest, row.load_power_W or 0.0, row.load_temperature_C or 0.0)
+        interval.throttles.update(filter(None, row.load_throttle.split("+")))
         if bandwidth := row.bandwidth:
-            own.GBps_sums[bandwidth.of], own.GBps_counts[bandwidth.of] = bandwidth.GBps, 1
-        return own
+            interval.GBps_sums[bandwidth.of], interval.GBps_counts[bandwidth.of] = bandwidth.GBps, 1
+        return interval
 
     def add(self, other: "Interval") -> None:
         self.rows += other.rows
@@ -53,7 +53,7 @@ class Interval:
 
 
 class Timeline:
-    """Intervals of equal length. When the run outgrows them, each two become one."""
+    """Intervals of equal length. When the run outgrows them, neighbours are merged and the length doubles."""
 
     def __init__(self, most_intervals: int) -> None:
         self.interval_s = 1
@@ -74,12 +74,12 @@ class Timeline:
 
     @property
     def intervals(self) -> list[tuple[int, Interval]]:
-        """Those in which a row ended, each with the second at which it begins."""
+        """The intervals in which a row ended, each with the second at which it begins."""
         return [(place * self.interval_s, self._intervals[place]) for place in sorted(self._intervals)]
 
     @property
     def fastest(self) -> str:
-        """The measurement with the highest bandwidth, which is the one to follow."""
+        """The name of the measurement with the highest bandwidth. The summary shows that one over time."""
         whole = Interval()
         for interval in self._intervals.values():
             whole.add(interval)
@@ -102,15 +102,22 @@ class LoadSummary(Controller):
     def conclude(self, failure: Failure | None) -> Iterator[Finding]:
         timeline, followed = self._timeline, self._timeline.fastest
         if timeline.intervals:
-            checked = f"load: {self._gemms:,} GEMMs checked in {timeline.elapsed_s:.0f} s"
-            yield Finding(topic=Topic.LOAD, text=joined(checked, followed, by="; the bandwidth below is that of "))
-        for began_s, own in timeline.intervals:
-            (least, rank), GBps = own.slowest, own.GBps(followed)
-            text = joined(
-                f"{figure(own.tflops)} TFLOP/s a device, the lowest {figure(least)} on rank {rank}",
-                f"{figure(GBps)} GB/s" if GBps else "",
-                f"up to {own.most_W:.0f} W and {own.most_C:.0f} C" if own.most_W else "",
-                f"throttled by {joined(*sorted(own.throttles))}" if own.throttles else "",
-                by="; ",
+            text = (
+                f"load: {self._gemms:,} GEMMs checked in {timeline.elapsed_s:.0f} s; the TFLOP/s below are per device"
             )
-            yield Finding(topic=Topic.LOAD, text=f"load from {timedelta(seconds=began_s)}: {text}")
+            yield Finding(topic=Topic.LOAD, text=joined(text, followed, by=", and the GB/s are those of "))
+        for began_s, interval in timeline.intervals:
+            yield Finding(topic=Topic.LOAD, text=f"load {timedelta(seconds=began_s)}: {_figures(interval, followed)}")
+
+
+def _figures(interval: Interval, followed: str) -> str:
+    """Such as `450.0 TFLOP/s (lowest 300.0, rank 1), 300.0 GB/s, 695 W, 88 C; throttled by hw_thermal`."""
+    lowest_tflops, slowest_rank = interval.slowest
+    text = f"{figure(interval.tflops)} TFLOP/s (lowest {figure(lowest_tflops)}, rank {slowest_rank})"
+    if GBps := interval.GBps(followed):
+        text += f", {figure(GBps)} GB/s"
+    if interval.most_W:
+        text += f", {interval.most_W:.0f} W, {interval.most_C:.0f} C"
+    if interval.throttles:
+        text += f"; throttled by {joined(*sorted(interval.throttles))}"
+    return text

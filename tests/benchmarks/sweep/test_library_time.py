@@ -71,7 +71,7 @@ def test_a_comparison_holds_like_against_like(tmp_path, base, new, code):
 def test_the_summary_says_so_once(tmp_path):
     rows = [through_torch(33, 11), row(size=2**18, time_us=34, library_us=14, bound_by="host"), row(bound_by="library")]
     out = cli("report", save(tmp_path / "run.csv", run(*rows))).out
-    assert out.count("in 2 rows of up to 256K, the time is that of making the call through Python and torch") == 1
+    assert out.count("in 2 rows of up to 256K, the time is that of torch's call") == 1
 
 
 @pytest.mark.parametrize(

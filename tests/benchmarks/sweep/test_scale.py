@@ -107,5 +107,5 @@ def test_the_step_that_takes_in_a_slow_host_falls(netlab, tmp_path, slow):
     result = netlab(["--hosts", 6, *slow], ["run", "--size", "4M", "--scale", "2,4,all", "--device", "cpu", *FILES])
     found = [finding["text"] for finding in result.records("finding") if finding["topic"] == "scaling"]
     assert result.code == 0 and len(found) == bool(slow), result
-    assert all("on 4 hosts to" in text and "adds node4, node5; `ccbench links`" in text for text in found)
+    assert all("on 4 hosts to" in text and "adds node4, node5; run `ccbench links`" in text for text in found)
     assert (float(result.rows[-1]["efficiency_pct"]) < 40) == bool(slow)

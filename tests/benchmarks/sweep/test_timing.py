@@ -31,7 +31,7 @@ def test_a_rank_that_sleeps_before_each_operation_is_named(job):
     assert result.code == 0
     assert {row["late_rank"] for row in result.rows} - {""} == {"2"}
     assert [finding["ranks"] for finding in result.records("finding") if finding["topic"] == "late"] == [[2]]
-    assert " is late: it enters operations" in result.out
+    assert " is late\n  evidence: it enters operations" in result.out
 
 
 def test_a_slow_operation_makes_nobody_late(job):

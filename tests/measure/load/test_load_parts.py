@@ -60,9 +60,9 @@ def test_rates_sensors_and_throttling_over_a_long_soak():
         summary.see(row(400 if second <= 3600 else 300, **monitor.columns(False) | {"load_elapsed_s": second}))
     _, first, *_, last = lines = [finding.text for finding in summary.conclude(None)]
     assert len(lines) == 1 + MOST_LINES
-    assert first.endswith("on rank 0; 400.0 GB/s; up to 695 W and 70 C; throttled by power_cap")
+    assert first.endswith("rank 0), 400.0 GB/s, 695 W, 70 C; throttled by power_cap")
     assert last == (
-        "load from 1:59:28: 450.0 TFLOP/s a device, the lowest 300.0 on rank 1; 300.0 GB/s; up to 695 W and 88 C; "
+        "load 1:59:28: 450.0 TFLOP/s (lowest 300.0, rank 1), 300.0 GB/s, 695 W, 88 C; "
         "throttled by hw_thermal, power_cap"
     )
 
