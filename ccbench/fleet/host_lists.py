@@ -1,14 +1,13 @@
 """Reads --inventory and --repaired. The readers raise ValueError with the cause, worded to follow the file's name."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from ccbench.benchmarks.fabric.topology_file import expand_hostlist
 from ccbench.core.errors import UsageError
+from ccbench.core.hostlist import TooManyHostsError, expand_hostlist
 from ccbench.core.inputs import text_lines, why_unreadable
 from ccbench.core.text import printable
 
@@ -17,7 +16,6 @@ HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 _MOST_LINE_CHARS = 4_000_000
 _HEADING_WORD = re.compile(r"hosts?|nodes?|names?|(host|node)_?(names?|list)", re.IGNORECASE)
 _HOSTFILE_OPTION = re.compile(r"\s(max[_-])?slots\s*=\s*\d+")
-_ITEM = re.compile(r"(?:[^,\s\[]|\[[^\]]*\])+")
 _DATE = re.compile(
     r"(?<![\w.\[-])(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)"
     r"(?:[T ,;]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)?"
@@ -90,10 +88,11 @@ def _lines(name: str) -> Iterator[tuple[int, str]]:
 
 def _hosts(number: int, text: str, room: int) -> list[str]:
     text = text.replace(";", ",")
-    if _count(text) > room:
-        raise ValueError(f"line {number}, {_quoted(text)}, makes it more than {MOST_HOSTS:,} hosts; check its ranges")
     try:
-        hosts = expand_hostlist(text)
+        hosts = expand_hostlist(text, room)
+    except TooManyHostsError:
+        problem = f"line {number}, {_quoted(text)}, makes it more than {MOST_HOSTS:,} hosts"
+        raise ValueError(f"{problem}; check its ranges") from None
     except ValueError as error:
         raise ValueError(printable(f"line {number}: {error}")) from None
     for host in hosts:
@@ -102,16 +101,6 @@ def _hosts(number: int, text: str, room: int) -> list[str]:
                 f"line {number}: {_quoted(host)} is no host's name; write names such as gpu07 or gpu[01-64]"
             )
     return hosts
-
-
-def _count(hostlist: str) -> int:
-    """How many names it stands for, without making them."""
-
-    def in_brackets(ranges: str) -> int:
-        bounds = re.findall(r"(\d{1,18})\d*(?:-(\d{1,18})\d*)?", ranges)
-        return sum(abs(int(last or first) - int(first)) + 1 for first, last in bounds)
-
-    return sum(math.prod(map(in_brackets, re.findall(r"\[([^\[\]]*)\]", item))) for item in _ITEM.findall(hostlist))
 
 
 def _quoted(text: str) -> str:

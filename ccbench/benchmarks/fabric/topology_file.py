@@ -17,11 +17,11 @@ from typing import Any
 import yaml
 
 from ccbench.benchmarks.fabric.tree import Tree
+from ccbench.core.hostlist import expand_hostlist
 from ccbench.core.inputs import text_lines, why_unreadable
 from ccbench.core.text import counted, one_line, some
 from ccbench.verdict.host_names import HostNames
 
-_MOST_NAMES = 2**18  # in one host list
 _LABELS = (  # of each provider, from the leaf up
     tuple(f"fabric.topograph.run/tier-{tier}" for tier in range(8)),
     tuple(f"network.topology.nvidia.com/{tier}" for tier in ("leaf", "spine", "core")),
@@ -83,25 +83,6 @@ def _bottom_up(children: dict[str, set[str]]) -> list[str]:
         return list(graphlib.TopologicalSorter(children).static_order())
     except graphlib.CycleError as error:
         raise ValueError(f"has a loop: {' is under '.join(error.args[1])}") from None
-
-
-def expand_hostlist(text: str) -> list[str]:
-    """`elm[01-02,7],oak` is elm01, elm02, elm7 and oak."""
-    if not re.fullmatch(r"([^\[\]]|\[\d+(-\d+)?(, ?\d+(-\d+)?)*\])*", text):
-        raise ValueError(f"{text[:60]!r} is not a list such as gpu[01-04,07]")
-    names = []
-    for item in re.findall(r"(?:[^,\s\[]|\[[^\]]*\])+", text):
-        grown = [""]
-        for place, part in enumerate(re.split(r"[\[\]]", item)):
-            endings = [] if place % 2 else [part]
-            for first, last in re.findall(r"(\d+)(?:-(\d+))?", part) if place % 2 else ():
-                count = int(last or first) - int(first) + 1
-                if not 0 < count * len(grown) <= _MOST_NAMES:
-                    raise ValueError(f"the range {first}-{last} runs backwards, or is too long")
-                endings += [str(int(first) + step).zfill(len(first)) for step in range(count)]
-            grown = [name + ending for name in grown for ending in endings]
-        names += grown
-    return names
 
 
 def read_cabling(path: Path) -> Cabling:
