@@ -7,28 +7,36 @@ import typer
 from ccbench.benchmarks.registry import assess_all, row_kinds
 from ccbench.cli.options import Labels, NranksOption, RunIds, TestOption, labelled, read_runs
 from ccbench.core.errors import FlagError
+from ccbench.core.text import printable
 from ccbench.measure.engine import collector_paused
 from ccbench.report.convert import kind_to_convert, write_csv
-from ccbench.report.tables import Report, report_markdown, report_text
+from ccbench.report.tables import Report
+from ccbench.report.text import report_markdown, report_text
 from ccbench.results.files import STDOUT, write_whole
 from ccbench.results.outputs import outputs_of_flags, prepare
 from ccbench.results.verdict_files import METRICS, PAGE
 from ccbench.results.writers import csv_of
+from ccbench.views.terminal import show
 
-EXAMPLES = ("ccbench report accept.jsonl --html accept.html",)
+EXAMPLES = (
+    "ccbench report accept.jsonl --html accept.html",
+    "ccbench report run.jsonl nccl-tests.log --markdown",
+    "ccbench report train.log",
+)
 
 
-@collector_paused()  # it would walk a million rows again and again
+@collector_paused()  # the garbage collector would walk a million rows again and again
 def command(
     names: Annotated[list[str], typer.Argument(metavar="FILE...", help="Our CSV or JSONL, or reference tools' logs.")],
     csv: Annotated[
         str | None, typer.Option(metavar="FILE", help="Append the rows to this CSV file; - replaces the table.")
     ] = None,
     rows: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help=f"For --csv, whose rows: {', '.join(row_kinds())}.")
+        str | None,
+        typer.Option(metavar="COMMAND", help=f"Which command's rows --csv writes: {', '.join(row_kinds())}."),
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a ticket.")] = False,
-    html: Annotated[str | None, typer.Option(metavar="FILE", help="Write one page that needs no network.")] = None,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Write one HTML page that works offline.")] = None,
     prometheus: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the verdict and figures for node-exporter, as NAME.prom.")
     ] = None,
@@ -39,7 +47,7 @@ def command(
 ) -> int:
     """Shows results as a table, or converts them. Logs of nccl-tests, rccl-tests, hccl_demo and OSU are read too.
 
-    From any job's logs, such as a training job's, it tells the first real error, its cause if known, and the path.
+    Given the logs of a job that failed, such as a training job, it finds the first real error and its likely cause.
     """
 
     if [csv, html].count(STDOUT) + markdown > 1:
@@ -48,7 +56,7 @@ def command(
         raise FlagError("--rows chooses what --csv writes; add --csv FILE")
     prepare(outputs_of_flags(prometheus=(prometheus, METRICS), html=(html, PAGE)), [*names, csv])
     runs = labelled(read_runs(names, test, nranks, run_id, library_logs=not (csv or prometheus)), label)
-    if csv:  # only now is it known whose rows it must hold, and which files the folders have
+    if csv:  # checked only now, when the kind of row and the files inside any folders are known
         kind = kind_to_convert(runs, rows)
         prepare(outputs_of_flags(csv=(csv, csv_of(kind))), [*names, *{stored.source for stored in runs}])
         if csv != STDOUT:
@@ -74,4 +82,4 @@ def _show(report: Report, markdown: bool, html: str | None, stdout_is_taken: boo
     if markdown or not html:
         print(report_markdown(report) if markdown else report_text(report))
     elif html != STDOUT and not stdout_is_taken:
-        print(f"{report.verdict.word}: see {html}")
+        show(printable(f"{report.verdict.word}: see {html}"))

@@ -1,27 +1,23 @@
 """A run's failures, grouped by their cause, each with the counters of its hosts as evidence."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
 
-from ccbench.core.errors import Exit, Finding, Topic
+from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import joined
 from ccbench.hardware.counters import Key, is_total
 from ccbench.job.subset import ranks_without
-from ccbench.results.records import CheckRow
+from ccbench.report.faults import ReportedFault, faults_of, remarks_of
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import INCOMPLETE, Assessment
 from ccbench.verdict.checks import PLATFORM, RANKS, blamed_by
 from ccbench.verdict.limits import LIMIT
 from ccbench.verdict.rows import ROWS, SETUP
 from ccbench.views.grid import Grid, number
-from ccbench.views.verdicts import limit_of
 
 EVIDENCE_TOPICS = ("counter", "packet_loss", "path")
 MOST_COUNTERS = 12  # beside one cause
-_UNSAID_TOPICS = (Topic.NOTE, Topic.PROGRESS, Topic.FINISHED, Topic.VERDICT, Topic.HEALTHY, Topic.WITHOUT_BLAMED)
+_SHOWN_ELSEWHERE = (Topic.NOTE, Topic.HEALTHY, Topic.WITHOUT_BLAMED)
 _TITLES = {
     Topic.FAILURE: "The run broke",
     Topic.DEVICE: "A device is missing",
@@ -49,128 +45,88 @@ _TITLES = {
 }
 
 
-@dataclass(frozen=True)
-class ReportedFault:
-    text: str
-    check: str = ""
-    hosts: tuple[str, ...] = ()  # those blamed
-    undecided: bool = False
-
-    @property
-    def line(self) -> str:
-        return joined(self.check, self.text, by=": ") + (" (INCONCLUSIVE)" if self.undecided else "")
-
-
 @dataclass
 class FailureGroup:
     title: str
-    symptoms: list[ReportedFault] = field(default_factory=list)
+    faults: list[ReportedFault] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
     counters: Grid | None = None
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self.evidence or (self.counters and self.counters.rows))
 
 
 @dataclass(frozen=True)
 class Explanation:
     groups: list[FailureGroup]  # those that blame hosts first
-    others: list[str]  # the findings that fail nothing and support no cause
-    counters: Grid  # of the hosts that those name
+    remarks: list[str]  # the findings that fail nothing and support no cause
+    counters: Grid  # of the hosts that those remarks name
 
 
-def findings_of(stored: StoredRun, assessment: Assessment) -> list[Finding]:
-    """The assessment's, and the remarks that only the run itself could make. A suite's are those of its checks."""
-    if stored.verdicts:
-        return [finding for finding in stored.findings if finding.topic != Topic.VERDICT]
-    judged = {finding.text: finding for finding in assessment.findings}
-    others = [f for f in stored.findings if f.text not in judged and f.topic != Topic.HEALTHY]
-    is_overruled = stored.outcome and stored.outcome.exit_code != assessment.exit_code
-    earlier = [replace(f, text=f"when it ran: {f.text}", exit_code=0) for f in others if f.exit_code and is_overruled]
-    return [*judged.values(), *(finding for finding in others if not finding.exit_code), *earlier]
+def explain(stored: StoredRun, assessment: Assessment) -> Explanation:
+    """Groups the faults by cause, and puts each host's counters beside the first cause that concerns it.
+
+    If node2 is slow and its error counters rose too, that is one cause with evidence, and not two causes.
+    """
+    faults = faults_of(stored, assessment)
+    diagnosed = {host for fault in faults if fault.topic not in EVIDENCE_TOPICS for host in fault.hosts}
+    groups: dict[str, FailureGroup] = {}
+    evidence: list[tuple[str, set[str]]] = []  # each text, with the hosts that it is about
+    for fault in faults:
+        if fault.topic in EVIDENCE_TOPICS and fault.hosts and diagnosed.issuperset(fault.hosts):
+            evidence.append((fault.statement.sentence, set(fault.hosts)))
+        else:
+            title = _TITLES.get(fault.topic, fault.topic.replace("_", " ").capitalize())
+            groups.setdefault(title, FailureGroup(title)).faults.append(fault)
+    remarks = [remark for remark in remarks_of(stored, assessment) if remark.topic not in _SHOWN_ELSEWHERE]
+    about = {remark: _hosts_of(remark, remark.stage, stored) for remark in remarks if remark.topic in EVIDENCE_TOPICS}
+    evidence += [(remark.text, hosts) for remark, hosts in about.items()]
+
+    ordered = sorted(groups.values(), key=lambda group: not any(fault.hosts for fault in group.faults))
+    explained_hosts: set[str] = set()
+    for group in ordered:
+        concerned = {host for fault in group.faults for host in _hosts_of(fault, fault.check, stored)} - explained_hosts
+        group.evidence = list(dict.fromkeys(text for text, hosts in evidence if hosts & concerned))
+        group.counters = counters_grid(stored, concerned)
+        explained_hosts |= concerned
+
+    unused = [remark for remark in remarks if explained_hosts.isdisjoint(about.get(remark, ()))]
+    texts = dict.fromkeys(joined(remark.stage, remark.text, by=": ") for remark in unused)
+    remarked_hosts = {host for remark in unused for host in about.get(remark, ())}
+    return Explanation(ordered, list(texts), counters_grid(stored, remarked_hosts))
 
 
-def _hosts_behind(finding: Finding, stored: StoredRun) -> set[str]:
-    """Those that it blames, else those of its ranks. A check that ran again numbered its ranks anew."""
+def _hosts_of(finding: Finding | ReportedFault, check: str, stored: StoredRun) -> set[str]:
+    """The hosts that it blames, or else the hosts of its ranks."""
     if finding.hosts or not finding.ranks:
         return set(finding.hosts)
     ranks = stored.run.ranks
-    if any(row.rerun_of and row.check == finding.stage for row in stored.verdicts):
+    if any(row.rerun_of and row.check == check for row in stored.verdicts):
+        # This check ran without the blamed hosts, and numbered the remaining ranks from 0.
         ranks = ranks_without(ranks, blamed_by([row for row in stored.verdicts if not row.rerun_of]))
     concerned = set(finding.ranks)
     return {info.host for info in ranks if info.rank in concerned}
 
 
-def explain(stored: StoredRun, assessment: Assessment) -> Explanation:
-    about = cache(lambda finding: _hosts_behind(finding, stored))
-    findings, checks = findings_of(stored, assessment), {row.check: row for row in stored.verdicts}
-    failing = {fault.stage for fault in assessment.faults}
-    faults = [f for f in findings if f.exit_code and (f.stage in failing or f.stage not in checks)]
-    diagnosed = {host for finding in faults if finding.topic not in EVIDENCE_TOPICS for host in finding.hosts}
-    supporting = [f for f in faults if f.topic in EVIDENCE_TOPICS and f.hosts and diagnosed.issuperset(f.hosts)]
-    groups: dict[str, FailureGroup] = {}
-    concerned: dict[str, set[str]] = defaultdict(set)
-
-    def add(topic: str, reported_fault: ReportedFault, hosts: Iterable[str]) -> None:
-        title = _TITLES.get(topic, topic.replace("_", " ").capitalize())
-        groups.setdefault(title, FailureGroup(title)).symptoms.append(reported_fault)
-        concerned[title].update(hosts)
-
-    for finding in (finding for finding in faults if finding not in supporting):
-        text = _with_worst(finding.text, stored, checks.get(finding.stage)) if finding.topic == LIMIT else finding.text
-        undecided = finding.exit_code == Exit.INCONCLUSIVE
-        add(finding.topic, ReportedFault(text, finding.stage, finding.hosts, undecided), about(finding))
-    for fault in assessment.faults if checks else ():
-        if not _is_told(fault.text, [finding.text for finding in findings if finding.stage == fault.stage]):
-            text = _with_worst(fault.text, stored, checks.get(fault.stage))
-            add(
-                fault.topic,
-                ReportedFault(text, fault.stage, fault.blamed, fault.status == "inconclusive"),
-                fault.blamed,
-            )
-
-    remarks = [f for f in findings if not f.exit_code and f.topic not in _UNSAID_TOPICS]
-    evidence = [*supporting, *(finding for finding in remarks if finding.topic in EVIDENCE_TOPICS)]
-    ordered = sorted(groups.values(), key=lambda group: not any(symptom.hosts for symptom in group.symptoms))
-    shown: set[str] = set()
-    for group in ordered:
-        hosts_ = concerned[group.title] - shown  # a host's counters stand beside its first cause
-        group.evidence = list(dict.fromkeys(finding.text for finding in evidence if about(finding) & hosts_))
-        group.counters = counters_grid(stored, hosts_)
-        shown |= hosts_
-    left = [f for f in remarks if f.topic not in EVIDENCE_TOPICS or not about(f) & shown]
-    counted_on = {host for finding in left if finding.topic in EVIDENCE_TOPICS for host in about(finding)}
-    others = dict.fromkeys([*(joined(f.stage, f.text, by=": ") for f in left), *stored.warnings])
-    return Explanation(ordered, list(others), counters_grid(stored, counted_on))
-
-
-def _is_told(reason: str, findings: Iterable[str]) -> bool:
-    """A check's reason is its findings, joined. A CSV has no findings, and earlier releases stored only some."""
-    for text in findings:
-        reason = reason.replace(text, "").replace(text.partition("\n")[0], "")
-    return bool(re.fullmatch(r"[; ]*(and \d+ more)?", reason))
-
-
-def _with_worst(text: str, stored: StoredRun, check: CheckRow | None) -> str:
-    limit = check and limit_of(check, stored.written_check(check.check))
-    if check and limit and check.measured is not None and (short_pct := -(check.margin_pct or 0)) > 0:
-        return f"{text}; the worst is {limit.in_unit(check.measured)}, which misses by {short_pct:.1f}%"
-    return text
-
-
 def counters_grid(stored: StoredRun, hosts: set[str]) -> Grid:
-    """Each counter that rose on these hosts, beside the same counter of the others. The most unlike come first."""
+    """Each counter that rose on these hosts, beside the same counter elsewhere. The largest contrast comes first."""
+    headers = ["host", "source", "counter", "rise in the run", "most on another host"]
+    if not hosts:
+        return Grid("Counters", headers, [])
     rises: dict[tuple[str, str, str], dict[tuple[str, str], float]] = defaultdict(lambda: defaultdict(float))
-    for metric in stored.metrics if hosts else ():
+    for metric in stored.metrics:
         if metric.source != "cpu" and not is_total(Key(metric.source, metric.device, metric.name)):
             rises[metric.source, metric.name, metric.unit][metric.host, metric.device] += metric.value
     lines = []
-    for (source, name, unit), own in rises.items():
-        elsewhere = max((rise for (host, _), rise in own.items() if host not in hosts), default=0)
-        for (host, device), rise in own.items():
+    for (source, name, unit), by_device in rises.items():
+        elsewhere = max((rise for (host, _), rise in by_device.items() if host not in hosts), default=0)
+        for (host, device), rise in by_device.items():
             if host in hosts and rise:
                 cells = [host, joined(source, device, by=" "), name, _amount(rise, unit), _amount(elsewhere, unit)]
                 lines.append((elsewhere / rise, -rise, cells))
     rows = [cells for *_, cells in sorted(lines)]
     notes = [f"{len(rows) - MOST_COUNTERS} more are in the results file."] if len(rows) > MOST_COUNTERS else []
-    headers = ["host", "source", "counter", "rise in the run", "most on another host"]
     return Grid("Counters", headers, rows[:MOST_COUNTERS], notes)
 
 

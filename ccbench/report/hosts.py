@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ccbench.core.text import joined, some
-from ccbench.report.causes import Explanation
 from ccbench.verdict.assessment import Assessment
 
 
@@ -14,28 +13,25 @@ class HostLine:
     host: str
     word: str
     basis: str  # what it rests on
-    symptoms: tuple[str, ...] = ()  # why it is blamed; empty if it is not
 
 
-def host_lines(verdict: Assessment, explanations: Sequence[Explanation]) -> list[HostLine]:
-    """The blamed first."""
-    told, blaming, doubting = (defaultdict[str, list[str]](list) for _ in range(3))
-    for symptom in (s for explanation in explanations for group in explanation.groups for s in group.symptoms):
-        for host in symptom.hosts:
-            told[host].append(symptom.text if host in symptom.text else symptom.line)
+def host_lines(verdict: Assessment) -> list[HostLine]:
+    """The blamed hosts come first."""
+    blaming_checks, doubting_checks = defaultdict(list), defaultdict(list)
     for fault in verdict.faults:
-        for checks, hosts in ((blaming, fault.blamed), (doubting, verdict.doubted_by(fault))):
-            for host in hosts:
-                checks[host].append(fault.stage)
+        for host in fault.blamed:
+            blaming_checks[host].append(fault.stage)
+        for host in verdict.doubted_by(fault):
+            doubting_checks[host].append(fault.stage)
     wrong = {host for fault in verdict.faults if fault.status == "wrong" for host in fault.blamed}
     lines = []
     for found in verdict.host_verdicts:
-        if (host := found.host) in blaming:
-            basis = joined("blamed", _quoted(blaming[host]), by=" by ")
-            symptoms = tuple(dict.fromkeys(told[host])) or (found.reason,)
-            lines.append(HostLine(host, "WRONG DATA" if host in wrong else "FAIL", basis, symptoms))
+        host = found.host
+        if host in blaming_checks:
+            basis = joined("blamed", _quoted(blaming_checks[host]), by=" by ")
+            lines.append(HostLine(host, "WRONG DATA" if host in wrong else "FAIL", basis))
         elif found.status == "suspect":
-            basis = joined("suspect: not blamed, and not shown to be good", _quoted(doubting[host]), by=" in ")
+            basis = joined("not blamed, but not shown to be good", _quoted(doubting_checks[host]), by=" in ")
             lines.append(HostLine(host, "INCONCLUSIVE", basis))
         elif found.status == "untested":
             lines.append(HostLine(host, "NOT COVERED", f"untested: {found.reason}"))

@@ -11,8 +11,10 @@ import matplotlib
 from ccbench.core import __version__
 from ccbench.core.errors import Topic
 from ccbench.core.text import clock_time, counted, joined, printable, some, utc_now
-from ccbench.report.causes import Explanation, explain
+from ccbench.report.causes import explain
 from ccbench.report.checksum import checksums
+from ccbench.report.faults import headline
+from ccbench.report.first_screen import first_screen
 from ccbench.report.history import history_charts
 from ccbench.report.hosts import HostLine, alike, host_lines
 from ccbench.report.inventory import inventory_grids
@@ -29,7 +31,7 @@ MOST_IN_DETAIL = 8  # runs whose checks, causes and inventory are shown
 
 
 def page(report: Report, files: Sequence[str] = ()) -> str:
-    """`files` hold the results, where the runs were not read from any."""
+    """`files` are those that a live run wrote its results to. Stored runs know their own files."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ccbench.report"),
         autoescape=True,
@@ -41,14 +43,18 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
     bad_then_latest = sorted(counting, key=lambda run: bool(counting[run].faults))[::-1][:MOST_IN_DETAIL]
     detailed = [run.run for run in bad_then_latest]
     explained = [(run.run, explain(run.run, counting[run])) for run in bad_then_latest]
-    hosts, drawn = host_lines(report.verdict, [explanation for _, explanation in explained]), _drawn(report)
-    blamed = [host for host in hosts if host.symptoms]
+    groups = [group for _, explanation in explained for group in explanation.groups]
+    first = first_screen(report.verdict, [fault for group in groups for fault in group.faults])
+    summary = headline(report.verdict)
+    is_summary_repeated = any(summary == fault.statement.seen for fault in (*first.blaming, *first.blameless))
+    hosts, drawn = host_lines(report.verdict), _drawn(report)
     return environment.get_template("report.html").render(
-        subject=_subject([run.run for run in report.overall.counting]),
+        subject=_subject([run.run for run in counting]),
         verdict=report.verdict,
+        summary="" if is_summary_repeated else summary,
         facts=dict(_facts(report, hosts)),
-        blamed=blamed,
-        unexplained=list(_unexplained([explanation for _, explanation in explained])),
+        first=first,
+        has_more_to_explain=first.more_faults or any(group.has_evidence for group in groups),
         reruns=[f.text for stored in detailed for f in stored.findings if f.topic == Topic.WITHOUT_BLAMED],
         host_groups=alike(hosts),
         several=len(counting) > 1,
@@ -83,26 +89,20 @@ def _facts(report: Report, hosts: Sequence[HostLine]) -> Iterator[tuple[str, str
     if len(runs) == 1 and runs[0].run.nranks:
         run = runs[0].run
         yield "Covered", joined(coverage(run), some((rank.device_name for rank in run.ranks), 2), run.backend, by="; ")
+    if report.verdict.is_finished:
+        yield "Held to", report.verdict.held_to.removeprefix("held to ") or "no speed limit"
     if hosts:
         yield "Hosts", joined(*(f"{count} {word}" for word, count in Counter(host.word for host in hosts).items()))
 
 
-def _unexplained(explanations: Sequence[Explanation]) -> Iterator[str]:
-    """For the first screen, what went wrong besides the bad hosts: the first symptom of each cause."""
-    for group in (group for explanation in explanations for group in explanation.groups):
-        if blameless := [symptom for symptom in group.symptoms if not symptom.hosts]:
-            more = f" (and {len(blameless) - 1} more)" if len(blameless) > 1 else ""
-            yield joined(blameless[0].check, blameless[0].text + more, by=": ")
-
-
 def _checks_grid(stored: StoredRun) -> Grid:
-    """Why a check failed stands under its cause."""
-    rows = [row if row.status == "ok" else replace(row, reason="") for row in stored.verdicts[:MOST_ROWS]]
+    """Without the reasons, which the page shows as findings or as remarks."""
+    rows = [replace(row, reason="") for row in stored.verdicts[:MOST_ROWS]]
     return checks_grid("", rows, stored.written_check)
 
 
 def _drawn(report: Report) -> Report:
-    """With the curves of the runs that count. A few runs that no suite judged are all drawn, to be compared."""
+    """Keeps the curves of the runs that count. Of a few plain runs it keeps all, so that they can be compared."""
     kept = {id(run.run) for run in report.overall.counting}
     if len(report.runs) <= len(COLOURS):
         kept |= {id(stored) for stored in report.runs if not stored.verdicts}
@@ -113,11 +113,15 @@ def _drawn(report: Report) -> Report:
 def _charts(report: Report, drawn: Report, detailed: Sequence[StoredRun]) -> dict[str, list[Chart]]:
     sections = defaultdict(list)
     with matplotlib.rc_context(CHART_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.simplefilter("ignore")  # of glyphs that its font lacks, though the browser draws the text
-        found, charted = list(history_charts(report.runs)), set()
+        warnings.simplefilter(
+            "ignore"
+        )  # matplotlib warns of glyphs that its font lacks, but the browser draws the text
+        found = list(history_charts(report.runs))
+        charted: set[tuple[int, str]] = set()  # each run and check that has a chart
         for benchmark, curves in drawn.by_benchmark():
-            found += (own := list(benchmark.charts(curves)))
-            charted |= {(id(curve.stored), curve.rows[0].stage) for curve in curves if own}
+            if charts := list(benchmark.charts(curves)):
+                found += charts
+                charted |= {(id(curve.stored), curve.rows[0].stage) for curve in curves}
         for stored in detailed:
             found += load_charts(stored)
             found += lone_figure_charts(stored, [c for c in stored.verdicts if (id(stored), c.check) not in charted])

@@ -21,7 +21,7 @@ EACH_NODE = "checks: [{name: c, size: 1G, split: node, min_busbw: 300}]"
 def judged(tmp_path):
     def judged(*runs):
         report = Report.of(assess_all(read_results(save(tmp_path / "a.jsonl", *runs))))
-        return report.verdict, {host.host: host.word for host in host_lines(report.verdict, [])}
+        return report.verdict, {host.host: host.word for host in host_lines(report.verdict)}
 
     return judged
 

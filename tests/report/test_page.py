@@ -10,13 +10,16 @@ import pytest
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.core.errors import Finding, Topic
+from ccbench.core.statement import Statement
 from ccbench.results.records import CheckRow, Metric
 from ccbench.views.chart import SLOW_COLOUR
 from tests.support.pages import NOON_S, TimedFabric, accepted, chromium, cluster, look, page_of, part, words
 from tests.support.stored_runs import cli, nodes, row, run, save
 
 EVIL = "=<img src=x onerror=\"document.title='owned'\"></text></svg></style>$\\frac{$|`\x1b[2J"
+BUSY = "rank 1 waited for a CPU"
 LOSS = [
+    Finding(topic=Topic.CONTENDED_CPU, text=BUSY),
     Finding(topic="packet_loss", text="node2 retransmitted 3% of its segments", hosts=("node2",)),
     Metric(host="node2", source="tcp", name="RetransSegs", value=4321),
     Metric(host="node1", source="tcp", name="RetransSegs", value=7),
@@ -43,14 +46,38 @@ def slow_host(tmp_path_factory):
 
 def test_the_first_screen_has_the_suite_the_date_the_verdict_and_the_bad_host(slow_host):
     first = words(part(slow_host, ""))
-    assert "Suite: hall B FAIL 2 of 2 checks failed Date 2026-01-15 12:00:00 UTC" in first
-    assert "FAIL node2 host node2 is slow over the network" in first and "node1" not in first
+    assert "Suite: hall B FAIL 2 of 2 checks failed The host to act on FAIL node2" in first and "node1" not in first
+    assert re.search("node2 is slow.* To do .* blamed on no host FAIL .*min_busbw.* Evidence .* To do .* Date", first)
+    assert "Date 2026-01-15 12:00:00 UTC" in first and "Held to 2 checks" in first
+
+
+def test_the_first_screen_has_room_for_a_few_hosts_and_the_page_for_all(tmp_path):
+    slow = [
+        Finding.of("slow_host", Statement(f"{host} is slow", "1 GB/s", "swap it"), hosts=(host,), exit_code=1)
+        for host in "abcde"
+    ]
+    path = page_of(tmp_path, run(row(), *slow, hosts="abcdef"))
+    first = words(part(path, ""))
+    assert "5 hosts to act on FAIL a a is slow Evidence 1 GB/s To do swap it" in first
+    assert "2 more d, e 2 more findings below" in first and "e is slow" in words(part(path, "Failures by cause"))
+
+
+def test_a_host_that_a_later_run_cleared_is_not_to_be_acted_on(tmp_path):
+    failed = cluster(tmp_path, TimedFabric(8).host(2, 0.25).host(7, 0.25))
+    first = words(part(page_of(tmp_path, failed, cluster(tmp_path, TimedFabric(4), started_s=NOON_S + 60)), ""))
+    assert "The host to act on FAIL node7" in first and "FAIL node2" not in first
+
+
+def test_remarks_are_folded_away_and_still_printed(slow_host):
+    on_screen, _, on_paper = part(slow_host, "Remarks").partition("</details>")
+    assert '<details class="on-screen">' in on_screen and BUSY in on_screen and BUSY in on_paper
+    assert slow_host.read_text().count(BUSY) == 2
 
 
 def test_counters_stand_beside_their_cause(slow_host):
     cause, _, other = words(part(slow_host, "Failures by cause")).partition("A limit was missed")
     assert "Slow host" in cause and "retransmitted 3%" in cause and "node2 tcp RetransSegs 4,321 7" in cause
-    assert "the worst is 720.00 Gb/s, which misses by 70.0%" in other and "RetransSegs" not in other
+    assert "720" in other and "Gb/s" in other and "RetransSegs" not in other
 
 
 def test_a_limit_is_given_once_and_in_the_suites_unit(slow_host):
@@ -111,7 +138,7 @@ def test_an_undecided_run_says_so_and_what_to_run(tmp_path):
         tmp_path, accepted(tmp_path, {"c": [unsteady]}, "ab", "checks: [{name: c, size: 1G, min_busbw: 300}]")
     )
     first = words(part(path, ""))
-    assert "INCONCLUSIVE 1 of 1 checks could not be decided" in first and "to decide, give the check" in first
+    assert "INCONCLUSIVE 1 of 1 checks could not be decided" in first and "duration: 1m" in first
     assert "2 INCONCLUSIVE" in first and "FAIL" not in words(path.read_text())
 
 
@@ -178,5 +205,5 @@ def test_512_hosts_print_on_a_few_sheets_of_a4(pages):
     chromium(large.parent, f"--print-to-pdf={pdf}", large.as_uri())
     text = subprocess.run(["pdftotext", "-layout", pdf, "-"], capture_output=True, text=True).stdout
     sheets = text.split("\f")[:-1]
-    assert len(sheets) <= 8 and "host node77 is slow" in sheets[0] and "host node300 is slow" in sheets[0]
+    assert len(sheets) <= 8 and "node77 is slow" in sheets[0] and "node300 is slow" in sheets[0]
     assert len(set(re.findall(r"node\d+", text))) == 512 and text.count("Signature") == 2

@@ -13,11 +13,13 @@ from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.sweep.fit import fit
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.core.errors import Finding
+from ccbench.core.statement import Statement
 from ccbench.read import read_results
 from ccbench.results import csv_format
 from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
 from tests.support import nccl_logs as nccl
+from tests.support.pages import TimedFabric, cluster
 from tests.support.stored_runs import cli, row, run, save
 
 EVIL = "=<img src=x onerror=\"document.title='owned'\"></text></svg>$\\frac{$|`\x1b[2J"
@@ -147,3 +149,29 @@ def test_an_osu_log_without_its_rank_count_has_a_row_for_each_size(tmp_path):
     (tmp_path / "osu.log").write_text(f"{title}1   11.25\n1024   33.50\n65536   99.75\n")
     out = cli("report", tmp_path / "osu.log").out
     assert all(time in out for time in ("11.25", "33.50", "99.75"))
+
+
+SLOW = Finding.of("slow_host", Statement("b is slow", "12 GB/s, where a reaches 48"), hosts=("b",), exit_code=1)
+
+
+def test_a_finding_is_three_lines_and_is_said_once(tmp_path):
+    out = cli("report", save(tmp_path / "a.jsonl", run(row(), SLOW))).out
+    assert out.startswith("FAIL: b is slow\n  evidence: 12 GB/s, where a reaches 48\n  to do:    exclude it")
+    assert out.count("b is slow") == 1 and out.splitlines()[-1] == "FAIL: 1 host blamed; held to no speed limit"
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_the_text_fits_the_terminal_and_the_files_do_not_depend_on_it(tmp_path, monkeypatch, width):
+    wrong = row(size=2**31, status="wrong", wrong=3, reason=20 * "a long reason ")
+    results = save(tmp_path / "a.jsonl", run(*sweep(), wrong, SLOW), cluster(tmp_path, TimedFabric(4).host(2, 0.25)))
+
+    def files():
+        written = [cli("report", results, *flags).out for flags in (["--markdown"], ["--html", "-"])]
+        return [re.sub("Made by ccbench.*", "", text) for text in written]
+
+    monkeypatch.setenv("COLUMNS", "1000")
+    wide = files()
+    monkeypatch.setenv("COLUMNS", str(width))
+    out = cli("report", results).out
+    assert max(map(len, out.splitlines())) <= width and re.search(r"2G +10066\.33 .* 3 +wrong", out)
+    assert files() == wide
