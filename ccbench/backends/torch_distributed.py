@@ -120,15 +120,19 @@ class TorchBackend:
     def connect(self, ranks: Sequence[int], timeout_s: float | None = None) -> "TorchCommunicator":
         if self._rendezvous is None:
             return TorchCommunicator(self._existing, self._device, owned=False)
-        name, timeout = self._rendezvous.fresh_name(ranks), timedelta(seconds=timeout_s) if timeout_s else NEVER
-        with _threads_that_wait_their_turn() if self._sched_batch else contextlib.nullcontext():
-            group = torch_internals.new_group(self._device, self._store, name, ranks, self._rendezvous, timeout)
-        comm = TorchCommunicator(group, self._device, owned=True)
+        comm = self._new_communicator(ranks, timeout_s)
         # NCCL connects at the first operation, which needs every member even where later ones do not.
         complete(comm.barrier())
         if timeout_s is None:  # else the caller polls, so that it can abort
             self._device.drain()
         return comm
+
+    def _new_communicator(self, ranks: Sequence[int], timeout_s: float | None) -> "TorchCommunicator":
+        assert self._rendezvous
+        name, timeout = self._rendezvous.fresh_name(ranks), timedelta(seconds=timeout_s) if timeout_s else NEVER
+        with _threads_that_wait_their_turn() if self._sched_batch else contextlib.nullcontext():
+            group = torch_internals.new_group(self._device, self._store, name, ranks, self._rendezvous, timeout)
+        return TorchCommunicator(group, self._device, owned=True)
 
     def close(self) -> None:
         """torch holds nothing beyond the communicators."""

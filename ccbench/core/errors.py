@@ -165,28 +165,33 @@ class FailureKind(Enum):
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a run ended before its time."""
+    """Why a run ended before its time. `Statement` describes its three parts of text."""
 
     kind: FailureKind
-    text: str  # one line
+    seen: str
     hosts: tuple[str, ...] = ()  # the culprits
     ranks: tuple[int, ...] = ()
     waiting: str = ""  # where the other ranks were
     pair: tuple[int, int] | None = None  # the two ranks of a point-to-point transfer that hung
-    subject: str = ""  # of the progress of rank 0's worker: what was running
+    subject: str = ""  # what rank 0's worker was running, such as `all_reduce 8M`
+    evidence: str = ""
+    advice: str = ""
+    suspects: tuple[str, ...] = ()  # hosts that lagged when a budget ended, which is too little to blame them
 
     @property
     def is_refusal(self) -> bool:
         return self.kind in (FailureKind.REFUSED, FailureKind.NO_DEVICE)
 
+    @property
+    def text(self) -> str:
+        """One sentence, to quote in a row or another finding. It leaves out where the other ranks were."""
+        return Statement(self.seen, self.evidence, self.advice).sentence
+
+    @property
+    def statement(self) -> Statement:
+        return Statement(self.seen, joined(self.evidence, self.waiting, by="; "), self.advice)
+
     def finding(self, exit_code: int = Exit.BROKE) -> Finding:
         topic = Topic.DEVICE if self.kind is FailureKind.NO_DEVICE else Topic.FAILURE
-        text = joined(self.text, self.waiting, by="\n")
-        return Finding(
-            topic=topic,
-            text=text,
-            hosts=self.hosts,
-            ranks=self.ranks,
-            exit_code=exit_code,
-            cause=self.kind.name.lower(),
-        )
+        cause = self.kind.name.lower()
+        return Finding.of(topic, self.statement, hosts=self.hosts, ranks=self.ranks, exit_code=exit_code, cause=cause)

@@ -20,6 +20,15 @@ class Statement:
     def sentence(self) -> str:
         return joined(joined(self.seen, self.evidence, by=": "), self.advice, by="; ")
 
+    @property
+    def lines(self) -> list[str]:
+        lines = [self.seen]
+        if self.evidence:
+            lines.append(f"  evidence: {self.evidence}")
+        if self.advice:
+            lines.append(f"  to do:    {self.advice}")
+        return lines
+
     @classmethod
     def split(cls, sentence: str, evidence: str, advice: str) -> "Statement":
         """The reverse of `sentence`. One that does not end in these parts is kept whole."""

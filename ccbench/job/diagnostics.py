@@ -1,4 +1,4 @@
-"""What is said besides the results: one line on stderr, and everything in a rank's log under --log-dir."""
+"""Messages on stderr, and each rank's full log under --log-dir."""
 
 import contextlib
 import fcntl
@@ -8,10 +8,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ccbench.core.errors import Failure, FailureKind, UsageError
 from ccbench.core.masking import masked, masked_output
+from ccbench.core.statement import Statement
 from ccbench.core.text import joined, printable
 from ccbench.core.width import folded
 from ccbench.job.launchers import own_rank
@@ -65,13 +67,15 @@ def _log_path(folder: str, rank: int) -> Path:
     return Path(folder, f"rank{rank}.log")
 
 
-def where_to_read_more(failure: Failure, folder: str | None) -> str:
-    """For the failures of which a worker's log tells more: a traceback, the library's output, the stack of a hang."""
-    if failure.kind not in _LOGGED_FAILURES:
-        return ""
-    if not folder:
-        return "; add --log-dir DIR for each rank's full log"
-    return f"; see {_log_path(folder, failure.ranks[0] if failure.ranks else 0)}"
+def report(failure: Failure, log_folder: str | None) -> None:
+    """Says why the run broke, and points to a worker's log where that tells more, such as the stack of a hang."""
+    advice = failure.advice
+    if failure.kind in _LOGGED_FAILURES and log_folder:
+        rank = failure.ranks[0] if failure.ranks else 0
+        advice = joined(advice, f"see {_log_path(log_folder, rank)}", by="; ")
+    elif failure.kind in _LOGGED_FAILURES and not advice:
+        advice = "add --log-dir DIR for each rank's full log"
+    say(replace(failure.statement, advice=advice))
 
 
 @contextlib.contextmanager
@@ -93,18 +97,19 @@ def output_masked() -> Iterator[None]:
             sys.stderr.write(masked_output(held.read()))
 
 
-def say(text: str, second_line: str = "") -> None:
-    text = masked(joined(printable(text), printable(second_line), by="\n"))
+def say(said: str | Statement) -> None:
+    lines = said.lines if isinstance(said, Statement) else [said]
+    text = masked("\n".join(map(printable, lines)))
     log.warning("%s", text)
     with contextlib.suppress(OSError), write_timeout.limited():
         sys.stderr.write(folded(f"ccbench: {text}") + "\n")
         sys.stderr.flush()
 
 
-def say_once(text: str, key: str = "") -> None:
-    """What every rank of a host has to say, when rank 0 cannot. Lines with the same `key` count as the same."""
-    if not _said_lately(key or text):
-        say(text)
+def say_once(said: str | Statement, key: str = "") -> None:
+    """For what every rank of a host would say, when rank 0 cannot. Messages with the same `key` count as one."""
+    if not _said_lately(key or str(said)):
+        say(said)
 
 
 def refuse(error: UsageError) -> None:
@@ -126,7 +131,7 @@ def open_own(path: str, flags: int) -> int:
 
 
 def _said_lately(text: str) -> bool:
-    """Whether a rank of this job on this host has just said the same; notes that this one does."""
+    """Whether a rank of this job on this host has just said the same. It also records that this rank says it."""
     job = [os.environ.get(name, "") for name in _JOB_VARIABLES]
     entry = printable(masked(f"{job} {text}"))
     path = Path(tempfile.gettempdir(), f"ccbench-{os.getuid()}.said")

@@ -241,7 +241,8 @@ class Hub:
         if len(self._members) < self._size or self._now() - self._moved_at > self._heartbeat.silence_s:
             failure = self.stall(why)
             return replace(failure, kind=FailureKind.DEADLINE) if failure.kind is FailureKind.STUCK else failure
-        return Failure(FailureKind.DEADLINE, f"{why}, while {self._members[0].position}; raise it, or measure less")
+        seen = f"{why} while {self._members[0].position.activity}"
+        return Failure(FailureKind.DEADLINE, seen, advice="raise --deadline, or measure less")
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:

@@ -5,10 +5,12 @@ import socket
 from collections.abc import Callable
 from functools import partial
 
+from ccbench.core.statement import Statement
 from ccbench.job.launchers import Identity
 from ccbench.job.listener import JobListener, handshake, plain_address
 from ccbench.job.messages import (
     ANOTHER_JOB,
+    CHECK_HOST,
     MPI_NEVER_STARTED,
     SUPERVISOR_GONE,
     Alive,
@@ -84,26 +86,32 @@ class HubConnection:
                 self._leader = message.host
             self._obey(message)
 
-    def explain_absence(self, identity: Identity) -> str:
+    def explain_absence(self, identity: Identity) -> Statement:
+        """Why nothing is heard from rank 0."""
         host, port = self.address or (identity.host, identity.port)
         if self._leader and self.lost:
-            return f"rank 0 on {self._leader} died: {SUPERVISOR_GONE}"
+            return Statement(f"rank 0 on {self._leader} died", SUPERVISOR_GONE, CHECK_HOST)
         if self._leader:
-            quiet = f"{self._now() - self.heard_at:.0f} s"
-            return (
-                f"rank 0 on {self._leader} fell silent {quiet} ago: it is stopped or frozen, or either host is cut off"
+            return Statement(
+                f"rank 0 on {self._leader} fell silent",
+                f"no answer for {self._now() - self.heard_at:.0f} s",
+                "check whether it is frozen, or either host is cut off",
             )
         if self._channel or isinstance(self._error, ConnectionResetError):
-            return f"rank 0 never joined: what listens at {host}:{port} does not answer as ccbench; check MASTER_PORT"
+            evidence = f"what listens at {host}:{port} does not answer as ccbench"
+            return Statement("rank 0 never joined", evidence, "check MASTER_PORT")
         if isinstance(self._error, socket.gaierror):
-            return f"rank 0 cannot be found: the master's name {host} does not resolve; check MASTER_ADDR"
+            return Statement("rank 0 cannot be found", f"the name {host} does not resolve", "check MASTER_ADDR")
         if self._error and not isinstance(self._error, ConnectionRefusedError):
-            reason = self._error.strerror or "no answer"
-            return f"rank 0 is unreachable at {host}:{port} ({reason}); check MASTER_ADDR, the route and the firewall"
+            return Statement(
+                f"rank 0 is unreachable at {host}:{port}",
+                self._error.strerror or "no answer",
+                "check MASTER_ADDR, the route and the firewall",
+            )
         if identity.meet_by == "mpi" and not self.address:
             return MPI_NEVER_STARTED
-        where = f"nothing listens at {host}:{port}" if self.address else "it has not posted in torchrun's store"
-        return f"rank 0 never joined: {where}; check that all {identity.size} ranks were started"
+        evidence = f"nothing listens at {host}:{port}" if self.address else "it has not posted in torchrun's store"
+        return Statement("rank 0 never joined", evidence, f"check that all {identity.size} ranks were started")
 
 
 class Redirector:

@@ -8,10 +8,14 @@ from typing import Annotated
 import msgspec
 
 from ccbench.core.errors import Exit
+from ccbench.core.statement import Statement
 from ccbench.job.progress import Position
 
-SUPERVISOR_GONE = "its supervisor is gone too (killed, or its host went down)"
-MPI_NEVER_STARTED = "a rank never joined MPI's start-up, which does not tell which; set MASTER_ADDR to have it named"
+SUPERVISOR_GONE = "its supervisor is gone too"
+CHECK_HOST = "check whether that host went down, or the rank was killed"
+MPI_NEVER_STARTED = Statement(
+    "a rank never joined MPI's start-up", "MPI does not tell which", "set MASTER_ADDR to have it named"
+)
 _LONGEST_LINE = 2**24
 
 
@@ -27,9 +31,9 @@ class RankFailure(msgspec.Struct, frozen=True):
 
     kind: RankFailureKind
     text: str
-    signal: int = 0  # that killed or interrupted it
-    of_device: bool = False  # the error is one of the hardware's
-    without_device: tuple[str, ...] = ()  # the hosts that its refusal names
+    signal: int = 0  # the one that killed or interrupted it
+    of_device: bool = False  # the error is a fault of the hardware, such as an ECC error
+    without_device: tuple[str, ...] = ()  # for a refusal: the hosts that lack a device
 
 
 class _Message(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower): ...
@@ -43,7 +47,7 @@ class Hello(_Message, frozen=True):
 
 class Beat(_Message, frozen=True):
     position: Position
-    stopped: bool = False  # its worker is, by a signal or a debugger
+    stopped: bool = False  # a signal or a debugger has stopped its worker
     idle_s: float = 0.0  # since its worker last moved
     done: bool = False  # its worker has just finished
     rank_failure: RankFailure | None = None
@@ -68,7 +72,7 @@ class Go(_Message, frozen=True):
 
 
 class Abandon(_Message, frozen=True):
-    """The stage has failed and the launch goes on. A supervisor kills its worker, and answers with the same."""
+    """The stage has failed and the launch goes on. A supervisor kills its worker, and sends this back."""
 
 
 class End(_Message, frozen=True):
@@ -83,7 +87,7 @@ class Redirect(_Message, frozen=True):
 
 
 class Share(_Message, frozen=True):
-    """A worker offers a value to so many others, or without a value asks for it. The hub answers with the same."""
+    """A worker offers a value to `readers` others. With no value it asks for one, and the hub sends the offer."""
 
     key: str
     value: str = ""

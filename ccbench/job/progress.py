@@ -4,6 +4,7 @@ import mmap
 import struct
 from dataclasses import dataclass
 
+from ccbench.core.text import joined
 from ccbench.job.diagnostics import log
 
 LOADING = "loading torch"
@@ -19,11 +20,13 @@ _PAGE = struct.Struct("QQQq?32s160s32s")
 
 @dataclass(frozen=True)
 class Position:
-    agreements: int = 0  # calls of Control, which all ranks make alike
-    marks: int = 0  # since the last of those
+    """How far a worker has come. All ranks make the same calls of `Control`, so `order` tells who is behind."""
+
+    agreements: int = 0  # calls of Control so far
+    marks: int = 0  # calls of `Progress.mark` since the last agreement
     operation: int = 0
     peer: int = NOBODY  # the other end of a point-to-point transfer
-    agreeing: bool = False
+    agreeing: bool = False  # it has ended its phase, and is in a call of Control
     phase: str = LOADING
     subject: str = ""
     device: str = ""
@@ -35,14 +38,17 @@ class Position:
     @property
     def is_starting(self) -> bool:
         """Cold GPUs can take a minute over this, and show no sign of life meanwhile."""
-        return self.phase in (LOADING, JOINING, STARTING_MPI, OPENING, STARTING_GEMMS) or (
-            self.phase == CONNECTING and self.peer == NOBODY
-        )
+        if self.phase == CONNECTING:
+            return self.peer == NOBODY  # a pair connects only after the libraries have started
+        return self.phase in (LOADING, JOINING, STARTING_MPI, OPENING, STARTING_GEMMS)
+
+    @property
+    def activity(self) -> str:
+        """Such as `timing all_reduce 8M`."""
+        return joined("waiting after" if self.agreeing else "", self.phase, self.subject, by=" ")
 
     def __str__(self) -> str:
-        subject = f" {self.subject}" if self.subject else ""
-        operation = f", at operation {self.operation}" if self.operation else ""
-        return f"{'waiting after ' if self.agreeing else ''}{self.phase}{subject}{operation}"
+        return joined(self.activity, f"at operation {self.operation}" if self.operation else "")
 
 
 class Progress:
@@ -72,7 +78,7 @@ class Progress:
 
     def _publish(self, agreeing: bool) -> None:
         numbers = self._agreements, self._marks, self._operation, self._peer
-        # pack_into would clear the page first, and the supervisor could read it so.
+        # pack_into would clear the page first, and the supervisor could read it at that moment.
         self._page[:] = _PAGE.pack(*numbers, agreeing, self._phase, self._subject, self._device)
 
     def read(self) -> Position:

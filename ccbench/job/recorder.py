@@ -13,8 +13,7 @@ from typing import Any
 from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic
 from ccbench.core.text import printable, utc_now
 from ccbench.job.bounded_run import BoundedRun
-from ccbench.job.culprit import LINKS_HINT
-from ccbench.job.diagnostics import log, say, where_to_read_more
+from ccbench.job.diagnostics import log, report, say
 from ccbench.job.exports import mark_as_running
 from ccbench.job.stage import Extended, Interim, JobInventory, JobRequest, Planned, UntimedColumns, View
 from ccbench.results.files import STDOUT
@@ -106,15 +105,22 @@ class Recorder:
         return self._lost_output
 
     def survives(self, failure: Failure) -> bool:
-        """Whether the controller goes on after this failure of its stage. That then fails and blames nothing."""
-        failure = replace(
-            failure, text=failure.text.removesuffix(LINKS_HINT)
-        )  # it is then put down to what was on trial
+        """Whether the controller goes on after this failure of its stage. If so, it fails and blames nothing."""
+        if failure.kind not in (FailureKind.ERROR, FailureKind.DEVICE_ERROR):
+            # The advice is about hosts and links, but here the library or the setting on trial is taken as the cause.
+            failure = replace(failure, advice="")
         if not self._request.controller.survives(self._stage, failure):
             return False
         if self._begun:
-            self.take(replace(failure.finding(Exit.OK), topic=Topic.ABANDONED, hosts=()))
+            remark = replace(failure.finding(Exit.OK), topic=Topic.ABANDONED, hosts=(), evidence="", advice="")
+            self.take(remark)
         return True
+
+    def breakage_at_budget(self, failure: Failure) -> Failure | None:
+        """What to finish with when a budget ends: None if time merely ran out, and the controller can still judge."""
+        if failure.kind is FailureKind.OUT_OF_TIME and self.survives(failure):
+            return None
+        return failure
 
     def replay(self, found: StoredRun, sources: Sequence[str] = ()) -> int:
         """Rows and findings that were made from files, as a run of their own."""
@@ -210,8 +216,10 @@ class Recorder:
         if not self._begun:
             self._begin()
         if failure:
-            more = "" if self._from_files else where_to_read_more(failure, self._settings.log_dir)
-            say(failure.text + more, failure.waiting)
+            if self._from_files:
+                say(failure.statement)
+            else:
+                report(failure, self._settings.log_dir)
             self._emit(failure.finding(Exit.VERDICT if is_verdict else Exit.BROKE))
         for derived in self._request.controller.conclude(failure):
             self._emit(derived)

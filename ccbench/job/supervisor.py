@@ -18,6 +18,7 @@ from ccbench.core import __version__
 from ccbench.core.errors import Exit, Failure, FailureKind, UsageError
 from ccbench.core.interrupts import handle_interrupts
 from ccbench.core.masking import masked_settings
+from ccbench.core.statement import Statement
 from ccbench.core.text import as_utf8, joined
 from ccbench.job.diagnostics import log, open_log, say_once
 from ccbench.job.heartbeat import Heartbeat
@@ -85,7 +86,8 @@ class Supervisor:
         self._interruption: RankFailure | None = None
         self._interrupted: RankFailure | None = None  # the same, once it has been reported
         self._holds_launchers_mpi = False  # the worker does, so that no other can take its place
-        self._rank_failure: tuple[float, str] | None = None
+        self._own_failure = ""  # the first that this rank has reported to rank 0, in words
+        self._own_failure_at = 0.0
         agreed = {"ccbench": __version__, "command": request.command} | request.settings.shared()
         agreed |= dict(_by_key(request.described)) | {"world size": str(identity.size)}
         self._hello = Hello(identity.rank, self._host, as_utf8(masked_settings(agreed)))
@@ -229,7 +231,8 @@ class Supervisor:
     def _abandon(self) -> None:
         self._kill_worker()
         self._listed.clear()
-        self._rank_failure, self._interruption = None, self._interruption or self._interrupted
+        self._own_failure = ""
+        self._interruption = self._interruption or self._interrupted  # a signal must still end the launch
         self._to_hub.send(Abandon())
 
     def _kill_worker(self) -> None:
@@ -251,14 +254,13 @@ class Supervisor:
         self._to_hub.send(Beat(worker.position, worker.stopped, self._now() - worker.moved_at, done, rank_failure))
 
     def _report(self, rank_failure: RankFailure) -> None:
-        text = (
-            rank_failure.text
-            if rank_failure.kind is RankFailureKind.REFUSED
-            else f"{rank_failure.kind.value}: {rank_failure.text}"
-        )
+        text = rank_failure.text
+        if rank_failure.kind is not RankFailureKind.REFUSED:
+            text = f"{rank_failure.kind.value}: {text}"
         log.error("%s", text)
         self._beat(rank_failure=rank_failure)
-        self._rank_failure = self._rank_failure or (self._now(), text)
+        if not self._own_failure:
+            self._own_failure, self._own_failure_at = text, self._now()
 
     def _on_signal(self, number: int, _: object) -> None:
         self._interruption = RankFailure(RankFailureKind.INTERRUPTED, signal.Signals(number).name, number)
@@ -266,7 +268,7 @@ class Supervisor:
 
     def _tick(self) -> None:
         assert self._worker
-        if self._launcher and not self._rank_failure and has_ended(self._launcher):
+        if self._launcher and not self._own_failure and has_ended(self._launcher):
             self._interruption = RankFailure(RankFailureKind.INTERRUPTED, "the death of its launcher")
         if self._interruption:
             self._report(self._interruption)
@@ -281,14 +283,14 @@ class Supervisor:
                 self._report(death)
             else:
                 self._beat(done=True)
-        elif self._running and not self._rank_failure and (death := self._worker.death):
+        elif self._running and not self._own_failure and (death := self._worker.death):
             self._hear_worker()
             self._report(death)
         if self._to_hub.connected and self._now() - self._beat_at >= self._heartbeat.beat_s:
             self._beat_at = self._now()
             position = self._worker.position
             stands_still = self._now() - self._worker.moved_at > _STILL_S and not self._worker.stopped
-            if self._running and stands_still and not self._rank_failure and position.phase not in (LOADING, LEAVING):
+            if self._running and stands_still and not self._own_failure and position.phase not in (LOADING, LEAVING):
                 self._worker.tell(ErrorQuery())
             self._beat()
         overdue_s = time.monotonic() - self._deadline_at if self._deadline_at else -1
@@ -300,8 +302,7 @@ class Supervisor:
     def _lead(self, hub: Hub, overdue: bool) -> None:
         assert self._recorder and self._worker
         if failure := hub.verdict_by_budget():
-            has_verdict = failure.kind is FailureKind.OUT_OF_TIME and self._recorder.survives(failure)
-            self._conclude(None if has_verdict else failure)
+            self._conclude(self._recorder.breakage_at_budget(failure))
         if failure := hub.verdict():
             failure = replace(failure, subject=self._worker.position.subject)
             if overdue or self._holds_launchers_mpi or not hub.can_go_on or not self._recorder.survives(failure):
@@ -334,24 +335,28 @@ class Supervisor:
         raise _Ended(code)
 
     def _follow(self, worker: WorkerProcess, overdue_s: float) -> None:
-        """Speaks only where rank 0 cannot."""
-        connection, heartbeat, now = self._to_hub, self._heartbeat, self._now()
+        """On the other ranks. Rank 0 reports for all, so this one speaks and ends only if rank 0 cannot."""
+        connection, now = self._to_hub, self._now()
         quiet_s = now - (connection.heard_at if connection.connected else worker.moved_at)
-        is_past_budget = now > self._budget_ends_at or quiet_s > max(heartbeat.budget_s, heartbeat.stuck_s)
-        misses_verdict = connection.connected and is_past_budget and quiet_s > heartbeat.silence_s
-        if connection.lost or misses_verdict or quiet_s > heartbeat.timeout_s + 3 * heartbeat.beat_s:
-            say_once(f"seen from {self._host}: {connection.explain_absence(self._identity)}", key=self._host)
-        elif (
-            self._rank_failure
-            and now - self._rank_failure[0] > PARTING_S
-            and (not connection.connected or quiet_s > PARTING_S)
-        ):
-            absence = f"; {connection.explain_absence(self._identity)}" if connection.connected else ""
-            say_once(f"on {self._host}: {self._rank_failure[1]}{absence}")
+        is_unanswered = not connection.connected or quiet_s > PARTING_S
+        if self._is_rank_0_lost(quiet_s):
+            absence = connection.explain_absence(self._identity)
+            say_once(replace(absence, seen=f"seen from {self._host}: {absence.seen}"), key=self._host)
+        elif self._own_failure and now - self._own_failure_at > PARTING_S and is_unanswered:
+            evidence = connection.explain_absence(self._identity).sentence if connection.connected else ""
+            say_once(Statement(f"on {self._host}: {self._own_failure}", evidence))
         elif overdue_s > 1.5:
             passed = f"the deadline of {self._settings.deadline:g} s passed"
-            say_once(f"{passed}; {connection.explain_absence(self._identity)}", key=passed)
+            absence = connection.explain_absence(self._identity)
+            say_once(replace(absence, evidence=f"{passed}; {absence.evidence}"), key=passed)
         else:
             return
         self.lost_rank_0 = True
         raise _Ended(Exit.BROKE)
+
+    def _is_rank_0_lost(self, quiet_s: float) -> bool:
+        connection, heartbeat = self._to_hub, self._heartbeat
+        if connection.lost or quiet_s > heartbeat.timeout_s + 3 * heartbeat.beat_s:
+            return True
+        is_past_budget = self._now() > self._budget_ends_at or quiet_s > max(heartbeat.budget_s, heartbeat.stuck_s)
+        return connection.connected and is_past_budget and quiet_s > heartbeat.silence_s

@@ -119,10 +119,7 @@ class WorkerProcess:
         if code is None and not (code := self._code_while_exiting()):
             return None
         if code < 0:
-            cause = " (the kernel's out-of-memory killer sends that too)" if code == -signal.SIGKILL else ""
-            return RankFailure(
-                RankFailureKind.DIED, f"its worker was killed by {signal.Signals(-code).name}{cause}", -code
-            )
+            return RankFailure(RankFailureKind.DIED, f"its worker was killed by {signal.Signals(-code).name}", -code)
         if self._finished and code == 0:
             return None
         return RankFailure(RankFailureKind.DIED, f"its worker exited with code {code}")

@@ -63,6 +63,11 @@ class StoredRun:
     host_verdicts: tuple[HostVerdict, ...] = ()  # as the run gave them; only in JSONL
     samples: tuple[TimedRow, ...] = ()  # the first of the measurements that its rows sum up; only in JSONL
 
+    @classmethod
+    def of_rows(cls, command: str, rows: Iterable[Row], lacks: str = "") -> "StoredRun":
+        """For judging rows that have just been measured, and are in no file."""
+        return cls(run=Run(run_id="", command=command), rows=tuple(rows), lacks=lacks)
+
     @property
     def complete(self) -> bool:
         return not self.lacks

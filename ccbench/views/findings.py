@@ -15,12 +15,7 @@ CPU_TOPICS = (Topic.CONTENDED_CPU, Topic.SLOW_CPU)
 
 
 def statement_lines(said: Statement, indent: str = "") -> list[str]:
-    lines = [said.seen]
-    if said.evidence:
-        lines.append(f"  evidence: {said.evidence}")
-    if said.advice:
-        lines.append(f"  to do:    {said.advice}")
-    return [indent + printable(line) for line in lines]
+    return [indent + printable(line) for line in said.lines]
 
 
 def cpu_may_matter(outcome: Outcome) -> bool:

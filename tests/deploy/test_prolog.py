@@ -42,7 +42,7 @@ def test_a_pass_is_no_fault_but_must_be_whole(records):
         ({"check": "name: links, links: {size: 64K, iters: 2, scaleup_bw: 400}"}, "slow"),
         ({"top": "min_ranks: 8"}, "quick: too few ranks: 2 of 8"),
         ({"inject": "accept_faults:lose_device:1"}, "has 8 ranks and 7 devices"),
-        ({"inject": "faults:signal_at:1:SIGSEGV:worker:64"}, "died: its worker was killed by SIGSEGV"),
+        ({"inject": "faults:signal_at:1:SIGSEGV:worker:64"}, "its worker was killed by SIGSEGV"),
         ({"inject": "faults:hang_inside:1:64", "flags": ["--timeout", 3]}, "no progress for 3 s"),
         ({"inject": "faults:fail:CUDA error; uncorrectable ECC error encountered"}, "uncorrectable ECC"),
     ],

@@ -105,7 +105,7 @@ def test_a_lost_rank_is_named(job, backend, rank, signal, fate):
 @pytest.mark.without_mps
 def test_a_worker_that_is_slow_to_die_is_named_and_not_the_peers_that_lose_it(job, backend):
     result = job(["--size", "1K,2K", *shared(backend), *QUICK], 4, inject="faults:die_slowly:2:2048:3")
-    assert result.code == 3 and "(cuda:0) died: its worker was killed by SIGKILL" in result.err, result
+    assert result.code == 3 and "(cuda:0) died" in result.err and "by SIGKILL" in result.err, result
     assert result.records()[-1]["ranks"] == [2]
 
 

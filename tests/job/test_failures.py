@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import time
+from fnmatch import fnmatchcase
 
 import psutil
 import pytest
 
+from ccbench.core.statement import Statement
 from tests.support.harness import CCBENCH, FILES, MPIRUN, TORCHRUN, environment
 from tests.support.sweeps import QUICK
 
@@ -20,26 +23,30 @@ FATES = {"SIGKILL": "died", "SIGSTOP": "fell silent"}
 
 
 def reports(result):
+    """Each as one sentence."""
     assert "Traceback" not in result.err or "torch/distributed" in result.err, result
-    return [line for line in result.err.splitlines() if line.startswith("ccbench: ")]
+    found = re.findall(r"^(ccbench: .*)(?:\n  evidence: (.*))?(?:\n  to do: +(.*))?", result.err, re.M)
+    return [Statement(*parts).sentence for parts in found]
 
 
 def assert_broke(result, said, ranks, rows=1):
     assert result.code == 3 and not result.left, result
     (report,) = reports(result)
-    assert said in report
+    assert fnmatchcase(report, f"*{said}*"), report
     assert [row["status"] for row in result.rows] == ["ok"] * rows
     outcome = result.records()[-1]
     assert [outcome[key] for key in ("kind", "exit_code", "complete", "ranks")] == ["outcome", 3, False, ranks]
     assert result.out.splitlines()[-1] == outcome["text"]
+    (failure,) = (finding for finding in result.records("finding") if finding["topic"] == "failure")
+    assert f"  evidence: {failure['evidence']}\n" in result.err and "  to do: " in result.err
 
 
 @pytest.mark.parametrize(
     ("fault", "said", "ranks"),
     [
-        ("signal_at:2:SIGKILL:worker:2048", "rank 2 on n2 (cpu) died: its worker was killed by SIGKILL", [2]),
-        ("signal_at:0:SIGSEGV:worker:2048", "rank 0 on n0 (cpu) died: its worker was killed by SIGSEGV", [0]),
-        ("signal_at:0:SIGSTOP:worker:2048", "rank 0 on n0 (cpu) fell silent: its worker was stopped", [0]),
+        ("signal_at:2:SIGKILL:worker:2048", "rank 2 on n2 (cpu) died while *: its worker was killed by SIGKILL", [2]),
+        ("signal_at:0:SIGSEGV:worker:2048", "rank 0 on n0 (cpu) died while *: its worker was killed by SIGSEGV", [0]),
+        ("signal_at:0:SIGSTOP:worker:2048", "rank 0 on n0 (cpu) fell silent while *its worker was stopped", [0]),
         ("raise_at:1:2048", "rank 1 on n1 (cpu) failed while warming up all_reduce float sum 2K", [1]),
         ("signal_at:3:SIGTERM:supervisor:2048", "rank 3 on n3 (cpu) was interrupted by SIGTERM", [3]),
         ("hang_inside:2:2048", "all 4 ranks are alive and stuck warming up all_reduce float sum 2K", []),
@@ -48,13 +55,13 @@ def assert_broke(result, said, ranks, rows=1):
 def test_the_report_names_the_culprit(job, fault, said, ranks):
     result = job(TWO_ROWS, 4, inject=f"faults:{fault}", hosts=HOSTS)
     assert_broke(result, said, ranks)
-    assert ("3 other ranks waited" if ranks else "ccbench links") in result.err
+    assert ("other rank" if ranks else "ccbench links") in result.err
 
 
 @pytest.mark.parametrize("rank", [0, 2])
 def test_a_worker_that_is_slow_to_die_is_named_and_not_the_peers_that_lose_it(job, rank):
     result = job(TWO_ROWS, 4, inject=f"faults:die_slowly:{rank}:2048:3", hosts=HOSTS)
-    assert_broke(result, f"rank {rank} on n{rank} (cpu) died: its worker was killed by SIGKILL", [rank])
+    assert_broke(result, f"rank {rank} on n{rank} (cpu) died while *: its worker was killed by SIGKILL", [rank])
 
 
 @pytest.mark.parametrize("backend", ["gloo", "mpi"])
@@ -87,7 +94,7 @@ def test_a_whole_rank_lost_under_plain_variables(job, rank, name):
     assert kinds[-1] == ("outcome" if rank else "sweep")
 
 
-@pytest.mark.parametrize(("rank", "said"), [(0, "all 4 ranks were started"), (2, "only 3 of 4 ranks did")])
+@pytest.mark.parametrize(("rank", "said"), [(0, "all 4 ranks were started"), (2, "only 3 of 4 ranks joined")])
 def test_a_rank_that_never_starts(job, rank, said):
     result = job(TWO_ROWS, 4, absent=[rank])
     assert result.code == 3 and not result.left
@@ -190,7 +197,7 @@ def test_a_taken_port(job):
 
 def test_a_master_whose_name_does_not_resolve(job):
     result = job(TWO_ROWS, absent=[0], env={"MASTER_ADDR": "x" * 60 + ".." + "invalid"})
-    assert result.code == 3 and "does not resolve; check MASTER_ADDR" in result.err
+    assert result.code == 3 and "does not resolve; check MASTER_ADDR" in reports(result)[0]
 
 
 def test_a_full_disk(job):

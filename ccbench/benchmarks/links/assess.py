@@ -175,7 +175,8 @@ def _is_confirmed(cause: Cause, diagnosis: Diagnosis) -> bool:
     """One of its pairs was measured again; and alone too, where other pairs' traffic could have slowed it."""
     due_GBps = diagnosis.classes[cause.rows[0].path].level_GBps
     crawling = {pair(row) for row in cause.rows if (row.bw_GBps or 0) < _CRAWLING * due_GBps}
-    if cause.fault == "slow" and len(crawling) > 1:  # such transfers use up the time, and no noise makes two of them
+    # Such transfers use up the time, and no noise makes two of them. But inside a node, PCIe beside NVLink does.
+    if cause.fault == "slow" and not cause.inside and len(crawling) > 1:
         return True
     if all(row.times_loaded < 2 for row in cause.rows):
         return False

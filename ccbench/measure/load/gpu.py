@@ -74,12 +74,14 @@ class GpuGemms:
         generator = torch.cuda.default_generators[self._index]
         shared_state, graph = generator.graphsafe_get_state(), torch.cuda.CUDAGraph()
         generator.graphsafe_set_state(generator.clone_state())
-        graph.capture_begin(capture_error_mode="thread_local")
         try:
-            for _ in range(self._in_batch):
-                self._checked_gemm()
-        finally:
-            graph.capture_end()
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                for _ in range(self._in_batch):
+                    self._checked_gemm()
+            finally:
+                graph.capture_end()
+        finally:  # also if the capture fails, since under ccbench.preflight() the state is the job's
             generator.graphsafe_set_state(shared_state)
         return graph
 
