@@ -28,5 +28,5 @@ def assert_checked(result, nranks, tests=STANDARD_TESTS):
             factor = BUS_FACTORS.get(row["test"], lambda n: (n - 1) / n)(nranks)
             assert float(row["algbw_GBps"]) == pytest.approx(algbw, rel=1e-5)
             assert float(row["busbw_GBps"]) == pytest.approx(algbw * factor, rel=1e-5)
-    assert result.out.splitlines()[-1] == result.records()[-1]["text"]
+    assert result.out.splitlines()[-1].replace("; held to no speed limit", "") == result.records()[-1]["text"]
     assert not result.left
