@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ccbench.accept.evidence import Evidence, StageMatch, gather, rows_of
+from ccbench.accept.evidence import Evidence, Match, gather, rows_of
 from ccbench.accept.platform import platform_symptoms, rank_symptoms
 from ccbench.accept.require import path_symptoms
 from ccbench.accept.stages import stages_of
 from ccbench.accept.suite import Check, Suite
 from ccbench.benchmarks.registry import assess_measurements
-from ccbench.core.errors import Failure, Topic
+from ccbench.core.errors import Failure, Finding, Topic
 from ccbench.core.text import joined, some
 from ccbench.hardware.counter_column import without_hosts
 from ccbench.results.records import CheckRow, Measurement
 from ccbench.results.stored import StoredRun
+from ccbench.verdict.advice import usual_advice
 from ccbench.verdict.assessment import INCOMPLETE, Assessment, Symptom, combined, held_to_each_other
 from ccbench.verdict.blame import Pattern, blame_hosts
 from ccbench.verdict.checks import COMPLETE, INTERRUPTED, NO_VERDICT, RANKS, asked_column, check_row
@@ -35,131 +36,142 @@ class Judgement:
 
 
 def assess_suite(suite: Suite, runs: Sequence[StoredRun]) -> Judgement:
+    """A row for each check, and one for each fault of the runs that no check would show."""
     ordered = in_order(with_one_spelling(runs))
     stages = [stages_of(stored) for stored in ordered]
     gathered = [gather(suite, check, stages) for check in suite.checks]
-    drawn = {id(stage.stored) for evidence in gathered for stage in evidence.stages}
-    used = [stored for stored in ordered if id(stored) in drawn]
-    rows = [
-        row_of(suite, check, evidence, assess_check(suite, check, evidence).with_symptoms(_uncovered(evidence, used)))
-        for check, evidence in zip(suite.checks, gathered, strict=True)
-    ]
-    broken = _broken(ordered, gathered, drawn)
-    for name, symptoms in {
+    used_ids = {id(stage.stored) for evidence in gathered for stage in evidence.stages}
+    used = [stored for stored in ordered if id(stored) in used_ids]
+    rows = []
+    for check, evidence in zip(suite.checks, gathered, strict=True):
+        assessment = assess_check(suite, check, evidence).with_symptoms(_uncovered_hosts(evidence, used))
+        rows.append(row_of(suite, check, evidence, assessment))
+
+    broken = _broken_runs(ordered, gathered, used_ids)
+    passed = used if all(row.status == "ok" for row in rows) else []
+    implicit_checks = {
         "all data is right": _wrong_elsewhere(gathered, ordered),
         "nothing else failed": _failed_elsewhere(gathered, ordered),
-        COMPLETE: _of_broken(broken, used if all(row.status == "ok" for row in rows) else ()),
-        "every file was judged": _unjudged(gathered, ordered if used else (), broken),
-        "every run has its ranks": _too_small(suite, gathered, drawn),
-    }.items():
-        rows += [check_row(name, Assessment(symptoms=found))] if (found := list(symptoms)) else []
+        COMPLETE: _symptoms_of_broken(broken, passed),
+        "every file was judged": _unjudged_files(gathered, ordered if used else (), broken),
+        "every run has its ranks": _too_small(suite, gathered, used_ids),
+    }
+    for name, found in implicit_checks.items():
+        if symptoms := list(found):
+            rows.append(check_row(name, Assessment(symptoms=symptoms)))
+
     notes = []
-    if used and (passed_over := [stored for stored in ordered if id(stored) not in drawn]):
-        notes.append(f"not drawn on: {some(stored.name for stored in passed_over)}; --run-id picks a run")
-    if all(isinstance(row, CheckRow) for stored in runs for row in stored.rows) and any(s.rows for s in runs):
+    unused = [stored.name for stored in ordered if id(stored) not in used_ids]
+    if used and unused:
+        notes.append(f"not drawn on: {some(unused)}; --run-id picks a run")
+    if any(stored.rows for stored in runs) and all(isinstance(row, CheckRow) for stored in runs for row in stored.rows):
         notes.append("these files hold verdicts and no measurements; give the JSONL of the run")
     return Judgement(rows, used, notes)
 
 
 def assess_check(suite: Suite, check: Check, evidence: Evidence) -> Assessment:
-    parts = [_assessed(check, evidence, judged_runs) for judged_runs in _judged_together(check, evidence)]
+    parts = [_assessed(check, evidence, matches) for matches in _judged_together(check, evidence)]
     found = combined(list(held_to_each_other(parts)))
-    symptoms = [*_gaps(evidence), *(s for s in found.symptoms if s.topic != Topic.HEALTHY)]
+    symptoms = [*_gaps(evidence), *(symptom for symptom in found.symptoms if symptom.topic != Topic.HEALTHY)]
     for stage in evidence.stages:
         if stage.lacks:
-            symptoms.append(Symptom("failed", INCOMPLETE, f"run {stage.stored.name} is incomplete: {stage.lacks}"))
-        else:
-            symptoms += (
-                replace(Symptom.of(f), code=None, stage="") for f in beyond_the_rows(stage.findings, stage.rows)
+            symptoms.append(
+                Symptom("failed", INCOMPLETE, f"run {stage.stored.name} is incomplete", evidence=stage.lacks)
             )
+        else:
+            events = beyond_the_rows(stage.findings, stage.rows)
+            symptoms += (replace(Symptom.of(event), code=None, stage="") for event in events)
     if check.benchmark.needs_backend:
         symptoms += [*path_symptoms(check.require, evidence.rows), *platform_symptoms(suite, check, evidence)]
-    # Where other checks measure, they hold the job to the suite's ranks.
+    # A check that opens no device, such as `doctor`, counts the ranks only if no other check of the suite does.
     if check.benchmark.needs_backend or not suite.needs_backend:
         symptoms += rank_symptoms(suite, check, evidence.counting)
-    there = dict.fromkeys(host for stage in evidence.stages for host in stage.stored.hosts)
-    return replace(found, symptoms=symptoms, untested=[host for host in there if host not in set(found.hosts)])
+    present = dict.fromkeys(host for stage in evidence.stages for host in stage.stored.hosts)
+    measured = set(found.hosts)
+    return replace(found, symptoms=symptoms, untested=[host for host in present if host not in measured])
 
 
-def _as_failure(text: str, topic: str, hosts: tuple[str, ...] = ()) -> Symptom:
-    return Symptom("failed", topic, text, hosts)
+def _judged_together(check: Check, evidence: Evidence) -> Iterator[list[Match]]:
+    """Pools the rows of all runs, so that hosts of different runs are compared with each other.
 
-
-def _judged_together(check: Check, evidence: Evidence) -> Iterator[list[JudgedRun[StageMatch]]]:
-    """Pools the rows of all runs, to compare them. A run that passed and was partly replaced stays out of that."""
+    Two kinds are judged alone: a scan, whose rows make sense only together, and a run that passed and that later
+    runs have replaced for some of its hosts.
+    """
     pooled = []
-    for judged_run in evidence.counting:
-        is_partly_replaced = len(judged_run.counts_for) < len(judged_run.hosts)
-        if judged_run.item.matched_rows.is_whole_run or (
-            is_partly_replaced and not _assessed(check, evidence, [judged_run]).faults
-        ):
-            yield [judged_run]
+    for match in evidence.counting:
+        if match.item.matched.is_whole_run or _passed_and_is_partly_replaced(check, evidence, match):
+            yield [match]
         else:
-            pooled.append(judged_run)
+            pooled.append(match)
     if pooled:
         yield pooled
 
 
-def _assessed(check: Check, evidence: Evidence, judged_runs: Sequence[JudgedRun[StageMatch]]) -> Assessment:
-    stages = list(dict.fromkeys(judged_run.item.stage for judged_run in judged_runs))
-    # With all rows of those stages, since a counter is read some rows after the one in which it rose.
-    rows = tuple(
-        replace(row, counters=without_hosts(row.counters, evidence.replaced_hosts[stage])) if row.counters else row
-        for stage in stages
-        for row in stage.rows
-    )
-    run = replace(stages[-1].stored, rows=rows, findings=(), lacks=joined(*(stage.lacks for stage in stages)))
-    found = check.benchmark.assessed(run, rows_of(judged_runs), check.criteria)
-    hosts = {host for judged_run in judged_runs for host in judged_run.counts_for}
+def _passed_and_is_partly_replaced(check: Check, evidence: Evidence, match: Match) -> bool:
+    return match.is_partly_replaced and not _assessed(check, evidence, [match]).faults
+
+
+def _assessed(check: Check, evidence: Evidence, matches: Sequence[Match]) -> Assessment:
+    stages = list(dict.fromkeys(match.item.stage for match in matches))
+    # The benchmark gets all rows of those stages, since a counter is read some rows after the one in which it rose.
+    all_rows = []
+    for stage in stages:
+        for row in stage.rows:
+            if row.counters:
+                all_rows.append(replace(row, counters=without_hosts(row.counters, evidence.replaced_hosts[stage])))
+            else:
+                all_rows.append(row)
+    lacks = joined(*(stage.lacks for stage in stages))
+    run = replace(stages[-1].stored, rows=tuple(all_rows), findings=(), lacks=lacks)
+    found = check.benchmark.assessed(run, rows_of(matches), check.criteria)
     if not any(row.host_names for row in found.rows):
-        found = replace(
-            found, hosts=list(dict.fromkeys(host for judged_run in judged_runs for host in judged_run.hosts))
-        )
-    return (
-        found.for_hosts(hosts)
-        if any(len(judged_run.counts_for) < len(judged_run.hosts) for judged_run in judged_runs)
-        else found
-    )
+        found = replace(found, hosts=list(dict.fromkeys(host for match in matches for host in match.hosts)))
+    if any(match.is_partly_replaced for match in matches):
+        return found.for_hosts({host for match in matches for host in match.counts_for})
+    return found
 
 
 def _gaps(evidence: Evidence) -> Iterator[Symptom]:
-    """Every host that has some of the check's rows must have all."""
+    """What the check asks for and the runs lack. Every host that has some of the check's rows must have all."""
     hosts_with: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for judged_run in evidence.counting:
-        hosts_with[judged_run.item.matched_rows.measurement].update(judged_run.hosts)
-        if shortfall := judged_run.item.matched_rows.shortfall:
-            yield Symptom("missing", "missing", shortfall, suspects=tuple(judged_run.counts_for))
-    everyone = set[str]().union(*hosts_with.values())
+    for match in evidence.counting:
+        hosts_with[match.item.matched.measurement].update(match.hosts)
+        if shortfall := match.item.matched.shortfall:
+            yield Symptom("missing", "missing", shortfall, suspects=tuple(match.counts_for))
+    all_hosts = set[str]().union(*hosts_with.values())
+    # The points, such as sizes, that are missing: by their series and the hosts that lack them. No hosts means all.
     lacking: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
-    for name, point in evidence.wanted:
-        if (name, point) not in hosts_with:
-            lacking[name, ()].append(point)
-        elif others := everyone - hosts_with[name, point]:
-            lacking[name, tuple(sorted(others))].append(point)
-    for (name, hosts), points in lacking.items():
-        is_all_absent = not any(name == other for other, _ in hosts_with)
-        where = joined(name, "" if is_all_absent and len(points) > 1 else some(filter(None, points)), by=" at ")
-        instead = some(filter(None, evidence.near_misses), 3) if is_all_absent else ""
-        text = joined(f"no {where}", some(hosts), by=" on ")
-        text += f" as the check asks for it (there are rows with {instead})" if instead else ""
-        yield Symptom("missing", "missing", text, suspects=hosts or None)
+    for series, point in evidence.wanted:
+        if (series, point) not in hosts_with:
+            lacking[series, ()].append(point)
+        elif others := all_hosts - hosts_with[series, point]:
+            lacking[series, tuple(sorted(others))].append(point)
+    for (series, hosts), points in lacking.items():
+        lacks_whole_series = all(series != other for other, _ in hosts_with)
+        sizes = "" if lacks_whole_series and len(points) > 1 else some(filter(None, points))
+        seen = joined(joined(f"no {series}", sizes, by=" at "), some(hosts), by=" on ")
+        instead = some(filter(None, evidence.near_misses), 3) if lacks_whole_series else ""
+        found_instead = f"there are only rows with {instead}" if instead else ""
+        yield Symptom("missing", "missing", seen, suspects=hosts or None, evidence=found_instead)
     if not lacking and not evidence.rows:
         yield Symptom("missing", "missing", "no row was measured")
 
 
 def row_of(suite: Suite, check: Check, evidence: Evidence, assessment: Assessment) -> CheckRow:
+    """The check's verdict, with a record of what it asked, by which `report` tells whether it replaces another."""
     settings = check.plan.settings.values
     amounts = {**check.limits, **{key: settings[key] for key in _AMOUNTS if settings.get(key)}}
     measurement = {key: value for key, value in settings.items() if key not in _AMOUNTS}
-    if not check.plan.load:  # so that it asks the same as a check from before that key
+    if not check.plan.load:  # files from before `load` existed must still give the same digest
         measurement.pop("load", None)
     asked = {
         "command": check.benchmark.command,
         **measurement,
         "env": check.record.get("env"),
         "require": check.require,
+        "device_name": suite.device_name,
+        "allow_unsupported": check.allows_unsupported,
     }
-    asked |= {"device_name": suite.device_name, "allow_unsupported": check.allows_unsupported}
     return check_row(
         check.name,
         assessment,
@@ -178,98 +190,115 @@ def assess_live_check(
     (stage,) = (stage for stage in stages_of(stored) if stage.name == check.name)
     evidence = gather(suite, check, [[replace(stage, lacks=failure.text if failure else "", findings=())]])
     found = assess_check(suite, check, evidence)
-    causes = [
-        _as_failure(finding.text, finding.topic)
-        for finding in stage.findings
-        if is_event(finding) and not finding.ends_run
-    ]
-    causes += [_as_failure(failure.text, INCOMPLETE, failure.hosts)] if failure else []
-    if causes:  # the rows that are missing would only repeat them
+    causes = [_as_cause(finding) for finding in stage.findings if is_event(finding) and not finding.ends_run]
+    if failure:
+        causes.append(_broke(failure))
+    if causes:  # they explain why rows are missing, so that need not be said too
         others = (symptom for symptom in found.symptoms if symptom.topic not in ("missing", INCOMPLETE))
         found = replace(found, symptoms=[*causes, *others], hosts=found.hosts or stored.hosts, untested=())
     return found, row_of(suite, check, evidence, found)
 
 
+def _as_cause(event: Finding) -> Symptom:
+    said = event.statement
+    return Symptom("failed", event.topic, said.seen, evidence=said.evidence, advice=said.advice)
+
+
+def _broke(failure: Failure) -> Symptom:
+    return Symptom("failed", INCOMPLETE, failure.text, failure.hosts)
+
+
 def rows_after(suite: Suite, checks: Sequence[Check], failure: Failure, is_interrupted: bool) -> Iterator[CheckRow]:
-    """For the checks that a run which broke did not begin, or an interrupted one did not finish."""
+    """Rows for the checks that have no verdict because the run broke or was interrupted.
+
+    If there are none, the run broke after its last check. One more row then keeps it from passing.
+    """
     if is_interrupted:
         symptom = Symptom("inconclusive", INTERRUPTED, NO_VERDICT)
+    elif checks:
+        symptom = Symptom("missing", "missing", "the run ended before it", advice=usual_advice(INCOMPLETE))
     else:
-        symptom = (
-            Symptom("missing", "missing", "the run ended before it")
-            if checks
-            else _as_failure(failure.text, INCOMPLETE, failure.hosts)
-        )
+        symptom = _broke(failure)
     for check in checks:
         yield row_of(suite, check, Evidence(), Assessment(symptoms=[symptom]))
     if not checks:
         yield check_row(COMPLETE, Assessment(symptoms=[symptom]))
 
 
-def _uncovered(evidence: Evidence, used: Sequence[StoredRun]) -> Iterator[Symptom]:
+def _uncovered_hosts(evidence: Evidence, used: Sequence[StoredRun]) -> Iterator[Symptom]:
+    """Hosts that other checks have rows of, and this one has not."""
     covered = {host for stage in evidence.stages for host in stage.stored.hosts}
-    if covered and (others := sorted({host for stored in used for host in stored.hosts if host not in covered})):
-        text = f"no row of this check is from {some(others)}; run it there too"
-        yield Symptom("inconclusive", "inconclusive", text, suspects=tuple(others))
+    others = sorted({host for stored in used for host in stored.hosts} - covered)
+    if covered and others:
+        seen = f"no row of this check is from {some(others)}"
+        yield Symptom("inconclusive", "inconclusive", seen, suspects=tuple(others), advice="run it there too")
+
+
+def _outside_the_checks(symptom: Symptom) -> Symptom:
+    return replace(symptom, seen=f"in rows that no check covers, {symptom.seen}")
 
 
 def _wrong_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -> Iterator[Symptom]:
+    """Wrong data in rows that no check asks for."""
     judged = {id(row) for evidence in gathered for row in evidence.rows}
     others = [row for stored in runs for row in stored.measurements if not (row.is_wrong and id(row) in judged)]
-    of_judged_stages = {id(row) for evidence in gathered for stage in evidence.stages for row in stage.rows}
-    for symptom in (*wrong_data(others), *wrong_compute(row for row in others if id(row) not in of_judged_stages)):
-        yield replace(symptom, seen=f"in rows that no check covers, {symptom.seen}")
+    yield from map(_outside_the_checks, wrong_data(others))
+    # A check reports the wrong compute of all rows in its stages.
+    in_judged_stages = {id(row) for evidence in gathered for stage in evidence.stages for row in stage.rows}
+    yield from map(_outside_the_checks, wrong_compute(row for row in others if id(row) not in in_judged_stages))
 
 
 def _failed_elsewhere(gathered: Sequence[Evidence], runs: Sequence[StoredRun]) -> Iterator[Symptom]:
-    """Such as a fatal counter, in rows that no check asks for. A later run clears it as it would in a report."""
-    stage_match = [entry for evidence in gathered for entry in evidence.stage_match]
-    wanted = {id(row) for entry in stage_match for row in entry.matched_rows.rows}
-    counted = {id(row) for stage in {entry.stage for entry in stage_match} for row in stage.rows}  # whose counters were
+    """Failures, such as a fatal counter, in rows that no check asks for. A later run clears them as in a report."""
+    offered = [entry for evidence in gathered for entry in evidence.offered]
+    wanted = {id(row) for entry in offered for row in entry.matched.rows}
+    counters_judged = {id(row) for stage in {entry.stage for entry in offered} for row in stage.rows}
 
-    def others(stored: StoredRun) -> list[Measurement]:
+    def other_rows(stored: StoredRun) -> list[Measurement]:
         rows = (row for row in stored.measurements if id(row) not in wanted)
-        return [replace(row, counters="") if row.counters and id(row) in counted else row for row in rows]
+        return [replace(row, counters="") if row.counters and id(row) in counters_judged else row for row in rows]
 
-    left = [(stored, rows) for stored in runs if (rows := others(stored))]
+    left = [(stored, rows) for stored in runs if (rows := other_rows(stored))]
     if any(row.is_notable or row.fell_back for _, rows in left for row in rows):
         overall = Overall([judged_run_of(stored, assess_measurements(stored, rows)) for stored, rows in left])
-        for fault in (fault for fault in overall.verdict.faults if fault.status == "failed"):
-            yield replace(fault, seen=f"in rows that no check covers, {fault.seen}")
+        yield from (_outside_the_checks(fault) for fault in overall.verdict.faults if fault.status == "failed")
 
 
-def _broken(runs: Sequence[StoredRun], gathered: Sequence[Evidence], drawn: set[int]) -> list[StoredRun]:
-    """Whether or not they have rows, unless a check says so already, or a later run that is drawn on replaces them."""
-    told = {id(stage.stored) for evidence in gathered for stage in evidence.stages if stage.lacks}
-    judged_runs = [
-        JudgedRun(None, stored, stored.hosts, is_whole=stored.complete and id(stored) in drawn) for stored in runs
+def _broken_runs(runs: Sequence[StoredRun], gathered: Sequence[Evidence], used_ids: set[int]) -> list[StoredRun]:
+    """The incomplete runs, even those with no rows, that no check reports already and no later run replaces."""
+    reported = {id(stage.stored) for evidence in gathered for stage in evidence.stages if stage.lacks}
+    # Only a run that some check uses can replace a broken one.
+    candidates = [
+        JudgedRun(None, stored, stored.hosts, is_whole=stored.complete and id(stored) in used_ids) for stored in runs
     ]
-    counting = {id(judged_run.run) for judged_run in still_counting(judged_runs)} | drawn
-    return [stored for stored in runs if not stored.complete and id(stored) in counting - told]
+    counting = {id(candidate.run) for candidate in still_counting(candidates)} | used_ids
+    return [stored for stored in runs if not stored.complete and id(stored) in counting - reported]
 
 
-def _of_broken(broken: Sequence[StoredRun], passed: Sequence[StoredRun]) -> Iterator[Symptom]:
+def _symptoms_of_broken(broken: Sequence[StoredRun], passed: Sequence[StoredRun]) -> Iterator[Symptom]:
+    """A run's own culprit is blamed. Where it names none, a host is blamed if the breaking follows it."""
     groups = [(stored.hosts, Pattern.GOOD) for stored in passed if stored.complete]
-    blame = blame_hosts([*groups, *((stored.hosts, Pattern.ALWAYS) for stored in broken)])
+    groups += [(stored.hosts, Pattern.ALWAYS) for stored in broken]
+    blame = blame_hosts(groups)
     for stored in broken:
-        blamed = (stored.outcome and stored.outcome.hosts) or tuple(h for h in stored.hosts if h in blame.blamed)
-        text = f"run {stored.name} of {stored.source} is incomplete: {stored.lacks}"
-        yield Symptom("failed", INCOMPLETE, text, blamed, tuple(h for h in stored.hosts if h in blame.suspects))
+        culprits = stored.outcome.hosts if stored.outcome else ()
+        blamed = culprits or tuple(host for host in stored.hosts if host in blame.blamed)
+        suspects = tuple(host for host in stored.hosts if host in blame.suspects)
+        seen = f"run {stored.name} of {stored.source} is incomplete"
+        yield Symptom("failed", INCOMPLETE, seen, blamed, suspects, evidence=stored.lacks)
 
 
-def _unjudged(
+def _unjudged_files(
     gathered: Sequence[Evidence], runs: Sequence[StoredRun], broken: Sequence[StoredRun]
 ) -> Iterator[Symptom]:
-    heard = {entry.stage.stored.source for evidence in gathered for entry in evidence.stage_match}
-    heard |= {stored.source for stored in broken}
-    if left := sorted({stored.source for stored in runs} - heard):
-        text = f"no check has a use for the rows of {some(left)}; add one, or leave those files out"
-        yield Symptom("inconclusive", "inconclusive", text)
+    judged = {entry.stage.stored.source for evidence in gathered for entry in evidence.offered}
+    judged |= {stored.source for stored in broken}
+    if left := sorted({stored.source for stored in runs} - judged):
+        seen = f"no check has a use for the rows of {some(left)}"
+        yield Symptom("inconclusive", "inconclusive", seen, advice="add a check for them, or leave those files out")
 
 
-def _too_small(suite: Suite, gathered: Sequence[Evidence], drawn: set[int]) -> Iterator[Symptom]:
+def _too_small(suite: Suite, gathered: Sequence[Evidence], used_ids: set[int]) -> Iterator[Symptom]:
     """A run with too few ranks fails the suite, unless another check uses it."""
     for check, evidence in zip(suite.checks, gathered, strict=True):
-        yield from rank_symptoms(
-            suite, check, [judged_run for judged_run in evidence.too_small if id(judged_run.run) not in drawn]
-        )
+        yield from rank_symptoms(suite, check, [match for match in evidence.too_small if id(match.run) not in used_ids])

@@ -12,7 +12,7 @@ from ccbench.results.stored import flat_check
 from ccbench.settings.resolve import setting
 from ccbench.views.findings import CPU_TOPICS, exclude_lines, finding_lines, last_lines
 from ccbench.views.terminal import header, show
-from ccbench.views.verdicts import check_lines
+from ccbench.views.verdicts import check_lines, remarks_of
 
 _REMARKS = (Topic.NOTE, Topic.PROGRESS, Topic.LOAD, Topic.WITHOUT_BLAMED, PATH)
 
@@ -30,6 +30,8 @@ class AcceptSettings:
 
 
 class SuiteView:
+    """Shows each check's verdict as soon as it is known. The rows that a check measures are not shown."""
+
     def __init__(self, suite: Suite, run: Run | None = None) -> None:
         self._suite, self._run = suite, run or Run(run_id="", command="")
         self._written = {check.name: flat_check(check.record) for check in suite.checks}
@@ -46,6 +48,8 @@ class SuiteView:
             show(header(record), printable(suite))
         elif isinstance(record, CheckRow):
             self._verdicts.append(record)
+            for remark in remarks_of(record):
+                self._say_once(remark.seen)
             show(*check_lines(record, self._written.get(record.rerun_of or record.check, {}), self._name_width))
         elif isinstance(record, Finding):
             self._remark(record)
@@ -58,9 +62,14 @@ class SuiteView:
         """A finding that fails a check is shown with that check."""
         if finding.topic in CPU_TOPICS:
             self._cpu_remarks.append(finding)
-        elif finding.topic in _REMARKS and not finding.exit_code and finding.text not in self._said:
-            self._said.add(finding.text)
-            show(printable(f"# {finding.text}"))
+        elif finding.topic in _REMARKS and not finding.exit_code:
+            self._say_once(finding.text)
+
+    def _say_once(self, remark: str) -> None:
+        """Several checks may have the same remark."""
+        if remark not in self._said:
+            self._said.add(remark)
+            show(printable(f"# {remark}"))
 
     def _end(self, outcome: Outcome) -> None:
         # A busy CPU matters only where it may explain a check that was slow. One remark on each cause will do.

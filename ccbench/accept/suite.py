@@ -12,7 +12,7 @@ from ccbench.benchmarks.registry import BENCHMARKS, DEFAULT
 from ccbench.core import units
 from ccbench.core.errors import UsageError, suggestion
 from ccbench.core.masking import learn_secrets, masked_settings
-from ccbench.results.stored import WITHOUT_BLAMED
+from ccbench.results.stored import WITHOUT_BLAMED, flat_check
 from ccbench.settings import yamlfile
 from ccbench.settings.job import OUTPUT_KEYS, JobSettings
 from ccbench.settings.resolve import Given, Layer, file_layer, plain_key, resolve, settings_of
@@ -44,7 +44,13 @@ class Check:
 
     @property
     def criteria(self) -> Criteria:
-        return Criteria(self.limits, self.plan.settings.values, True, self.allows_unsupported)
+        return Criteria(
+            self.limits,
+            self.plan.settings.values,
+            is_check=True,
+            allows_unsupported=self.allows_unsupported,
+            written=flat_check(dict(self.written)),
+        )
 
     @property
     def record(self) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class Rerun:
             cause, result = "inconclusive", f"it is not known whether the rest pass: {doubts}"
         else:
             rest = f"{counted(len(self.run.ranks), 'rank')} on {counted(len(self.run.hosts), 'host')}"
-            cause, result = "passed", f"the rest pass: {rest} passed the {counted(len(names), 'check')} that had not"
+            cause, result = "passed", f"the rest pass: {rest} passed {counted(len(names), 'repeated check')}"
         return Finding(topic=Topic.WITHOUT_BLAMED, text=f"without {some(self.blamed)}, {result}", cause=cause)
 
 

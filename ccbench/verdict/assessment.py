@@ -32,6 +32,7 @@ class Criteria:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the benchmark's own, such as a scan's tolerance
     is_check: bool = False  # of a suite, where every row must be measured and checked
     allows_unsupported: bool = False  # so long as all hosts lack the same rows, and have some
+    written: Mapping[str, Any] = field(default_factory=dict)  # the check as the suite has it, with the limits' units
 
 
 @dataclass(frozen=True)
@@ -248,11 +249,14 @@ def held_to_each_other(parts: Sequence[Assessment]) -> Iterator[Assessment]:
             level.cost - best[name].cost for name, level in part.levels.items() if level.is_slow_beside(best[name])
         ]
         if behind and not part.faults:
-            text = (
-                f"{some(part.hosts) or 'its hosts'} agree with each other, but take {math.exp(max(behind)):.3g} times "
-                "as long as another run's hosts; measure them together, or judge them apart if they are meant to differ"
+            symptom = Symptom(
+                "inconclusive",
+                "inconclusive",
+                f"{some(part.hosts) or 'its hosts'} agree with each other, but are slower than others",
+                evidence=f"they take {math.exp(max(behind)):.3g} times as long as another run's hosts",
+                advice="measure them together; if they are meant to differ, judge them apart",
             )
-            yield part.with_symptoms([Symptom("inconclusive", "inconclusive", text)])
+            yield part.with_symptoms([symptom])
         else:
             yield part
 

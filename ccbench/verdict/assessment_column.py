@@ -40,8 +40,8 @@ def assessment_in(cell: str, column: str) -> Assessment:
     try:
         stored = msgspec.json.decode(cell, type=_Stored)
     except msgspec.DecodeError:
-        text = f"the column {column} cannot be read; use the file as ccbench wrote it"
-        return Assessment(symptoms=[Symptom("inconclusive", "inconclusive", text)])
+        seen, advice = f"the column {column} cannot be read", "use the file as ccbench wrote it"
+        return Assessment(symptoms=[Symptom("inconclusive", "inconclusive", seen, advice=advice)])
     fields = msgspec.structs.asdict(stored)
     fields["asked"] = {key: float("inf") if amount is None else amount for key, amount in stored.asked.items()}
     return Assessment(**fields)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ccbench.core.errors import Exit
+from ccbench.core.statement import Statement
 from ccbench.core.text import counted, joined
 from ccbench.hardware.path import PATH
 from ccbench.results.records import CheckRow
@@ -22,24 +23,17 @@ PLATFORM = "platform"  # another device, model or backend than the suite is for
 INTERRUPTED = "interrupted"  # a signal kept the check from its verdict
 COMPLETE = "the run is complete"  # the name of the check that a run which broke fails
 NO_VERDICT = "no verdict: the run was interrupted"
-_CAUSES = (
-    INCOMPLETE,
-    PLATFORM,
-    SETUP,
-    RANKS,
-    LIMIT,
-    PATH,
-    ROWS,
-    INTERRUPTED,
-)  # the topics that stand in the column `causes`
+# The topics that the column `causes` may hold. Earlier ones explain later ones, as too few ranks do a missed limit.
+_CAUSES = (INCOMPLETE, PLATFORM, SETUP, RANKS, LIMIT, PATH, ROWS, INTERRUPTED)
 _MOST_REASONS = 6
-_LEVEL = re.compile(r"(?<!\S)([^\s=]+)=(-?\d+\.\d+)/(-?\d+\.\d+)")
+_LEVEL = re.compile(r"(?<!\S)([^\s=]+)=(-?\d+\.\d+)/(-?\d+\.\d+)")  # such as H100=-5.9915/-5.8861
 
 
 def check_row(name: str, assessment: Assessment, **columns: Any) -> CheckRow:
     ordered = sorted(assessment.symptoms, key=lambda symptom: GRAVITY.index(symptom.status))
     reasons = list(dict.fromkeys(symptom.text for symptom in ordered))
     more = [f"and {len(reasons) - _MOST_REASONS} more"] if len(reasons) > _MOST_REASONS else []
+    statements = list(dict.fromkeys(statement_of(symptom.finding()) for symptom in ordered))
     if tightest := min(assessment.margins, key=lambda margin: margin.margin_pct, default=None):
         columns |= {name: getattr(tightest, name) for name in ("limit", "measured", "required", "unit", "margin_pct")}
         columns["where"] = tightest.row.description
@@ -53,10 +47,15 @@ def check_row(name: str, assessment: Assessment, **columns: Any) -> CheckRow:
         covered=",".join(assessment.hosts),
         untested=",".join(assessment.untested),
         levels=" ".join(f"{name}={own.cost:.4f}/{own.slow_above:.4f}" for name, own in assessment.levels.items()),
-        statements=tuple(dict.fromkeys(statement_of(symptom.finding()) for symptom in ordered))[:_MOST_REASONS],
+        statements=_at_most(statements),
         causes="+".join(sorted({fault.topic for fault in assessment.faults}.intersection(_CAUSES))),
         **columns,
     )
+
+
+def _at_most(statements: Sequence[Statement]) -> tuple[Statement, ...]:
+    kept, left_out = tuple(statements[:_MOST_REASONS]), statements[_MOST_REASONS:]
+    return (*kept, Statement(f"and {counted(len(left_out), 'more finding')}")) if left_out else kept
 
 
 def asked_column(measurement: Mapping[str, Any], amounts: Mapping[str, float]) -> str:
@@ -66,15 +65,21 @@ def asked_column(measurement: Mapping[str, Any], amounts: Mapping[str, float]) -
 
 
 def _asked(row: CheckRow) -> Iterator[tuple[Hashable, float]]:
-    """More is stricter. Earlier releases stored only the check's name and its tightest limit."""
-    digest, *amounts = row.asked.split() or [row.check, *([f"{row.limit}={row.required}"] if row.required else [])]
+    """Reads the column `asked`. Upper bounds are negated, so that a larger amount is always the stricter one."""
+    if row.asked.strip():
+        digest, *amounts = row.asked.split()
+    else:  # earlier releases stored only the check's name and its tightest limit
+        digest = row.check
+        amounts = [f"{row.limit}={row.required}"] if row.required else []
     yield digest, 0.0
-    for key, _, value in (amount.partition("=") for amount in amounts):
+    for key, _, value in (entry.partition("=") for entry in amounts):
         is_upper_bound = key.startswith(("max", "tolerance"))
         try:
-            yield key if key == RANKS else (digest, key), -float(value) if is_upper_bound else float(value)
+            amount = -float(value) if is_upper_bound else float(value)
         except ValueError:
             yield (digest, key, value), 0.0
+        else:
+            yield (key if key == RANKS else (digest, key)), amount
 
 
 def _levels(row: CheckRow) -> dict[str, BestLevel]:
@@ -90,34 +95,38 @@ def blamed_by(rows: Sequence[CheckRow]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(host for row in rows for host in _listed(row.hosts)))
 
 
+def _symptom_of(row: CheckRow, rerun: CheckRow | None, all_blamed: tuple[str, ...]) -> Symptom:
+    """A check that did not pass. Its rerun without the blamed hosts, if there is one, says who else is in doubt."""
+    last = rerun or row
+    suspects: tuple[str, ...] | None = None  # all hosts: earlier releases did not say which
+    if last.status == "ok":
+        suspects = all_blamed
+    elif last.covered or last.suspects:
+        suspects = _listed(last.suspects)
+    cause = next((cause for cause in _CAUSES if cause in row.causes.split("+")), "a check failed")
+    topic = cause if row.status in ("slow", "failed") else row.status
+    return Symptom(row.status, topic, row.reason or row.status, _listed(row.hosts), suspects, stage=row.check)
+
+
 def assess_checks(run: StoredRun, rows: Sequence[CheckRow]) -> Assessment:
-    """A check that was run again without the blamed hosts speaks for the others, and leaves the verdict as it is."""
+    """A suite's verdict. A check that passes when run again without the blamed hosts does not change it."""
     first = [row for row in rows if not row.rerun_of]
     reruns = {row.rerun_of: row for row in rows if row.rerun_of}
-    symptoms = []
-    for row in (row for row in rows if row.status != "ok"):
-        last = reruns.get(row.check, row)
-        suspects = _listed(last.suspects) if last.covered or last.suspects else None  # earlier releases did not say
-        suspects = blamed_by(first) if last.status == "ok" else suspects
-        # Too few ranks or another platform would explain a missed limit, so they come first.
-        cause = next((cause for cause in _CAUSES if cause in row.causes.split("+")), "a check failed")
-        topic = cause if row.status in ("slow", "failed") else row.status
-        symptoms.append(
-            Symptom(row.status, topic, row.reason or row.status, _listed(row.hosts), suspects, (), row.check)
-        )
-    if is_interrupted := any(row.causes == INTERRUPTED for row in rows):
+    symptoms = [_symptom_of(row, reruns.get(row.check), blamed_by(first)) for row in rows if row.status != "ok"]
+    is_interrupted = any(row.causes == INTERRUPTED for row in rows)
+    if is_interrupted:
         symptoms = [s if s.status == "wrong" else replace(s, code=Exit.BROKE) for s in symptoms]
     hosts = dict.fromkeys(host for row in rows for host in _listed(row.covered))
     if not any(row.covered or row.untested for row in rows):
         hosts = dict.fromkeys(run.hosts)
-    there = [*run.hosts, *(host for row in rows for host in _listed(row.untested))]
+    present = [*run.hosts, *(host for row in rows for host in _listed(row.untested))]
     passed = f"all {len(first)} checks passed" if len(first) > 1 else "its one check passed"
     is_wrong = any(row.status == "wrong" for row in rows)
     asked = [entry for row in first for entry in _asked(row)]
     return Assessment(
         symptoms=symptoms,
         hosts=list(hosts),
-        untested=list(dict.fromkeys(host for host in there if host not in hosts)),
+        untested=list(dict.fromkeys(host for host in present if host not in hosts)),
         held_to=f"held to {counted(len(first), 'check')}",
         asked={key: amount for key, amount in asked if key != RANKS},
         levels={name: level for row in first for name, level in _levels(row).items()},
@@ -128,7 +137,7 @@ def assess_checks(run: StoredRun, rows: Sequence[CheckRow]) -> Assessment:
 
 
 def tally(rows: Sequence[CheckRow]) -> str:
-    """Of the checks that did not pass."""
+    """Such as `2 of 5 checks failed, 1 of 5 checks could not be decided`."""
     undecided = sum(row.status == "inconclusive" for row in rows)
     failed = sum(row.status != "ok" for row in rows) - undecided
     counts = {"failed": failed, "could not be decided": undecided}

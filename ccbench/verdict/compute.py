@@ -26,14 +26,16 @@ def wrong_compute(rows: Iterable[Measurement]) -> Iterator[Symptom]:
     cells = [row.wrong_compute for row in rows if row.wrong_compute]
     faults = parse_faults(cells)
     if cells and not faults:
-        yield Symptom("wrong", Topic.WRONG_COMPUTE, f"wrong compute, by a cell that cannot be read: {cells[0][:100]}")
+        yield Symptom(
+            "wrong", Topic.WRONG_COMPUTE, "wrong compute, by a cell that cannot be read", evidence=cells[0][:100]
+        )
     blamed, by_model = [], defaultdict(list)
     for fault in faults:
         if fault.right_peers or not fault.peers:
             blamed.append(fault)
         else:
             by_model[fault.model].append(fault)
-    unblamed = []
+    unblamed = []  # of each model that no device got right, the devices that may share a cause
     for alike in by_model.values():
         agreeing = _steady_majority(alike)
         blamed += [fault for fault in alike if agreeing and fault not in agreeing]
@@ -43,15 +45,16 @@ def wrong_compute(rows: Iterable[Measurement]) -> Iterator[Symptom]:
         by_host[fault.host].append(fault)
     for host, own in by_host.items():
         ranks = tuple(fault.rank for fault in own)
-        text = f"wrong compute on {host}, {ranks_named(ranks)}: {_evidence(own)}; {_peers(own[0])}"
-        yield Symptom("wrong", Topic.WRONG_COMPUTE, text, (host,), (), ranks)
+        seen = f"wrong compute on {host}, {ranks_named(ranks)}"
+        evidence = f"{_evidence(own)}; {_other_devices(own[0])}"
+        advice = "exclude the host, and have that device replaced"
+        yield Symptom("wrong", Topic.WRONG_COMPUTE, seen, (host,), (), ranks, evidence=evidence, advice=advice)
     for own in unblamed:
         hosts, ranks = tuple(dict.fromkeys(fault.host for fault in own)), tuple(fault.rank for fault in own)
-        text = (
-            f"wrong compute on {some(hosts)}, {ranks_named(ranks)}: {_evidence(own)}; no {own[0].model} was right, "
-            "so suspect the BLAS library, the driver or the power that they share; no host is blamed for that"
-        )
-        yield Symptom("wrong", Topic.WRONG_COMPUTE, text, (), hosts, ranks)
+        seen = f"wrong compute on {some(hosts)}, {ranks_named(ranks)}"
+        evidence = f"{_evidence(own)}; no {own[0].model} was right, so no host is blamed"
+        advice = "check the BLAS library, the driver and the power that they share"
+        yield Symptom("wrong", Topic.WRONG_COMPUTE, seen, (), hosts, ranks, evidence=evidence, advice=advice)
 
 
 def _steady_majority(alike: Sequence[ComputeFault]) -> list[ComputeFault]:
@@ -64,7 +67,7 @@ def _steady_majority(alike: Sequence[ComputeFault]) -> list[ComputeFault]:
 
 
 def _evidence(faults: Sequence[ComputeFault]) -> str:
-    """Of the first of them."""
+    """Describes the first of these devices."""
     fault = faults[0]
     changed = f"{fault.changed:,} of {fault.gemms:,} GEMMs differed from its first"
     if fault.first_wrong:
@@ -75,7 +78,7 @@ def _evidence(faults: Sequence[ComputeFault]) -> str:
     return f"on rank {fault.rank}, {told}" if faults[1:] else told
 
 
-def _peers(fault: ComputeFault) -> str:
+def _other_devices(fault: ComputeFault) -> str:
     if not fault.peers:
         return f"the job has no other {fault.model} to compare it with"
     if not fault.right_peers:

@@ -1,21 +1,24 @@
-"""Covered and right: what every benchmark's rows are held to, whatever they measure."""
+"""The rules for every benchmark's rows: all of them were measured and checked, and their data was right."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ccbench.core.errors import Exit
 from ccbench.core.text import counted, joined, some
 from ccbench.hardware.path import PATH
 from ccbench.results.records import FINE, Measurement, Status
 from ccbench.results.stored import StoredRun
+from ccbench.verdict.advice import EXCLUDE
 from ccbench.verdict.assessment import Assessment, Criteria, Symptom
-from ccbench.verdict.blame import Blame, Pattern, blame_hosts
+from ccbench.verdict.blame import Pattern, blame_hosts
 from ccbench.verdict.counters import Counters
 from ccbench.verdict.limits import Limit, held_to_limits
 
-ROWS = "rows"  # the topic where a benchmark itself called rows slow or failed
-IMPLEMENTATION = "implementation"  # one of a race had wrong data, or failed
-SETUP = "setup"  # one rank, or a shared device: no limit can be met so
+# Topics of findings.
+ROWS = "rows"  # the benchmark itself marked rows as slow or failed
+IMPLEMENTATION = "implementation"  # an implementation in a race had wrong data, or failed
+SETUP = "setup"  # the job had one rank, or ranks shared a device, so its figures can meet no limit
 
 
 def assess_rows(
@@ -25,11 +28,11 @@ def assess_rows(
     limits: Mapping[str, Limit] | None = None,
     by_host: bool = False,
 ) -> Assessment:
-    """All of `assess` for a benchmark that adds nothing of its own. `limits` are those that its checks may have.
+    """The whole verdict of a benchmark that has no rules of its own, and the first step of most others.
 
-    `by_host` is as for `held_to_limits`.
+    `limits` are the keys that its checks may have. `by_host` is explained at `held_to_limits`.
     """
-    margins, missed = held_to_limits(rows, criteria.limits, limits or {}, by_host)
+    margins, missed = held_to_limits(rows, criteria, limits or {}, by_host)
     judges_speed = bool(criteria.limits)
     symptoms = [
         *wrong_data(rows),
@@ -42,9 +45,10 @@ def assess_rows(
     ]
     statuses = Counter(row.status for row in rows)
     others = joined(*(f"{count} {status}" for status, count in statuses.items() if status != "ok"))
+    hosts = measured_hosts(run, rows)
     return Assessment(
         symptoms=symptoms,
-        hosts=(hosts := measured_hosts(run, rows)),
+        hosts=hosts,
         untested=untested_hosts(run, hosts),
         held_to=f"held to {some(criteria.limits)}" if criteria.limits else "",
         margins=margins,
@@ -56,7 +60,7 @@ def assess_rows(
 
 
 def measured_hosts(run: StoredRun, rows: Sequence[Measurement]) -> list[str]:
-    """Rows that name no host are the whole job's."""
+    """The hosts that the rows name. If they name none, they were measured on the whole job."""
     measured = [row for row in rows if row.status != "unsupported"]
     named = dict.fromkeys(host for hosts in dict.fromkeys(tuple(row.host_names) for row in measured) for host in hosts)
     return list(named or (run.hosts if measured else ()))
@@ -68,7 +72,7 @@ def untested_hosts(run: StoredRun, measured: Sequence[str]) -> list[str]:
 
 
 def crosses_hosts(rows: Sequence[Measurement]) -> dict[str, float]:
-    """As something that was asked, so that a run within one host clears no fault of the network."""
+    """An entry for `Assessment.asked`, so that a later run within one host clears no fault of the network."""
     return {"network": 1.0} if any(len(row.host_names) > 1 for row in rows) else {}
 
 
@@ -78,108 +82,132 @@ def _asked(rows: Sequence[Measurement]) -> dict[Hashable, float]:
     return asked
 
 
-def _about(problem: str, rows: Sequence[Measurement], status: Status) -> str:
-    more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
-    reason = f" ({rows[0].reason})" if rows[0].reason and rows[0].status == status else ""
-    return f"{problem}: {rows[0].description}{more}{reason}"
-
-
 def _hosts_of(rows: Sequence[Measurement]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(host for row in rows for host in row.host_names))
 
 
+def _about(status: Status, topic: str, rows: Sequence[Measurement], seen: str, advice: str = "") -> Symptom:
+    """A symptom that makes suspects of these rows' hosts. Its evidence is the first row's reason.
+
+    In `seen`, `{rows}` stands for the rows and `{are}` for "is" or "are".
+    """
+    first, others = rows[0], len(rows) - 1
+    named = f"{first.description} and {others} more" if others else first.description
+    return Symptom(
+        status,
+        topic,
+        seen.format(rows=named, are="are" if others else "is"),
+        suspects=_hosts_of(rows),
+        evidence=first.reason if first.status == status else "",
+        advice=advice,
+    )
+
+
 def wrong_data(rows: Sequence[Measurement]) -> Iterator[Symptom]:
-    """Corruption spreads to healthy ranks, so where it was seen says nothing. Only which groups had it does."""
-    wrong = [row for row in rows if row.is_wrong]
-    subjects = {(row.subject, row.point) for row in wrong}
-    witnesses = [row for row in rows if row.status == "ok" and (row.subject, row.point) in subjects]
-    passed = {(row.subject, row.point, row.nranks) for row in witnesses}
-
-    def follows_input(row: Measurement) -> bool:
-        """What other hosts got right does not follow the input alone."""
-        return bool(row.wrong_at_count) and (row.subject, row.point, row.nranks) not in passed
-
-    if of_input := list(filter(follows_input, wrong)):
-        text = _about("wrong data from the library, and from no host", of_input, "wrong")
-        yield Symptom("wrong", "wrong", f"{text}; `ccbench verify` looks for more", of_library=True)
-    wrong = [row for row in wrong if not follows_input(row)]
-    yield from _of_implementations("wrong", "wrong data", wrong, rows)
-    if wrong := [row for row in wrong if not row.impl]:
-        subjects = {(row.subject, row.point) for row in wrong}
-        witnesses = [row for row in witnesses if (row.subject, row.point) in subjects]
-        groups = [(row.host_names, Pattern.ALWAYS) for row in wrong] + [(r.host_names, Pattern.GOOD) for r in witnesses]
+    """Corruption spreads to healthy ranks, so the rank that saw it is not blamed. Only which groups had it counts."""
+    all_wrong = [row for row in rows if row.is_wrong]
+    right_rows = _right_rows_like(all_wrong, rows)
+    right_elsewhere = {(row.subject, row.point, row.nranks) for row in right_rows}
+    of_library, of_race, of_hosts = [], [], []
+    for row in all_wrong:
+        # Data that is wrong only at one element count points to the library, unless other hosts got that row right.
+        if row.wrong_at_count and (row.subject, row.point, row.nranks) not in right_elsewhere:
+            of_library.append(row)
+        elif row.impl:
+            of_race.append(row)
+        else:
+            of_hosts.append(row)
+    if of_library:
+        seen = "wrong data from the library, and from no host, in {rows}"
+        symptom = _about("wrong", "wrong", of_library, seen, "run `ccbench verify`, which looks for more such bugs")
+        yield replace(symptom, suspects=None, of_library=True)
+    yield from _of_implementations("wrong", "wrong data in {rows}", [*of_race, *of_hosts], rows)
+    if of_hosts:
+        groups = [(row.host_names, Pattern.ALWAYS) for row in of_hosts]
+        groups += [(row.host_names, Pattern.GOOD) for row in _right_rows_like(of_hosts, right_rows)]
         blame = blame_hosts(groups)
-        advice = "; `ccbench links` tells which host corrupts it" if len(blame.suspects) > 1 else ""
-        yield Symptom("wrong", "wrong", _about("wrong data", wrong, "wrong") + advice, *blame)
+        advice = EXCLUDE if blame.blamed else ""
+        if len(blame.suspects) > 1:
+            advice = "run `ccbench links`, which tells which host corrupts it"
+        symptom = _about("wrong", "wrong", of_hosts, "wrong data in {rows}", advice)
+        yield replace(symptom, blamed=blame.blamed, suspects=blame.suspects)
+
+
+def _right_rows_like(wrong: Sequence[Measurement], rows: Sequence[Measurement]) -> list[Measurement]:
+    """The rows that measured the same as a wrong one, and had right data."""
+    measurements = {(row.subject, row.point) for row in wrong}
+    return [row for row in rows if row.status == "ok" and (row.subject, row.point) in measurements]
 
 
 def _of_implementations(
-    status: Status, problem: str, bad: Sequence[Measurement], rows: Sequence[Measurement]
+    status: Status, seen: str, bad: Sequence[Measurement], rows: Sequence[Measurement]
 ) -> Iterator[Symptom]:
-    """In a race no host is blamed. None is in doubt either, where a rival has had right data on all of them."""
-    for impl in dict.fromkeys(row.impl for row in bad if row.impl):
-        own, troubled = [row for row in bad if row.impl == impl], {row.impl for row in bad}
-        candidates = [row for row in rows if row.impl not in troubled and row.status == "ok"]
-        is_alone = bool(candidates) and set(_hosts_of(own)) <= set(_hosts_of(candidates))
-        text = _about(problem, own, status)
-        yield Symptom(status, IMPLEMENTATION, text, suspects=_hosts_of(own), of_library=is_alone)
+    """In a race no host is blamed. None is a suspect either, if another implementation was right on all of them."""
+    troubled = dict.fromkeys(row.impl for row in bad)
+    for impl in filter(None, troubled):
+        own = [row for row in bad if row.impl == impl]
+        right_rows = [row for row in rows if row.impl not in troubled and row.status == "ok"]
+        hosts_are_cleared = bool(right_rows) and set(_hosts_of(own)) <= set(_hosts_of(right_rows))
+        yield replace(_about(status, IMPLEMENTATION, own, seen), of_library=hosts_are_cleared)
 
 
 def _by_status(rows: Sequence[Measurement]) -> Iterator[Symptom]:
-    yield from _of_implementations("failed", "failed", [row for row in rows if row.status == "failed"], rows)
+    """A symptom for each bad status that the benchmark itself gave to rows."""
+    yield from _of_implementations("failed", "{rows} failed", [row for row in rows if row.status == "failed"], rows)
     rows = [row for row in rows if not (row.impl and row.status == "failed")]
-    for status in ("missing", "failed", "slow", "inconclusive"):
-        if these := [row for row in rows if row.status == status]:
-            blame = Blame((), _hosts_of(these))
-            if status == "failed":
-                tried = (row for row in rows if row.status in (*FINE, "failed"))
-                blame = blame_hosts(
-                    (r.host_names, Pattern.ALWAYS if r.status == status else Pattern.GOOD) for r in tried
-                )
-            topic = ROWS if status in ("failed", "slow") else status
-            yield Symptom(status, topic, _about(status, these, status), *blame)
+    if missing := [row for row in rows if row.status == "missing"]:
+        yield _about("missing", "missing", missing, "{rows} {are} missing")
+    if failed := [row for row in rows if row.status == "failed"]:
+        groups = [(row.host_names, Pattern.ALWAYS) for row in failed]
+        groups += [(row.host_names, Pattern.GOOD) for row in rows if row.status in FINE]
+        blame = blame_hosts(groups)
+        yield replace(_about("failed", ROWS, failed, "{rows} failed"), blamed=blame.blamed, suspects=blame.suspects)
+    if slow := [row for row in rows if row.status == "slow"]:
+        yield _about("slow", ROWS, slow, "{rows} {are} slow")
+    if undecided := [row for row in rows if row.status == "inconclusive"]:
+        yield _about("inconclusive", "inconclusive", undecided, "{rows} {are} inconclusive")
 
 
 def nothing_measured(rows: Sequence[Measurement]) -> Iterator[Symptom]:
     if rows and all(row.status == "unsupported" for row in rows):
-        yield Symptom(
-            "unsupported", "unsupported", _about("nothing was measured", rows, "unsupported"), code=Exit.USAGE
-        )
+        symptom = _about("unsupported", "unsupported", rows, "nothing was measured, as {rows} {are} unsupported")
+        yield replace(symptom, suspects=None, code=Exit.USAGE)
 
 
 def not_covered(rows: Sequence[Measurement], criteria: Criteria) -> Iterator[Symptom]:
-    """A check needs a checked figure in every row."""
+    """A suite's check needs a figure, with checked data, in every row."""
     unsupported = [row for row in rows if row.status == "unsupported"]
     if criteria.allows_unsupported and len(unsupported) < len(rows):
-        # What other hosts can run is no lack of the backend's.
+        # `allow_unsupported` excuses what the backend lacks. It does not lack a row that other hosts could run.
         supported = {(row.subject, row.point) for row in rows if row.status != "unsupported"}
         unsupported = [row for row in unsupported if (row.subject, row.point) in supported]
-    unchecked = [row for row in rows if row.status == "unchecked" and criteria.settings.get("check", True)]
-    problems: list[tuple[Status, str, list[Measurement]]] = [
-        ("unsupported", "unsupported", unsupported),
-        ("unchecked", "the data was not checked (`check: false` allows that)", unchecked),
-        ("missing", "no figure", [row for row in rows if row.status in FINE and not row.figure]),
-    ]
-    for status, problem, these in problems:
-        if these:
-            yield Symptom(status, status, _about(problem, these, status), suspects=_hosts_of(these))
+    if unsupported:
+        yield _about("unsupported", "unsupported", unsupported, "{rows} {are} unsupported")
+    unchecked = [row for row in rows if row.status == "unchecked"]
+    if unchecked and criteria.settings.get("check", True):
+        advice = "measure with the data check on, or write `check: false`"
+        yield _about("unchecked", "unchecked", unchecked, "the data was not checked in {rows}", advice)
+    if without_figure := [row for row in rows if row.status in FINE and not row.figure]:
+        yield _about("missing", "missing", without_figure, "no figure for {rows}")
 
 
 def cannot_be_timed(rows: Sequence[Measurement]) -> Iterator[Symptom]:
-    for problem, these in (
-        ("ranks shared a device, which passes no limit", [row for row in rows if row.shared_device]),
-        ("with one rank nothing crossed a link", [row for row in rows if row.nranks == 1]),
-    ):
-        if these:
-            yield Symptom("failed", SETUP, _about(problem, these, "failed"), suspects=_hosts_of(these))
+    if shared := [row for row in rows if row.shared_device]:
+        advice = "give each rank its own device, since a shared one passes no limit"
+        yield _about("failed", SETUP, shared, "ranks shared a device in {rows}", advice)
+    if alone := [row for row in rows if row.nranks == 1]:
+        advice = "start two ranks or more, so that data crosses a link"
+        yield _about("failed", SETUP, alone, "only one rank ran {rows}", advice)
 
 
 def fell_back(rows: Sequence[Measurement]) -> Iterator[Symptom]:
-    """NCCL uses TCP on every host if one lacks RDMA, so using it is no blame. `ccbench doctor` finds the cause."""
-    by_hosts = dict.fromkeys(row.fell_back for row in rows if row.fell_back)
-    if hosts := dict.fromkeys(host for listed in by_hosts for host in listed.split(",")):
-        text = (
-            f"NCCL fell back to TCP on {some(hosts)}, though there are RDMA ports; run `ccbench doctor`, "
-            "or set NCCL_IB_DISABLE=1 if TCP is meant"
+    """NCCL uses TCP on every host if one lacks RDMA, so no host is blamed. `ccbench doctor` finds the cause."""
+    cells = dict.fromkeys(row.fell_back for row in rows if row.fell_back)
+    if hosts := dict.fromkeys(host for cell in cells for host in cell.split(",")):
+        yield Symptom(
+            "failed",
+            PATH,
+            f"NCCL fell back to TCP on {some(hosts)}",
+            evidence="its log shows sockets, though there are RDMA ports",
+            advice="run `ccbench doctor`, or set NCCL_IB_DISABLE=1 if TCP is meant",
         )
-        yield Symptom("failed", PATH, text)

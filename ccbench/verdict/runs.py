@@ -81,6 +81,11 @@ class JudgedRun(Generic[T]):
         unnamed = [host for host in self.hosts if host not in named] if self.hosts else [""]
         return named | {(self.run.source, host): host for host in unnamed}
 
+    @property
+    def is_partly_replaced(self) -> bool:
+        """Later runs speak for some of its hosts."""
+        return len(self.counts_for) < len(self.hosts)
+
     def asks_as_much_as(self, earlier: "JudgedRun[T]") -> bool:
         as_strict = all(key in self.asked and self.asked[key] >= value for key, value in earlier.asked.items())
         if earlier.has_faults:  # hosts that were slow beside others are not cleared by being equally slow

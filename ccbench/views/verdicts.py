@@ -1,63 +1,19 @@
 """A suite's verdicts: a line each as they come, and a table with the limits as the suite wrote them."""
 
-import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from ccbench.core import units
+from ccbench.core.statement import Statement
 from ccbench.core.text import counted, joined, printable
 from ccbench.core.width import fits
 from ccbench.results.records import CheckRow
+from ccbench.verdict.stated_limit import DERIVED_LIMITS
+from ccbench.verdict.stated_limit import StatedLimit as StatedLimit
+from ccbench.verdict.stated_limit import stated_limit as stated_limit
 from ccbench.views.findings import statement_lines
 from ccbench.views.grid import Grid, number
 
-_AMOUNT = re.compile(r"([\d.]+)\s*(\S*)")
-_MOST_ALLOWANCE_PCT = 10
 _INDENT = " " * len("PASS  ")
-
-
-@dataclass(frozen=True)
-class StatedLimit:
-    """A limit in the suite's own unit. `400Gb/s` has the unit Gb/s, of which one is 0.125 of the rows' GB/s."""
-
-    key: str
-    required: float  # in the rows' unit
-    text: str  # such as "at least 400 Gb/s"
-    unit: str
-    scale: float = 1.0
-
-    def in_unit(self, value: float) -> str:
-        return _with_unit(number(value / self.scale), self.unit)
-
-
-def _with_unit(amount: str, unit: str) -> str:
-    return joined(amount, unit, by="" if unit.startswith("%") else " ")
-
-
-def stated_limit(key: str, required: float, unit: str, written: Mapping[str, Any]) -> StatedLimit:
-    """`written` is the check. Where it does not give this limit, the unit stays that of the rows."""
-    bound = "at least" if key.startswith("min") else "at most"
-    plain = StatedLimit(key, required, f"{bound} {_with_unit(f'{required:.7g}', unit)}", unit)
-    if unit != "GB/s" or required <= 0:
-        return plain
-    if (share := str(written.get(key, "")).strip()).endswith("%"):
-        return StatedLimit(key, required, f"{bound} {share} of expected, {number(required)} {unit}", unit)
-    # A scan holds each pair to a key such as scaleout_bw, less an allowance.
-    for name in [key] if key in written else [name for name in written if name.endswith("_bw")]:
-        if not (amount := _AMOUNT.fullmatch(str(written[name]).strip())):
-            continue
-        try:
-            allowance_pct = 100 * (1 - required / units.rate_GBps(amount[0]))
-        except (ValueError, ZeroDivisionError):
-            continue
-        whole_pct = round(allowance_pct)
-        if 0 <= whole_pct <= _MOST_ALLOWANCE_PCT and math.isclose(allowance_pct, whole_pct, abs_tol=1e-3):
-            own_unit = amount[2] or unit
-            text = joined(f"{bound} {amount[1]} {own_unit}", f"less {whole_pct}%" if whole_pct else "")
-            return StatedLimit(name, required, text, own_unit, units.rate_GBps(f"1{own_unit}"))
-    return plain
 
 
 def limit_of(row: CheckRow, written: Mapping[str, Any]) -> StatedLimit | None:
@@ -90,19 +46,34 @@ def check_figures(row: CheckRow) -> str:
 
 def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> list[str]:
     """The verdict with the tightest limit, then the findings. `written` is the check, as the suite has it."""
-    judged = counted(row.rows, "row") if row.rows else ""
-    figures = judged
-    if (limit := limit_of(row, written)) and row.measured is not None:
-        figures = joined(f"{limit.key}: {limit.in_unit(row.measured)}", f"needs {limit.text}", _margin(row))
+    rows_judged = counted(row.rows, "row") if row.rows else ""
+    summary, tightest = rows_judged if row.status == "ok" else "", ""
+    limit = limit_of(row, written)
+    if limit and row.measured is not None and row.margin_pct is not None:
+        figures = limit.beside(row.measured, row.margin_pct)
+        if not any(figures in said.evidence for said in row.statements):  # a missed limit has them in its finding
+            summary = f"{DERIVED_LIMITS.get(limit.key, limit.key)}: {figures}"
+            tightest = row.where if row.rows > 1 else ""
     title = f"{verdict_word(row)}  {row.check}"
-    one_line = f"{title:<{name_width + len('PASS  ')}}  {figures}".rstrip()
-    lines = [one_line] if fits(one_line) else [title, _INDENT + figures]
-    if row.where and row.rows > 1:
-        lines.append(f"{_INDENT}tightest of {judged}: {row.where}")
+    one_line = f"{title:<{len(_INDENT) + name_width}}  {summary}".rstrip()
+    lines = [one_line] if fits(one_line) or not summary else [title, _INDENT + summary]
+    if tightest:
+        lines.append(f"{_INDENT}tightest of {rows_judged}: {tightest}")
     lines = [printable(line) for line in lines]
-    for said in row.statements:
+    for said in findings_of(row):
         lines += statement_lines(said, _INDENT)
     return lines
+
+
+def remarks_of(row: CheckRow) -> list[Statement]:
+    """The statements that have nothing but their text. The first of a check that did not pass is always its cause."""
+    candidates = row.statements if row.status == "ok" else row.statements[1:]
+    return [said for said in candidates if not (said.evidence or said.advice)]
+
+
+def findings_of(row: CheckRow) -> list[Statement]:
+    remarks = remarks_of(row)
+    return [said for said in row.statements if said not in remarks]
 
 
 def checks_grid(

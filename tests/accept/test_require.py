@@ -75,4 +75,5 @@ def test_a_live_run_fails_on_the_host_without_gpudirect_and_so_do_its_results(jo
     result = job(["accept", "suite.yaml", "--exclude-file", "bad", *FILES], nranks=3, hosts="abc", inject=inject)
     assert result.code == 1 and (tmp_path / "bad").read_text() == "c\n" and "nvidia-peermem" in result.out, result
     again = cli("accept", tmp_path / "suite.yaml", "--results", tmp_path / "run.jsonl")
-    assert again.code == 1 and result.rows[0]["reason"] in again.out
+    assert again.code == 1 and all("`gpudirect: true` is required" in said.out for said in (result, again))
+    assert "at its worst on c" in again.out

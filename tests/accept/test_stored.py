@@ -46,7 +46,7 @@ def accept(tmp_path):
 def test_a_verdict_gives_measured_required_and_margin(accept, name):
     passed = accept(FAST, run(row(330)), name=name)
     assert passed.code == 0 and passed.out.splitlines()[-1].startswith("PASS: 1 of 1 checks passed; 16 ranks")
-    assert "PASS  fast  min_busbw: measured 330.00 GB/s, required >= 300 GB/s, margin +10.0%" in passed.out
+    assert "PASS  fast  min_busbw: 330.00 GB/s, needs at least 300 GB/s (+10.0%)" in passed.out
     assert [passed.rows[0][column] for column in ("check", "measured", "required")] == ["fast", "330", "300"]
     failed = accept(FAST, run(row(299.99)), name=name)
     assert (failed.code, failed.rows[0]["status"], failed.excluded) == (1, "slow", []) and "PASS" not in failed.out

@@ -28,7 +28,7 @@ def test_one_flipped_bit_in_a_soak_of_graphs(job, backend):
     arguments = [*LOADED, "--backend", backend, "--graph", 2, "--duration", "2s"]
     result = job(arguments, inject="load_faults:flip_once:gpu:1:600", hosts=HOSTS, timeout=60)
     assert result.code == 4 and named(result) == [("wrong_compute", [1], ["b"])], result
-    assert "wrong compute on b, rank 1: 1 of " in result.out
+    assert "wrong compute on b, rank 1\n  evidence: 1 of " in result.out
     assert {row["status"] for row in result.rows} == {"ok"} and not result.left
 
 

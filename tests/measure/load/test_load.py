@@ -36,7 +36,7 @@ def test_a_healthy_soak_reports_its_rates_over_time(job):
 def test_one_flipped_bit_in_a_soak_is_blamed_on_its_rank(job):
     result = job([*LOADED, "--duration", "1s"], 3, inject="load_faults:flip_once:cpu:1:35", hosts=HOSTS)
     assert result.code == 4 and named(result) == [("wrong_compute", [1], ["b"])], result
-    assert "wrong compute on b, rank 1: 1 of " in result.out
+    assert "wrong compute on b, rank 1\n  evidence: 1 of " in result.out
     verdicts = {line["host"]: line["status"] for line in result.records("host_verdict")}
     assert verdicts == {"a": "pass", "b": "blamed", "c": "pass"}
     assert_same_from_files(result, "b, rank 1")
