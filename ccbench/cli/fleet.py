@@ -10,13 +10,13 @@ import typer
 
 from ccbench.cli.options import NranksOption, TestOption, supplied_for_logs
 from ccbench.core import units
-from ccbench.core.errors import FlagError, parsed
+from ccbench.core.errors import FlagError, UsageError, parsed
 from ccbench.core.text import counted, printable, some
 from ccbench.fleet import files
 from ccbench.fleet.host_lists import MOST_HOSTS, read_inventory, read_repairs
 from ccbench.fleet.next_groups import next_groups
-from ccbench.fleet.reading import Read, read_fleet
-from ccbench.fleet.view import fleet_text, last_line
+from ccbench.fleet.reading import FilesRead, read_fleet
+from ccbench.fleet.view import fleet_lines, verdict_sentence
 from ccbench.job.diagnostics import say
 from ccbench.measure.engine import collector_paused
 from ccbench.results.files import STDOUT, LineFile, write_whole
@@ -26,15 +26,20 @@ from ccbench.results.stored import MOST_WARNINGS
 from ccbench.results.verdict_files import EXCLUDE_FILE, FLEET_TABLE, METRICS, PAGE, write_hosts
 from ccbench.results.writers import JSONL
 from ccbench.verdict.fleet.status import Fleet, assess_fleet
+from ccbench.views.terminal import show
 
-EXAMPLES = ("ccbench fleet results/ --inventory hosts.txt --max-age 7d", "ccbench fleet results/ --next 4")
+EXAMPLES = (
+    "ccbench fleet results/ --inventory hosts.txt --max-age 7d",
+    "ccbench fleet results/ --inventory hosts.txt --next 4",
+    "ccbench fleet results/ --repaired repaired.txt --exclude-file bad-hosts",
+)
 
 
 def _file_option(text: str) -> object:
     return typer.Option(metavar="FILE", help=text)
 
 
-@collector_paused()  # it would walk a year of runs again and again
+@collector_paused()  # the garbage collector would walk a year of runs again and again
 def command(
     names: Annotated[
         list[str],
@@ -47,7 +52,7 @@ def command(
         str | None, typer.Option(metavar="TIME", help="A host whose last pass is older, such as 7d, is stale.")
     ] = None,
     repaired: Annotated[
-        str | None, _file_option("Hosts with the date of their repair. What they did before it is set aside.")
+        str | None, _file_option("Lines such as `gpu07 2026-03-01T14:30`. Runs before a repair no longer count.")
     ] = None,
     next_size: Annotated[
         str | None,
@@ -87,6 +92,9 @@ def command(
     repairs = {} if repaired is None else parsed("--repaired", repaired, partial(read_repairs, now_s=now_s))
     own_files = [name for name in (inventory, repaired, exclude_file, csv, junit, prometheus, html) if name]
     found = read_fleet(names, *supplied_for_logs(test, nranks), own_files)
+    if not found.runs and not listed:
+        problem = f"{some(names, 3)} holds no results of a run"
+        raise UsageError(f"{problem}; name the results, or add --inventory FILE to plan the first runs")
     _warn_of_files(found)
 
     fleet = assess_fleet(found.runs, now_s, listed, repairs, max_age_s)
@@ -102,16 +110,17 @@ def command(
         prometheus: partial(files.as_metrics, file_name=prometheus or ""),
         csv: files.as_csv,
         html: files.as_page,
-        STDOUT if jsonl == STDOUT else None: files.as_jsonl,
     }
+    if jsonl == STDOUT:
+        texts[STDOUT] = files.as_jsonl
     for name in sorted(filter(None, texts), key=STDOUT.__eq__):  # standard output last: its reader may stop early
         write_whole(name, texts[name](fleet))
     if size:
         _print_next(fleet, size, set(listed))
     if on_stdout:
-        say(last_line(fleet))
+        say(verdict_sentence(fleet))
     else:
-        print(fleet_text(fleet))
+        show(*fleet_lines(fleet))
     return fleet.assessment.exit_code
 
 
@@ -121,7 +130,7 @@ def _age_s(text: str) -> float:
     return units.seconds(text)
 
 
-def _warn_of_files(found: Read) -> None:
+def _warn_of_files(found: FilesRead) -> None:
     for warning in found.warnings[:MOST_WARNINGS]:
         say(printable(warning))
     if more := found.warnings[MOST_WARNINGS:]:
@@ -135,9 +144,15 @@ def _print_next(fleet: Fleet, size: int, inventory: Collection[str]) -> None:
     for group in groups:
         print(",".join(group))
     chosen = {host for group in groups for host in group}
-    if left := [own.host for own in fleet.hosts if own.status not in ("pass", "blamed") and own.host not in chosen]:
-        why = "not in the inventory, or too few hosts are left" if inventory else "too few hosts are left"
-        say(printable(f"in no group of {size}, since {why}: {some(left)}"))
-    if larger := {host: doubt.hosts_needed for host, doubt in fleet.doubts.items() if doubt.hosts_needed > size}:
-        needed = f"only a job of {max(larger.values())} hosts clears all of {some(larger, 3)}"
-        say(printable(f"{needed}, since a smaller one asks less of the fabric; it can still show who is to blame"))
+    unsettled = [host.host for host in fleet.hosts if host.status not in ("pass", "blamed")]
+    if unlisted := [host for host in unsettled if inventory and host not in inventory]:
+        say(f"in no group, since --inventory does not list them: {some(unlisted)}")
+    if left_over := [host for host in unsettled if host not in chosen and (host in inventory or not inventory)]:
+        say(f"in no group of {size}, since too few hosts are left: {some(left_over)}")
+    suspicions = fleet.suspicions
+    if larger := [host for host in suspicions if suspicions[host].hosts_needed > size]:
+        needed = max(suspicions[host].hosts_needed for host in larger)
+        say(f"only a job of {needed} hosts clears {some(larger, 3)}; a smaller one asks less of the fabric")
+    for other in sorted({name for suspicion in suspicions.values() for name in suspicion.commands} - {"run"}):
+        hosts = some((host for host in suspicions if other in suspicions[host].commands), 3)
+        say(f"only `ccbench {other}` clears {hosts}, since it showed their symptom")

@@ -6,9 +6,9 @@ from datetime import datetime, timezone
 
 from ccbench.core import __version__
 from ccbench.core.errors import Exit, Finding
-from ccbench.core.text import clock_time, printable, utc_now, utc_time
+from ccbench.core.text import clock_time, utc_time
 from ccbench.fleet.reading import COMMAND
-from ccbench.fleet.view import alike, last_line, short_time
+from ccbench.fleet.view import groups_to_act_on, short_time, verdict_sentence
 from ccbench.results.csv_format import csv_line
 from ccbench.results.jsonl_format import jsonl_line
 from ccbench.results.junit import JunitCase, Result, junit
@@ -16,13 +16,14 @@ from ccbench.results.records import Outcome, Record, Run
 from ccbench.results.secrets import without_secrets
 from ccbench.results.verdict_files import FLEET_COLUMNS, UNKNOWN_HOST, VERDICT_LABELS
 from ccbench.verdict.fleet.status import Fleet
+from ccbench.views.html import filled
 
 _RESULTS: dict[str, Result] = {"pass": "passed", "blamed": "failure"}  # any other status is undecided: an error
 _MOST_OTHERS = 200
 
 
 def as_csv(fleet: Fleet) -> str:
-    """A symptom that doubts no host has a line too, so that the table cannot read as a pass."""
+    """A symptom that points to no host gets a line too, so that the table cannot read as a pass."""
     lines = [(UNKNOWN_HOST, "suspect", "", "", symptom.text) for symptom in fleet.other_symptoms[:1]]
     lines += [(host.host, host.status, host.since, host.last_run, host.reason) for host in fleet.hosts]
     return "".join(map(csv_line, [FLEET_COLUMNS, *lines]))
@@ -36,7 +37,7 @@ def as_jsonl(fleet: Fleet) -> str:
         started=now.isoformat(timespec="seconds"),
         versions={"ccbench": __version__},
     )
-    outcome = Outcome(exit_code=int(verdict.exit_code), text=last_line(fleet), complete=True)
+    outcome = Outcome(exit_code=int(verdict.exit_code), text=verdict_sentence(fleet), complete=True)
     findings = [symptom.finding() for symptom in fleet.other_symptoms]
     if verdict.exit_code:  # with no rows to judge, `report` would otherwise find no fault in this file
         findings.append(Finding(topic=COMMAND, text=verdict.text, exit_code=outcome.exit_code))
@@ -46,21 +47,20 @@ def as_jsonl(fleet: Fleet) -> str:
 
 def as_junit(fleet: Fleet) -> str:
     """A case for the fleet as a whole, and one for each host."""
-    code = fleet.assessment.exit_code
-    result: Result = "error" if code == Exit.INCONCLUSIVE else "failure" if code else "passed"
-    said = "; ".join([last_line(fleet), *(symptom.text for symptom in fleet.other_symptoms[:_MOST_OTHERS])])
-    hosts = (JunitCase(own.host, _RESULTS.get(own.status, "error"), own.reason, own.status) for own in fleet.hosts)
+    results: dict[Exit, Result] = {Exit.OK: "passed", Exit.INCONCLUSIVE: "error"}
+    result = results.get(fleet.assessment.exit_code, "failure")
+    said = "; ".join([verdict_sentence(fleet), *(symptom.text for symptom in fleet.other_symptoms[:_MOST_OTHERS])])
+    hosts = (JunitCase(host.host, _RESULTS.get(host.status, "error"), host.reason, host.status) for host in fleet.hosts)
     return junit("ccbench fleet", [JunitCase("the fleet", result, said), *hosts])
 
 
 def as_metrics(fleet: Fleet, file_name: str) -> str:
-    from ccbench.results.gauges import Gauges  # late, like jinja2: few commands write that file
+    from ccbench.results.gauges import Gauges  # imported late, since few commands write this file
 
     gauges = Gauges(file_name)
     gauges.set_verdict(fleet.assessment.word.lower().replace(" ", "_"), VERDICT_LABELS)
-    if (
-        fleet.latest_run_s is not None
-    ):  # and not the present time, which would make a fleet that nobody tests look fresh
+    if fleet.latest_run_s is not None:
+        # The present time would make a fleet that nobody tests look fresh.
         gauges.set("run_start_timestamp_seconds", fleet.latest_run_s)
     for topic, count in Counter(fault.topic for fault in fleet.assessment.faults).items():
         gauges.set("findings", count, topic=topic)
@@ -74,22 +74,13 @@ def as_metrics(fleet: Fleet, file_name: str) -> str:
 
 
 def as_page(fleet: Fleet) -> str:
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader("ccbench.fleet"), jinja2.PackageLoader("ccbench.report")]),
-        autoescape=True,
-        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["short_time"] = short_time
-    return environment.get_template("fleet.html").render(
+    return filled(
+        "fleet.html",
+        ["ccbench.fleet", "ccbench.report"],
         verdict=fleet.assessment,
         fleet=fleet,
-        to_act_on=alike([host for host in fleet.hosts if host.status != "pass"]),
+        to_act_on=groups_to_act_on(fleet),
         most_others=_MOST_OTHERS,
+        short_time=short_time,
         latest=clock_time(utc_time(fleet.latest_run_s)) if fleet.latest_run_s is not None else "",
-        version=__version__,
-        made=clock_time(utc_now()),
     )

@@ -17,10 +17,12 @@ _MOST_LINE_CHARS = 4_000_000
 _HEADING_WORD = re.compile(r"hosts?|nodes?|names?|(host|node)_?(names?|list)", re.IGNORECASE)
 _HOSTFILE_OPTION = re.compile(r"\s(max[_-])?slots\s*=\s*\d+")
 _DATE = re.compile(
+    # A day such as 2026-03-01, which is not the end of a host's name; then perhaps a time, and a zone.
     r"(?<![\w.\[-])(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)"
     r"(?:[T ,;]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)?"
     r" ?(?:Z|UTC|(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
-    r"(?= *($|[,;\t])| (?! *([AP]M|(?-i:[A-Z]{1,3}[SDEM]T))\b)(?! *[-+]?\d))",  # PM or CET is not guessed at
+    # It does not match before PM, a zone's name such as CET, or another number. To ignore those would shift the time.
+    r"(?= *($|[,;\t])| (?! *([AP]M|(?-i:[A-Z]{1,3}[SDEM]T))\b)(?! *[-+]?\d))",
     re.IGNORECASE,
 )
 _DATE_EXAMPLE = "write a host and then its date, such as `gpu07 2026-03-01` or `gpu07 2026-03-01T14:30+01:00`"
@@ -54,7 +56,7 @@ def read_repairs(name: str, now_s: float) -> dict[str, list[float]]:
         try:
             repaired_s = _seconds(date)
         except (ValueError, OverflowError) as error:
-            raise ValueError(f"line {number}: {date[0].strip()} is no date ({error}); {_DATE_EXAMPLE}") from None
+            raise ValueError(f"line {number}: {date[0].strip()} is not a date ({error}); {_DATE_EXAMPLE}") from None
         if repaired_s > now_s:  # it would set aside the runs to come
             raise ValueError(
                 f"line {number}: {date[0].strip()} is in the future; times are UTC unless they have a zone"
@@ -75,11 +77,11 @@ def _seconds(date: re.Match[str]) -> float:
 
 
 def _lines(name: str) -> Iterator[tuple[int, str]]:
-    """Without comments, a spreadsheet's quotes and empty rows."""
+    """Each line with its number. Comments, empty rows and a spreadsheet's quotes are left out."""
     try:
         for number, line in enumerate(text_lines(Path(name)), 1):
             if "\0" in line or len(line) > _MOST_LINE_CHARS:
-                raise ValueError("is no list of hosts in UTF-8; save it as UTF-8 text")
+                raise ValueError("is not a list of hosts in UTF-8; save it as UTF-8 text")
             if text := line.partition("#")[0].replace('"', "").replace("\u00a0", " ").strip().strip(",; \t"):
                 yield number, text
     except (OSError, EOFError, UsageError) as error:
@@ -98,7 +100,7 @@ def _hosts(number: int, text: str, room: int) -> list[str]:
     for host in hosts:
         if not HOST_NAME.fullmatch(host):
             raise ValueError(
-                f"line {number}: {_quoted(host)} is no host's name; write names such as gpu07 or gpu[01-64]"
+                f"line {number}: {_quoted(host)} is not a host name; write names such as gpu07 or gpu[01-64]"
             )
     return hosts
 

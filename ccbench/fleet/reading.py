@@ -22,33 +22,31 @@ from ccbench.verdict.fleet.summary import RunSummary, Summarizer
 
 COMMAND = "fleet"
 _MOST_READERS = 8
-_FILES_FOR_READERS = 100  # fewer are read sooner than processes would start
+_FILES_FOR_READERS = 100  # for fewer files, starting the processes takes longer than it saves
 _MOST_IN_BATCH = 500
 
 
 class Input(NamedTuple):
     name: str
-    is_in_folder: bool  # so it may be anything. A file that the user named must hold results
+    is_in_folder: bool  # a folder may hold anything, but a file that the user named must hold results
 
 
 @dataclass
-class Read:
+class FilesRead:
     runs: list[RunSummary] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    problems: dict[str, UsageError] = field(default_factory=dict)  # of the folders' files that gave no run
+    problems: dict[str, UsageError] = field(default_factory=dict)  # why a file in a folder gave no run
     not_results: list[str] = field(default_factory=list)
 
 
-def read_fleet(names: Sequence[str], test: str | None, nranks: int | None, others: Collection[str] = ()) -> Read:
+def read_fleet(names: Sequence[str], test: str | None, nranks: int | None, others: Collection[str] = ()) -> FilesRead:
     """`others` are the command's own lists and outputs, which may lie in a folder of results."""
-    found = Read()
+    found = FilesRead()
     for part in _read_all(_inputs(names, others), test, nranks):
         found.runs += part.runs
         found.warnings += part.warnings
         found.problems |= part.problems
         found.not_results += part.not_results
-    if not found.runs:
-        raise UsageError(f"{', '.join(names[:3])} holds no results of a run; name the results, or their folder")
     if found.problems:
         _add_broken_runs(found)
     return found
@@ -56,7 +54,8 @@ def read_fleet(names: Sequence[str], test: str | None, nranks: int | None, other
 
 def _inputs(names: Sequence[str], others: Collection[str]) -> list[Input]:
     inputs = {}
-    taken, taken_names = set(map(file_identity, others)), {Path(name).name for name in others}
+    other_files = set(map(file_identity, others))
+    other_names = {Path(name).name for name in others}  # comparing names first saves a stat() of each file
     for name in names:
         if not os.path.isdir(name):  # noqa: PTH112  # Path's own raises where the folder above cannot be entered
             inputs[name] = False
@@ -66,12 +65,12 @@ def _inputs(names: Sequence[str], others: Collection[str]) -> list[Input]:
         except OSError as error:
             raise UsageError(f"cannot read {name}: {why_unreadable(Path(name), error)}; check the path") from None
         for path in paths:
-            if path.name not in taken_names or file_identity(str(path)) not in taken:
+            if path.name not in other_names or file_identity(str(path)) not in other_files:
                 inputs.setdefault(str(path), True)
     return [Input(*entry) for entry in inputs.items()]
 
 
-def _read_all(inputs: Sequence[Input], test: str | None, nranks: int | None) -> Iterator[Read]:
+def _read_all(inputs: Sequence[Input], test: str | None, nranks: int | None) -> Iterator[FilesRead]:
     readers = min(_MOST_READERS, _usable_cpus()) if len(inputs) >= _FILES_FOR_READERS else 1
     if readers == 1:
         yield _read_batch(inputs, test, nranks)
@@ -93,8 +92,8 @@ def _usable_cpus() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
-def _read_batch(inputs: Sequence[Input], test: str | None, nranks: int | None) -> Read:
-    found, summarizer = Read(), Summarizer()
+def _read_batch(inputs: Sequence[Input], test: str | None, nranks: int | None) -> FilesRead:
+    found, summarizer = FilesRead(), Summarizer()
     for name, is_in_folder in inputs:
         try:
             if is_in_folder and not read.may_hold_results(Path(name)):
@@ -113,15 +112,16 @@ def _read_batch(inputs: Sequence[Input], test: str | None, nranks: int | None) -
 
 
 def _written_s(name: str) -> float | None:
-    """A pipe's time says nothing of what goes through it."""
+    """When the file was last changed. None for a pipe, whose time says nothing about its content."""
     return os.path.getmtime(name) if os.path.isfile(name) else None  # noqa: PTH113, PTH204
 
 
-def _add_broken_runs(found: Read) -> None:
-    """A file that may be the log of a run that broke stands as such a run, as in every other command."""
+def _add_broken_runs(found: FilesRead) -> None:
+    """A file that may be the log of a broken run counts as a broken run, as in every other command."""
     hosts = (host for run in list(found.runs) for host in run.hosts)
     folder, summarizer = ResultFolder([Path(name) for name in {run.source for run in found.runs}], hosts), Summarizer()
     for name, problem in found.problems.items():
         broken = read.as_broken_run(Path(name), problem, folder)
         found.runs += (summarizer.summary(stored, assess_stored(stored), _written_s(name)) for stored in broken)
-        found.not_results += [] if broken else [name]
+        if not broken:
+            found.not_results.append(name)

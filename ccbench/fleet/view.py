@@ -1,26 +1,32 @@
-"""A fleet in the terminal: the hosts to act on, in 80 columns and about a screen, and then the verdict."""
+"""A fleet in the terminal: a table of the hosts that do not pass, a finding for each of its rows, and the verdict."""
 
-import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ccbench.core.text import counted, printable, some
-from ccbench.results.records import FleetHost
-from ccbench.verdict.fleet.status import STATUSES, Fleet
+from ccbench.core.text import counted, some
+from ccbench.verdict.advice import statement_of
+from ccbench.verdict.fleet.reasons import HostStatus
+from ccbench.verdict.fleet.status import Fleet
+from ccbench.views.findings import exclude_lines, last_lines, statement_lines
+from ccbench.views.grid import plain_table
 
-WIDTH = 80
-_MOST_ENTRIES = {"blamed": 5, "suspect": 3, "untested": 2, "stale": 2}  # each is some hosts and their reason
-_MOST_NAMED, _MOST_BLAMED_NAMED = 8, 40  # in one entry
-_MOST_OTHERS = 3
-_MOST_REASON_LINES = 4
-_INDENT = " " * 10
+_MOST_FINDINGS = {"blamed": 5, "suspect": 3, "untested": 2, "stale": 2}  # the other hosts share one row of the table
+_MOST_NAMED, _MOST_BLAMED_NAMED = 4, 40  # in one row
+_MOST_OTHER_SYMPTOMS = 3
+
+Group = Sequence[HostStatus]
+"""Hosts that have the same status for the same reason."""
 
 
-def alike(hosts: Sequence[FleetHost]) -> list[list[FleetHost]]:
-    """Hosts that share a status and its reason."""
+def groups_to_act_on(fleet: Fleet) -> list[Group]:
     groups = defaultdict(list)
-    for host in hosts:
-        groups[host.status, host.reason].append(host)
+    for host in fleet.statuses:
+        status = host.record.status
+        if status in ("blamed", "suspect"):
+            groups[status, host.why, host.source].append(host)
+        elif status != "pass":
+            groups[status, host.why, ""].append(host)
     return list(groups.values())
 
 
@@ -28,44 +34,57 @@ def short_time(iso: str) -> str:
     return iso[:16].replace("T", " ")
 
 
-def last_line(fleet: Fleet) -> str:
+def verdict_sentence(fleet: Fleet) -> str:
+    """The last line as files hold it."""
     verdict = fleet.assessment
     return f"{verdict.word}: {verdict.text}; exit {verdict.exit_code:d}"
 
 
-def fleet_text(fleet: Fleet) -> str:
-    lines = [line for status in STATUSES[:-1] for line in _of_status(fleet, status)]
-    for symptom in fleet.other_symptoms[:_MOST_OTHERS]:
-        lines += _wrapped("also", symptom.text)
-    if more := fleet.other_symptoms[_MOST_OTHERS:]:
-        lines += _wrapped("also", f"{len(more)} more that doubt no host; --html lists them")
-    if any(host.status in ("suspect", "untested", "stale") for host in fleet.hosts):
-        lines += _wrapped("next", "--next N prints the groups of N hosts to run")
-    return "\n".join([*lines, *textwrap.wrap(last_line(fleet), WIDTH)])
+def fleet_lines(fleet: Fleet) -> list[str]:
+    rows, findings = [], []
+    unexplained = 0
+    every_group = groups_to_act_on(fleet)
+    for status, most in _MOST_FINDINGS.items():
+        groups = [group for group in every_group if group[0].record.status == status]
+        for group in groups[:most]:
+            rows.append(_row(group))
+            findings += _finding(group)
+        if rest := [host for group in groups[most:] for host in group]:
+            rows.append(_row(rest))
+            unexplained += len(rest)
+    if unexplained:
+        findings.append(f"and {counted(unexplained, 'more host')}; --csv - or --html FILE gives each one's reason")
+    for symptom in fleet.other_symptoms[:_MOST_OTHER_SYMPTOMS]:
+        findings += statement_lines(statement_of(symptom.finding()))
+    if more := fleet.other_symptoms[_MOST_OTHER_SYMPTOMS:]:
+        findings.append(f"and {counted(len(more), 'more symptom')} of no host; --html FILE lists them")
+    table = [_table(rows), ""] if rows else []
+    verdict = fleet.assessment
+    ending = last_lines(verdict.word, verdict.text, verdict.held_to, int(verdict.exit_code))
+    return [*table, *findings, *exclude_lines(fleet.with_status("blamed")), *ending]
 
 
-def _of_status(fleet: Fleet, status: str) -> Iterator[str]:
-    groups = alike([host for host in fleet.hosts if host.status == status])
-    most_named = _MOST_BLAMED_NAMED if status == "blamed" else _MOST_NAMED
-    for group in groups[: _MOST_ENTRIES[status]]:
-        times = {host.since for host in group}
-        since = f", since {short_time(group[0].since)} UTC" if len(times) == 1 and group[0].since else ""
-        yield from _wrapped(status, some((host.host for host in group), most_named) + since, None)
-        yield from _wrapped("", group[0].reason)
-    if rest := [host.host for group in groups[_MOST_ENTRIES[status] :] for host in group]:
-        names = some(rest, most_named)
-        yield from _wrapped(
-            status, f"{counted(len(rest), 'other host')}: {names}; --csv - gives each one's reason", None
-        )
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    headers = ("status", "hosts", "since (UTC)", "run")
+    filled = [column for column in range(len(headers)) if any(row[column] for row in rows)]
+    cells = [[row[column] for column in filled] for row in rows]
+    return plain_table(cells, [headers[column] for column in filled], left=len(filled))
 
 
-def _wrapped(word: str, text: str, most_lines: int | None = _MOST_REASON_LINES) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        WIDTH,
-        initial_indent=word.ljust(len(_INDENT)),
-        subsequent_indent=_INDENT,
-        break_on_hyphens=False,
-        max_lines=most_lines,
-        placeholder=" ...",
-    )
+def _row(group: Group) -> list[str]:
+    status = group[0].record.status
+    names = some((host.record.host for host in group), _MOST_BLAMED_NAMED if status == "blamed" else _MOST_NAMED)
+    times = {short_time(host.record.since) for host in group}
+    sources = {host.source for host in group}
+    return [status, names, _if_shared(times), _if_shared(sources)]
+
+
+def _if_shared(values: set[str]) -> str:
+    return min(values) if len(values) == 1 else "several"
+
+
+def _finding(group: Group) -> list[str]:
+    status, why = group[0].record.status, group[0].why
+    names = some((host.record.host for host in group), 1 if len(group) > 2 else 2)
+    verb = "is" if len(group) == 1 else "are"
+    return statement_lines(replace(why, seen=f"{names} {verb} {status}: {why.seen}"))

@@ -53,7 +53,10 @@ def test_groups_are_full_and_apart_and_each_settles_something(seed):
     fleet.run([rng.sample(range(hosts), 4) for _ in range(rng.randint(1, hosts))])
     found, size = fleet.verdict(), rng.randint(1, 9)
     groups = next_groups(found, size)
-    chosen, unsettled = [host for group in groups for host in group], {*found.doubts, *found.with_status("untested")}
+    chosen, unsettled = (
+        [host for group in groups for host in group],
+        {*found.suspicions, *found.with_status("untested")},
+    )
     assert len(chosen) == len(set(chosen)) == size * len(groups) and not set(chosen) & set(found.with_status("blamed"))
     assert all(unsettled.intersection(group) for group in groups)
     assert len(unsettled - set(chosen)) < size
@@ -76,3 +79,12 @@ def test_it_prints_only_hostlists_with_the_suspects_apart_and_the_untested_toget
 def test_nothing_is_printed_where_nothing_is_left_to_settle(tmp_path):
     said = cli("fleet", save(tmp_path / "history.jsonl", job(1, "ab"), job(1, "cd")), "--next", 2)
     assert (said.code, said.out) == (0, "")
+
+
+def test_the_first_runs_are_planned_from_the_inventory_alone(tmp_path):
+    (results := tmp_path / "results").mkdir()
+    (tmp_path / "hosts").write_text("n[1-4]")
+    said = cli("fleet", results, "--inventory", tmp_path / "hosts", "--next", 2)
+    assert (said.code, said.out) == (5, "n1,n2\nn3,n4\n")
+    said = cli("fleet", results)
+    assert said.code == 2 and "--inventory" in said.err

@@ -57,11 +57,18 @@ def test_all_files_agree_and_hold_every_host(tmp_path, history):
     assert all(host in page for host in statuses) and "<script" not in text["html"]
 
 
-def test_the_terminal_stays_short_and_names_all_the_blamed(history):
-    lines = cli("fleet", history).out.splitlines()
-    assert max(map(len, lines)) <= 80 and len(lines) <= 70
+@pytest.mark.parametrize("width", [80, 120])
+def test_the_terminal_stays_short_and_names_all_the_blamed(history, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.chdir(history.parent)
+    lines = cli("fleet", history.name).out.splitlines()
+    assert max(map(len, lines)) <= width and len(lines) <= 70
     assert all(f"gpu{at:04}" in " ".join(lines) for at in range(0, 80, 4))
-    assert lines[-1] == "FAIL: 20 blamed, 120 suspect, 1 untested, 860 pass, of 1001 hosts; exit 1"
+    assert "20 blamed, 120 suspect, 1 untested, 860 pass, of 1001 hosts" in " ".join(lines[-2:])
+    assert lines[-1].startswith("FAIL: ") and lines[-1].endswith("held to their equals; exit 1")
+    finding = lines.index("gpu0000 and 19 more are blamed: all_reduce float sum at 1G is slow")
+    assert lines[finding + 1] == "  evidence: 50% of the best level; the only host shared by 2 bad groups"
+    assert lines[finding + 2].startswith("  to do:    drain")
 
 
 def test_a_refused_command_leaves_no_earlier_pass(tmp_path):

@@ -26,7 +26,7 @@ def x_is_slow():
 
 def checked(day, hosts, busbw, limit=300):
     first, measured, _ = job(day, hosts, busbw)
-    suite = suite_of([{"name": "speed", "test": "all_reduce", "size": "1G", "min_busbw": limit}])
+    suite = suite_of([{"name": "speed", "test": "all_reduce", "size": "1G"} | ({"min_busbw": limit} if limit else {})])
     verdicts = assess_suite(suite, [StoredRun(run=first, rows=(measured,))]).rows
     return run(measured, *verdicts, hosts=[rank.host for rank in first.ranks], command="accept", started=noon(day))
 
@@ -246,3 +246,36 @@ def test_a_runs_csv_does_not_clear_what_its_jsonl_shows(tmp_path):
     records = job(2, "xabc", end=broke, started_at="2026-01-02T12:00:30+00:00")
     save(tmp_path / "rows.csv", records)
     assert fleet_of(tmp_path, *healthy(1), records, flags=[tmp_path / "rows.csv"]).not_passing == suspects("abcx")
+
+
+def test_a_job_that_is_still_running_gets_no_host_blamed(tmp_path):
+    def with_unfinished_run(started):
+        unfinished = run(hosts="xxddeeff", end=None, rows_planned=1, started=started)
+        return fleet_of(tmp_path, *healthy(1), job(1, "xabc", SLOW), job(2, "abcg"), unfinished)
+
+    found = with_unfinished_run(utc_time(time.time() - 60))
+    assert found.not_passing == suspects("defx") and "has not ended yet" in found.hosts["d"]["reason"]
+    assert with_unfinished_run(utc_time(time.time() - 3600)).not_passing == {"x": "blamed"}
+
+
+def test_a_suite_with_no_limit_is_held_to_its_equals(tmp_path):
+    def unlimited(hosts, busbw):
+        return checked(1, hosts, busbw, limit=None)
+
+    assert fleet_of(tmp_path, unlimited("defg", 400)).code == 0
+    found = fleet_of(tmp_path, unlimited("defg", 400), unlimited("xabc", SLOW))
+    assert (found.code, found.not_passing) == (1, suspects("abcx"))
+
+
+def test_a_fixed_host_is_not_blamed_while_another_fails_the_check_of_all_hosts(tmp_path):
+    limit = {"test": "all_reduce", "size": "1G", "min_busbw": 300}
+    suite = suite_of([{"name": "each", "split": "node"} | limit, {"name": "all"} | limit])
+
+    def night(day, *speeds):
+        rows = [*nodes(*speeds), row(min(speeds), nranks=40, hosts="a,b,c,d,e")]
+        hosts = sorted(8 * "abcde")
+        checks = assess_suite(suite, [StoredRun(run=run(hosts=hosts)[0], rows=tuple(rows))]).rows
+        return run(*rows, *checks, hosts=hosts, command="accept", started=noon(day))
+
+    found = fleet_of(tmp_path, night(1, SLOW, 400, 400, 400, 400), night(2, 400, SLOW, 400, 400, 400))
+    assert found.not_passing == {"b": "blamed"} | suspects("acde")

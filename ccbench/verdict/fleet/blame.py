@@ -7,8 +7,10 @@ x is in both slow groups, no other host is, and all six partners pass without it
 on Monday. So x is blamed, and explains both runs. After Monday alone all four were suspects, as they would still be
 had the same four run again.
 
-Only bad runs in a row count, since a good one in between shows that a steady fault was not there. But no good run
-ends wrong data or a log without a clock, so those also blame a host that has far too many of them.
+Only bad runs in a row count, since a good one in between shows that a steady fault was not there.
+
+Two kinds of symptom are never cleared by a good run: wrong data, and anything in a log without a clock. For those there
+is a second rule, `_blame_at_times`, which blames a host that has far more of them than chance explains.
 """
 
 import math
@@ -17,6 +19,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import takewhile
+from typing import NamedTuple
 
 from ccbench.verdict.blame import CHANCE, is_beyond_chance, witnesses_needed
 from ccbench.verdict.fleet.equals import BORDERLINE, SLOW
@@ -24,43 +27,51 @@ from ccbench.verdict.fleet.history import FleetHistory, HostTimeline, Incident
 from ccbench.verdict.fleet.summary import RunSummary
 from ccbench.verdict.noise import chance_of_at_least
 
-_FEWEST_AT_TIMES = 3  # bad groups, to blame a host that also has good runs
+_FEWEST_AT_TIMES = 3  # the bad groups that it takes to blame a host which also has good runs
 
-Streak = tuple[HostTimeline, list[Incident]]
-"""A host's incidents with no good run between them."""
+
+class Streak(NamedTuple):
+    """A host's incidents with no good run between them."""
+
+    timeline: HostTimeline
+    incidents: list[Incident]
 
 
 class Clearance(Enum):
     """What shows that a host of a bad group is good without the accused one."""
 
     NONE = 0
-    EARLIER = 1  # it may have gone bad since
-    CURRENT = 2
+    EARLIER = 1  # a good run before the bad one; it may have gone bad since
+    CURRENT = 2  # a good run after the bad one
 
 
 def blame_across_runs(history: FleetHistory) -> None:
     """Gives the incidents their `culprits`."""
     streaks = [streak for timeline in history.timelines for streak in _streaks(timeline)]
     judge = _Judge(history, streaks)
-    # The strongest case first. What it explains accuses no other host, and spoils no other host's clearance.
-    undecided = sorted(streaks, key=lambda streak: (-len(streak[1]), streak[0].host))
-    while len(left := [streak for streak in undecided if not judge.blames(*streak)]) < len(undecided):
+    # The longest streak is tried first. The runs that it explains then count against no other host, which may settle
+    # further cases, so the rest are tried again until nothing changes.
+    undecided = sorted(streaks, key=lambda streak: (-len(streak.incidents), streak.timeline.host))
+    while True:
+        left = [streak for streak in undecided if not judge.blames(*streak)]
+        if len(left) == len(undecided):
+            break
         undecided = left
     _blame_at_times(history, history.runs, [incident for incident in history.incidents if incident.is_wrong])
-    undated = [run for run in history.runs if run.began_s is None]
-    _blame_at_times(
-        history, undated, [own for own in history.incidents if own.run.began_s is None and not own.is_wrong]
-    )
+    undated_runs = [run for run in history.runs if run.began_s is None]
+    undated = [incident for incident in history.incidents if incident.run.began_s is None and not incident.is_wrong]
+    _blame_at_times(history, undated_runs, undated)
     _extend_wrong_data(history)
 
 
 def _is_open(incident: Incident) -> bool:
-    """It is confirmed, and its own run could not say whose fault it is."""
+    """Whether it is confirmed, and its own run could not say whose fault it is."""
     symptom = incident.symptom
     return bool(incident.hosts) and symptom.status != "inconclusive" and not symptom.blamed
 
 
 def _accuses(incident: Incident) -> bool:
+    """Whether it is still unexplained, and sure enough to count towards blame."""
     return _is_open(incident) and not incident.culprits and incident.symptom.topic != BORDERLINE
 
 
@@ -72,10 +83,11 @@ def _streaks(timeline: HostTimeline) -> Iterator[Streak]:
             by_end[incident.is_wrong, timeline.next_run_without(incident)].append(incident)
         elif not timeline.has_run_without(incident):
             by_end[incident.is_wrong, None].append(incident)
-    return ((timeline, incidents) for incidents in by_end.values())
+    return (Streak(timeline, incidents) for incidents in by_end.values())
 
 
 def _share_only(host: str, incidents: Iterable[Incident]) -> bool:
+    """Whether this host is the only one that is in all of them."""
     shared: frozenset[str] | None = None
     for incident in incidents:
         shared = incident.hosts if shared is None else shared & incident.hosts
@@ -85,48 +97,63 @@ def _share_only(host: str, incidents: Iterable[Incident]) -> bool:
 
 
 def _times_by_command(runs: Iterable[RunSummary]) -> dict[str, list[float]]:
-    """Of runs in the history's order, and so ascending."""
+    """When the runs began. They come in the history's order, so each list is ascending."""
     times_s = defaultdict(list)
     for run in runs:
         times_s[run.command].append(run.began_s or 0.0)
     return times_s
 
 
+def _count_between(ascending: Sequence[float], first: float, last: float) -> int:
+    return bisect_right(ascending, last) - bisect_left(ascending, first)
+
+
 class _Judge:
     def __init__(self, history: FleetHistory, streaks: Sequence[Streak]) -> None:
         self._history = history
-        # A bad run whose hosts were all good afterwards shows how often runs go bad by chance. That is not so if just
-        # one of them had other bad runs too: then that host has recovered.
-        repeaters = Counter(incident for _, own in streaks if own[0].run is not own[-1].run for incident in own)
-        unexplained = (own for own in filter(_accuses, history.incidents) if repeaters[own] != 1)
-        self._by_chance = _times_by_command(dict.fromkeys(own.run for own in unexplained if self._is_over(own)))
-        self._runs = _times_by_command(history.runs)
+        # A bad run whose hosts were all good afterwards was bad by chance. The exception is a run of which exactly one
+        # host had a streak of several bad runs: that host was at fault, and has recovered.
+        hosts_on_a_streak = Counter[Incident]()
+        for _, incidents in streaks:
+            if incidents[0].run is not incidents[-1].run:
+                hosts_on_a_streak.update(incidents)
+        bad_by_chance = [
+            incident.run
+            for incident in filter(_accuses, history.incidents)
+            if hosts_on_a_streak[incident] != 1 and self._is_over(incident)
+        ]
+        self._chance_times_s = _times_by_command(dict.fromkeys(bad_by_chance))
+        self._run_times_s = _times_by_command(history.runs)
 
     def _is_beyond_chance(self, proof: Sequence[Incident]) -> bool:
-        """Over all time, and over that of the proof alone: a few bad nights of the fabric are lost in a year."""
-        command, runs = proof[-1].run.command, len({incident.run for incident in proof})
+        """Whether so many bad runs in a row would hardly happen to any innocent host.
+
+        If 1 run in 200 is bad by chance, one of 1,000 hosts has two in a row every 40 nights, so it takes three. That
+        rate is taken over all time, and also over the days of the proof: a few bad nights vanish in a year's average.
+        """
+        command, bad_runs = proof[-1].run.command, len({incident.run for incident in proof})
         times_s = [incident.run.began_s or 0.0 for incident in proof]
         for first_s, last_s in ((-math.inf, math.inf), (min(times_s), max(times_s))):
-            by_chance, tries = (
-                bisect_right(own[command], last_s) - bisect_left(own[command], first_s)
-                for own in (self._by_chance, self._runs)
-            )
-            if not is_beyond_chance(runs, len(self._history.hosts), by_chance, tries):
+            by_chance = _count_between(self._chance_times_s[command], first_s, last_s)
+            runs = _count_between(self._run_times_s[command], first_s, last_s)
+            if not is_beyond_chance(bad_runs, len(self._history.hosts), by_chance, runs):
                 return False
         return True
 
     def _is_over(self, incident: Incident) -> bool:
+        """Whether each of its hosts has been good since."""
         timelines = (self._history.timeline(host, incident.run) for host in incident.hosts)
         if incident.run.began_s is None:
             return all(timeline.has_run_without(incident) for timeline in timelines)
         return all(timeline.next_run_without(incident) for timeline in timelines)
 
     def blames(self, timeline: HostTimeline, streak: Sequence[Incident]) -> bool:
+        """Whether the streak proves this host at fault. If so, the host is added to its incidents' `culprits`."""
         accusing = list(filter(_accuses, streak))
         if proof := self._alone(timeline.host, accusing):
-            evidence = "it is bad by itself, and other hosts are good"
+            evidence = "bad by itself, while other hosts are good"
         elif proof := self._with_partners(timeline, accusing):
-            evidence = f"it is in {len({own.run for own in proof})} bad groups whose other hosts pass without it"
+            evidence = f"the only host shared by {len({incident.run for incident in proof})} bad groups"
         else:
             return False
         for incident in streak:
@@ -137,20 +164,23 @@ class _Judge:
 
     def _alone(self, host: str, accusing: Sequence[Incident]) -> list[Incident]:
         """A host that is bad by itself is blamed if others are good. Else the limit or the library may be at fault."""
-        alone = [
-            own for own in accusing if len(own.hosts) == 1 and (own.symptom.topic == SLOW or not own.run.hosts[1:])
-        ]
+        alone = []
+        for incident in accusing:
+            was_measured_alone = incident.symptom.topic == SLOW or len(incident.run.hosts) <= 1
+            if len(incident.hosts) == 1 and was_measured_alone:
+                alone.append(incident)
         if not alone:
             return []
         needed, good = max(1, witnesses_needed(len(self._history.hosts))), 0
         for other in self._history.hosts:
-            good += other != host and self._is_good_now(self._history.timeline(other), alone[-1])
+            if other != host and self._is_good_now(self._history.timeline(other), alone[-1]):
+                good += 1
             if good == needed:
                 return alone[-1:]
         return []
 
     def _is_good_now(self, timeline: HostTimeline, incident: Incident) -> bool:
-        """In its first run since the incident, or else in its last one before."""
+        """Whether the host was good in the same test: in that very run, else the next one, else the last before."""
         own_run = [incident.run] if timeline.host in incident.run.hosts else []
         for runs in (own_run, timeline.after(incident), timeline.before(incident), timeline.undated, timeline.dated):
             if run := next(filter(incident.is_asked_again_by, runs), None):
@@ -158,7 +188,7 @@ class _Judge:
         return False
 
     def _with_partners(self, timeline: HostTimeline, accusing: Sequence[Incident]) -> list[Incident]:
-        """The incidents that prove it, if they do."""
+        """The bad groups that prove this host at fault; none if the proof falls short."""
         host = timeline.host
         # The same group says the same each time, so only its latest run counts.
         latest = list({incident.hosts: incident for incident in accusing if len(incident.hosts) > 1}.values())
@@ -168,12 +198,14 @@ class _Judge:
         proven = [incident for incident in latest if clearances[incident] is not Clearance.NONE]
         if len(proven) < 2 or not _share_only(host, proven) or not self._is_beyond_chance(proven):
             return []
-        # Partners that were only good earlier may have gone bad, and so may the whole fabric. That is ruled out if
-        # those of one group are good now. It is unlikely, if this host has never been good and some group now is.
-        is_confirmed = Clearance.CURRENT in clearances.values() or (
-            not timeline.has_run_without(proven[0]) and self._is_any_group_good_since(proven[0])
-        )
-        return proven if is_confirmed else []
+        # Partners that were only good earlier may have gone bad since, and so may the whole fabric. That is ruled out
+        # if the partners of one group have passed afterwards.
+        if Clearance.CURRENT in clearances.values():
+            return proven
+        # It is also unlikely if this host has never been good, and some other group has been good since.
+        if not timeline.has_run_without(proven[0]) and self._is_any_group_good_since(proven[0]):
+            return proven
+        return []
 
     def _is_any_group_good_since(self, incident: Incident) -> bool:
         since_s = incident.run.began_s or 0
@@ -186,11 +218,12 @@ class _Judge:
             clearance = self._clearance(self._history.timeline(partner, incident.run), incident, accused)
             if clearance is Clearance.NONE:
                 return clearance
-            weakest = clearance if clearance is Clearance.EARLIER else weakest
+            if clearance is Clearance.EARLIER:
+                weakest = clearance
         return weakest
 
     def _clearance(self, partner: HostTimeline, incident: Incident, accused: str) -> Clearance:
-        """Its next run without the accused decides; if it has had none, its last one before."""
+        """The partner's next run without the accused host decides. If it has had none, its last one before does."""
         if incident.run.began_s is None:
             return self._clearance_without_clock(partner, incident, accused)
         for runs, clearance in (
@@ -206,7 +239,7 @@ class _Judge:
         return Clearance.NONE
 
     def _clearance_without_clock(self, partner: HostTimeline, incident: Incident, accused: str) -> Clearance:
-        """All of its runs count: one must be good, and each bad one must have a host that never is."""
+        """All the partner's runs count. One must be good, and each bad one must have a host that is never good."""
         runs = (run for run in (*partner.undated, *partner.dated) if partner.host not in run.borderline)
         if not any(incident.is_absent_from(run, partner.host) for run in runs):
             return Clearance.NONE
@@ -224,7 +257,11 @@ class _Judge:
 
 
 def _blame_at_times(history: FleetHistory, runs: Sequence[RunSummary], incidents: Sequence[Incident]) -> None:
-    """For symptoms that no good run ends, where a host may have good runs too. The most often bad is tried first."""
+    """Blames a host that is in far more bad runs than chance explains, even with good runs between them.
+
+    Of 200 hosts that run nightly in groups of four, one has wrong data in 4 of its 24 runs, with other partners each
+    time, and there is no other wrong data. It is blamed. The host with the most bad runs is tried first.
+    """
     if not (accusing := list(filter(_accuses, incidents))):
         return
     of_timeline = defaultdict(list)
@@ -232,21 +269,21 @@ def _blame_at_times(history: FleetHistory, runs: Sequence[RunSummary], incidents
         for host in incident.hosts:
             of_timeline[history.timeline(host, incident.run)].append(incident)
     runs_of = Counter(host for run in runs for host in run.hosts)
-    bad_runs = Counter(host for incident in accusing for host in incident.hosts)  # that nobody is blamed for yet
+    bad_runs = Counter(host for incident in accusing for host in incident.hosts)  # only unexplained ones
     for timeline in sorted(of_timeline, key=lambda timeline: (-len(of_timeline[timeline]), timeline.host)):
         host, own = timeline.host, list(filter(_accuses, of_timeline[timeline]))
         if (groups := _groups_against(host, own, bad_runs, history)) < _FEWEST_AT_TIMES:
             continue
-        # With one of its own bad runs among the others', so that the rate is never taken for zero.
+        # One of this host's bad runs is counted among the others', so that their rate is never taken for zero.
         rate_elsewhere = (bad_runs.total() - sum(len(incident.hosts) for incident in own[1:])) / runs_of.total()
         if len(history.hosts) * chance_of_at_least(groups, runs_of[host], rate_elsewhere) <= CHANCE:
             for incident in own:
-                incident.culprits[host] = f"it is in {len(own)} bad runs, far more than chance explains"
+                incident.culprits[host] = f"in {len(own)} bad runs, far more than chance explains"
                 bad_runs.subtract(incident.hosts)
 
 
 def _groups_against(host: str, incidents: Sequence[Incident], bad_runs: Counter[str], history: FleetHistory) -> int:
-    """Its bad groups that share no other host, and whose other hosts have passed and are far less often bad."""
+    """Counts its bad groups that share no other host, and whose other hosts have passed and are seldom bad."""
     if len(incidents) < _FEWEST_AT_TIMES or not _share_only(host, incidents):
         return 0
     together = Counter(other for incident in incidents for other in incident.hosts)

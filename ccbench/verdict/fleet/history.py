@@ -24,13 +24,13 @@ class Incident:
 
     run: RunSummary
     symptom: Symptom
-    culprits: dict[str, str] = field(default_factory=dict)  # that other runs show it to follow, each with the evidence
+    culprits: dict[str, str] = field(default_factory=dict)  # the hosts that other runs show to be at fault, and how
     _asked_again_by: dict[RunSummary, bool] = field(default_factory=dict)
     _as_large: dict[RunSummary, bool] = field(default_factory=dict)
 
     @cached_property
     def hosts(self) -> frozenset[str]:
-        """That it blames or doubts."""
+        """The hosts that the symptom blames or casts doubt on."""
         return frozenset((*self.symptom.blamed, *(self.symptom.suspects or ())))
 
     @property
@@ -38,7 +38,11 @@ class Incident:
         return self.symptom.status == "wrong"
 
     def is_asked_again_by(self, run: RunSummary, in_any_size: bool = False) -> bool:
-        """A fault that followed a host would follow it into a job of any size. Another may lie in the fabric."""
+        """Whether that run tested at least as much as this incident's run did.
+
+        `in_any_size` is for a blamed host, whose fault would show in a small job too. Any other fault may lie in the
+        fabric, which only a job of the same size tests as hard.
+        """
         if run not in self._asked_again_by:
             self._asked_again_by[run] = run.judged_run.asks_as_much_as(self.run.judged_run)
             self._as_large[run] = run.judged_run.is_as_large_as(self.run.judged_run)
@@ -46,11 +50,12 @@ class Incident:
 
     def is_absent_from(self, run: RunSummary, host: str, in_any_size: bool = False) -> bool:
         """Whether that run would have shown this symptom on the host, and did not."""
-        if not run.is_clean(host) or (self.symptom.of_library and run.faults):
+        if not run.is_clean(host, self.symptom.stage) or (self.symptom.of_library and run.faults):
             return False
-        # A run that has no equals shows nothing of speed, unless it has this one's shape, and so was held to it.
+        # A run with no equals says nothing about speed. But one of the same shape as the slow run was held to the same
+        # level, which found that one slow.
         is_same_shape = (run.ranks, len(run.hosts)) == (self.run.ranks, len(self.run.hosts))
-        if self.symptom.status == "slow" and not run.passes(host) and not is_same_shape:
+        if self.symptom.status == "slow" and not run.passes(host, self.symptom.stage) and not is_same_shape:
             return False
         return self.is_asked_again_by(run, in_any_size)
 
@@ -67,32 +72,32 @@ class HostTimeline:
     dated: list[RunSummary] = field(default_factory=list)  # oldest first
     undated: list[RunSummary] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)  # those without a clock first, then the oldest
+    _clean_runs: dict[tuple[str, str], list[RunSummary]] = field(default_factory=dict)
 
-    @cached_property
-    def _clean(self) -> dict[str, list[RunSummary]]:
-        """By command, since no other can ask as much, and a year of preflights would be searched for each suite."""
-        by_command = defaultdict(list)
-        for run in self.dated:
-            if run.is_clean(self.host):
-                by_command[run.command].append(run)
-        return by_command
+    def _clean(self, incident: Incident) -> list[RunSummary]:
+        """The dated runs that might clear the host of it. They are kept, as a year has many incidents of each kind."""
+        command, check = key = incident.run.command, incident.symptom.stage
+        if key not in self._clean_runs:
+            same_command = (run for run in self.dated if run.command == command)
+            self._clean_runs[key] = [run for run in same_command if run.is_clean(self.host, check)]
+        return self._clean_runs[key]
 
     def after(self, incident: Incident) -> Iterator[RunSummary]:
         return _later_runs(self.dated, incident)
 
     def before(self, incident: Incident) -> Iterator[RunSummary]:
-        """The nearest first, from those that began at the same time."""
+        """The runs that began no later than the incident's, the latest first."""
         earlier = bisect_right(self.dated, _began_s(incident.run), key=_began_s)
         return (self.dated[place] for place in reversed(range(earlier)))
 
     def next_run_without(self, incident: Incident, in_any_size: bool = False) -> RunSummary | None:
         """The first later run that asked as much, and in which the host was fine."""
-        later = _later_runs(self._clean[incident.run.command], incident)
+        later = _later_runs(self._clean(incident), incident)
         return next((run for run in later if incident.is_absent_from(run, self.host, in_any_size)), None)
 
     def has_run_without(self, incident: Incident) -> bool:
-        """At any time, or at an unknown one."""
-        runs = chain(self._clean[incident.run.command], self.undated)
+        """Whether any run asked as much and found the host fine: earlier, later, or with no clock."""
+        runs = chain(self._clean(incident), self.undated)
         return any(incident.is_absent_from(run, self.host) for run in runs)
 
 
@@ -125,8 +130,9 @@ class FleetHistory:
         return list(self._timelines.values())
 
     def timeline(self, host: str, run: RunSummary | None = None) -> HostTimeline:
-        """The one that the run is on; without a run, that since the host's last repair."""
-        key = host, self._repairs_since(host, run) if run and host in self.repairs else 0
+        """The host's timeline at the time of that run. Without a run, the one since its last repair."""
+        later_repairs = self._repairs_since(host, run) if run and host in self.repairs else 0
+        key = host, later_repairs
         if key not in self._timelines:
             self._timelines[key] = HostTimeline(host)
         return self._timelines[key]

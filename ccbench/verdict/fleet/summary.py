@@ -1,6 +1,7 @@
 """What the fleet's verdict needs of a run: its own assessment without the rows, and the figures that nothing judged."""
 
 import math
+import time
 from array import array
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -9,14 +10,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ccbench.core.errors import Exit, Topic
-from ccbench.core.text import joined
-from ccbench.results.records import Run
+from ccbench.core.text import joined, utc_time
+from ccbench.results.records import Measurement, Run
 from ccbench.results.stored import StoredRun
-from ccbench.verdict.assessment import Assessment, BestLevel, Symptom
+from ccbench.verdict.assessment import INCOMPLETE, Assessment, BestLevel, Symptom
 from ccbench.verdict.host_names import names_a_machine
 from ccbench.verdict.runs import JudgedRun, Soak, judged_run_of
 
-NO_HOSTS: frozenset[str] = frozenset()
+NO_HOSTS: frozenset[str] = frozenset()  # shared, since a year of runs would otherwise hold many empty sets
+STILL_RUNNING = "still_running"  # the topic of a run that has not ended, and is too recent to be called broken
+_RUNNING_FOR_S = 15 * 60  # after its latest row
+_SMALLEST_UNLIMITED_BYTES = 2**20  # a suite with no limit, such as smoke, times smaller sizes too briefly to compare
 
 
 class FigureClass(NamedTuple):
@@ -44,12 +48,12 @@ class RunSummary:
     run_id: str
     command: str
     began_s: float | None  # since the epoch, by its own clock
-    written_s: float | None  # when its file was last changed, which is not before it ran
+    written_s: float | None  # when its file was last changed; the run was no later than that
     hosts: tuple[str, ...]  # those that have a name
     untested: frozenset[str]
     faults: tuple[Symptom, ...]  # each with its suspects spelled out
     held_to: str  # empty where nothing judged it
-    is_whole: bool
+    is_whole: bool  # it reached its end
     has_outcome: bool  # only our JSONL has one
     device_name: str
     # How much it asked, as in `JudgedRun`.
@@ -61,8 +65,8 @@ class RunSummary:
     rows_promised: int
     figures: tuple[GroupFigures, ...] = ()
     # These two are known once it has been held to its equals.
-    uncompared: frozenset[str] = NO_HOSTS  # whose group had no equal
-    borderline: frozenset[str] = NO_HOSTS  # not slow, and too near to it to speak against a partner
+    uncompared: frozenset[str] = NO_HOSTS  # the hosts whose group had no equal
+    borderline: frozenset[str] = NO_HOSTS  # the hosts that were nearly slow: too doubtful to prove another host bad
 
     @property
     def is_wrong(self) -> bool:
@@ -70,24 +74,37 @@ class RunSummary:
 
     @property
     def where(self) -> str:
-        """Our own files may hold many runs."""
+        """The file, and the run's id where the file may hold many runs."""
         return self.source if self.began_s is None else f"{self.source}, run {self.run_id}"
 
     @cached_property
-    def doubted(self) -> frozenset[str]:
-        return frozenset(host for fault in self.faults for host in (*fault.blamed, *(fault.suspects or ())))
+    def _doubted_by_check(self) -> dict[str, set[str]]:
+        """The hosts that its faults blame or cast doubt on. A fault outside any check of a suite has the key ""."""
+        doubted: dict[str, set[str]] = defaultdict(set)
+        for fault in self.faults:
+            doubted[fault.stage].update(fault.blamed, fault.suspects or ())
+        return doubted
 
-    def is_clean(self, host: str) -> bool:
-        """It measured the host, ended, and found nothing against it."""
-        return self.is_whole and host not in self.untested and not (self.faults and host in self.doubted)
+    def is_clean(self, host: str, check: str = "") -> bool:
+        """Whether the run measured the host, ended, and found nothing against it.
 
-    def passes(self, host: str) -> bool:
+        With a `check`, the suite's other checks are ignored. Otherwise a repaired host would stay blamed for as long as
+        some other bad host made a check of the whole cluster fail.
+        """
+        if not self.is_whole or host in self.untested:
+            return False
+        if not self.faults:
+            return True
+        relevant = (check, "") if check else self._doubted_by_check.keys()
+        return not any(host in self._doubted_by_check.get(name, ()) for name in relevant)
+
+    def passes(self, host: str, check: str = "") -> bool:
         """A pass also needs figures that were held to something."""
-        return bool(self.held_to) and host not in self.uncompared and self.is_clean(host)
+        return bool(self.held_to) and host not in self.uncompared and self.is_clean(host, check)
 
     @cached_property
     def judged_run(self) -> JudgedRun[None]:
-        """For the rules of which run asks as much as which. Most runs are never compared so, and never make one."""
+        """The run in the form that the rules of `verdict.runs` take. It is made on demand, as few runs need it."""
         run = StoredRun(run=Run(run_id=self.run_id, command=self.command, rows_planned=self.rows_planned))
         blamed = [host for fault in self.faults for host in fault.blamed]
         return JudgedRun(
@@ -104,7 +121,7 @@ class RunSummary:
         )
 
     def renamed(self, names: Mapping[str, str]) -> "RunSummary":
-        """With other spellings of its hosts."""
+        """The same run, with its hosts spelled as `names` says."""
 
         def respelt(hosts: Iterable[str]) -> tuple[str, ...]:
             return tuple(dict.fromkeys(names.get(host, host) for host in hosts))
@@ -119,7 +136,7 @@ class RunSummary:
 
 
 def without_copies(runs: Sequence[RunSummary]) -> list[RunSummary]:
-    """A run's CSV lacks what happened to it, and must not clear the hosts of what its JSONL shows."""
+    """Drops a run's CSV where its JSONL is there too. A CSV does not show that the run broke, and so could pass."""
     whole = {run.run_id: run for run in runs if run.has_outcome}
 
     def is_lesser_copy(run: RunSummary) -> bool:
@@ -138,10 +155,30 @@ def _began_s(stored: StoredRun) -> float | None:
     return began.timestamp() + min(max((first_row - began).total_seconds(), 0.0), 999.0) / 1000
 
 
+def _unjudged_rows(stored: StoredRun, assessment: Assessment) -> Sequence[Measurement]:
+    """The rows whose speed nothing has judged: those of a plain run, or of a suite that sets no limit at all."""
+    if not assessment.held_to:
+        return stored.measurements
+    if stored.verdicts and not any(check.limit for check in stored.verdicts):
+        return [row for row in stored.measurements if (row.point or 0) >= _SMALLEST_UNLIMITED_BYTES]
+    return ()
+
+
+def _says_nothing_of_hosts(stored: StoredRun, fault: Symptom) -> bool:
+    """Whether the run was only cancelled, refused, unreadable, or unable to write its file."""
+    if fault.status == "wrong":
+        return False
+    is_interrupted = bool(stored.outcome and stored.outcome.interrupted) and fault.code == Exit.BROKE
+    is_refused = fault.exit_code == Exit.USAGE and not fault.blamed
+    is_unreadable = not stored.hosts and not stored.rows
+    return is_interrupted or is_refused or is_unreadable or fault.topic == Topic.OUTPUT
+
+
 @dataclass
 class Summarizer:
-    """Runs ask the same things of the same hosts night after night, so it keeps one copy of each."""
+    """Makes the summaries. They share one copy of each host's name and each test's description, to save memory."""
 
+    now_s: float = field(default_factory=time.time)
     _asked: dict[Hashable, Mapping[Hashable, float]] = field(default_factory=dict)
     _classes: dict[Hashable, tuple[FigureClass, ...]] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
@@ -151,8 +188,9 @@ class Summarizer:
         blamed_hosts = assessment.blamed  # a host that never joined is in no list of ranks
         hosts = self._named([*stored.hosts, *assessment.hosts, *assessment.untested, *blamed_hosts])
         measured = set(assessment.hosts)
-        # Figures of a run that broke or had wrong data set no standard.
-        needs_equals = not assessment.held_to and judged_run.is_whole and not judged_run.is_wrong
+        # The figures of a run that broke or had wrong data set no standard.
+        is_sound = judged_run.is_whole and not judged_run.is_wrong
+        unjudged_rows = _unjudged_rows(stored, assessment) if is_sound else ()
         return RunSummary(
             source=stored.source,
             run_id=stored.run.run_id,
@@ -172,7 +210,7 @@ class Summarizer:
             levels=judged_run.levels,
             rows_planned=stored.run.rows_planned,
             rows_promised=judged_run.rows_promised,
-            figures=tuple(self._figures(stored)) if needs_equals else (),
+            figures=tuple(self._figures(stored, unjudged_rows)),
         )
 
     def _named(self, hosts: Sequence[str]) -> tuple[str, ...]:
@@ -180,22 +218,37 @@ class Summarizer:
 
     def _fault(self, stored: StoredRun, assessment: Assessment, fault: Symptom) -> Symptom:
         blamed = self._named(fault.blamed)
-        doubted = assessment.doubted_by(fault) or (() if blamed or fault.of_library else stored.hosts)
+        doubted = assessment.doubted_by(fault)
+        if not doubted and not blamed and not fault.of_library:
+            doubted = stored.hosts
         suspects = tuple(host for host in self._named(doubted) if host not in blamed)
-        # That a run was cancelled, refused or could not write its file shows no fault of the hosts.
-        is_interrupted = bool(stored.outcome and stored.outcome.interrupted) and fault.code == Exit.BROKE
-        is_refused = fault.exit_code == Exit.USAGE and not blamed
-        is_unreadable = not stored.hosts and not stored.rows
-        shows_nothing = is_interrupted or is_refused or is_unreadable or fault.topic == Topic.OUTPUT
-        status = "inconclusive" if shows_nothing and fault.status != "wrong" else fault.status
-        text = joined(fault.stage, fault.text.partition("\n")[0], by=": ")
-        return Symptom(status, fault.topic, text, blamed, suspects, of_library=fault.of_library)
+        if fault.topic == INCOMPLETE and self._may_be_running(stored):
+            seen, advice = "a run has not ended yet", "wait for it; after 15 minutes with no row it counts as broken"
+            return Symptom("inconclusive", STILL_RUNNING, seen, suspects=suspects, advice=advice)
+        return Symptom(
+            "inconclusive" if _says_nothing_of_hosts(stored, fault) else fault.status,
+            fault.topic,
+            joined(fault.stage, fault.seen.partition("\n")[0], by=": "),
+            blamed,
+            suspects,
+            stage=fault.stage if stored.verdicts else "",
+            of_library=fault.of_library,
+            evidence=fault.evidence.partition("\n")[0],
+            advice=fault.advice,
+        )
 
-    def _figures(self, stored: StoredRun) -> Iterator[GroupFigures]:
+    def _may_be_running(self, stored: StoredRun) -> bool:
+        """A job that is writing its file looks just like one that was killed. It must not get a host blamed."""
+        if stored.outcome or not stored.clock:
+            return False
+        latest = max([stored.clock[0].isoformat(), *(row.started_at for row in stored.rows)])
+        return latest > utc_time(self.now_s - _RUNNING_FOR_S)
+
+    def _figures(self, stored: StoredRun, unjudged_rows: Iterable[Measurement]) -> Iterator[GroupFigures]:
         groups = defaultdict(list)
-        for row in stored.measurements:
+        for row in unjudged_rows:
             is_timed = row.HAS_EQUALS and row.is_identified and row.nranks != 1 and not row.shared_device
-            if is_timed and row.figure:  # equals share a backend, and so whatever its calls cost
+            if is_timed and row.figure:
                 groups[tuple(row.host_names or stored.hosts)].append(row)
         for hosts, rows in groups.items():
             if not (named := self._named(hosts)):
