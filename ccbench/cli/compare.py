@@ -11,7 +11,7 @@ from ccbench.cli.options import Labels, NranksOption, TestOption, labelled, read
 from ccbench.compare import files
 from ccbench.compare.assess import assess
 from ccbench.compare.traces import Traces, between, through
-from ccbench.compare.view import comparison_markdown, comparison_text, last_line
+from ccbench.compare.view import comparison_lines, comparison_markdown, verdict_sentence
 from ccbench.core import units
 from ccbench.core.errors import FlagError, UsageError, parsed, suggestion
 from ccbench.core.text import printable
@@ -23,42 +23,47 @@ from ccbench.results.outputs import outputs_of_flags, prepare
 from ccbench.results.stored import StoredRun
 from ccbench.results.verdict_files import COMPARISON, EXCLUDE_FILE, PAGE, write_hosts
 from ccbench.verdict.runs import in_order, with_one_spelling
+from ccbench.views.terminal import show
 
-EXAMPLES = ("ccbench compare before.jsonl after.jsonl",)
+EXAMPLES = (
+    "ccbench compare before.jsonl after.jsonl --tolerance 10%",
+    "ccbench compare history.jsonl --junit compare.xml",
+    "ccbench compare history.jsonl --since 2026-03-01",
+)
 
 
-@collector_paused()  # it would walk a million rows again and again
+@collector_paused()  # the garbage collector would walk a million rows again and again
 def command(
     base: Annotated[
         str, typer.Argument(metavar="BASE", help="Our CSV or JSONL, a reference tool's log, or a folder of them.")
     ],
     new: Annotated[
-        str | None, typer.Argument(metavar="[NEW]", help="Likewise. Without it, BASE is a history of runs.")
+        str | None, typer.Argument(metavar="[NEW]", help="The runs to judge. Without it, BASE is a history of runs.")
     ] = None,
     tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="How much slower a row may be.")] = "5%",
     base_run: Annotated[str | None, typer.Option(metavar="ID", help="Take only this run of BASE.")] = None,
     new_run: Annotated[str | None, typer.Option(metavar="ID", help="Judge this run, and not the latest.")] = None,
     label: Labels = None,
-    base_label: Annotated[str | None, typer.Option(metavar="TEXT", help="Take only BASE's runs so labelled.")] = None,
-    new_label: Annotated[str | None, typer.Option(metavar="TEXT", help="Take only NEW's runs so labelled.")] = None,
+    base_label: Annotated[str | None, typer.Option(metavar="TEXT", help="Pick BASE's runs by label.")] = None,
+    new_label: Annotated[str | None, typer.Option(metavar="TEXT", help="Pick NEW's runs by label.")] = None,
     since: Annotated[
         str | None, typer.Option(metavar="ID|DATE", help="Begin the history at this run or day, to accept a step.")
     ] = None,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Write every row; - replaces the table.")] = None,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write the verdicts as JUnit XML.")] = None,
     exclude_file: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write the hosts that a regression follows, one a line.")
+        str | None, typer.Option(metavar="FILE", help="Write the hosts that alone got slower, one a line.")
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a ticket.")] = False,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Write one page that needs no network.")] = None,
     test: TestOption = None,
     nranks: NranksOption = None,
 ) -> int:
-    """Shows the ratio of each row of NEW to BASE's, and what differs between the runs.
+    """Shows whether NEW is slower than BASE, row by row, and what differs between the runs.
 
-    NEW's latest run is judged, against the equal runs of BASE. Given one file, its latest run is judged against those
-    before it, with the run at which it got slower and what differed then. Exits 1 where a row is slower by more than
-    both the tolerance and BASE's noise, or is missing, and 5 where the runs are too few to decide.
+    Given one file or folder, it judges the latest run against the earlier ones, and names the run at which it got
+    slower. It exits 1 if a row is missing, or slower by more than both the tolerance and BASE's noise, and 5 if there
+    are too few runs to decide.
     """
 
     if [csv, html].count(STDOUT) + markdown > 1:
@@ -71,7 +76,7 @@ def command(
         raise FlagError("--since is for a history: one file, without --base-run, --base-label and --new-label")
     base_runs = labelled(read_runs([base], test, nranks), label)
     if is_history:
-        history = _between(in_order(with_one_spelling(base_runs)), since, new_run)
+        history = _part_of_history(in_order(with_one_spelling(base_runs)), since, new_run)
         traces, compared = through(history), f"{base}: run {history[-1].name}"
     else:
         new_runs = labelled(read_runs([new], test, nranks), label) if new and new != base else base_runs
@@ -89,9 +94,11 @@ def command(
     for name in sorted(filter(None, texts), key=STDOUT.__eq__):  # standard output last: its reader may stop early
         write_whole(name, texts[name]())
     if STDOUT in (csv, html):
-        say(printable(last_line(comparison, tolerance_pct)))
+        say(verdict_sentence(comparison, tolerance_pct))
+    elif markdown:
+        print(comparison_markdown(comparison, tolerance_pct))
     else:
-        print((comparison_markdown if markdown else comparison_text)(comparison, tolerance_pct))
+        show(*comparison_lines(comparison, tolerance_pct))
     return comparison.assessment.exit_code
 
 
@@ -109,7 +116,7 @@ def _chosen(runs: list[StoredRun], side: str, run_id: str | None, label: str | N
     return [runs[_place_of(runs, f"--{side}-run", run_id)]] if run_id else runs
 
 
-def _between(runs: list[StoredRun], since: str | None, last_id: str | None) -> list[StoredRun]:
+def _part_of_history(runs: list[StoredRun], since: str | None, last_id: str | None) -> list[StoredRun]:
     if last_id:
         runs = runs[: _place_of(runs, "--new-run", last_id) + 1]
     if not since:
@@ -132,9 +139,11 @@ def _of_two(base: str, base_runs: list[StoredRun], new: str, new_runs: list[Stor
             if rows and all(row.raw_figure is None for row in rows):
                 problem = f"the rows of {name}, such as {rows[0].title}, have no figure to compare"
                 raise UsageError(printable(f"{problem}; `ccbench report` gives their verdict"))
-        held = [
-            next((row.title for s in runs for row in s.measurements), "no figures") for runs in (base_runs, new_runs)
-        ]
-        problem = f"{base} and {new} have no measurement in common: one has {held[0]}, the other {held[1]}"
+        examples = f"one has {_first_title(base_runs)}, the other {_first_title(new_runs)}"
+        problem = f"{base} and {new} have no measurement in common: {examples}"
         raise UsageError(printable(f"{problem}; compare runs of the same tests, ranks and sizes"))
     return traces
+
+
+def _first_title(runs: Sequence[StoredRun]) -> str:
+    return next((row.title for stored in runs for row in stored.measurements), "no figures")

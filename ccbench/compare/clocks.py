@@ -1,7 +1,8 @@
-"""Where the host's calls bound a row, it has two times: with them, and the library's own. Like is held against like.
+"""Chooses which of a row's two times to compare.
 
-Two runs through torch are compared on both, since either may have got slower. Against a C tool, only the library's
-time says anything.
+A small collective can take less time than its call through Python and torch. Its row then has two times: `time_us`,
+with the call, and `library_us`, without it. Two runs through torch are compared on both, since either may have got
+slower. Against a C tool such as nccl-tests, only the library's time can be compared.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,18 +20,18 @@ def _on_each_clock(trace: Trace) -> Iterator[Trace]:
         yield trace
         return
     new, latest = trace.new, [*trace.earlier.values()][-1]
-    own_times = {night: own for night, point in trace.earlier.items() if (own := _without_host(point))}
-    new_own = _without_host(new)
-    of_library = trace._replace(earlier=own_times, new=new_own, library_time=True)
+    earlier_library = {run: bare for run, point in trace.earlier.items() if (bare := _without_host(point))}
+    new_library = _without_host(new)
+    of_library = trace._replace(earlier=earlier_library, new=new_library, library_time=True)
     is_bound = any(point.row.is_held_back_by_host for point in (new, *trace.earlier.values()))
     if new.row.backend == latest.row.backend:
         yield trace
-        if is_bound and own_times and new_own:
+        if is_bound and earlier_library and new_library:
             yield of_library
-    elif own_times and new_own:
+    elif earlier_library and new_library:
         yield of_library if is_bound else trace
     else:
-        yield trace._replace(unknown_host_cost=bool(own_times or new_own))
+        yield trace._replace(unknown_host_cost=bool(earlier_library or new_library))
 
 
 def _without_host(point: Point) -> Point | None:

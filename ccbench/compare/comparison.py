@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ccbench.compare.pairing import Point, Series
+from ccbench.core.statement import Statement
 from ccbench.core.text import joined
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Assessment
@@ -15,15 +16,17 @@ Direction = Literal["same", "noise", "unsteady", "undecided", "faster", "slower"
 
 
 class Change(NamedTuple):
+    """One row, in BASE and in NEW."""
+
     series: Series
-    at: int
+    at: int  # its point in the series, such as the size
     base: Point
     new: Point | None
     verdict: Direction
     noise_pct: float = 0.0
     since: int = 0  # in a history, the number of the run from which it is slower
-    run_name: str = ""  # that has `new`, where several count
-    hosts: str = ""  # where the row is judged apart for several sets of them
+    run_name: str = ""  # the run that `new` is from, where NEW has several that count
+    hosts: str = ""  # named only where the row is judged separately for several sets of hosts
     library_time: bool = False  # both figures are without the host's calls
     unknown_host_cost: bool = False  # one figure may be that of torch's calls, and the other is not
 
@@ -31,6 +34,10 @@ class Change(NamedTuple):
     def title(self) -> str:
         title = joined(self.series.example.title, self.hosts, by=" on ")
         return f"{title}, library_us" if self.library_time else title
+
+    @property
+    def name(self) -> str:
+        return joined(self.title, self.series.example.point_name(self.at))
 
     @property
     def ratio(self) -> float | None:
@@ -47,7 +54,7 @@ class HistoryStep:
 
     number: int  # of the first slow run
     stored: StoredRun
-    possible: range  # the numbers that the noise allows for it
+    possible: range  # given the noise, the step may have begun at any of these runs
     rows: list[int]  # their places in the comparison's changes
     slowdown_pct: float  # their median
     differences: list[tuple[str, str, str]]  # what, before the possible runs, after them
@@ -61,8 +68,8 @@ class Comparison:
     differences: list[tuple[str, str, str]]  # what, in BASE, in NEW
     warnings: list[str]
     steps: Sequence[HistoryStep] = ()
-    history: int = 0  # its runs, where one was compared
-    no_baseline: str = ""  # why nothing could be compared, and the fix
+    history: int = 0  # how many runs the history has; 0 when two files were compared
+    no_baseline: Statement | None = None  # why nothing could be compared
 
     @property
     def counts(self) -> Counter[str]:

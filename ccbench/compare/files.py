@@ -3,19 +3,17 @@
 from collections import defaultdict
 
 from ccbench.compare.comparison import Change, Comparison
-from ccbench.compare.view import grids, last_line, row_name, step_line, verdict_word
-from ccbench.core import __version__
+from ccbench.compare.view import cause_grids, row_grids, step_line, verdict_sentence, verdict_word
 from ccbench.core.errors import Exit
-from ccbench.core.text import clock_time, joined, printable, some, utc_now
+from ccbench.core.text import joined, some
 from ccbench.results.csv_format import csv_line
 from ccbench.results.junit import JunitCase, Result, junit
 from ccbench.results.stored import conditions_in_words
 from ccbench.results.verdict_files import COMPARISON_COLUMNS
+from ccbench.views.html import filled
 
-_JUNIT_TAGS = {
-    **dict.fromkeys(("wrong", "slower", "missing"), "failure"),
-    **dict.fromkeys(("undecided", "unsteady"), "error"),  # CI would show a case that was skipped as green
-}
+_FAILURES = ("wrong", "slower", "missing")
+_ERRORS = ("undecided", "unsteady")  # not "skipped", which CI would show as green
 
 
 def as_csv(comparison: Comparison) -> str:
@@ -35,39 +33,35 @@ def as_junit(comparison: Comparison, tolerance_pct: float) -> str:
     """A case for the comparison as a whole, and one for each series."""
     code = comparison.assessment.exit_code
     steps = (step_line(comparison, step) for step in comparison.steps)
-    said = joined(last_line(comparison, tolerance_pct), *steps, by="; ")
-    result: Result = "error" if code == Exit.INCONCLUSIVE else "failure" if code else "passed"
-    cases = [JunitCase("the latest run", result, said if code else "")]
+    said = joined(verdict_sentence(comparison, tolerance_pct), *steps, by="; ")
+    results: dict[Exit, Result] = {Exit.OK: "passed", Exit.INCONCLUSIVE: "error"}
+    cases = [JunitCase("the latest run", results.get(code, "failure"), said if code else "")]
     by_series: dict[str, list[Change]] = defaultdict(list)
     for change in comparison.changes:
         example = change.series.example
         by_series[joined(example.stage, change.title, conditions_in_words(example))].append(change)
-    for name, changes in by_series.items():
-        bad = [change for change in changes if change.verdict in _JUNIT_TAGS]
-        tags = {_JUNIT_TAGS[change.verdict] for change in bad}
-        rows = (joined(row_name(c), verdict_word(c), f"{c.ratio:.3f}x" if c.ratio else "", by=" ") for c in bad)
-        cases.append(JunitCase(name, "failure" if "failure" in tags else "error" if tags else "passed", some(rows, 30)))
+    cases += (_series_case(name, changes) for name, changes in by_series.items())
     return junit("ccbench compare", cases)
 
 
-def as_page(comparison: Comparison, tolerance_pct: float, compared: str) -> str:
-    import jinja2  # late, since most comparisons write no page
+def _series_case(name: str, changes: list[Change]) -> JunitCase:
+    bad = [change for change in changes if change.verdict in (*_FAILURES, *_ERRORS)]
+    if not bad:
+        return JunitCase(name, "passed", "")
+    rows = (joined(row.name, verdict_word(row), f"{row.ratio:.3f}x" if row.ratio else "", by=" ") for row in bad)
+    has_failure = any(change.verdict in _FAILURES for change in bad)
+    return JunitCase(name, "failure" if has_failure else "error", some(rows, 30))
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ccbench.compare"),
-        autoescape=True,
-        finalize=lambda value: printable(str(value)),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    word, _, text = last_line(comparison, tolerance_pct).partition(": ")
-    return environment.get_template("comparison.html").render(
+
+def as_page(comparison: Comparison, tolerance_pct: float, compared: str) -> str:
+    word, _, text = verdict_sentence(comparison, tolerance_pct).partition(": ")
+    return filled(
+        "comparison.html",
+        ["ccbench.compare"],
         word=word,
         text=text,
         tone={Exit.OK: "good", Exit.INCONCLUSIVE: "undecided"}.get(comparison.assessment.exit_code, "bad"),
         compared=compared,
         warnings=comparison.warnings,
-        grids=list(grids(comparison, causes_first=True)),
-        version=__version__,
-        made=clock_time(utc_now()),
+        grids=[*cause_grids(comparison), *row_grids(comparison.changes)],
     )

@@ -7,11 +7,14 @@ from dataclasses import replace
 from ccbench.results.records import Measurement, Row
 from ccbench.results.stored import StoredRun
 
-_Numbering = dict[tuple[str, int], int]  # for each host and place in it, the number
+_Numbering = dict[tuple[str, int], int]  # such as {("gpu07", 1): 9}: the second rank of gpu07 is rank 9
 
 
 def numbered_as(reference: StoredRun, runs: Sequence[StoredRun]) -> list[StoredRun]:
-    """A host that the reference lacks gets a number that is left, and so is compared with the host that it replaces."""
+    """The runs, with each host's ranks numbered as in the reference run.
+
+    A host that the reference lacks gets the numbers that are left, and so is compared with the host that replaced it.
+    """
     wanted = _numberings(reference)
     return [_renumbered(stored, wanted) for stored in runs] if wanted else list(runs)
 

@@ -17,7 +17,7 @@ _IQR_TO_ERROR = 0.93  # the standard error of a median is 0.93 x IQR / sqrt(n)
 
 
 class Point(NamedTuple):
-    row: Measurement  # of a soak, its median pass
+    row: Measurement  # for a soak, its median pass
     value: float | None
     noise_pct: float  # how far its samples scatter
     is_wrong: bool = False
@@ -44,18 +44,18 @@ class Series:
 def series_of(stored: StoredRun) -> dict[SeriesKey, Series]:
     found = {}
     for key, rows in by_series(stored.measurements).items():
-        if rows[0].point is not None:  # as for a reference tool's size that needs the rank count
+        if rows[0].point is not None:  # a reference tool's size is unknown where it needs the rank count
             points = {at: _point(same) for at, same in by_point(rows).items()}
             found[key] = Series(rows[0], _steadied(points) if rows[0].IS_CURVE else points)
     return found
 
 
 def _point(rows: list[Measurement]) -> Point:
-    row = median_row(rows) if rows[1:] else rows[0]
+    row = median_row(rows) if len(rows) > 1 else rows[0]
     point = Point(row, row.figure, row.noise_pct, any(one.is_wrong for one in rows), row.busbw_GBps, row.slow_group)
     values = [other.figure for other in rows if other.figure]
     times = [1 / value for value in values] if row.higher_is_better else values
-    if times[1:] and not point.slow_group:
+    if len(times) > 1 and not point.slow_group:
         point = point._replace(slow_group=_slow_pass(times))
     if len(values) <= 3:
         return point._replace(error_pct=_IQR_TO_ERROR * (row.spread_pct or 0) / math.sqrt(row.sample_count or math.inf))
@@ -70,7 +70,10 @@ def _slow_pass(times: list[float]) -> SlowGroup | None:
 
 
 def _steadied(points: dict[int, Point]) -> dict[int, Point]:
-    """The spread of a few blocks can be small by luck. Between two noisier sizes, a row is as noisy as the calmer."""
+    """Raises a size's noise to the smaller of its two neighbours', if it is below both.
+
+    The spread of a few samples can be small by luck. Noises of 8%, 1% and 6% become 8%, 6% and 6%.
+    """
     sizes = sorted(points)
     noises = [points[size].noise_pct for size in sizes]
     for size, own, around in zip(sizes[1:], noises[1:], map(min, noises, noises[2:]), strict=False):
@@ -82,13 +85,17 @@ def _steadied(points: dict[int, Point]) -> dict[int, Point]:
 def paired(
     base: Mapping[SeriesKey, Series], new: Mapping[SeriesKey, Series], warnings: list[str]
 ) -> Iterator[tuple[Series, Series | None]]:
-    """Each series of BASE with NEW's. A condition may differ only where NEW never has BASE's value."""
+    """Each series of BASE, with the closest series of NEW, or with None if NEW lacks it.
+
+    A condition, such as the backend, may differ only if no series of NEW has BASE's value of it. Where several series
+    of BASE choose the same one, as in place and out of place may, the closest gets it.
+    """
     candidates: dict[tuple[Any, ...], list[Series]] = defaultdict(list)
     offered: set[tuple[str, Any]] = set()
     for key, series in new.items():
         candidates[key[:2]].append(series)
         offered |= series.example.conditions.items()
-    judged_runs: dict[int, tuple[list[bool], SeriesKey]] = {}
+    closest: dict[int, tuple[list[bool], SeriesKey]] = {}  # for each series of NEW, by its id
     chosen: dict[SeriesKey, Series] = {}
     for key, series in base.items():
         scored = [
@@ -98,16 +105,16 @@ def paired(
         ]
         if scored:
             score, chosen[key] = min(reversed(scored), key=lambda item: item[0])
-            if id(chosen[key]) not in judged_runs or score < judged_runs[id(chosen[key])][0]:
-                judged_runs[id(chosen[key])] = score, key
+            if id(chosen[key]) not in closest or score < closest[id(chosen[key])][0]:
+                closest[id(chosen[key])] = score, key
     for key, series in base.items():
         other = chosen.get(key)
-        if other is None or judged_runs[id(other)][1] == key:
+        if other is None or closest[id(other)][1] == key:
             yield series, other
         elif series.example.backend == other.example.backend:
             yield series, None  # NEW could have measured it too
         else:
-            apart = _apart(series.example, base[judged_runs[id(other)][1]].example)
+            apart = _apart(series.example, base[closest[id(other)][1]].example)
             warnings.append(f"BASE's rows with {apart} have no counterpart in NEW and are left out")
 
 
@@ -128,7 +135,7 @@ def _apart(row: Measurement, other: Measurement) -> str:
 
 
 def differences(base: StoredRun, new: StoredRun) -> list[tuple[str, str, str]]:
-    """What, in BASE, in NEW."""
+    """What differs between two runs: its name, its value in BASE, and its value in NEW."""
     mine, theirs = _facts(base), _facts(new)
     found = []
     for topic in mine:
@@ -138,8 +145,10 @@ def differences(base: StoredRun, new: StoredRun) -> list[tuple[str, str, str]]:
             names = mine[topic] | theirs[topic]
             if topic == "setting" and base.run.tool != new.run.tool:
                 continue
-            pairs = ((name, mine[topic].get(name, absent), theirs[topic].get(name, absent)) for name in names)
-            found += [(f"{topic} {name}".strip(), was, now) for name, was, now in pairs if was != now]
+            for name in names:
+                was, now = mine[topic].get(name, absent), theirs[topic].get(name, absent)
+                if was != now:
+                    found.append((f"{topic} {name}".strip(), was, now))
     before, after = set(base.hosts), set(new.hosts)
     if before and after and before != after:
         found.append(("hosts", some(sorted(before - after)) or "-", some(sorted(after - before)) or "-"))

@@ -1,4 +1,4 @@
-"""Since which run the slower rows of a history are so, and what differed then. It explains, and decides nothing."""
+"""Finds the run at which a history's rows got slower, and what differed then. It never changes the verdict."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ccbench.compare.comparison import HistoryStep
 from ccbench.compare.pairing import differences
-from ccbench.compare.traces import Night, Trace
+from ccbench.compare.traces import RunPoints, Trace
 from ccbench.results.stored import StoredRun
 from ccbench.verdict import levels
 from ccbench.verdict.history import ENOUGH_RUNS
@@ -20,26 +20,33 @@ class _Rise(NamedTuple):
     cost: float
 
 
-def steps_of(slower: Mapping[int, Trace], history: Sequence[Night], tolerance: float) -> list[HistoryStep]:
+def steps_of(slower: Mapping[int, Trace], history: Sequence[RunPoints], tolerance: float) -> list[HistoryStep]:
     """`slower` has each row by its place among the changes."""
-    place_of, rises = {night: place for place, night in enumerate(history)}, []
+    place_of = {run: place for place, run in enumerate(history)}
+    rises = []
     for row, trace in slower.items():
-        assert trace.new and trace.night
-        costs = {place_of[night]: point.cost for night, point in (*trace.earlier.items(), (trace.night, trace.new))}
-        places = sorted(place for place in costs if place <= place_of[trace.night])
-        for onset, cost in _rises([costs[place] for place in places], tolerance) if places[1:] else ():
+        assert trace.new and trace.run
+        costs = {place_of[run]: point.cost for run, point in (*trace.earlier.items(), (trace.run, trace.new))}
+        places = sorted(place for place in costs if place <= place_of[trace.run])
+        if len(places) < 2:
+            continue
+        for onset, cost in _rises([costs[place] for place in places], tolerance):
             # The step may also have begun at a run in between that lacks this row.
             in_history = {p: fit for at, fit in onset.items() for p in range(places[at - 1] + 1, places[at] + 1)}
             rises.append((row, _Rise(in_history, cost)))
-    return sorted(_steps(rises, [night.stored for night in history]), key=lambda step: step.number)
+    return sorted(_steps(rises, [run.stored for run in history]), key=lambda step: step.number)
 
 
 def _rises(costs: Sequence[float], tolerance: float) -> list[_Rise]:
-    """The steps up from the best level that no later one took back; or, of a few runs, the one that fits best."""
+    """The steps up from the best level that were not undone later. With only a few runs, the one step that fits best.
+
+    Levels of 100, 120, 110 and 130 have two: to 110 at the second level, and to 130 at the fourth.
+    """
     scatter = tolerance / 5 or levels.LEAST_SCATTER
     if len(costs) > ENOUGH_RUNS:
         scatter, spans, smooth = levels.segmented(costs, 1)
         heights = [median(smooth[span.start : span.stop]) for span in spans]
+        # A level of one run is a fluke, unless it is the first.
         best = min(range(len(spans)), key=lambda at: (at > 0 and len(spans[at]) < 2, heights[at]))
         floor, found = heights[best], []
         for at in range(best + 1, len(spans)):

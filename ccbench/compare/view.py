@@ -1,17 +1,19 @@
 """A comparison as tables and a last line."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from heapq import nsmallest
 
 from ccbench.compare.assess import CHANGES
 from ccbench.compare.comparison import Change, Comparison, HistoryStep
 from ccbench.core.errors import Exit
 from ccbench.core.text import clock_time, counted, joined, printable, some
+from ccbench.core.width import terminal_width
 from ccbench.results.outcome import EXIT_WORDS
+from ccbench.results.records import Outcome
 from ccbench.results.stored import distinctions
-from ccbench.verdict.history import ENOUGH_RUNS
+from ccbench.views.findings import exclude_lines, finding_lines, last_lines
 from ccbench.views.grid import Grid, as_markdown, as_text, escaped, number
 
 MOST_ROWS = 2000
@@ -20,33 +22,53 @@ _WORDS = {
     "noise": "within noise",
     "faster": "faster",
     "undecided": "INCONCLUSIVE",
-    "unsteady": "INCONCLUSIVE: a fast and a slow group",
+    "unsteady": "INCONCLUSIVE: unsteady",
     "slower": "REGRESSION",
     "missing": "MISSING",
 }
 _URGENCY = ("wrong", "slower", "missing", "undecided", "unsteady", "faster", "noise", "same")
+_LEAST_NEEDED_FIRST = (("runs",), ("BASE busBW", "NEW busBW"), ("noise",))  # columns that a narrow terminal drops
 
 
-def comparison_text(comparison: Comparison, tolerance_pct: float) -> str:
-    end = [*(f"warning: {warning}" for warning in comparison.warnings), last_line(comparison, tolerance_pct)]
-    if blamed := comparison.assessment.blamed:
-        end.insert(-1, f"blamed: --exclude={shlex.quote(','.join(blamed))}")
-    return "\n\n".join([*map(as_text, grids(comparison)), "\n".join(map(printable, end))])
+def comparison_lines(comparison: Comparison, tolerance_pct: float) -> list[str]:
+    """For the terminal, which is read from its end: the rows, then the causes, then the verdict."""
+    verdict, code = comparison.assessment, int(comparison.assessment.exit_code)
+    grids = [*map(_narrowed, row_grids(comparison.changes)), *cause_grids(comparison)]
+    if comparison.no_baseline:
+        counts, held_to = "no row compared", "held to nothing"
+    else:
+        counts = joined(f"{comparison.counts['slower']} of {len(comparison.changes)} rows slower", *_counts(comparison))
+        held_to = f"held to {'earlier runs' if comparison.history else 'BASE'} within {tolerance_pct:g}% or noise"
+    return [
+        *(as_text(grid) + "\n" for grid in grids),
+        *(printable(f"# warning: {warning}") for warning in comparison.warnings),
+        *finding_lines(verdict.findings, Outcome(exit_code=code, text="", complete=True)),
+        *exclude_lines(verdict.blamed),
+        *last_lines(_word(comparison), counts, held_to, code),
+    ]
 
 
 def comparison_markdown(comparison: Comparison, tolerance_pct: float) -> str:
+    """For a ticket, which is read from its top."""
     warnings = Grid("", (), (), [f"warning: {warning}" for warning in comparison.warnings])
-    tables = map(as_markdown, [warnings, *grids(comparison, causes_first=True)])
-    return joined(f"## {escaped(last_line(comparison, tolerance_pct))}", *tables, by="\n\n")
+    tables = map(as_markdown, [warnings, *cause_grids(comparison), *row_grids(comparison.changes)])
+    return joined(f"## {escaped(verdict_sentence(comparison, tolerance_pct))}", *tables, by="\n\n")
 
 
-def grids(comparison: Comparison, causes_first: bool = False) -> list[Grid]:
-    """A terminal is read from its end, and a page from its top."""
-    rows, causes = list(_row_grids(comparison.changes)), list(_cause_grids(comparison))
-    return causes + rows if causes_first else rows + causes
+def _narrowed(grid: Grid) -> Grid:
+    """Drops columns until the table fits the terminal."""
+    for dropped in _LEAST_NEEDED_FIRST:
+        # tabulate makes a column at least two wider than its header, and puts two spaces between columns.
+        widths = [max(len(name) + 2, *(len(row[at]) for row in grid.rows), 0) for at, name in enumerate(grid.headers)]
+        if sum(widths) + 2 * (len(widths) - 1) <= terminal_width():
+            break
+        kept = [at for at, header in enumerate(grid.headers) if header not in dropped]
+        rows = [[row[at] for at in kept] for row in grid.rows]
+        grid = replace(grid, headers=[grid.headers[at] for at in kept], rows=rows)
+    return grid
 
 
-def _row_grids(changes: list[Change]) -> Iterator[Grid]:
+def row_grids(changes: list[Change]) -> Iterator[Grid]:
     places = nsmallest(MOST_ROWS, range(len(changes)), key=lambda place: _URGENCY.index(changes[place].verdict))
     shown = [changes[place] for place in sorted(places)]
     examples = {id(change.series): change.series.example for change in shown}
@@ -61,11 +83,12 @@ def _row_grids(changes: list[Change]) -> Iterator[Grid]:
         yield Grid(f"{len(changes) - len(places)} more rows are not shown; those that changed go first.", (), ())
 
 
-def _cause_grids(comparison: Comparison) -> Iterator[Grid]:
+def cause_grids(comparison: Comparison) -> Iterator[Grid]:
     for step in comparison.steps:
-        rows = some((f"[{row_name(comparison.changes[row])}]" for row in step.rows), 4)
         notes = [] if step.differences else ["Nothing that the runs record differed then."]
-        notes += [f"Rows: {rows}", f"To accept this level, compare with --since {step.stored.run.run_id}"]
+        notes.append(f"First slow run: {_first_slow_run(step)}")
+        notes.append("Rows: " + some((f"[{comparison.changes[row].name}]" for row in step.rows), 4))
+        notes.append(f"To accept this level, compare with --since {step.stored.run.run_id}")
         yield Grid(_step_title(comparison, step), ("what differed", "before", "after"), step.differences, notes)
     if comparison.differences:
         title = "What differs from the run before" if comparison.history else "What differs"
@@ -73,19 +96,18 @@ def _cause_grids(comparison: Comparison) -> Iterator[Grid]:
 
 
 def _step_title(comparison: Comparison, step: HistoryStep) -> str:
-    when = joined(step.stored.name, step.stored.started and clock_time(step.stored.started))
-    title = f"{counted(len(step.rows), 'row')} got {step.slowdown_pct:.1f}% slower at run {step.number}"
-    doubt = f"the noise allows any run from {step.possible[0]} to {step.possible[-1]}" if len(step.possible) > 1 else ""
-    return joined(f"{title} of {comparison.history}: {when}", doubt, by="; ")
+    rows, run = counted(len(step.rows), "row"), f"run {step.number} of {comparison.history}"
+    doubt = f" (or at any from {step.possible[0]} to {step.possible[-1]})" if len(step.possible) > 1 else ""
+    return f"{rows} got {step.slowdown_pct:.1f}% slower at {run}{doubt}"
+
+
+def _first_slow_run(step: HistoryStep) -> str:
+    return joined(step.stored.name, step.stored.started and clock_time(step.stored.started))
 
 
 def step_line(comparison: Comparison, step: HistoryStep) -> str:
     differed = some(f"{what} {before} -> {after}" for what, before, after in step.differences)
-    return joined(_step_title(comparison, step), differed, by=", with ")
-
-
-def row_name(change: Change) -> str:
-    return joined(change.title, change.series.example.point_name(change.at))
+    return joined(f"{_step_title(comparison, step)}: {_first_slow_run(step)}", differed, by=", with ")
 
 
 def verdict_word(change: Change) -> str:
@@ -96,7 +118,8 @@ def verdict_word(change: Change) -> str:
 
 
 def _table(title: str, changes: list[Change]) -> Grid:
-    sweep, units = changes[0].series.example.IS_CURVE, {change.series.example.figure_unit for change in changes}
+    sweep = changes[0].series.example.IS_CURVE
+    units = {change.series.example.figure_unit for change in changes}
     unit = f" ({min(units)})" if len(units) == 1 else ""
     headers = ["size" if sweep else "", f"BASE{unit}", f"NEW{unit}", "", "NEW/BASE"]
     headers += ["BASE busBW", "NEW busBW", "noise", "runs", ""]
@@ -122,29 +145,38 @@ def _table(title: str, changes: list[Change]) -> Grid:
     return Grid(title, headers, rows, flagged=bad).trimmed()
 
 
-def last_line(comparison: Comparison, tolerance_pct: float) -> str:
-    counts, code = comparison.counts, comparison.assessment.exit_code
-    word = "REGRESSED" if counts["slower"] and code == Exit.VERDICT else EXIT_WORDS[code]
-    undecided, wider = counts["undecided"] + counts["unsteady"], sum(c.has_wider_spread for c in comparison.changes)
-    slower = f"{counts['slower']} of {len(comparison.changes)} rows slower by more than {tolerance_pct:g}%"
-    tally = [
-        comparison.no_baseline or f"{slower} and BASE's noise",
-        f"since run {comparison.steps[0].number} of {comparison.history}" if comparison.steps else "",
-        f"{undecided} undecided" if undecided else "",
-        f"{wider} with a wider spread" if wider else "",
-        f"{counts['faster']} faster" if counts["faster"] else "",
-        f"{counts['missing']} missing from NEW" if counts["missing"] else "",
-        f"{comparison.added} only in NEW" if comparison.added else "",
-        f"on {some(comparison.assessment.blamed)}" if comparison.assessment.blamed else "",
-        some((fault.text for fault in comparison.assessment.faults if fault.topic != CHANGES), 3),
-    ]
-    fix = f"to decide, measure again with more --iters, and append equal runs to BASE until it has {ENOUGH_RUNS}"
-    if all(c.base.runs >= ENOUGH_RUNS for c in comparison.changes if c.verdict in ("undecided", "unsteady")):
-        fix = "to decide, measure again with more --iters"
-    if comparison.history:
-        fix = "to decide, append another run"
-    if any(change.unknown_host_cost for change in comparison.changes):
-        fix = "small sizes through torch lack library_us; to decide, measure them anew or with nccl-direct"
-    if code != Exit.INCONCLUSIVE or not undecided:
-        fix = ""
-    return joined(f"{word}: {joined(*tally)}", fix, f"exit {int(code)}", by="; ")
+def _word(comparison: Comparison) -> str:
+    code = comparison.assessment.exit_code
+    return "REGRESSED" if comparison.counts["slower"] and code == Exit.VERDICT else EXIT_WORDS[code]
+
+
+def _counts(comparison: Comparison) -> Iterator[str]:
+    """What the last line says after the number of slower rows."""
+    if comparison.steps:
+        yield f"since run {comparison.steps[0].number} of {comparison.history}"
+    counts = comparison.counts
+    others = {
+        "undecided": counts["undecided"] + counts["unsteady"],
+        "with a wider spread": sum(change.has_wider_spread for change in comparison.changes),
+        "faster": counts["faster"],
+        "missing from NEW": counts["missing"],
+        "only in NEW": comparison.added,
+    }
+    yield from (f"{count} {what}" for what, count in others.items() if count)
+
+
+def verdict_sentence(comparison: Comparison, tolerance_pct: float) -> str:
+    """The whole verdict on one line, for the outputs that show no findings."""
+    verdict = comparison.assessment
+    if comparison.no_baseline:
+        start = comparison.no_baseline.sentence
+    else:
+        slower = f"{comparison.counts['slower']} of {len(comparison.changes)} rows"
+        start = f"{slower} slower by more than {tolerance_pct:g}% and BASE's noise"
+    blamed = f"on {some(verdict.blamed)}" if verdict.blamed else ""
+    other_faults = some((fault.text for fault in verdict.faults if fault.topic != CHANGES), 3)
+    advice = ""
+    if verdict.exit_code == Exit.INCONCLUSIVE and not comparison.no_baseline:
+        advice = next((fault.advice for fault in verdict.faults if fault.topic == CHANGES), "")
+    summary = joined(start, *_counts(comparison), blamed, other_faults)
+    return joined(f"{_word(comparison)}: {summary}", advice, f"exit {verdict.exit_code:d}", by="; ")

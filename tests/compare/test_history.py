@@ -43,7 +43,7 @@ def words(said):
 def test_a_step_is_named_with_what_differed_then_and_nothing_that_differed_at_another_time(compare, seed):
     changes = {8: {"versions": {"torch": "2.9"}}, 20: TREE, 26: {"settings": {"iters": 50}}}
     said = compare(nights(stepped(), changes, seed=seed))
-    assert said.code == 1 and "slower at run 20 of 30: night20, 2026-03-20" in said.out
+    assert said.code == 1 and "slower at run 20 of 30" in said.out and "slow run: night20, 2026-03-20" in said.out
     assert "tuning NCCL_ALGO unset Tree" in words(said) and "torch" not in said.out and "iters" not in said.out
 
 
@@ -151,3 +151,14 @@ def test_labels_select_runs(compare, tmp_path):
     assert said.code == 2 and "'tpc' is the label of no run" in said.err and "tcp" in said.err
     shown = cli("report", tmp_path / "history.jsonl", "--label", "ib").out
     assert "night11" in shown and "night12" not in shown
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_a_regression_fits_the_terminal_with_a_line_for_each_row(compare, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    lines = compare(nights(stepped(), {20: TREE})).out.splitlines()
+    assert max(map(len, lines)) <= width and ("busBW" in lines[1]) == (width == 120)
+    assert all(line.endswith("REGRESSION since run 20") for line in lines[3:6])
+    finding = lines.index("3 rows are slower than before")
+    assert [line[:11] for line in lines[finding + 1 : finding + 3]] == ["  evidence:", "  to do:   "]
+    assert lines[-1].startswith("REGRESSED: ") and lines[-1].endswith("held to earlier runs within 5% or noise; exit 1")
