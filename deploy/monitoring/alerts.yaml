@@ -7,7 +7,7 @@ groups:
         expr: last_over_time(ccbench_host_blamed[2h]) == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.file }} singles out {{ $labels.host }}"
+          summary: "{{ $labels.file }} blames {{ $labels.host }}"
           description: Drain the host. The run's page or results file has the evidence.
 
       - alert: CcbenchWrongData
@@ -29,7 +29,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.file }} is {{ $labels.verdict }}"
-          description: The run could not decide, broke or was refused. Its last line says what to do.
+          description: The run could not decide, broke or was refused. Its output says what to do.
 
       - alert: CcbenchNeverEnded
         expr: ccbench_verdict{verdict="running"} == 1 and ignoring (verdict) time() - ccbench_run_start_timestamp_seconds > 2 * 3600

@@ -1,4 +1,4 @@
-"""The Kubernetes Job and the compose lab: valid by their schemas, and what they start makes one job of two nodes."""
+"""The Kubernetes Jobs and the compose lab: valid by their schemas, and what they start makes one job of two nodes."""
 
 import os
 import subprocess
@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.support import harness
+from tests.support.fleets import fleet
 from tests.support.harness import ROOT
 
 COMPOSE = ROOT / "docker/compose.yaml"
@@ -17,30 +18,32 @@ PATH = os.pathsep.join([str(ROOT / "docker"), str(Path(sys.executable).parent), 
 TINY = "checks:\n  - {name: tiny, test: all_reduce, size: 64, iters: 2, warmup: 0}\n"
 
 
-def manifest():
-    return list(yaml.safe_load_all((ROOT / "deploy/kubernetes/job.yaml").read_text()))
+def manifest(name="job"):
+    return list(yaml.safe_load_all((ROOT / f"deploy/kubernetes/{name}.yaml").read_text()))
 
 
 @pytest.mark.parametrize("version", ["1.29", "1.33"])
-def test_the_manifest_fits_the_schema(version):
-    service, job = manifest()
-    for resource in (service, job):
+def test_the_manifests_fit_the_schema(version):
+    for resource in (*manifest(), *manifest("guarded-job"), *manifest("fleet-cronjob")):
         assert kubernetes_validate.validate(resource, version, strict=True) == version
+    _, job = manifest()
     job["spec"]["template"]["spec"]["subdomian"] = "ccbench"
     with pytest.raises(kubernetes_validate.ValidationError, match="subdomian"):
         kubernetes_validate.validate(job, version, strict=True)
 
 
-def pod_environment(index):
+def pod_environment(index, name="job"):
     """As the kubelet would fill it in."""
     fields = {"metadata.annotations['batch.kubernetes.io/job-completion-index']": index, "spec.nodeName": f"gpu{index}"}
-    (container,) = manifest()[1]["spec"]["template"]["spec"]["containers"]
+    fields["metadata.labels['batch.kubernetes.io/controller-uid']"] = "5e1f"
+    (container,) = manifest(name)[1]["spec"]["template"]["spec"]["containers"]
     return {e["name"]: e.get("value") or fields[e["valueFrom"]["fieldRef"]["fieldPath"]] for e in container["env"]}
 
 
-def test_the_manifest_agrees_with_itself():
-    service, job = manifest()
-    pod, env = job["spec"]["template"], pod_environment(0)
+@pytest.mark.parametrize("name", ["job", "guarded-job"])
+def test_the_manifest_agrees_with_itself(name):
+    service, job = manifest(name)
+    pod, env = job["spec"]["template"], pod_environment(0, name)
     assert job["spec"]["completions"] == job["spec"]["parallelism"] == int(env["PET_NNODES"])
     assert pod["spec"]["subdomain"] == service["metadata"]["name"]
     assert env["PET_MASTER_ADDR"] == f"{job['metadata']['name']}-0.{service['metadata']['name']}"
@@ -104,6 +107,28 @@ def test_two_containers_make_one_job(tmp_path, environment_of, hosts):
             node.terminate()
     (jsonl,), (page,), (_,) = (list(tmp_path.glob(f"tiny-*{end}")) for end in (".jsonl", ".html", "-checks.csv"))
     assert "2 ranks on 2 hosts" in jsonl.read_text() and all(host in page.read_text() for host in hosts)
+
+
+@pytest.mark.lab
+def test_two_pods_train_after_preflight(tmp_path):
+    (container,) = manifest("guarded-job")[1]["spec"]["template"]["spec"]["containers"]
+    here = {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": harness.free_port(), "PET_NPROC_PER_NODE": 1}
+    pods = []
+    for index in range(2):
+        env = pod_environment(index, "guarded-job") | here | {"PATH": PATH}
+        argv = [word.replace("$(JOB_UID)", env["JOB_UID"]).replace("/results/", "") for word in container["args"]]
+        argv[argv.index("train.py")] = ROOT / "examples/train_ddp.py"
+        pods.append(
+            subprocess.Popen(argv, cwd=tmp_path, env=harness.environment(env), stdout=subprocess.PIPE, text=True)
+        )
+    try:
+        output = [pod.communicate(timeout=180)[0] for pod in pods]
+    finally:
+        for pod in pods:
+            pod.terminate()
+    assert [pod.returncode for pod in pods] == [0, 0] and "trained on 2 ranks" in output[0], output
+    statuses = fleet(tmp_path / "preflight-5e1f.jsonl").hosts
+    assert sorted(statuses) == ["gpu0", "gpu1"]
 
 
 @pytest.mark.parametrize(("code", "wrote"), [(0, True), (4, True), (2, False)])

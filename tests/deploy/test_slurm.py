@@ -193,3 +193,12 @@ def test_a_ddp_script_trains_after_preflight(sbatch, tmp_path):
     result = sbatch(*TWO_RANKS, RECIPES / "guarded-job.sbatch", sys.executable, ROOT / "examples/train_ddp.py")
     (log,), (results,) = tmp_path.glob("slurm-*.out"), (tmp_path / "ccbench-results").iterdir()
     assert result.code == 0 and "trained on 2 ranks" in log.read_text() and '"preflight"' in results.read_text(), result
+
+
+def test_next_groups_tests_an_untested_node(on_slurm, tmp_path):
+    (tmp_path / "hosts.txt").write_text(on_slurm("sinfo", "-h", "-o", "%N").out)
+    env = {"ROUNDS": 1, "SIZE": "64K", "SBATCH_GPUS_PER_NODE": 2, "SLURM_OVERCOMMIT": 1}
+    result = on_slurm(RECIPES / "next-groups.sh", "results", 1, "--inventory", "hosts.txt", env=env, timeout=240)
+    (results,), (log,) = (tmp_path / "results").iterdir(), (tmp_path / "ccbench-logs").iterdir()
+    assert json.loads(results.read_text().splitlines()[-1])["exit_code"] == 0, log.read_text()
+    assert result.code == 5 and "no equal run on other hosts" in result.out, result  # the lab has one node
