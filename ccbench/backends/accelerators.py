@@ -23,19 +23,20 @@ class Accelerator:
     ops: tuple[str, ...] = OPS
     plugin: str = ""  # the import that gives torch this device
     visible_variables: tuple[str, ...] = ()
-    device_files: tuple[str, ...] = ()  # a hint that torch may find one
-    pci: tuple[tuple[str, str], ...] = ()  # vendor and class: proof of one that is not integrated graphics
+    device_files: tuple[str, ...] = ()  # under /dev; if one exists, torch may find such a device
+    pci: tuple[tuple[str, str], ...] = ()  # PCI vendor and class ids that no integrated graphics have
     interface_variable: str = ""
     own_ports: bool = False  # each device has network ports to itself
-    lazy_module: str = ""  # where it is loaded, nothing starts before its mark_step
-    module_variable: str = ""  # which holds the module_id that sysfs gives this process's device
-    # Its torch opens the device as it is imported, so workers cannot share an import. These files count its devices.
+    lazy_module: str = ""  # if this module is loaded, no operation starts until its mark_step is called
+    module_variable: str = ""  # the variable that holds the sysfs module_id of this process's device
+    # Set if importing torch opens the device, so that workers cannot share an import. Counting these files then
+    # gives the number of devices.
     counted_by: str = ""
     default_env: Mapping[str, str] = field(default_factory=dict)  # set unless the user has
     priority_variable: str = ""  # gives the stream that torch keeps for sending and receiving a high priority
     coalesces: bool = True  # sends and receives can be posted as one; else they run one after another on its stream
-    carriers: Mapping[int, str] = field(default_factory=dict)  # by its width, the type that any other is moved as
-    word_bytes: int = 8  # the widest integer that it holds whole
+    carriers: Mapping[int, str] = field(default_factory=dict)  # by width in bytes, the type that moves other dtypes
+    word_bytes: int = 8  # the widest integer that the device stores without loss
     built_from_sends: tuple[str, ...] = ()  # collectives that its backend lacks, or runs as another
     needs_rank_lists: bool = False  # it takes a group without a list of ranks for the whole job
     models: Mapping[str, str] = field(default_factory=dict)  # by PCI device id, where torch's name may not tell
@@ -149,16 +150,19 @@ def installed(root: Path = Path("/")) -> list[Accelerator]:
 
 def any_sign(root: Path = Path("/")) -> bool:
     """Whether it is worth the seconds that asking torch takes."""
-    patterns = (pattern for accelerator in ACCELERATORS for pattern in accelerator.device_files)
-    return bool(installed(root)) or any(any(root.glob(f"dev/{pattern}")) for pattern in patterns)
+    return bool(installed(root)) or any(has_device_file(accelerator, root) for accelerator in ACCELERATORS)
+
+
+def has_device_file(accelerator: Accelerator, root: Path = Path("/")) -> bool:
+    return any(any(root.glob(f"dev/{pattern}")) for pattern in accelerator.device_files)
 
 
 def likely(backend: str, device: str, root: Path = Path("/")) -> list[Accelerator]:
-    """Those that a run may use here, as far as can be told without torch."""
+    """The accelerators that a run may use here, as far as can be told without torch."""
     if is_cpu(backend, device):
         return []
     allowed, on_bus = candidates(backend, device), installed(root)
-    present = [a for a in allowed if a in on_bus or any(any(root.glob(f"dev/{name}")) for name in a.device_files)]
+    present = [accelerator for accelerator in allowed if accelerator in on_bus or has_device_file(accelerator, root)]
     return present or ([] if backend == device == "auto" else allowed)
 
 

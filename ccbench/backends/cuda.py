@@ -45,7 +45,10 @@ def count_devices() -> int:
 
 
 def _kernel(name: str, word: int, step: str, end: str = "") -> str:
-    """A thread takes one word of the period, and does `step` wherever that word recurs in one set of buffers."""
+    """The PTX of a kernel. Each thread takes one word of the pattern, and does `step` wherever that word recurs.
+
+    The grid's x runs along one period, its y over the periods, and its z over the sets of buffers.
+    """
     names = ("base", "stride", "nbytes", "period", "low", "high", "flag")
     # Byte by byte, since the tile may start anywhere.
     patterns = "".join(
@@ -87,7 +90,7 @@ def kernels_ptx() -> str:
 
 
 class _Owned:
-    """Frees something of the driver's once nothing refers to this."""
+    """Frees one of the driver's handles when this object is collected."""
 
     def __init__(self, free: Callable[[str, int], object], function: str, handle: int) -> None:
         weakref.finalize(self, free, function, handle).atexit = False
@@ -99,7 +102,7 @@ def _release(function: str, handle: int) -> None:
 
 @dataclass(frozen=True)
 class _StreamWait:
-    """Work on another stream."""
+    """Work on another stream. Waiting for it makes the main stream wait, and not the host."""
 
     order_after_it: Launch
 
@@ -165,6 +168,7 @@ class CudaMemory:
         return self._cuda.result("cuMemGetInfo_v2", ..., ctypes.byref(ctypes.c_uint64()))
 
     def _plain(self, nbytes: int) -> Span:
+        """Memory from the driver's own allocator, for whatever NCCL need not register."""
         address = self._cuda.result("cuMemAlloc_v2", ..., max(nbytes, 1))
         return Span(self, _Owned(_release, "cuMemFree_v2", address), address, nbytes, DTYPES["uint8"])
 
@@ -235,10 +239,10 @@ class CudaMemory:
         return cuda.bound("cuGraphLaunch", ready, self.own_stream, kept=owners)
 
     def pause(self, seconds: float) -> None:
-        """Its calls are native, so nothing need be queued ahead."""
+        """No pause is needed: native calls keep ahead of the device."""
 
     def beside_queue(self, bind: Callable[[], Launch]) -> Launch:
-        """On a second stream, with one event before the operation and one after it."""
+        """Runs the operation on a second stream. One event orders it after the main stream, and one marks its end."""
         cuda, queue, side = self._cuda, self.own_stream, self._side_stream
         self._is_binding_beside = True
         try:

@@ -56,7 +56,7 @@ class Device:
 
     @cached_property
     def where(self) -> "torch.device":
-        """For the benchmarks that compute with torch. It is given the device and the stream that are open already."""
+        """The torch device, for benchmarks that compute with torch. It hands torch the stream that is already open."""
         import torch
 
         if isinstance(self.memory, cuda.CudaMemory):
@@ -73,7 +73,7 @@ class Device:
         return getattr(torch, self.where.type)
 
     def release_cached(self) -> None:
-        """What torch's allocator holds, since the next stage sizes its buffers by what the driver calls free."""
+        """Frees what torch's allocator holds, since the next stage sizes its buffers by what the driver calls free."""
         if "torch" in sys.modules and not self.is_cpu:
             getattr(self.module, "empty_cache", lambda: None)()
 
@@ -100,9 +100,10 @@ def find(backend: str, device: str) -> tuple[Accelerator, int]:
 
 def _none_found(wanted: list[Accelerator], backend: str) -> str:
     hidden, direct = accelerators.hidden_by(wanted[0], os.environ), backend == "nccl-direct"
-    fix = (
-        f"check {hidden}" if hidden else "check the driver" + ("" if direct else " and that this torch is built for it")
-    )
+    if hidden:
+        fix = f"check {hidden}"
+    else:
+        fix = "check the driver" if direct else "check the driver and that this torch is built for it"
     who = "CUDA" if direct else f"torch {sys.modules['torch'].__version__}"
     return f"{who} can use no {' or '.join(a.vendor for a in wanted)} device; {fix}"
 
@@ -141,7 +142,7 @@ def reopened(device: Device, backend: str) -> Device:
     """The same device and stream, with the kind of memory that another backend takes."""
     if device.is_cpu:
         return device
-    stream = device.module.current_stream()  # torch now has the device's own
+    stream = device.module.current_stream()  # `module` has handed the device's stream to torch
     if backend != "nccl-direct":
         return current_device(device.accelerator, device.visible)
     memory = cuda.CudaMemory(device.index, direct_nccl())

@@ -14,7 +14,7 @@ from ccbench.core.communicator import Launch
 from ccbench.core.dtypes import DTYPES, Dtype
 from ccbench.hardware.host import free_memory_bytes
 
-_MOST_FLAGS = 2**18  # of one comparison, so that they stay within the cache
+_MOST_FLAGS = 2**18  # words compared at a time, so that the array of results stays within the cache
 
 
 def _words(region: Region, part: Periods) -> NDArray[Any]:
@@ -62,7 +62,8 @@ class HostMemory:
         for check in checks:
             for part in in_periods(check.region, check.low, 8 if check.is_exact else check.element_bytes, _MOST_FLAGS):
                 words, low = _words(check.region, part), _pattern(check.low, part)
-                if (words != low if check.is_exact else (words < low) | (words > _pattern(check.high, part))).any():
+                outside = words != low if check.is_exact else (words < low) | (words > _pattern(check.high, part))
+                if outside.any():
                     return True
         return False
 

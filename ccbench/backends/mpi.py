@@ -13,7 +13,7 @@ from ccbench.core.communicator import Launch
 from ccbench.core.dtypes import Dtype
 from ccbench.core.errors import UsageError
 
-mpi4py.rc.initialize = False  # mpi4py would keep every other thread waiting meanwhile
+mpi4py.rc.initialize = False  # mpi4py would hold the GIL while MPI starts, and so stop every other thread
 from mpi4py import MPI  # noqa: E402
 
 _C = Library(MPI.__file__, lambda function, code: f"{function} failed: {MPI.Get_error_string(code)}")
@@ -88,13 +88,14 @@ class MpiBackend:
         MPI.Finalize()
 
 
-def _described(buffer: Buffer, shares: int = 1) -> tuple[int, int]:
+def _count_and_type(buffer: Buffer, shares: int = 1) -> tuple[int, int]:
     """The count of a share, and its datatype."""
     dtype = dtype_of(buffer)
     return buffer.numel() // shares, (_TYPES.get(dtype.name) or _CARRIERS[dtype.size_bytes]).handle
 
 
-def _unless_inside(part: Buffer, whole: Buffer) -> int:
+def _address_or_in_place(part: Buffer, whole: Buffer) -> int:
+    """The address of `part`, or MPI_IN_PLACE if it lies inside `whole`."""
     inside = 0 <= part.data_ptr() - whole.data_ptr() < max(whole.nbytes, 1)
     return int(MPI.IN_PLACE if inside else part.data_ptr())
 
@@ -111,40 +112,52 @@ class MpiCommunicator:
         return _C.bound(f"MPI_{function}{_LARGE}", *arguments, self._comm.handle, kept=kept)
 
     def all_reduce(self, send: Buffer, recv: Buffer, op: str) -> Launch:
-        return self._bind("Allreduce", _unless_inside(send, recv), recv.data_ptr(), *_described(recv), _OPS[op].handle)
+        return self._bind(
+            "Allreduce", _address_or_in_place(send, recv), recv.data_ptr(), *_count_and_type(recv), _OPS[op].handle
+        )
 
     def reduce(self, send: Buffer, recv: Buffer, op: str, root: int) -> Launch:
-        ends = (_unless_inside(send, recv), recv.data_ptr()) if self.rank == root else (send.data_ptr(), 0)
-        return self._bind("Reduce", *ends, *_described(send), _OPS[op].handle, root)
+        ends = (_address_or_in_place(send, recv), recv.data_ptr()) if self.rank == root else (send.data_ptr(), 0)
+        return self._bind("Reduce", *ends, *_count_and_type(send), _OPS[op].handle, root)
 
     def reduce_scatter(self, send: Buffer, recv: Buffer, op: str) -> Launch:
-        return self._bind("Reduce_scatter_block", send.data_ptr(), recv.data_ptr(), *_described(recv), _OPS[op].handle)
+        return self._bind(
+            "Reduce_scatter_block", send.data_ptr(), recv.data_ptr(), *_count_and_type(recv), _OPS[op].handle
+        )
 
     def all_gather(self, send: Buffer, recv: Buffer) -> Launch:
         return self._bind(
-            "Allgather", _unless_inside(send, recv), *_described(send), recv.data_ptr(), *_described(send)
+            "Allgather",
+            _address_or_in_place(send, recv),
+            *_count_and_type(send),
+            recv.data_ptr(),
+            *_count_and_type(send),
         )
 
     def broadcast(self, send: Buffer, recv: Buffer, root: int) -> Launch:
-        return self._bind("Bcast", recv.data_ptr(), *_described(recv), root)
+        return self._bind("Bcast", recv.data_ptr(), *_count_and_type(recv), root)
 
     def gather(self, send: Buffer, recv: Buffer, root: int) -> Launch:
-        source = _unless_inside(send, recv) if self.rank == root else send.data_ptr()
-        return self._bind("Gather", source, *_described(send), recv.data_ptr(), *_described(send), root)
+        source = _address_or_in_place(send, recv) if self.rank == root else send.data_ptr()
+        return self._bind("Gather", source, *_count_and_type(send), recv.data_ptr(), *_count_and_type(send), root)
 
     def scatter(self, send: Buffer, recv: Buffer, root: int) -> Launch:
-        target = _unless_inside(recv, send) if self.rank == root else recv.data_ptr()
-        return self._bind("Scatter", send.data_ptr(), *_described(recv), target, *_described(recv), root)
+        target = _address_or_in_place(recv, send) if self.rank == root else recv.data_ptr()
+        return self._bind("Scatter", send.data_ptr(), *_count_and_type(recv), target, *_count_and_type(recv), root)
 
     def all_to_all(self, send: Buffer, recv: Buffer) -> Launch:
-        share = _described(send, self.size)
+        share = _count_and_type(send, self.size)
         return self._bind("Alltoall", send.data_ptr(), *share, recv.data_ptr(), *share)
 
     def all_to_allv(self, send: Buffer, recv: Buffer, sends: Sequence[int], recvs: Sequence[int]) -> Launch:
         arguments, kept = [], []
         for buffer, counts in ((send, sends), (recv, recvs)):
             lists = [array("q" if _LARGE else "i", numbers) for numbers in (counts, [0, *accumulate(counts[:-1])])]
-            arguments += [buffer.data_ptr(), *(numbers.buffer_info()[0] for numbers in lists), _described(buffer)[1]]
+            arguments += [
+                buffer.data_ptr(),
+                *(numbers.buffer_info()[0] for numbers in lists),
+                _count_and_type(buffer)[1],
+            ]
             kept += lists
         return self._bind("Alltoallv", *arguments, kept=kept)
 
@@ -153,7 +166,7 @@ class MpiCommunicator:
         scratch = ctypes.create_string_buffer(_STATUS_BYTES + 8 * len(posts))  # a status, and a request for each
         status, starts, waits = ctypes.addressof(scratch), array("Q"), array("Q")
         for place, (function, peer, buffer) in enumerate(posts):
-            request, what = status + _STATUS_BYTES + 8 * place, (buffer.data_ptr(), *_described(buffer))
+            request, what = status + _STATUS_BYTES + 8 * place, (buffer.data_ptr(), *_count_and_type(buffer))
             starts += _C.bound(f"MPI_{function}{_LARGE}", *what, peer, 0, self._comm.handle, request).starts
             waits += _C.bound("MPI_Wait", request, status).starts
         return Native(starts, waits, scratch)
@@ -184,7 +197,7 @@ class MpiCommunicator:
 
 
 class _TwoBarriers:
-    """The barrier that does not block lets the ranks go further apart, so a blocking one follows it."""
+    """Ranks leave a non-blocking barrier further apart in time than a blocking one, so a blocking one follows it."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._comm, self._request = comm, comm.Ibarrier()

@@ -19,7 +19,7 @@ def _library() -> ctypes.CDLL:
 
 
 class ControlVariable:
-    """One of type int, whose values may have names, or of text."""
+    """A variable that holds either text or an int. An int's values may have names."""
 
     def __init__(self, name: str) -> None:
         self._name, self._handle = name, c_void_p()
@@ -56,7 +56,7 @@ class ControlVariable:
         return next((name for name, own in self._numbers.items() if own == number.value), str(number.value))
 
     def write(self, value: str) -> None:
-        """A number or its name."""
+        """`value` is a number, or the name of one."""
         number = int(value) if value.isdecimal() else self._numbers.get(value.lower())
         if number is None or number >= 2**31 or (self._numbers and number not in self._numbers.values()):
             fix = suggestion(value, self.names) if self._numbers else "give a whole number"

@@ -93,7 +93,7 @@ def _compile() -> _Walker:
     return _Walker(engine, address, walk, ctypes.c_uint64.from_address(engine.get_global_value_address("failed")))
 
 
-_explainers: dict[int, Callable[[int], str]] = {}  # of each function's codes, by its address
+_explainers: dict[int, Callable[[int], str]] = {}  # by a function's address: turns its error code into text
 
 
 class Native:
@@ -102,7 +102,7 @@ class Native:
     __slots__ = ("kept", "starts", "waits")
 
     def __init__(self, starts: Sequence[int] = (), waits: Sequence[int] = (), kept: object = None) -> None:
-        """`kept` is whatever the arguments point to."""
+        """`kept` is whatever the arguments point to. Holding it keeps that memory alive."""
         self.starts, self.waits, self.kept = array("Q", starts), array("Q", waits), kept
 
     def __call__(self) -> "Native | None":
@@ -114,6 +114,7 @@ class Native:
         _walk(self.waits)
 
     def times(self, count: int) -> "Native":
+        """A launch that repeats this one. Its only call is the walker itself, so a long block needs no long table."""
         table = self.starts + self.waits
         return Native(
             _row(compiled().address, (table.buffer_info()[0], len(table) // _ROW_WORDS, count)), kept=(self, table)
@@ -155,12 +156,15 @@ class Library:
         return hasattr(self.raw, name)
 
     def call(self, name: str, *arguments: Any) -> None:
-        """At once. An argument is an integer, or an object of ctypes."""
+        """Calls the function now, and raises on an error code. An argument is an integer or a ctypes object."""
         if code := self.raw[name](*(ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments)):
             raise RuntimeError(self.explain(name, code))
 
     def result(self, name: str, *arguments: Any) -> int:
-        """What the function writes through the pointer that stands where `...` is among the arguments."""
+        """Calls a function that returns its result through a pointer. Write `...` for that pointer.
+
+        For example, `result("cuDeviceGet", ..., 0)` calls `cuDeviceGet(&device, 0)` and returns the device.
+        """
         value = ctypes.c_uint64()
         self.call(name, *(ctypes.byref(value) if each is ... else each for each in arguments))
         return value.value
@@ -176,7 +180,7 @@ _LIBC = Library(None, lambda name, code: f"{name} failed")
 
 
 def host_stamps(count: int) -> Stamps:
-    """By the host's monotonic clock."""
+    """Native launches that each read the host's monotonic clock."""
     times = (ctypes.c_int64 * 2 * count)()  # seconds and nanoseconds
     launches = [
         _LIBC.bound("clock_gettime", time.CLOCK_MONOTONIC, ctypes.addressof(each), kept=times) for each in times

@@ -12,6 +12,7 @@ from ccbench.core.communicator import Launch, Rendezvous
 from ccbench.core.dtypes import DTYPES, NCCL_DTYPES, NCCL_OPS, Dtype
 from ccbench.core.text import nccl_version
 
+# The first version of NCCL that has each feature.
 _WITH_REGISTRATION = {"local": 21900, "symmetric": 22700}
 _WITH_FP8 = 22400
 _SYMMETRIC_WINDOW = 1

@@ -25,7 +25,7 @@ def find_nccl() -> str | None:
 
 
 def mapped_nccl(library: ctypes.CDLL | None = None) -> str | None:
-    """The path of this NCCL; by default of the NCCL or RCCL that torch calls, or else of the only one that is loaded.
+    """The file that `library` was loaded from. By default: the NCCL or RCCL that torch calls, or else the only one.
 
     A process may hold two, as under LD_PRELOAD. torch calls a preloaded one, and else the one that it was linked to.
     """
@@ -58,6 +58,6 @@ def version_code(nccl: Library) -> int:
 
 
 def background_error(nccl: Library, comm: int) -> str:
-    """What NCCL's proxy thread has met, such as a dead link. The kernel that waits for it would wait for ever."""
+    """An error of NCCL's proxy thread, such as a dead link. No call reports it, and the kernel would wait for ever."""
     code = nccl.result("ncclCommGetAsyncError", comm, ...)
     return "" if code in (0, _IN_PROGRESS) else nccl.explain("the background", code)

@@ -25,7 +25,7 @@ OLDEST_TORCH = (2, 5)
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FASTEST_CLOCK_HZ = 3e9
-_MOST_FLAGS = 2**26  # of one comparison: little beside the buffers
+_MOST_FLAGS = 2**26  # words compared at a time, so that the results take little memory beside the buffers
 
 
 def require_recent_torch() -> None:
@@ -73,7 +73,7 @@ def _pci_address(accelerator: Accelerator, properties: object, uuid: str) -> str
 
 
 def _words(region: Region, part: Periods) -> Tensor:
-    stride = region.stride or 8  # any that is whole words
+    stride = region.stride or 8  # a single set has no stride, and any whole number of words will do
     matrix = region.pool.as_strided((region.sets, part.periods * part.width), (stride, 1), region.at + part.at)
     return matrix.view(_WORDS[part.word]).view(region.sets, part.periods, -1)  # type: ignore[no-any-return]
 
@@ -102,7 +102,10 @@ class TorchMemory:
             self.drain = self._module.current_stream().synchronize
 
     def is_idle(self) -> bool:
-        return bool(self._module.current_stream().query()) if self._where.type == "cuda" else not self.drain()
+        if self._where.type == "cuda":
+            return bool(self._module.current_stream().query())
+        self.drain()  # other devices cannot be asked without waiting
+        return True
 
     def free_bytes(self) -> int:
         return int(self._module.mem_get_info()[0])

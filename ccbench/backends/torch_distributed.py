@@ -143,6 +143,8 @@ def _current_stream() -> int:
 
 
 class _Post(NamedTuple):
+    """One send or one receive."""
+
     src: int
     dst: int
     data: Tensor
@@ -164,6 +166,7 @@ class TorchCommunicator:
         self._token = torch.zeros(1, device=device.where)
 
     def _moved(self, buffer: Buffer) -> Tensor:
+        """For data that is only moved. If the backend lacks its type, the same bytes are viewed as one that it has."""
         if (dtype := dtype_of(buffer)).name in self._native:
             return as_tensor(buffer)
         carrier = DTYPES[self._device.accelerator.carriers.get(dtype.size_bytes, "uint8")]
@@ -240,11 +243,11 @@ class TorchCommunicator:
         group, device = self.group, self._device
         posts = [_Post(peer, self.rank, self._moved(buffer), False) for peer, buffer in recvs]
         posts += [_Post(self.rank, peer, self._moved(buffer), True) for peer, buffer in sends]
-        # Only NCCL can send to its own rank.
-        own = [post for post in posts if post.src == post.dst and device.kind != "cuda"]
-        ends = ([post.data.view(torch.uint8) for post in own if post.sending == side] for side in (True, False))
+        # Only NCCL can send to its own rank. Elsewhere such a message becomes a local copy.
+        to_self = [post for post in posts if post.src == post.dst and device.kind != "cuda"]
+        ends = ([post.data.view(torch.uint8) for post in to_self if post.sending == side] for side in (True, False))
         copies = [partial(target.copy_, source) for source, target in zip(*ends, strict=True)]
-        posts = [post for post in posts if not own or post.src != post.dst]
+        posts = [post for post in posts if not to_self or post.src != post.dst]
         if not device.is_cpu and not device.accelerator.coalesces:
             posts.sort(key=lambda post: post[:2])  # on one stream, only an order common to all ranks cannot deadlock
         calls = [partial(group.send if post.sending else group.recv, [post.data], post.peer, 0) for post in posts]
@@ -277,18 +280,21 @@ class TorchCommunicator:
         if self._device.is_cpu:
             return self._bound("barrier", [], "Barrier", partial(dist.barrier, self.group, async_op=True))
         # torch's own barrier is this all_reduce, plus an allocation and a host wait that no graph can capture.
-        return TorchCommunicator.all_reduce(self, self._token, self._token, "sum")  # whatever a subclass measures
+        return TorchCommunicator.all_reduce(self, self._token, self._token, "sum")  # never a subclass's all_reduce
 
     begin_barrier = barrier
 
     def direct(self) -> Communicator | None:
-        """A caller's own group, like one under that variable, may not block, and NCCL's calls would then fail."""
+        """NCCL's own functions on this group's communicator, if torch hands that out.
+
+        They would fail on a non-blocking communicator. The variable below makes one, and a caller's group may be one.
+        """
         blocks = self._owned and os.environ.get("TORCH_NCCL_USE_COMM_NONBLOCKING", "0") == "0"
         found = torch_internals.nccl_of(self.group, self._device.where) if blocks and self._device.has_nvml else None
         return NcclCommunicator(*found, self.rank, self.size, self._token, _current_stream) if found else None
 
     def register(self, pool: Buffer, how: str) -> None:
-        """torch's allocator decides that."""
+        """Nothing to do: torch's allocator decides what is registered."""
 
     def error(self) -> str:
         return torch_internals.background_error(self.group, self._device.where) if self._device.kind == "cuda" else ""

@@ -26,7 +26,7 @@ _CORE: Any = torch._C._distributed_c10d
 
 
 def new_group(device: Device, store: Any, name: str, ranks: Sequence[int], job: Rendezvous, timeout: timedelta) -> Any:
-    """Only its members call this."""
+    """Makes a process group. Only its members call this, and not the whole job."""
     backend, rank = dist.Backend(device.accelerator.torch_backend), ranks.index(job.rank)
     common: dict[str, Any] = {"timeout": timeout}
     # Without it LOCAL_RANK picks the GPU. In older releases it changes how NCCL starts.
@@ -71,12 +71,14 @@ def _without_splitting() -> Iterator[None]:
 
 
 def two_connections(store: Any) -> tuple[Any, Any]:
-    """To the store behind any prefixes, for two threads: one that waits for a key holds its connection."""
+    """Two connections to the store behind any prefixes. A thread that waits for a key blocks its own connection."""
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
     if hasattr(store, "clone"):  # from torch 2.8
         return store, store.clone()
-    return store, dist.TCPStore(store.host, store.port, timeout=NEVER) if isinstance(store, dist.TCPStore) else store
+    if isinstance(store, dist.TCPStore):
+        return store, dist.TCPStore(store.host, store.port, timeout=NEVER)
+    return store, store
 
 
 def store_of(group: Any) -> Any:
@@ -90,7 +92,7 @@ def store_of(group: Any) -> Any:
 def bound(
     group: Any, methods: Sequence[str], arguments: Sequence[Any], kind: str, public: Launch, **options: Any
 ) -> Launch:
-    """The first of the group's methods that exists, with its options built once."""
+    """Binds the first of `methods` that the group has, with its options built once. With none, it returns `public`."""
     method = next((getattr(group, name) for name in methods if hasattr(group, name)), None)
     if method is None or not hasattr(_CORE, f"{kind}Options"):
         return public

@@ -18,6 +18,8 @@ ALIGN_BYTES = 16
 
 @dataclass(frozen=True)
 class Shape:
+    """One call of a collective, as one rank sees it."""
+
     count: int
     element_bytes: int
     nranks: int
@@ -33,7 +35,10 @@ class Shape:
 
 @dataclass(frozen=True)
 class Piece:
-    """A stretch of the output, and the stretch of whose input it must equal (None: of all inputs, reduced)."""
+    """`count` elements of the output, from `at`, must equal those of rank `source`'s input from `source_at`.
+
+    A source of None stands for the reduction of all ranks' inputs.
+    """
 
     at: int
     count: int
@@ -43,6 +48,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Layout:
+    """One rank's buffers, in elements, and what its output must hold."""
+
     send_count: int
     recv_count: int
     pieces: tuple[Piece, ...]  # empty where this rank's output is not defined
@@ -55,9 +62,9 @@ class Collective:
     name: str
     layout: Callable[[Shape], Layout]
     bind: Callable[[Communicator, Buffer, Buffer, Shape], Launch]
-    bus_factor: Callable[[int], float]
+    bus_factor: Callable[[int], float]  # busBW / algBW, from the number of ranks; docs/method.md derives each
     divides: bool = False  # the size is divided into a share for each rank
-    input_is_share: bool = False
+    input_is_share: bool = False  # a rank's input is one such share, as in all_gather
     reduces: bool = False
     rooted: bool = False
     has_in_place: bool = True
@@ -99,7 +106,10 @@ def _whole(s: Shape, source: int | None) -> Layout:
 
 
 def uneven_counts(s: Shape) -> list[int]:
-    """What all_to_allv sends to the rank at each distance round the ring: in proportion to it, as in nccl-tests."""
+    """What all_to_allv sends to the rank at each distance round the ring: in proportion to it, as in nccl-tests.
+
+    On 4 ranks with 240 elements in all, a rank keeps 0, and sends 40, 80 and 120 to the next three.
+    """
     if s.nranks == 1:
         return [s.count]
     distances = s.nranks * (s.nranks - 1) // 2
@@ -109,12 +119,14 @@ def uneven_counts(s: Shape) -> list[int]:
 
 def _uneven_layout(s: Shape) -> Layout:
     counts = uneven_counts(s)
-    nearer = [0, *accumulate(counts)]
+    nearer = [0, *accumulate(counts)]  # nearer[d] is what goes to all ranks at a distance below d
     pieces, at = [], 0
     for peer in range(s.nranks):
-        distance = (s.rank - peer) % s.nranks
-        # The peer's input is in rank order, so it starts at the distance from the peer to rank 0.
-        source_at = nearer[distance] - nearer[-peer % s.nranks] + (nearer[-1] if distance < -peer % s.nranks else 0)
+        distance, distance_to_0 = (s.rank - peer) % s.nranks, -peer % s.nranks
+        # The peer's input is in rank order. So it starts with the share for rank 0, and then wraps round the ring.
+        source_at = nearer[distance] - nearer[distance_to_0]
+        if distance < distance_to_0:
+            source_at += nearer[-1]
         pieces.append(Piece(at, counts[distance], peer, source_at))
         at += counts[distance]
     return Layout(at, at, tuple(pieces))
@@ -154,6 +166,8 @@ def _pairs_call(comm: Communicator, send: Buffer, recv: Buffer, s: Shape) -> Lau
 
 
 def _hypercube_call(comm: Communicator, send: Buffer, recv: Buffer, s: Shape) -> Launch:
+    """In each step, a rank swaps all that it has with the rank whose number differs in one bit, and so doubles it."""
+
     def held(rank: int, ranks: int) -> Buffer:
         first = rank - rank % ranks
         return recv[first * s.count : (first + ranks) * s.count]

@@ -15,7 +15,9 @@ from ccbench.core.dtypes import Dtype
 
 Numbers = NDArray[Any]
 PERIOD = 65521  # a prime, so that no power-of-two displacement goes unseen
-SHIFT = 7919 * 16  # elements from row to row, so that what an earlier one left is never right; it keeps tiles aligned
+# The pattern moves by so many elements from row to row, so that what an earlier row left is never right. A multiple of
+# 16 keeps the tiles aligned.
+SHIFT = 7919 * 16
 RAMP_PERIOD = 13
 POISON = 0xA5  # the byte that outputs hold before an operation; the exact pattern never gives a whole element of it
 AVG_ULPS = 2  # libraries multiply by a rounded 1/n
@@ -45,7 +47,11 @@ def moved_start_bytes(rank: int) -> int:
 
 @dataclass(frozen=True)
 class ExactReduction:
-    """At each slot at most two ranks hold other than the neutral value, so that no order of reduction rounds."""
+    """At each slot at most two ranks hold other than the neutral value, so that no order of reduction rounds.
+
+    On four ranks, the inputs of a sum at one slot might be 0, 5, 0 and 8. It must give exactly 13. One value is odd
+    and the other even, so each mistake has a result of its own: 8 if rank 1 was lost, and 18 if it counted twice.
+    """
 
     dtype: Dtype
     op: str
@@ -53,9 +59,10 @@ class ExactReduction:
 
     @property
     def _limit(self) -> int:
+        """All inputs stay below this, so that the type holds every result exactly."""
         if self.dtype.floating:
             return min(self.dtype.exact_to, _LARGEST_VALUE)
-        return 128 if self.dtype.size_bytes == 1 else _LARGEST_VALUE  # values stay below it, and so below the poison
+        return 128 if self.dtype.size_bytes == 1 else _LARGEST_VALUE  # and so no result looks like the poison
 
     @property
     def neutral(self) -> int:
@@ -69,17 +76,18 @@ class ExactReduction:
     def contributions(self, slots: Numbers) -> list[tuple[Numbers, Numbers]]:
         """The ranks whose input counts at these slots, each with its values. The first is rank slot % nranks."""
         n, half = self.nranks, self._limit // 2
+        # Three independent random numbers for each slot: two for the values, and one to choose the second rank.
         one, two, three = ((noise()[slots] >> np.uint64(21 * part)).astype(np.int64) % 2**21 for part in range(3))
         if self.op == "sum":
             values = [1 + 2 * (one % (half // 2)), 2 + 2 * (two % (half // 2))]
         elif self.op == "prod":
             values = [3 + 2 * (one % 3), 2 + 2 * (two % 2)]
-        elif self.op != "avg":
+        elif self.op in ("min", "max"):
             values = [2 + one % (self._limit - 3)]
         elif self.dtype.floating:
             # Scaled towards n, so that the average is not lost below the type's smallest numbers.
             values = [(1 + one % min(half, 1024)) * 2 ** min(n.bit_length() - 1, 5)]
-        else:
+        else:  # a multiple of n, so that an integer average is exact
             values = [(1 + one % max(1, (min(self._limit, 128 * n) - 1) // n)) * (n if self.shows_lost_rank else 1)]
         ranks = [slots % n, (slots + 1 + three % max(1, n - 1)) % n]
         return list(zip(ranks, values[:n], strict=False))
@@ -98,7 +106,9 @@ class ExactReduction:
             return self.neutral
         if self.op == "avg":
             return sum(values) / self.nranks if self.dtype.floating else sum(values) // self.nranks
-        return sum(values) if self.op == "sum" else math.prod(values) if self.op == "prod" else values[0]
+        if self.op in ("min", "max"):
+            return values[0]  # only one rank contributes
+        return sum(values) if self.op == "sum" else math.prod(values)
 
     def mistakes(self, slot: int) -> list[tuple[float, int, str]]:
         """What a slot would hold after each known mistake: the value, the rank, and the fate of its contribution."""
@@ -123,6 +133,7 @@ class Ramp:
         return [rank + self.nranks * slot for slot in range(RAMP_PERIOD)]
 
     def _column(self, slot: int) -> range:
+        """The inputs of all ranks at one slot."""
         return range(self.nranks * slot, self.nranks * (slot + 1))
 
     def _total(self, slot: int) -> int:
@@ -152,6 +163,8 @@ class Ramp:
                 return self._total(slot) / self.nranks if self.dtype.floating else self._total(slot) // self.nranks
             if self.op == "prod":
                 return math.prod(self._column(slot))
-            return self._total(slot) if self.op == "sum" else self._column(slot)[0 if self.op == "min" else -1]
+            if self.op == "sum":
+                return self._total(slot)
+            return self._column(slot)[0 if self.op == "min" else -1]
 
         return [reduced(slot) for slot in range(RAMP_PERIOD)]

@@ -39,7 +39,7 @@ OWN_FLAGS = (
     "log_dir",
 )
 STARTED_BY_DROP_IN = "_CCBENCH_DROP_IN"
-"""The first of the ranks that a drop-in started. They read the command line anew, and must not start ranks again."""
+"""Set for the ranks that a drop-in starts, to the first one's number. It stops them from starting ranks in turn."""
 PLAIN_STAGE = Stage(lambda job: iter(()))
 Adapt = Callable[[Job], tuple[SweepPlan, list[str]]]
 """The sweep as the backend and the hosts turn out to allow, with notes for the header."""
@@ -86,7 +86,7 @@ def refuse_unasked_cpu(name: str, settings: JobSettings, on_cpu: bool) -> None:
 
 
 def vet_here(name: str, settings: Settings, files: ToolFiles) -> None:
-    """What can be refused before any rank is started."""
+    """Refuses a missing accelerator or an unwritable file, before any rank is started."""
     refuse_unasked_cpu(name, settings.of(JobSettings), on_cpu=not any_sign())
     if files:
         prepare_outputs(settings, SWEEP.row, _outputs(files))
@@ -126,7 +126,7 @@ def launch_drop_in(
     dry_run: bool,
     stage: Stage = PLAIN_STAGE,
 ) -> int:
-    """`stage` has all but the work."""
+    """Runs the sweep for a drop-in. `stage` holds the workers' variables and devices; its work is filled in here."""
     if dry_run:
         show(settings_table(sweep.settings), "", *sweep.preview())
         return Exit.OK
@@ -141,15 +141,8 @@ def launch_drop_in(
         adapted, notes = adapt(job)
         for record in SWEEP.work(job, adapted):
             if isinstance(record, Planned):
-                record = Planned(
-                    record.rows,
-                    (*record.notes, *notes),
-                    {
-                        **record.settings,
-                        "placement": adapted.options.placement,
-                        "ranks_time": adapted.options.ranks_time,
-                    },
-                )
+                changed = {"placement": adapted.options.placement, "ranks_time": adapted.options.ranks_time}
+                record = Planned(record.rows, (*record.notes, *notes), {**record.settings, **changed})
             yield record
 
     if own_rank(os.environ) is None:

@@ -18,20 +18,20 @@ _STATUS: dict[str, Status] = {"success": "ok", "failed": "wrong", "null": "unche
 
 def read(lines: Iterable[LogLine], supplied: Supplied) -> list[ImportedRun]:
     tables: list[ImportedRun] = []
-    command = test = ""
-    said = ""  # the command of the table that is being read
+    next_command = ""  # the last one that was echoed, which belongs to the next table
+    command = test = ""  # of the table that is being read
     for line in lines:
         if MARK.search(line.text):
-            said, command = command, ""
-            test = _named_test(said) or supplied.test or ""
+            command, next_command = next_command, ""
+            test = _named_test(command) or supplied.test or ""
             tables.append(table := ImportedRun("hccl_test", line.number, device="npu"))
-            table.settle_nranks(int(ranks[1]) if (ranks := _RANKS.search(said)) else None, supplied)
+            table.settle_nranks(int(ranks[1]) if (ranks := _RANKS.search(command)) else None, supplied)
             if not test:
                 table.warn("the log does not name its test; give --test")
         elif _named_test(line.text):
-            command = line.text
+            next_command = line.text
         elif tables and (cells := _ROW.fullmatch(line.body)):
-            tables[-1].rows.append(_row(tables[-1], test, said, cells))
+            tables[-1].rows.append(_row(tables[-1], test, command, cells))
         elif tables and re.match(r"\d+\s*\|", line.body):
             tables[-1].unreadable.add_misfit(line.number, line.body)
     return tables

@@ -63,13 +63,13 @@ def read(start: str, texts: Iterable[str], name: str, supplied: Supplied, again:
 
     `again` gives the same lines once more, and is read only if a run broke, to find out why.
     """
-    library_lines, own_lines, deaths = TellingLines(), list[LogLine](), list[LogLine]()
+    library_lines, drop_in_lines, deaths = TellingLines(), list[LogLine](), list[LogLine]()
 
     def lines() -> Iterator[LogLine]:
         for number, text in enumerate(texts, 1):
             library_lines.see(line := _line(number, text))
             if _OF_DROP_IN.search(line.text):
-                own_lines.append(line)
+                drop_in_lines.append(line)
             elif len(deaths) < _MOST_DEATHS and _says_job_died(line):
                 deaths.append(line)
             yield line
@@ -79,15 +79,16 @@ def read(start: str, texts: Iterable[str], name: str, supplied: Supplied, again:
     elif json_log.MARK.match(start):
         tables = json_log.read(_document(texts), supplied)
     else:
-        stretches = groupby(_with_importers(lines()), itemgetter(0))
-        tables = [table for importer, own in stretches for table in importer(map(itemgetter(1), own), supplied)]
-        _correct_drop_ins(tables, own_lines)
+        tables = []
+        for importer, stretch in groupby(_with_importers(lines()), itemgetter(0)):
+            tables += importer((line for _, line in stretch), supplied)
+        _correct_drop_ins(tables, drop_in_lines)
         tables = sorted([*tables, *_died_outside(tables, deaths)], key=attrgetter("line"))
     kept = [table for table in tables if not table.skipped]
     runs = [_stored(table, name, place) for place, table in enumerate(kept, 1)]
     if runs:
         bounds = pairwise([0, *(table.line for table in kept[1:]), math.inf])
-        runs = [with_path(run, library_lines.between(*own)) for run, own in zip(runs, bounds, strict=True)]
+        runs = [with_path(run, library_lines.between(*span)) for run, span in zip(runs, bounds, strict=True)]
         runs = with_errors(runs, [table.line for table in kept], enumerate(again, 1), name)
     skipped = [note for table in tables if table.skipped for note in table.notes]
     if skipped and not runs:
@@ -118,7 +119,11 @@ def _line(number: int, text: str) -> LogLine:
 
 
 def _with_importers(lines: Iterable[LogLine]) -> Iterator[tuple[Importer, LogLine]]:
-    """The lines since the last table, such as the echo of a command, wait: they belong to the table that follows."""
+    """Each line with the importer that must read it.
+
+    Lines between two tables, such as the echo of a command, belong to the table that follows. So they wait until a
+    row or a tool's mark shows whose that is.
+    """
     current = IMPORTERS[0][1]
     waiting: deque[LogLine] = deque()
     waiting_chars = 0
@@ -143,6 +148,7 @@ def _says_job_died(line: LogLine) -> bool:
 def _died_outside(tables: list[ImportedRun], deaths: list[LogLine]) -> Iterator[ImportedRun]:
     """Runs for the jobs that died before their header or after their footer, where no table accounts for it."""
     starts = [table.line for table in tables]
+    # The first such line after each number of tables. With no table at all, the file is no benchmark's log.
     first_after = {bisect_right(starts, line.number): line for line in reversed(deaths if tables else [])}
     for count, line in first_after.items():
         before = tables[count - 1] if count else None
@@ -180,28 +186,26 @@ def _stored(table: ImportedRun, name: str, place: int) -> StoredRun:
 
 def _correct_drop_ins(tables: list[ImportedRun], lines: list[LogLine]) -> None:
     """Our drop-ins print the tool's layout between a header and an outcome of our own, which tell what really ran."""
-    headers = [
-        (line.number, found) for line in lines if "ccbench run" in line.text and (found := _HEADER.search(line.text))
-    ]
+    headers = [(line.number, found) for line in lines if (found := _HEADER.search(line.text))]
     for (start, header), (end, _) in zip(headers, [*headers[1:], (math.inf, None)], strict=False):
-        own = [line for line in lines if start < line.number < end]
-        outcome = next(((line.number, found[1]) for line in own if (found := _OUTCOME.search(line.text))), None)
-        last, code = outcome or (math.inf, "")
-        said = "\n".join(line.text for line in own if line.number < last and not line.body[:1].isdigit())
-        form = _ONE_FORM.search(said)
-        for table in (table for table in tables if start < table.line < min(end, last)):
-            table.tool, table.device = header[1], header[2]
-            table.lacks = table.lacks or ("the run broke" if code == "3" else "")
-            shared = "may share a device" in said and table.device != "cpu"
-            both = len({row.placement for row in table.rows}) > 1
-            table.rows = [
-                replace(
-                    row,
-                    backend=table.tool,
-                    device=table.device,
-                    shared_device=shared,
-                    placement=form[1] if form else row.placement,
-                )
-                for row in table.rows
-                if not (form and both and row.placement != form[1])
-            ]
+        of_run = [line for line in lines if start < line.number < end]
+        outcomes = ((line.number, found[1]) for line in of_run if (found := _OUTCOME.search(line.text)))
+        last, exit_code = next(outcomes, (end, ""))
+        notes = "\n".join(line.text for line in of_run if line.number < last and not line.body[:1].isdigit())
+        for table in tables:
+            if start < table.line < last:
+                table.tool, table.device = header[1], header[2]
+                if exit_code == "3":
+                    table.lacks = table.lacks or "the run broke"
+                _correct_rows(table, notes)
+
+
+def _correct_rows(table: ImportedRun, notes: str) -> None:
+    """Where the backend has one placement, the layout shows it twice. Only one row is kept for it."""
+    if one_form := _ONE_FORM.search(notes):
+        placement = one_form[1]
+        if len({row.placement for row in table.rows}) > 1:
+            table.rows = [row for row in table.rows if row.placement == placement]
+        table.rows = [replace(row, placement=placement) for row in table.rows]
+    shared = "may share a device" in notes and table.device != "cpu"
+    table.rows = [replace(row, backend=table.tool, device=table.device, shared_device=shared) for row in table.rows]

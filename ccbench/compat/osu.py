@@ -25,7 +25,7 @@ class _OsuTest:
     test: str
     per_peer: bool = False
     group: str = "all"
-    directions: int = 1  # that its bandwidth adds up
+    directions: int = 1  # its bandwidth is the sum over so many directions
 
 
 _TESTS = {
@@ -64,7 +64,8 @@ def read(lines: Iterable[LogLine], supplied: Supplied) -> list[ImportedRun]:
         body = line.body.lstrip("# ")
         mark = MARK.search(line.text)
         if mark and (mark[1] or current is None):
-            current = _begin(line, mark, supplied, launched or max(ranks, default=-1) + 1 or None)
+            listed = max(ranks) + 1 if ranks else None
+            current = _begin(line, mark, supplied, launched or listed)
             current.table.ranks, ranks, launched = list(ranks.values()), {}, None
             found.append(current)
         if launch := _LAUNCH.search(line.text):
@@ -135,8 +136,9 @@ def _row(table: ImportedRun, kind: _OsuTest, hosts: str, dtype: str, cells: dict
         time_us = size / algbw / 1e3
     elif size and time_us:
         algbw = size / time_us / 1e3
-    verdict = cells.get("validation", "").lower()
-    status: Status = "unchecked" if not verdict else "ok" if verdict == "pass" else "wrong"
+    status: Status = "unchecked"
+    if verdict := cells.get("validation"):
+        status = "ok" if verdict.lower() == "pass" else "wrong"
     dtype = dtype or ("float" if collective.reduces else "")  # before version 7 named it, reductions summed floats
     return table.derived_row(
         kind.test,

@@ -19,10 +19,11 @@ from ccbench.measure.memory import Buffers
 from ccbench.results.records import Fault, RankInfo
 
 _SHORTEST_TILE_BYTES = 2**16
-_SEARCHED_BYTES = 2**24  # of a wrong output at a time, on the host
+_SEARCHED_BYTES = 2**24  # a wrong output is copied to the host and searched in parts of this size
 
 
 def tile_of(period: NDArray[Any], memory: Memory) -> Tile:
+    """Puts a pattern on the device, repeated to whole words. It is stored twice, so that it can start anywhere."""
     data = period.view(np.uint8)
     whole_words = 8 // math.gcd(8, len(data))
     repeats = whole_words * math.ceil(_SHORTEST_TILE_BYTES / (len(data) * whole_words))
@@ -30,7 +31,10 @@ def tile_of(period: NDArray[Any], memory: Memory) -> Tile:
 
 
 def wrong_elements(memory: Memory, check: Bounded) -> Iterator[NDArray[Any]]:
-    """Their indices, in a region of one set. The bits of positive floats are ordered as their values."""
+    """The indices of the wrong elements in a region of one set, part by part.
+
+    It compares them as integers, which works because the bits of positive floats are ordered like their values.
+    """
     region, width = check.region, check.element_bytes
     for at in range(0, region.nbytes, _SEARCHED_BYTES):
         part, low, high = region.part(at, _SEARCHED_BYTES), check.low.after(at), check.high.after(at)
@@ -42,7 +46,10 @@ def wrong_elements(memory: Memory, check: Bounded) -> Iterator[NDArray[Any]]:
 
 
 class Oracle(Protocol):
-    """Ranks are numbered within the group; a source of None is the reduction of all."""
+    """Knows what each rank sends, and what must arrive.
+
+    Ranks are numbered within the group. A source of None stands for the reduction of all ranks' inputs.
+    """
 
     @property
     def input(self) -> Callable[[int], Tile]: ...
@@ -51,7 +58,7 @@ class Oracle(Protocol):
         """The least and the most that may arrive: one and the same where it must be exact."""
 
     def explain(self, index: int, found: bytes, members: Sequence[int]) -> str:
-        """Why the input's element at this index may have arrived as `found`: its bytes, and a few that follow."""
+        """A likely cause of a wrong element, or "". `found` has its bytes, and a few that follow them."""
 
 
 class MovedBits:
@@ -173,8 +180,8 @@ class DataCheck:
         every = Bounded(buffers.inputs.of_sets(sets), tile, tile, buffers.dtype.size_bytes)
         if not buffers.memory.any_outside([every]):
             return None
-        each = (every._replace(region=every.region.of_sets(slice(n, n + 1))) for n in range(every.region.sets))
-        check, indices = next((one, found) for one in each for found in wrong_elements(buffers.memory, one))
+        by_set = (every._replace(region=every.region.of_sets(slice(n, n + 1))) for n in range(every.region.sets))
+        check, indices = next((one, found) for one in by_set for found in wrong_elements(buffers.memory, one))
         fault = self._fault(name, len(indices), Piece(0, buffers.layout.send_count, None), check, int(indices[0]))
         return replace(fault, cause="this is its input, which must stay as it was")
 
@@ -188,7 +195,7 @@ class DataCheck:
         return checks
 
     def judge(self, sets: slice, name: str) -> Fault | None:
-        """The first wrong element in these sets, with the count of all in its output."""
+        """The first wrong element in these sets, with the number of wrong elements in the same output."""
         memory = self.buffers.memory
         if not memory.any_outside(self._checks(sets)):
             return self._changed_input(sets, name)
@@ -211,16 +218,16 @@ class DataCheck:
         low, high = (memory.download(tile.twice, tile.start, width).tobytes() for tile in tiles)
         as_bits = piece.source is not None and name != "ramp"
         least, most, arrived = (self._shown(data, as_bits) for data in (low, high, found[:width]))
-        flipped = (int.from_bytes(low, "little") ^ int.from_bytes(found[:width], "little")).bit_count()
+        flipped_bits = (int.from_bytes(low, "little") ^ int.from_bytes(found[:width], "little")).bit_count()
         if set(found[:width]) == {POISON}:
             cause = "nothing was written there"
         else:
             cause = self.oracle.explain(piece.source_at + self.shift + index, found, self.members)
-            if flipped == 1 and least == most:
-                # A rank's contribution that went astray would show in one element of every few.
-                is_alone = wrong == 1 and piece.count >= 2 * len(self.members)
-                others = "" if is_alone or not cause else f", or {cause}"
-                cause = f"one bit is flipped{others}" if wrong == 1 or not cause else cause
+            if flipped_bits == 1 and least == most and (wrong == 1 or not cause):
+                # A lost or doubled contribution can look like a flipped bit, but it would show in every few elements.
+                # So the other cause is ruled out, unless the buffer is too short to show that.
+                is_too_short = piece.count < 2 * len(self.members)
+                cause = f"one bit is flipped, or {cause}" if cause and is_too_short else "one bit is flipped"
         if arrived == least:
             cause = "it was wrong when first read, so the data was still arriving after the call had ended"
         if piece.source is not None:

@@ -15,7 +15,7 @@ from ccbench.core.communicator import Launch, complete
 
 class HostClock:
     def __init__(self, begin_barrier: Launch, drain: Launch, barrier: Launch | None = None) -> None:
-        """A native `barrier` lets the ranks into a native block closer together than Python can."""
+        """If `barrier` is native, it runs again just before each block, so that the ranks start closer together."""
         self._begin_barrier, self._drain = begin_barrier, drain
         self._last_barrier: list[Launch] = [barrier, drain] if isinstance(barrier, Native) else []
         self.entries_s: list[float] = []  # how long this rank took to enter each barrier
@@ -41,7 +41,7 @@ class HostClock:
             return self._stamps.between_s(0, 2)
         launches = iter(launches)
         self._meet()
-        for launch in self._last_barrier:  # another rank's block may be native
+        for launch in self._last_barrier:  # a rank whose block is native runs this barrier too
             complete(launch)
         start_s = perf_counter()
         for launch in launches:
@@ -55,6 +55,7 @@ class HostClock:
         return end_s - start_s
 
     def _meet(self) -> None:
+        """The untimed barrier. Entering it is timed apart from the wait in it, which shows a late rank."""
         self._drain()
         before = perf_counter()
         work = self._begin_barrier()
@@ -65,7 +66,7 @@ class HostClock:
 
 
 def in_turn(launches: Sequence[Launch], count: int) -> Iterable[Launch]:
-    """So many launches, going round the sequence; built beforehand, so that the timed loop only walks it."""
+    """`count` launches, going round the sequence. They are listed beforehand, so the timed loop only walks them."""
     rounds, rest = divmod(count, len(launches))
     if rounds > 1 and isinstance(one_round := one_after_another(launches), Native):
         return [one_round.times(rounds), *launches[:rest]]

@@ -1,4 +1,4 @@
-"""The one check of a collective: when a timed block can be judged, and the untimed calls that show any rank's loss."""
+"""Checks a collective's data: what a timed block left, and untimed calls in which the loss of any rank would show."""
 
 import math
 from collections.abc import Callable
@@ -17,9 +17,9 @@ FIRST_SET = slice(0, 1)
 class CollectiveCheck:
     def __init__(self, job: Job, data: DataCheck, reduces: bool, count: int) -> None:
         self.data = data
-        self.fault: Fault | None = None  # the first
-        self.names: set[str] = set()  # of the checks that have judged it
-        self.failed: set[str] = set()  # those of them that found it wrong
+        self.fault: Fault | None = None  # the first that was found
+        self.names: set[str] = set()  # the checks that have run
+        self.failed: set[str] = set()  # the checks that found wrong data
         self._job, self._reduces, self._count = job, reduces, max(1, count)
 
     def judge(self, data: DataCheck, sets: slice, name: str) -> bool:
@@ -32,7 +32,7 @@ class CollectiveCheck:
         return bool(fault)
 
     def after_block(self, sets: slice, calls: int, name: str) -> bool:
-        """Judges the sets on which so many calls ran, if it can, and readies them for the next block."""
+        """Checks the sets on which a block of `calls` ran, and prepares them anew. Returns whether it could check."""
         # A reduction in place takes its last output for its next input, so a set that was used twice is not right.
         feeds_itself = self._reduces and self.data.buffers.in_place
         if can_judge := not feeds_itself or calls <= len(range(self.data.buffers.sets)[sets]):
@@ -53,10 +53,10 @@ class CollectiveCheck:
         return self.judge(data, FIRST_SET, name) if name else False
 
     def exactly(self, launch: Launch) -> int:
-        """Returns how many elements it has judged.
+        """Runs the exact check, and returns how many elements it has judged.
 
-        Element i of a reduction only depends on rank i % nranks and one other, so a short buffer cannot show every
-        rank's loss. Shift the pattern and repeat.
+        Element i of a reduction depends only on rank i % nranks and one other, so a short buffer cannot show every
+        rank's loss. It therefore shifts the pattern and repeats: 2 elements on 8 ranks take 4 calls.
         """
         repeats = min(MOST_REPEATS, math.ceil(len(self.data.members) / self._count)) if self._reduces else 1
         # The timed blocks have used the row's own shift. Passing the period's end would break the order of ranks.

@@ -38,8 +38,9 @@ def encoded(values: Any, dtype: Dtype) -> NDArray[Any]:
             return np.asarray(values.astype(f"f{dtype.size_bytes}").view(word))
     table = _magnitudes(dtype)[: _first_not_finite(dtype) + 1]
     above = np.searchsorted(table, values).clip(1, len(table) - 1)
-    lean = 2 * values - table[above - 1] - table[above]
-    return np.asarray(above - ((lean < 0) | ((lean == 0) & (above % 2 == 1)))).astype(word)  # a tie goes to the even
+    past_middle = 2 * values - table[above - 1] - table[above]
+    rounds_down = (past_middle < 0) | ((past_middle == 0) & (above % 2 == 1))  # a tie goes to the even neighbour
+    return np.asarray(np.where(rounds_down, above - 1, above)).astype(word)
 
 
 def decoded(data: NDArray[Any], dtype: Dtype) -> NDArray[Any]:

@@ -54,12 +54,12 @@ class RowError:
 
 
 class Workload(Generic[V]):
-    """One rank's side of a row. This base is that of a rank which sits the row out."""
+    """One rank's side of a row. A rank that takes no part in the row uses this base class, which does nothing."""
 
     only_sends = False  # its clock stops when its data is queued, and not when it has arrived
     entry_s = 0.0  # the time that it usually took to enter a barrier
     host_bound = False  # making the calls took most of its last block, so the device may have waited for them
-    found_wrong = False  # in any check so far
+    found_wrong = False  # some check has found wrong data
 
     def prepare(self) -> None:
         """Allocates, binds and fills."""
@@ -96,9 +96,9 @@ class RowState(Generic[V]):
     number: int
     started_at: str
     groups: Sequence[Samples]
-    latest: list[RoundReport] = field(default_factory=list)  # each rank's, of the last round
-    errors: dict[int, RowError] = field(default_factory=dict)  # by rank, like the next
-    verified: dict[int, V] = field(default_factory=dict)
+    latest: list[RoundReport] = field(default_factory=list)  # each rank's report of the last round
+    errors: dict[int, RowError] = field(default_factory=dict)  # by rank
+    verified: dict[int, V] = field(default_factory=dict)  # by rank, what its workload's `verify` returned
     metrics: list[Metric] = field(default_factory=list)
     counters: dict[tuple[int, ...], str] = field(default_factory=dict)  # each group's column, by its members
 
@@ -124,7 +124,7 @@ class RowTask(Generic[V]):
     workload: Workload[V]
     policy: Policy
     groups: Sequence[Samples]
-    subject: str = ""  # of the progress while it is this task's turn, so that a crash or a hang can be traced to it
+    subject: str = ""  # named in the progress during this task's turns, so that a crash or hang can be traced to it
 
 
 class Engine:
@@ -140,7 +140,7 @@ class Engine:
 
     @classmethod
     def of(cls, job: Job, own_rounds: bool = False, short_rows: bool = False) -> "Engine":
-        """One that reads the counters too. With `short_rows` it does so only now and then, and needs `finish`."""
+        """An engine that also reads the counters. With `short_rows` it reads them now and then, so call `finish`."""
         return cls(job.control, job.me.host, own_rounds, CounterObserver(job, every_row=not short_rows))
 
     def measure(self, workload: Workload[V], verified: Any, policy: Policy, groups: Sequence[Samples]) -> RowState[V]:
@@ -148,40 +148,40 @@ class Engine:
         return self.measure_in_turns([RowTask(workload, policy, groups)], verified)[0]
 
     def measure_in_turns(self, tasks: Sequence[RowTask[V]], verified: Any) -> list[RowState[V]]:
-        """Rivals take a round each, in an order that is shuffled anew, so that a drift or a stall favours none.
+        """Measures the candidates of a race. They take turns of one round each, and the order is shuffled every time.
 
-        The first one's state gets what the observers read.
+        So a drift or a stall favours none of them. What the observers read goes into the first task's state.
         """
         self.rows += 1
         self._error = None
-        row_states = [RowState[V](self.rows, utc_now(), task.groups) for task in tasks]
+        states = [RowState[V](self.rows, utc_now(), task.groups) for task in tasks]
         for observer in reversed(self._observers):  # so that the first does not observe the others
             observer.before()
         with collector_paused():
             for task in tasks:
                 with self._turn(task, "preparing"):
                     task.workload.prepare()
-            self._run_rounds(tasks, row_states)
+            self._run_rounds(tasks, states)
             found: list[V | None] = [None] * len(tasks)
             for place, task in enumerate(tasks):
                 with self._turn(task, "checking"):
                     found[place] = task.workload.verify()
         read = (metric for observer in self._observers for metric in observer.after())
-        mine, first = (found, self._error, self._signed(read)), row_states[0]
+        mine, first = (found, self._error, self._with_origin(read)), states[0]
         kind = tuple[list[verified | None], RowError | None, list[Metric]]
         for rank, (found, error, metrics) in enumerate(self._control.gather(mine, kind)):
-            for row_state, own in zip(row_states, found, strict=True):
+            for state, own in zip(states, found, strict=True):
                 if own is not None:
-                    row_state.verified[rank] = own
+                    state.verified[rank] = own
                 if error:
-                    row_state.errors[rank] = error
+                    state.errors[rank] = error
             first.metrics += metrics
         for observer in self._observers:
             first.metrics = observer.worth_storing(first.metrics)
         if self._counters:
             members = [tuple(group.members) for group in first.groups]
             first.counters = dict(zip(members, self._counters.cells(first.metrics, members), strict=True))
-        return row_states
+        return states
 
     def finish(self, records: Sequence[T], groups: Sequence[Sequence[int]]) -> list[T | Metric]:
         """Every rank calls this after its last row. That row's records get the last reading, with the run's totals.
@@ -190,18 +190,18 @@ class Engine:
         """
         if not self._counters:
             return list(records)
-        read = self._control.gather(self._signed(self._counters.at_end()), list[Metric])
+        read = self._control.gather(self._with_origin(self._counters.at_end()), list[Metric])
         metrics = self._counters.worth_storing([metric for own in read for metric in own])
         cells = iter(self._counters.cells(metrics, groups))
-        finished: list[Any] = [
-            replace(record, counters=added(record.counters, cell))
-            if isinstance(record, TimedRow) and (cell := next(cells, ""))
-            else record
-            for record in records
-        ]
+        finished: list[Any] = []
+        for record in records:
+            if isinstance(record, TimedRow) and (cell := next(cells, "")):
+                finished.append(replace(record, counters=added(record.counters, cell)))
+            else:
+                finished.append(record)
         return [*finished, *metrics]
 
-    def _signed(self, metrics: Iterable[Metric]) -> list[Metric]:
+    def _with_origin(self, metrics: Iterable[Metric]) -> list[Metric]:
         return [replace(metric, row=self.rows, host=self._host, rank=self._control.rank) for metric in metrics]
 
     @contextlib.contextmanager
@@ -217,21 +217,21 @@ class Engine:
 
     def _turn(self, task: RowTask[V], phase: str) -> contextlib.AbstractContextManager[None]:
         if task.subject:
-            self._control.barrier()  # no rank is still in its rival's turn
+            self._control.barrier()  # so that no rank is still in another candidate's turn
             self._control.progress.mark(phase, task.subject)
         return self._guarded(task.workload, phase)
 
-    def _run_rounds(self, tasks: Sequence[RowTask[V]], row_states: Sequence[RowState[V]]) -> None:
-        running = [self._rounds(task, row_state) for task, row_state in zip(tasks, row_states, strict=True)]
+    def _run_rounds(self, tasks: Sequence[RowTask[V]], states: Sequence[RowState[V]]) -> None:
+        running = [self._rounds(task, state) for task, state in zip(tasks, states, strict=True)]
         order = random.Random(self.rows)  # the same on every rank
         while running:
             order.shuffle(running)
             running = [rounds for rounds in running if next(rounds, False)]
 
-    def _rounds(self, task: RowTask[V], row_state: RowState[V]) -> Iterator[bool]:
+    def _rounds(self, task: RowTask[V], state: RowState[V]) -> Iterator[bool]:
         """Runs one round each time that it is resumed."""
         control, workload, operations = self._control, task.workload, 0
-        ordered = task.policy(row_state)
+        ordered = task.policy(state)
         while True:
             orders = next(ordered, None) if control.rank == 0 else None
             if (own := self._own(orders)) is None:
@@ -246,12 +246,13 @@ class Engine:
             report = RoundReport(
                 times_s, workload.only_sends, workload.entry_s, self._error, workload.host_bound, workload.found_wrong
             )
-            row_state.latest = control.gather(report, RoundReport)
+            state.latest = control.gather(report, RoundReport)
             if orders is not None:
-                _count(row_state, orders, began_at)
+                _add_samples(state, orders, began_at)
             yield True
 
     def _own(self, orders: Orders | None) -> Round | None:
+        """Hands rank 0's orders to all ranks, and returns this rank's round. None ends the row."""
         if not self._own_rounds:
             return self._control.broadcast(cast(Round, orders), Round | None)
         ranks = range(self._control.size if self._control.rank == 0 else 0)
@@ -262,10 +263,11 @@ def _round_of(orders: Orders, rank: int) -> Round:
     return orders if isinstance(orders, Round) else orders.get(rank, Round("idle"))
 
 
-def _count(row_state: RowState[V], orders: Orders, began_at: float) -> None:
-    row_state.errors |= {rank: report.error for rank, report in enumerate(row_state.latest) if report.error}
-    for group in row_state.groups:
-        done, reports = _round_of(orders, group.members[0]), [row_state.latest[member] for member in group.members]
+def _add_samples(state: RowState[V], orders: Orders, began_at: float) -> None:
+    """On rank 0: adds the last round's times to each group's samples."""
+    state.errors |= {rank: report.error for rank, report in enumerate(state.latest) if report.error}
+    for group in state.groups:
+        done, reports = _round_of(orders, group.members[0]), [state.latest[member] for member in group.members]
         if done.phase == TIMING and not any(report.error for report in reports):
             one_a_block = len(reports[0].times_s) == len(done.blocks)
             operations = done.blocks if one_a_block else [1] * sum(done.blocks)
@@ -276,6 +278,7 @@ def _count(row_state: RowState[V], orders: Orders, began_at: float) -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
+    """A garbage collection inside a timed block would look like a stall of the network."""
     collecting = gc.isenabled()
     gc.disable()
     try:

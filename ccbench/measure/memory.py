@@ -1,4 +1,4 @@
-"""How much memory a rank may take, the one refusal of what does not fit, and the buffers that are cut from it."""
+"""How much memory a rank may take, the error for a size that does not fit, and the buffers that are cut from a pool."""
 
 import math
 from dataclasses import dataclass
@@ -61,13 +61,14 @@ def _aligned(nbytes: int) -> int:
 
 
 def set_bytes(layout: Layout, dtype: Dtype, in_place: bool, unalign: int = 0) -> int:
+    """The room that one set of buffers takes."""
     sides = [_aligned((count + unalign) * dtype.size_bytes) for count in (layout.send_count, layout.recv_count)]
     return max(sides) if in_place else sum(sides)
 
 
 @dataclass(frozen=True)
 class Buffers:
-    """Sets of an input and an output."""
+    """Several sets of buffers in one pool, each with an input and an output. Operations take the sets in turn."""
 
     memory: Memory
     layout: Layout

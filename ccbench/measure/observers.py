@@ -12,9 +12,9 @@ from ccbench.hardware.host import run_queue_delays_s
 from ccbench.job.stage import Controller
 from ccbench.results.records import Metric, Record, TimedRow
 
-CONTENDED_PCT = 5.0  # of a row's time, from which waiting for a CPU is worth storing
-STARVED_PCT = 25.0  # and from which it is a finding
-SLOWED = 1.35  # times the usual: more than a clock's boost makes, and less than a busy sibling thread does
+CONTENDED_PCT = 5.0  # a wait for a CPU is stored if it took this share of a row's time
+STARVED_PCT = 25.0  # and it counts towards a finding from this share
+SLOWED = 1.35  # times the usual time: more than losing the clock's boost costs, less than a busy sibling thread does
 RUN_QUEUE_DELAY, SLOWDOWN = "run_queue_delay", "slowdown"
 
 
@@ -26,7 +26,7 @@ class Observer:
         return ()
 
     def worth_storing(self, metrics: list[Metric]) -> list[Metric]:
-        """On rank 0, from the metrics of all ranks and observers."""
+        """Rank 0 passes the metrics of all ranks and observers through this, and stores what it returns."""
         return metrics
 
 
@@ -43,7 +43,10 @@ class RunQueueDelay(Observer):
 
 
 class CpuSpeed(Observer):
-    """How much longer a fixed loop takes on this rank than it has on most. Short operations slow down with it."""
+    """How much longer a fixed loop takes on this rank than usual. Short operations slow down by as much.
+
+    The usual time is the ranks' median, in the row where that was lowest. So it also shows when all slow down together.
+    """
 
     _usual_s = math.inf
 
@@ -56,10 +59,15 @@ class CpuSpeed(Observer):
         yield Metric(source="cpu", name=SLOWDOWN, value=min(readings_s), unit="x")
 
     def worth_storing(self, metrics: list[Metric]) -> list[Metric]:
-        own = [metric for metric in metrics if metric.name == SLOWDOWN]
-        self._usual_s = min(self._usual_s, median_low([metric.value for metric in own] or [math.inf]))
-        slow = (replace(m, value=round(m.value / self._usual_s, 2)) for m in own if m.value >= SLOWED * self._usual_s)
-        return [*(metric for metric in metrics if metric.name != SLOWDOWN), *slow]
+        """Turns the loops' seconds into factors, and keeps only those of slow ranks."""
+        loops = [metric for metric in metrics if metric.name == SLOWDOWN]
+        kept = [metric for metric in metrics if metric.name != SLOWDOWN]
+        if loops:
+            self._usual_s = min(self._usual_s, median_low(loop.value for loop in loops))
+        for loop in loops:
+            if loop.value >= SLOWED * self._usual_s:
+                kept.append(replace(loop, value=round(loop.value / self._usual_s, 2)))
+        return kept
 
 
 class CpuFindings(Controller):

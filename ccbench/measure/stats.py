@@ -65,12 +65,13 @@ class Samples:
 
     @property
     def has_lone_slow_sample(self) -> bool:
+        """Whether exactly one of a few samples is slow. That may be a passing stall, or the first of many."""
         slow_s = SLOW_SAMPLE * self.median_s
         return len(self.times_s) <= 10 and sum(time_s >= slow_s for time_s in self.times_s) == 1
 
     @property
     def stored_us(self) -> tuple[float, ...]:
-        """In their order. Of many, every so-manyth: that is as likely to keep a slow one as a fast one."""
+        """The samples for the row's record, in their order. Of 300 it keeps every third, which favours no kind."""
         stride = math.ceil(len(self.times_s) / MOST_STORED) or 1
         return tuple(float(f"{time_s * 1e6:.6g}") for time_s in self.times_s[::stride])
 
@@ -96,16 +97,21 @@ def late_rank(entries_s: dict[int, float], operation_s: float) -> tuple[int, flo
 
     `entries_s` holds each rank's median entry, which a passing stall does not move. A slow link lengthens the wait
     and not the entry. Lateness that the row's time does not show is no finding, nor is under 5% of that time.
+
+    For example, one rank takes 5 ms to enter a barrier and the others 0.03 ms. It is late if an operation takes 6 ms.
+    It is not if an operation takes 1 ms, which could not hold such a delay, or 1 s, to which it does not matter.
     """
     last = max(entries_s, key=entries_s.__getitem__)
     others = [entry for rank, entry in entries_s.items() if rank != last]
     if not others:
         return None
     usual = statistics.median(others)
-    by = entries_s[last] - usual
-    return (last, by) if by > max(least_lateness_s(operation_s), 5 * usual) and 0.8 * by < operation_s else None
+    late_s = entries_s[last] - usual
+    stands_out = late_s > max(least_lateness_s(operation_s), 5 * usual)
+    shows_in_time = 0.8 * late_s < operation_s
+    return (last, late_s) if stands_out and shows_in_time else None
 
 
 def least_lateness_s(operation_s: float) -> float:
-    """Less does not matter to an operation that takes so long."""
+    """The smallest delay that matters: 1 ms, or 5% of an operation if that is more."""
     return max(LATE_S, operation_s / 20)

@@ -22,7 +22,9 @@ _CHARTS = Deferred(f"{__name__}.scale_chart:scale_charts"), Deferred(f"{__name__
 
 
 def _summary(curves: Sequence[Curve[SweepRow]]) -> Grid:
-    steps = scale_grid(row for curve in curves if curve.stored is curves[-1].stored for row in curve.rows)
+    """The latest run's steps if it had --scale, and else the fitted latency and bandwidth of every curve."""
+    of_latest_run = [curve for curve in curves if curve.stored is curves[-1].stored]
+    steps = scale_grid(row for curve in of_latest_run for row in curve.rows)
     return steps if steps.rows else fit_grid(curves)
 
 

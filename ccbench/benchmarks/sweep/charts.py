@@ -54,9 +54,11 @@ class _Scales:
     @classmethod
     def of(cls, stored: StoredRun, stage: str) -> "_Scales":
         written, found = stored.written_check(stage), cls()
-        for key in (key for key in ("min_algbw", "max_p99_us", "min_busbw", "max_time_us") if key in written):
+        for key in ("min_algbw", "max_p99_us", "min_busbw", "max_time_us"):  # of two on one axis, the later is drawn
+            if key not in written:
+                continue
             text = str(written[key]).strip()
-            with suppress(ValueError):  # as a later release may write it
+            with suppress(ValueError):  # a later release may write a limit that this one cannot read
                 if key.startswith("max"):
                     found = replace(found, time_key=key, time_limit_us=units.number(above=0)(text))
                 elif text.endswith("%"):
@@ -99,12 +101,13 @@ class _Scales:
         return row.status not in FINE or too_late or 0 < self.speed(row) < self.least_speed(row)
 
     def draw_speed_levels(self, axes: Axes, rows: Sequence[SweepRow], along_x: bool = False) -> str:
-        """Returns the caption."""
-        due = {self.expected(row) for row in rows} - {0}
-        expected, least = min(due, default=0), min(filter(None, map(self.least_speed, rows)), default=0)
+        """Draws the limit and the expected rate as lines, and returns the caption that explains them."""
+        expected_rates = {self.expected(row) for row in rows} - {0}
+        expected, least = min(expected_rates, default=0), min(filter(None, map(self.least_speed, rows)), default=0)
         off_scale = draw_levels(axes, max(map(self.speed, rows)), least, expected, along_x=along_x)
         rate = f"{number(expected)} {self.speed_limit.unit if self.speed_limit else 'GB/s'}"
-        words = f"the {'lowest ' if len(due) > 1 else ''}expected rate, {rate}" if expected else ""
+        which = "the lowest expected rate" if len(expected_rates) > 1 else "the expected rate"
+        words = f"{which}, {rate}" if expected else ""
         return levels_note(least or self.time_limit_us, words, off_scale)
 
 
@@ -123,14 +126,14 @@ def _pair() -> tuple[Figure, Axes, Axes]:
 
 
 def _drawable(curve: Curve[SweepRow]) -> list[SweepRow]:
-    """Of a soak that a suite judged, the slowest pass: every pass is held to the limit."""
+    """The rows to draw, by size. If a suite judged a soak, that is the slowest pass, since each must meet the limit."""
     rows = curve.rows
     if curve.stored.verdicts and rows[0].stage:
         held = ([row.without_host or row for row in same] for same in curve.points)
         rows = [max(same, key=lambda row: row.figure or 0) for same in held]
     rows = sorted((row for row in rows if row.figure and (row.size_bytes or row.test == "barrier")), key=_size)
     stride = len(rows) // MOST_POINTS + 1
-    # Of each stretch the slowest for its size, so that a dip is not thinned away.
+    # Where there are too many rows, keep the slowest of each stretch, so that a dip is not thinned away.
     stretches = (rows[at : at + stride] for at in range(0, len(rows), stride))
     return [max(stretch, key=lambda row: (row.time_us or 0) / (row.size_bytes or 1)) for stretch in stretches]
 
@@ -164,7 +167,7 @@ def _by_test(every: Sequence[Curve[SweepRow]]) -> Iterator[Chart]:
 
 
 def _name(curve: Curve[SweepRow]) -> str:
-    """Without its check, which the chart's title has."""
+    """The name in the legend. It leaves out the check, which is in the chart's title."""
     stage = curve.rows[0].stage if curve.stored.verdicts else ""
     return joined(curve.run_name, curve.title, joined(*curve.detail.replace(stage, "", 1).split(", ")))
 
@@ -210,11 +213,14 @@ def _bars(title: str, drawn: list[_Drawn], scales: _Scales) -> Chart:
     shown = ranked if len(ranked) <= MOST_BARS else ranked[: MOST_BARS - 1] + ranked[-1:]
     rows = [own[0] for _, own in shown]
     names = [_name(curve).replace(own[0].test, "", 1).strip(", ") for curve, own in shown]
-    colours = [SLOW_COLOUR if scales.misses(row) or _is_blamed(c.stored, row) else COLOURS[0] for c, (row, *_) in shown]
+    colours = []
+    for curve, (row, *_) in shown:
+        colours.append(SLOW_COLOUR if scales.misses(row) or _is_blamed(curve.stored, row) else COLOURS[0])
+    # Draw the figures that the check limits, or both if it limits neither.
     with_speed = any(map(scales.speed, rows)) and (scales.limits_speed or not scales.time_limit_us)
     with_time = not (with_speed and scales.limits_speed) or bool(scales.time_limit_us)
     figure, note = bar_figure(len(shown)), levels_note(scales.time_limit_us)
-    panels = list(figure.subplots(1, with_speed + with_time, squeeze=False)[0])
+    panels = list(figure.subplots(1, 2 if with_speed and with_time else 1, squeeze=False)[0])
     if with_speed:
         draw_bars(panels[0], list(map(scales.speed, rows)), colours, names)
         note = scales.draw_speed_levels(panels[0], rows, along_x=True)
@@ -229,19 +235,19 @@ def _bars(title: str, drawn: list[_Drawn], scales: _Scales) -> Chart:
 
 
 def _is_blamed(stored: StoredRun, row: SweepRow) -> bool:
-    """As by max_below_median, which no line can show."""
+    """A host may be blamed though it meets every drawn limit, as by max_below_median, which no line can show."""
     return bool(row.hosts) and any(c.check == row.stage and row.hosts in c.hosts.split(",") for c in stored.verdicts)
 
 
 def _time_line(curves: Sequence[Curve[SweepRow]]) -> Chart | None:
-    """Of one run."""
+    """One run's soak against the clock; None if it had no second pass."""
     soaked = (rows for curve in curves for rows in curve.points if rows[-1].cycle)
     lines = {id(rows): line for rows in soaked if len(line := _timed(rows)) > 1}
     if not lines:
         return None
     figure, largest, every = _pair()
     seconds = np.concatenate([line[:, 0] for line in lines.values()])
-    unit, per = ("h", 3600) if seconds.max() > 3 * 3600 else ("min", 60) if seconds.max() > 3 * 60 else ("s", 1)
+    unit, per = _time_unit(seconds.max())
     shares = np.concatenate([100 * np.median(line[:, 1]) / line[:, 1] for line in lines.values()])
     every.plot(*_lowest(seconds / per, shares), color="#444444", linewidth=1)
     every.set(ylabel="slowest row (% of its median speed)", ylim=(0, 120))
@@ -259,6 +265,13 @@ def _time_line(curves: Sequence[Curve[SweepRow]]) -> Chart | None:
     )
 
 
+def _time_unit(longest_s: float) -> tuple[str, int]:
+    """The name of the axis' unit, and the seconds in it."""
+    if longest_s > 3 * 3600:
+        return "h", 3600
+    return ("min", 60) if longest_s > 3 * 60 else ("s", 1)
+
+
 def _timed(rows: list[SweepRow]) -> np.ndarray:
     """The seconds since the start, the time and the busBW of each pass that has the first two."""
     line = np.array([(row.elapsed_s, row.time_us, row.busbw_GBps) for row in rows], dtype=float)
@@ -266,6 +279,7 @@ def _timed(rows: list[SweepRow]) -> np.ndarray:
 
 
 def _lowest(when: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Thins a line to MOST_POINTS, and keeps the lowest value of each stretch."""
     order = np.argsort(when)
     starts = np.arange(0, len(order), len(order) // MOST_POINTS + 1)
     return when[order][starts], np.minimum.reduceat(values[order], starts)

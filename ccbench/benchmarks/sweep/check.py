@@ -1,4 +1,4 @@
-"""A sweep as a suite's check: the rows that it asks for, and a check from rows."""
+"""A sweep as a suite's check: finds the stored rows that a check asks for, and writes a check from a baseline."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -22,8 +22,10 @@ from ccbench.settings.resolve import show
 BANDWIDTH_FROM_BYTES = 2**20  # smaller sizes are held to their time
 
 _SOAK_SHARE = 0.98  # the last row of a soak is stamped just before its time is up
+# For each group of ranks: one row that stands for the group, and all its rows by size.
 _Groups = list[tuple[SweepRow, dict[int, list[SweepRow]]]]
-_Found = tuple[SweepRow, list[SweepRow] | None]  # a group, and its rows of one size; None where it should have some
+# A row that stands for a group, and the group's rows of one size. Those are None if they are missing.
+_Found = tuple[SweepRow, list[SweepRow] | None]
 
 
 class _Wanted(NamedTuple):
@@ -37,19 +39,25 @@ class _Wanted(NamedTuple):
 
 
 def select(sweep: SweepPlan, stage: StageRows) -> Selection:
+    """The rows for each measurement that the check asks for. A near miss is a row of the right test that differs."""
     series = stage.series(SweepRow)
     sizes = sweep.sizes(on_cpu=bool(series) and series[0][0].device == "cpu")
-    measurements, matches, near_misses, too_short = [], list[MatchedRows](), [], _too_short(sweep, stage)
+    too_short = _too_short(sweep, stage)
+    measurements, matches, near_misses = [], list[MatchedRows](), []
     for wanted in _wanted(sweep):
         if not (groups := _groups(sweep, wanted, stage)):
             near_misses += [_mismatch(sweep, wanted, row, stage) for row, _ in series if row.test == wanted.test]
         for size in [0] if wanted.test == "barrier" else sizes:
-            measurements.append(measurement := (str(wanted), format_size(size) if size else ""))
-            found = [(row, _at(sweep, wanted, size, row, points)) for row, points in groups]
-            for together in [[one] for one in found] if sweep.options.split == "node" else [found]:
-                if any(rows is not None for _, rows in together):
-                    matches.append(_matched_rows(sweep, stage, measurement, together, too_short))
-    near_misses += ["no test's name; see --test"] if any(not row.test for row, _ in series) else []
+            measurement = str(wanted), format_size(size) if size else ""
+            measurements.append(measurement)
+            found = [(row, _rows_of_size(sweep, wanted, size, row, points)) for row, points in groups]
+            # Each node's result stands by itself. Other groups ran at once, and count only if all of them are there.
+            units = [[node] for node in found] if sweep.options.split == "node" else [found]
+            for unit in units:
+                if any(rows is not None for _, rows in unit):
+                    matches.append(_matched_rows(sweep, stage, measurement, unit, too_short))
+    if any(not row.test for row, _ in series):
+        near_misses.append("no test's name; see --test")
     return Selection(measurements, matches, near_misses)
 
 
@@ -80,12 +88,14 @@ def _matched_rows(
 
 
 def _missing_steps(sweep: SweepPlan, rows: Sequence[SweepRow]) -> list[str]:
-    """Beside `all`, a step above the hosts of the job is not asked for."""
+    """The steps of `scale` that have no row. If the list ends in `all`, those beyond the job's size do not count."""
     scale, measured = sweep.options.scale or (), {row.nhosts for row in rows}
-    every = next((row.nhosts for row in rows if Group.parse(row.group).kind == "all"), None)
     if ALL_HOSTS not in scale:
         return [str(step) for step in scale if step not in measured]
-    return [str(step) for step in scale[:-1] if step not in measured and int(step) < every] if every else [ALL_HOSTS]
+    job_hosts = next((row.nhosts for row in rows if Group.parse(row.group).kind == "all"), None)
+    if not job_hosts:
+        return [ALL_HOSTS]
+    return [str(step) for step in scale[:-1] if step not in measured and int(step) < job_hosts]
 
 
 def _wanted(sweep: SweepPlan) -> Iterator[_Wanted]:
@@ -106,8 +116,12 @@ def _groups(sweep: SweepPlan, wanted: _Wanted, stage: StageRows) -> _Groups:
         for row, points in stage.series(SweepRow)
         if row.test == wanted.test and not _mismatch(sweep, wanted, row, stage)
     ]
-    best = min(((row.measure != "bw", row.placement != "out") for row, _ in fitting), default=None)
-    return [(row, points) for row, points in fitting if (row.measure != "bw", row.placement != "out") == best]
+
+    def preference(row: SweepRow) -> tuple[bool, bool]:
+        return row.measure != "bw", row.placement != "out"
+
+    best = min((preference(row) for row, _ in fitting), default=None)
+    return [(row, points) for row, points in fitting if preference(row) == best]
 
 
 def _mismatch(sweep: SweepPlan, wanted: _Wanted, row: SweepRow, stage: StageRows) -> str:
@@ -117,11 +131,10 @@ def _mismatch(sweep: SweepPlan, wanted: _Wanted, row: SweepRow, stage: StageRows
     statistic = row.ranks_time or stage.settings.get("ranks_time", "max").lower()
     same_buffers = row.buffers == "same" if row.buffers else stage.settings.get("same_buffers", "").lower() in ON
     split = stage.settings.get("split", "").lower()
+    dtype_matters = wanted.dtype and (row.dtype or "dtype" in given)  # some logs name no type
     differences = {
         f"impl {row.impl}": row.own_impl,
-        f"dtype {row.dtype or 'unknown'}": wanted.dtype
-        and row.dtype != wanted.dtype
-        and (row.dtype or "dtype" in given),
+        f"dtype {row.dtype or 'unknown'}": dtype_matters and row.dtype != wanted.dtype,
         f"op {row.op}": wanted.op and row.op != wanted.op,
         f"root {row.root}": COLLECTIVES[row.test].rooted and row.root != root,
         f"group {row.group}": not _is_group(sweep, row),
@@ -139,6 +152,7 @@ def _mismatch(sweep: SweepPlan, wanted: _Wanted, row: SweepRow, stage: StageRows
 
 
 def _is_group(sweep: SweepPlan, row: SweepRow) -> bool:
+    """Whether the row ran on a group of ranks that the check asks for."""
     options, group = sweep.options, Group.parse(row.group)
     if group.pairs != ((options.pairs or ()) if row.test == "send_recv" else ()):
         return False
@@ -154,10 +168,13 @@ def _is_group(sweep: SweepPlan, row: SweepRow) -> bool:
     return group.kind == "ranks" and group.numbers == options.group
 
 
-def _at(
+def _rows_of_size(
     sweep: SweepPlan, wanted: _Wanted, size: int, row: SweepRow, points: dict[int, list[SweepRow]]
 ) -> list[SweepRow] | None:
-    """Empty where the size rounds to nothing, so that no tool has a row for it."""
+    """A group's rows for a size, as its tool rounds that size. None if they are missing.
+
+    The list is empty if the size rounds to nothing, since no tool has a row for it then.
+    """
     if size in points and (size or wanted.test == "barrier"):
         return points[size]
     if not row.nranks or not size:
@@ -171,6 +188,7 @@ def _at(
 
 
 def baseline_key(row: SweepRow) -> Hashable:
+    """Rows with the same key become one check of `--from-baseline`. None for a row that no check can ask for."""
     group = Group.parse(row.group)
     if row.own_impl or row.test not in COLLECTIVES or row.dtype not in ("", *DTYPES) or row.op not in ("", *OPS):
         return None
@@ -184,7 +202,8 @@ def baseline_key(row: SweepRow) -> Hashable:
 
 
 def baseline_check(rows: list[SweepRow], stage: StageRows, slack: float) -> tuple[str, dict[str, Any]]:
-    rows = [row.without_host or row for row in rows]  # which is what a limit is held against
+    """The name and the keys of a check that these rows pass. With a slack of 0.1, 400 GB/s gives `min_busbw: 360`."""
+    rows = [row.without_host or row for row in rows]  # a limit is held against the library's own time
     row, group = rows[0], Group.parse(rows[0].group)
     split = None if group.kind in ("all", "ranks") else stage.settings.get("split") or group.kind
     if split and ":" not in split and split not in ("node", "rail", "switch"):
@@ -214,7 +233,8 @@ def baseline_check(rows: list[SweepRow], stage: StageRows, slack: float) -> tupl
         check["min_busbw"] = rounded_limit(min(other.busbw_GBps or 0 for other in rows) * (1 - slack))
     else:
         check["max_time_us"] = rounded_limit(max(other.time_us or 0 for other in rows) / (1 - slack))
-    where = f"each {split}" if split else row.group if row.group != "all" else None
-    return joined(
-        row.operation, check["size"], placement and f"place {placement}", check["measure"], where, by=" "
-    ), check
+    where = "" if row.group == "all" else row.group
+    if split:
+        where = f"each {split}"
+    place = f"place {placement}" if placement else ""
+    return joined(row.operation, check["size"], place, check["measure"], where, by=" "), check

@@ -11,13 +11,13 @@ from ccbench.results.stored import Curve
 from ccbench.views.grid import MOST_LISTED, Grid, number
 
 _WORST_MISFIT = 0.9  # a row ten times slower than the model, as in a collapse, would bend it
-_MOST_FITTED = 4000  # rows of a curve
+_MOST_FITTED = 4000  # a curve with more rows is thinned first
 
 
 @dataclass(frozen=True)
 class Fit:
     latency_us: float
-    algbw_GBps: float  # which ever larger messages approach
+    algbw_GBps: float  # the rate that ever larger messages approach
     worst_error_pct: float  # of the model against the row that it fits least
     # Where the rows themselves first reach half of their peak. A library changes its protocol with the size, so
     # this may lie far from the model's.
@@ -52,14 +52,14 @@ def fit(points: Sequence[tuple[int, float]]) -> Fit | None:
 
 
 def _measured_half(ordered: list[tuple[int, float]]) -> float | None:
-    """Between two rows, time is taken to grow evenly with size."""
+    """The size at which the rows first reach half of their peak rate, interpolated between two of them."""
     half = max(size / time for size, time in ordered) / 2
     for (size, time), (next_size, next_time) in pairwise(ordered):
-        short, beyond = half * time - size, next_size - half * next_time
-        if short <= 0:
+        bytes_short, bytes_beyond = half * time - size, next_size - half * next_time
+        if bytes_short <= 0:
             return None  # the first row is already past it
-        if beyond >= 0:
-            return size + (next_size - size) * short / (short + beyond)
+        if bytes_beyond >= 0:
+            return size + (next_size - size) * bytes_short / (bytes_short + bytes_beyond)
     return None
 
 

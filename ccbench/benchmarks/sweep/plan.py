@@ -23,32 +23,36 @@ from ccbench.settings.resolve import Settings
 
 MOST_ROWS = 100_000
 SMALLEST_BYTES = 8
-LARGEST_BYTES = {True: 16 * 2**20, False: 2**30}  # by default, on a CPU and on an accelerator
-_EXCLUSIVE = (("factor", "step"), ("group", "split"), *(("scale", other) for other in ("group", "split", "duration")))
-_NOT_IN_A_RACE = ("scale", "duration", "explain", "data_csv", "load")
+LARGEST_BYTES, LARGEST_ON_CPU_BYTES = 2**30, 16 * 2**20  # where the user gives no largest size
+_EXCLUDES = {
+    "factor": ("step",),
+    "group": ("split",),
+    "scale": ("group", "split", "duration"),
+    "impl": ("scale", "duration", "explain", "data_csv", "load"),
+}
 Groups = Mapping[Group, Sequence[int]]
 
 
 @dataclass(frozen=True)
 class Convention:
-    """Where a reference tool counts otherwise than `ccbench run`."""
+    """The ways in which a drop-in measures differently, to match its tool. The defaults are those of `ccbench run`."""
 
     size_is_input: bool = False  # as in hccl_demo, where shares are also rounded only to whole elements
     empty_rows: bool = False  # as in nccl-tests: shares below 16 bytes become 0, and such rows stay
     mean_time: bool = False  # the mean of all operations, timed in one go where the timeout allows
     every_root: bool = False
     cycles: int = 1  # passes through the plan, where no duration is given
-    exact_checks: int = 1  # of each row, after it was timed
+    exact_checks: int = 1  # how often each row is checked after it was timed
     rank_times: bool = False  # rows carry each rank's own time
     aggregate: int = 1  # calls that an iteration makes as one group
     waits: str = ""  # after each iteration, within the timed region: for its own "device", or for "all ranks" too
     unalign: int = 0  # elements by which every buffer is moved off its alignment
     issue_time: bool = False  # rows carry the time that the host took to make a call
-    iteration_times: bool = False  # and each iteration's own, by the device's clock
+    iteration_times: bool = False  # rows carry each iteration's time, by the device's clock
     default_stream: bool = False
     memory_report: bool = False
-    lowers_sizes: bool = False  # to what fits, where `ccbench run` refuses
-    rotates_in_largest: bool = False  # as nccl-tests: buffers take turns within the largest size, so that has one set
+    lowers_sizes: bool = False  # sizes that do not fit the memory are left out, and not refused
+    rotates_in_largest: bool = False  # as in nccl-tests, all sets of buffers together fit the largest size
     from_zero: bool = False  # the sizes start with 0 bytes
     data_file: str = ""  # the name, with {side} and {rank}, of --data-csv files that all sizes append to
 
@@ -64,14 +68,14 @@ class SweepCase:
     placement: str  # empty for a barrier
     counts: Mapping[int, int]  # by the number of ranks in the group
     pairs: tuple[tuple[int, int], ...] | None = None
-    unsupported: str = ""
-    tries_other_counts: bool = False  # besides its own, where the implementation has them too
+    unsupported: str = ""  # the reason why it cannot run, if there is one
+    tries_other_counts: bool = False  # whether the implementation can run the awkward and the round count too
 
     def shape(self, nranks: int, rank: int = 0) -> Shape:
         return Shape(self.counts[nranks], self.dtype.size_bytes, nranks, rank, self.root, self.op or "sum", self.pairs)
 
     def at(self, count_of: Callable[[int], int]) -> "SweepCase":
-        """With other counts, each made from its own; or its own, where that gives none."""
+        """The same case with each count replaced by `count_of(count)`. Where that is 0, the count stays."""
         return replace(self, counts={nranks: count_of(count) or count for nranks, count in self.counts.items()})
 
     def layout(self, nranks: int, rank: int = 0) -> Layout:
@@ -110,9 +114,10 @@ class SweepPlan(Plan):
             # hccl_demo takes its single size for whichever bound is not given.
             size = options.size[0]
             options = replace(options, size=None, min_size=options.min_size or size, max_size=options.max_size or size)
-        for one, other in (*_EXCLUSIVE, *(("impl", other) for other in _NOT_IN_A_RACE)):
-            if settings.values.get(one) and settings.values.get(other):
-                raise settings.refuse(one, f"and {settings.cite(other)} exclude each other; keep one")
+        for key, others in _EXCLUDES.items():
+            for other in others:
+                if settings.values.get(key) and settings.values.get(other):
+                    raise settings.refuse(key, f"and {settings.cite(other)} exclude each other; keep one")
         if options.min_size and options.max_size and options.min_size > options.max_size:
             raise settings.refuse("min_size", f"is above {settings.cite('max_size')}; swap or change them")
         if options.pairs and "send_recv" not in options.test and given["pairs"].layer != "hccl":
@@ -120,9 +125,8 @@ class SweepPlan(Plan):
         # A variable may be set for all commands.
         if options.topology and options.split != "switch" and given["topology"].layer != "variable":
             raise settings.refuse("topology", "is for --split switch; add that, or leave it out")
-        plan = (SweepRacePlan if settings.values.get("impl") else cls)(
-            settings, options, Convention(size_is_input=from_hccl)
-        )
+        kind = SweepRacePlan if settings.values.get("impl") else cls
+        plan = kind(settings, options, Convention(size_is_input=from_hccl))
         plan.sizes(on_cpu=True)  # refuses too many rows at once, before the devices are counted
         return plan
 
@@ -143,7 +147,7 @@ class SweepPlan(Plan):
 
     @property
     def rehearses(self) -> bool:
-        """MPI logs no choice, and a launcher's process can start it only once."""
+        """Whether --explain gets its untimed pass. MPI logs no choice, and a process can start MPI only once."""
         return bool(self.settings.values.get("explain")) and self.settings.values.get("backend") != "mpi"
 
     def sizes(self, on_cpu: bool) -> Sequence[int]:
@@ -153,13 +157,14 @@ class SweepPlan(Plan):
         options = self.options
         if options.size:
             return options.size
-        largest = options.max_size or max(LARGEST_BYTES[on_cpu], options.min_size or 0)
+        largest = options.max_size or max(LARGEST_ON_CPU_BYTES if on_cpu else LARGEST_BYTES, options.min_size or 0)
         smallest = options.min_size or min(SMALLEST_BYTES, largest)
         if options.step:
             self._limit((largest - smallest) // options.step + 1)
             return range(smallest, largest + 1, options.step)
         factor = options.factor or 2.0
         self._limit(steps := int(math.log(largest / smallest, factor)) + 1)
+        # With floats, 1000 * 1.2**3 would come out as 1727. Fractions are exact, but too slow for many steps.
         exact = Fraction(str(factor)) if steps < 500 else factor
         return [size for power in range(steps + 1) if (size := int(smallest * exact**power)) <= largest]
 
@@ -194,22 +199,27 @@ class SweepPlan(Plan):
         return {Group(): tuple(range(nranks))}
 
     def _growing(self, scale: Sequence[int | str], topology: Topology) -> dict[Group, tuple[int, ...]]:
-        """Beside `all`, a number above the job's is left out, so that one list serves every job."""
+        """A group for each step of --scale. If the list ends in `all`, steps beyond the job's size are left out.
+
+        So one list serves every job: on 6 hosts, `2,4,8,all` measures on 2, 4 and 6.
+        """
         nhosts = max(topology.nodes) + 1
         counts = [nhosts if step == ALL_HOSTS else int(step) for step in scale]
         if counts[-1] > nhosts:
             fix = "end the list with all, or divide a host with --ranks-per-node"
             raise self.settings.refuse("scale", f"asks for {counts[-1]} hosts and the job has {nhosts}; {fix}")
-        return {
-            Group("hosts", (count,)) if count < nhosts else Group(): tuple(
-                rank for rank, node in enumerate(topology.nodes) if node < count
-            )
-            for count in counts
-            if count <= nhosts
-        }
+        groups = {}
+        for count in counts:
+            if count <= nhosts:
+                group = Group("hosts", (count,)) if count < nhosts else Group()
+                groups[group] = tuple(rank for rank, node in enumerate(topology.nodes) if node < count)
+        return groups
 
     def count(self, collective: Collective, dtype: Dtype, size: int, nranks: int) -> int:
-        """nccl-tests' count for a size: rounded down to whole elements, and a rank's share to 16 bytes."""
+        """nccl-tests' count for a size: rounded down to whole elements, and a rank's share to 16 bytes.
+
+        An all_gather of 1000 bytes on 3 ranks has 250 floats, so a share would be 83. That is rounded down to 80.
+        """
         count, convention = size // dtype.size_bytes, self.convention
         if not collective.divides or (convention.size_is_input and collective.input_is_share):
             return count
@@ -258,8 +268,8 @@ class SweepPlan(Plan):
             if not counts:
                 too_small = f"{format_size(max(sizes))} is too small to give each rank an element of {dtype.name}"
                 cases.append(replace(first, placement=forms[0][0], unsupported=too_small))
-            for each, (placement, lack) in product(counts, forms):
-                cases.append(replace(first, counts=each, placement=placement, unsupported=lack))
+            for counts_of_size, (placement, lack) in product(counts, forms):
+                cases.append(replace(first, counts=counts_of_size, placement=placement, unsupported=lack))
         return cases
 
     def _forms(
@@ -267,7 +277,10 @@ class SweepPlan(Plan):
     ) -> Iterator[tuple[str, str]]:
         """Each placement to report, with the reason where it cannot run."""
         possible = [placement for placement in offered if placement == "out" or collective.has_in_place]
-        wanted = {None: possible[:1], "both": ["out", "in"]}.get(self.options.placement, [str(self.options.placement)])
+        if self.options.placement is None:
+            wanted = possible[:1]
+        else:
+            wanted = ["out", "in"] if self.options.placement == "both" else [self.options.placement]
         for placement in wanted:
             form = "in-place" if placement == "in" else "out-of-place"
             if collective.name == "hypercube" and any(n & (n - 1) for n in group_sizes):
@@ -282,6 +295,7 @@ class SweepPlan(Plan):
     def _counts(
         self, collective: Collective, dtype: Dtype, sizes: Sequence[int], group_sizes: Sequence[int]
     ) -> Iterator[dict[int, int]]:
+        """For each size, the count by a group's number of ranks. Skips sizes that round to 0 or to an earlier one."""
         seen = {(nranks, 0) for nranks in group_sizes}
         for size in sizes:
             counts = {nranks: self.count(collective, dtype, size, nranks) for nranks in group_sizes}
@@ -304,7 +318,10 @@ class SweepPlan(Plan):
         return tuple(zip(ranks[::2], ranks[1::2], strict=True))
 
     def _within(self, key: str, rank: int, groups: Groups) -> int:
-        """A rank as the user names it (in the job, but with --split in each group), as its group numbers it."""
+        """The number within its group of a rank that the user named.
+
+        Under `--group 4,6`, `--root 6` is the group's rank 1. Under --split, the user counts within a group already.
+        """
         members = min(groups.values(), key=len)
         if self.options.group and Group() not in groups:
             if rank not in members:
@@ -318,6 +335,7 @@ class SweepPlan(Plan):
         return rank
 
     def vet(self, nranks: int) -> None:
+        """Refuses what the number of ranks alone rules out, before any rank is started."""
         unsplit = replace(self, options=replace(self.options, split=None, scale=None))
         groups = unsplit.groups(Topology.of([""] * nranks))
         unsplit._pairs(groups)
@@ -338,7 +356,9 @@ class SweepPlan(Plan):
             yield "the sizes given mean a rank's input, as in hccl_demo; those below are the larger of input and output"
         for name, alike in groupby(cases, lambda case: joined(case.collective.name, case.dtype.name, case.op, by=" ")):
             sizes = list(dict.fromkeys(format_size(case.largest_bytes) for case in alike))
-            yield f"  {name}: {' '.join(sizes if len(sizes) <= 32 else [*sizes[:8], '...', *sizes[-2:]])}"
+            if len(sizes) > 32:
+                sizes = [*sizes[:8], "...", *sizes[-2:]]
+            yield f"  {name}: {' '.join(sizes)}"
 
 
 @dataclass(frozen=True)

@@ -22,20 +22,18 @@ from ccbench.results.records import Status
 def race(job: Job, sweep: SweepPlan, so_far: RaceSoFar) -> Results:
     """Every rank must run it to its end; only rank 0 yields rows."""
     groups, opened = sweep.groups_of(job), open_implementations(job, sweep.settings, so_far.ruled_out)
-    if not so_far.impl_failures:  # else the only one that can register may be out
-        registering = (each.job for each in opened if sweep.options.register in each.job.backend.registrations)
+    if not so_far.impl_failures:  # after a failure, the only candidate that can register buffers may be out of the race
+        registering = (impl.job for impl in opened if sweep.options.register in impl.job.backend.registrations)
         refuse_what_the_backend_lacks(next(registering, job), sweep)
-    cases = [_agreed_cases(each, sweep, groups) for each in opened]
-    room = room_for_each(job, ([case.unsupported for case in own] for own in cases))
+    cases_by_impl = [_agreed_cases(impl, sweep, groups) for impl in opened]
+    room = room_for_each(job, ([case.unsupported for case in cases] for cases in cases_by_impl))
     warm_ups_s: dict[int, dict[str, float]] = defaultdict(dict)
-    candidates = {
-        each.name: _SweepCandidate(
-            each.name, RowRunner(each.job, sweep, pool_bytes(sweep, own, room), racing=each), own, groups, warm_ups_s
-        )
-        for each, own in zip(opened, cases, strict=True)
-    }
+    candidates = {}
+    for impl, cases in zip(opened, cases_by_impl, strict=True):
+        runner = RowRunner(impl.job, sweep, pool_bytes(sweep, cases, room), racing=impl)
+        candidates[impl.name] = _SweepCandidate(impl.name, runner, cases, groups, warm_ups_s)
     if not so_far.has_begun:
-        yield Planned(sum(map(len, cases)) * len(groups), tuple(notes(job, sweep, groups)))
+        yield Planned(sum(map(len, cases_by_impl)) * len(groups), tuple(notes(job, sweep, groups)))
     yield from run_race(job, candidates, list(groups.values()), Checked, so_far)
 
 
@@ -52,7 +50,8 @@ class _SweepCandidate:
     runner: RowRunner
     cases: Sequence[SweepCase]
     groups: Groups
-    warm_ups_s: dict[int, dict[str, float]]  # shared by all: for each case, the `candidates_s` of its policies
+    # Shared by all candidates: for each case, what an operation took each of them while it warmed up.
+    warm_ups_s: dict[int, dict[str, float]]
 
     @cached_property
     def lacks(self) -> list[str]:
@@ -62,13 +61,13 @@ class _SweepCandidate:
         self.runner.connect(self.groups)
 
     def task(self, place: int) -> RowTask[Checked]:
-        if all(self.warm_ups_s[place].values()):  # it is the first of a new measurement
+        if all(self.warm_ups_s[place].values()):  # the last measurement is over, so this candidate begins a new one
             self.warm_ups_s[place] = {}
-        self.warm_ups_s[place][self.name] = 0.0  # so that the others wait for it
+        self.warm_ups_s[place][self.name] = 0.0  # not warmed up yet, so the others wait for it
         return self.runner.task(self.cases[place], place, self.warm_ups_s[place])
 
-    def rows(self, place: int, row_state: RowState[Checked]) -> Iterator[SweepRow]:
-        return self.runner.rows(self.cases[place], row_state)
+    def rows(self, place: int, state: RowState[Checked]) -> Iterator[SweepRow]:
+        return self.runner.rows(self.cases[place], state)
 
     def unmeasured(self, place: int, status: Status, reason: str) -> Iterator[SweepRow]:
         return self.runner.unmeasured(self.cases[place], self.groups, status, reason)

@@ -11,10 +11,10 @@ from ccbench.results.records import ADDED, JSONL_ONLY, REFERENCE_TOOLS, Fault, M
 from ccbench.results.stored import PLACEMENTS
 
 LONGEST_CALL_US = 200  # a call through torch that takes the host longer is waiting for the device
-_FEWEST_SLOW = 2  # samples that make a slow group
+_FEWEST_SLOW = 2  # so many slow samples make a slow group
 _STALL_S = 0.5
-_FEW_BLOCKS = 20
-_MOST_TAIL = 6  # times the interquartile range
+_FEW_BLOCKS = 20  # up to so many blocks, the worst one counts as noise too
+_MOST_TAIL = 6  # but for no more than this times the interquartile range
 _THROUGH_TORCH = ("gloo", "nccl", "rccl", "hccl", "xccl")
 
 
@@ -61,9 +61,10 @@ class SweepRow(Measurement):
     aggregated: int | None = field(default=None, metadata=ADDED)  # calls that were made as one group
     waits: str = field(default="", metadata=ADDED)  # for what each timed iteration waited: device, or all ranks
     issue_us: float | None = field(default=None, metadata=ADDED)  # the host's time to make a call, if asked
-    nhosts: int | None = field(default=None, metadata=ADDED)  # under --scale, like the next
-    efficiency_pct: float | None = field(default=None, metadata=ADDED)  # busBW over that of the first step of 2 or more
-    algorithm: str = field(default="", metadata=ADDED)  # under --explain, like the next two
+    nhosts: int | None = field(default=None, metadata=ADDED)  # set under --scale
+    efficiency_pct: float | None = field(default=None, metadata=ADDED)  # busBW over the first multi-host step's
+    # NCCL's choice, under --explain.
+    algorithm: str = field(default="", metadata=ADDED)
     protocol: str = field(default="", metadata=ADDED)
     channels: int | None = field(default=None, metadata=ADDED)
     # The path, from NCCL's log: empty where it is unknown, and joined by + where ranks differ.
@@ -73,19 +74,18 @@ class SweepRow(Measurement):
     degraded_hosts: str = field(default="", metadata=ADDED)  # those that lack what others have, comma-separated
     expected_GBps: float | None = field(default=None, metadata=ADDED)  # the busBW that the NICs' nominal rates allow
     fell_back: str = field(default="", metadata=ADDED)  # the hosts on which NCCL used TCP unasked, comma-separated
-    late_host: str = field(default="", metadata=ADDED)  # that of late_rank
+    late_host: str = field(default="", metadata=ADDED)  # the host of late_rank
     device_name: str = field(default="", metadata=ADDED)  # the model of its first rank's device
     impl: str = field(default="", metadata=ADDED)  # under --impl
-    p20_us: float | None = field(default=None, metadata=ADDED)  # of its turns in a race, like the next
+    # Percentiles of its samples in a race.
+    p20_us: float | None = field(default=None, metadata=ADDED)
     p80_us: float | None = field(default=None, metadata=ADDED)
     # What set its pace, where calls go through Python: host or library. Empty where that was not looked into.
     bound_by: str = field(default="", metadata=ADDED)
-    library_us: float | None = field(
-        default=None, metadata=ADDED
-    )  # the time without the host's calls, if they bound it
+    library_us: float | None = field(default=None, metadata=ADDED)  # the time without the cost of Python's calls
     library_p99_us: float | None = field(default=None, metadata=ADDED)
     library_slow_us: float | None = field(default=None, metadata=ADDED)  # the median of its slow samples, if any
-    wrong_at_count: int | None = field(default=None, metadata=ADDED)  # where its wrong data follows that count
+    wrong_at_count: int | None = field(default=None, metadata=ADDED)  # the count at which it is always wrong
     iteration_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # the slowest rank's, if asked
     rank_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # each member's own mean, if asked
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
@@ -107,7 +107,7 @@ class SweepRow(Measurement):
 
     @property
     def is_notable(self) -> bool:
-        return self.has_stalled or super(SweepRow, self).is_notable  # slots make a new class
+        return self.has_stalled or super(SweepRow, self).is_notable  # a bare super() fails with slots
 
     @property
     def point(self) -> int | None:
@@ -144,12 +144,18 @@ class SweepRow(Measurement):
 
     @property
     def without_host(self) -> "SweepRow | None":
+        """The row as the library alone would give it, or None if that is not known.
+
+        A row of 33 us and 0.06 GB/s whose library_us is 11 becomes one of 11 us and 0.18 GB/s.
+        """
         if not self.library_us or not self.time_us:
+            # Version 0.2.0 left bound_by empty, so any short time of its may be the cost of torch's call.
             through_python = self.backend in _THROUGH_TORCH and self.device != "cpu" and not self.graph
             may_be_bound = through_python and not self.bound_by and (self.time_us or 0) < LONGEST_CALL_US
             return None if may_be_bound or self.is_held_back_by_host else self
         gain = self.time_us / self.library_us
-        is_stall = (self.slow_us or 0) > self.time_us + LONGEST_CALL_US  # which no call through torch explains
+        # Slow samples that torch's calls could explain are dropped with them. A longer delay is a real stall.
+        is_stall = (self.slow_us or 0) > self.time_us + LONGEST_CALL_US
         return replace(
             self,
             time_us=self.library_us,
@@ -184,7 +190,7 @@ class SweepRow(Measurement):
 
     @property
     def single_p99_us(self) -> float | None:
-        """Earlier releases stored the p99 of blocks, which is none: their means hide a stall of one operation."""
+        """The p99 of single operations. Earlier releases stored that of blocks, whose means hide one slow operation."""
         return None if self.measure == "bw" and self.blocks and self.blocks != self.iters else self.p99_us
 
     @property
@@ -193,7 +199,7 @@ class SweepRow(Measurement):
 
     @property
     def stalled_s(self) -> float:
-        """By the clock of a soak, or else by what its slowest block took beyond the others."""
+        """How long it stood still: by the soak's clock, or else by how much longer its slowest block took."""
         operations = (self.iters or 0) / (self.blocks or math.inf)
         return self.stall_s or max(0.0, (self.worst_us or 0) - (self.time_us or 0)) * operations / 1e6
 

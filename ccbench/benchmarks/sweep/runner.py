@@ -30,60 +30,61 @@ from ccbench.results.records import SLOW_SAMPLE, TORCH_NAMES, Metric, SlowGroup,
 
 T = TypeVar("T")
 _CONFIRMING_BARRIERS = 25
-_RACE_WARM_UPS = 3  # blocks, so that one stall does not misjudge a rival
-_LEAST_HOST_COST = 1.05  # a row's time over the library's own, for the host's calls to count as its bound
+_RACE_WARM_UPS = 3  # blocks, so that one stall does not make a candidate look slow
+_LEAST_HOST_COST = 1.05  # a row is host-bound only if it takes at least this times the library's own time
 
 
 def _policy(
     pacing: Pacing,
     warmup: int | None,
     is_full: bool,
-    candidates_s: dict[str, float],
+    warm_ups_s: dict[str, float],
     name: str,
-    row_state: RowState[Checked],
+    state: RowState[Checked],
 ) -> Iterator[Round]:
-    """Only a row that `is_full` gets the library's own time and an awkward count.
+    """Orders the rounds of one row: warming up, timing, and then whatever the results call for. It runs on rank 0.
 
-    The rivals of a race share `candidates_s`, where each enters under its name what an operation took as it warmed up.
+    Only a row that `is_full` gets the library's own time and an awkward count. The candidates of a race share
+    `warm_ups_s`. Each enters there, under its name, what an operation took it while it warmed up.
     """
 
     def is_host_bound() -> bool:
-        return any(report.host_bound for report in row_state.latest)
+        return any(report.host_bound for report in state.latest)
 
     def slowest_s(last: int) -> float:
-        """For an operation, by the quickest of each rank's last few samples."""
-        return max(min(report.times_s[-last:], default=0.0) for report in row_state.latest)
+        """An operation's time on the slowest rank. Each rank counts with the quickest of its `last` samples."""
+        return max(min(report.times_s[-last:], default=0.0) for report in state.latest)
 
     # The first operation of a kind or a size may connect, or load a kernel. The second tells how long one takes.
     yield Round(WARMING_UP, [1, 1], plain=True)
     operation_s = slowest_s(1)
     block = replace(pacing, whole=False).block(operation_s)
-    if warmup is None and (block > 1 or pacing.replays):  # else the second operation was such a block
-        yield Round(WARMING_UP, blocks := [block] * (_RACE_WARM_UPS if candidates_s else 1))
+    if warmup is None and (block > 1 or pacing.replays):  # a block of one has just been run
+        yield Round(WARMING_UP, blocks := [block] * (_RACE_WARM_UPS if warm_ups_s else 1))
         operation_s = slowest_s(sum(blocks))
     while warmup:
         yield Round(WARMING_UP, [block := min(warmup, pacing.longest(operation_s))], plain=True)
         operation_s, warmup = min(operation_s, slowest_s(1)), warmup - block
-    if candidates_s:
-        candidates_s[name] = operation_s
-        while not all(candidates_s.values()):
-            yield Round("waiting for its rivals to warm up")
-        pacing = pacing.beside(min(candidates_s.values()), operation_s)
+    if warm_ups_s:
+        warm_ups_s[name] = operation_s
+        while not all(warm_ups_s.values()):
+            yield Round("waiting for the other candidates to warm up")
+        pacing = pacing.beside(min(warm_ups_s.values()), operation_s)
     if is_host_bound():
         pacing = pacing.for_host_bound
-    while blocks := pacing.after(row_state.groups, operation_s):
+    while blocks := pacing.after(state.groups, operation_s):
         yield Round(TIMING, blocks)
     # One slow block among a few is either a passing stall or the first of a slow group. More blocks tell which.
-    if not (pacing.iters or pacing.fixed_blocks) and any(group.has_lone_slow_sample for group in row_state.groups):
+    if not (pacing.iters or pacing.fixed_blocks) and any(group.has_lone_slow_sample for group in state.groups):
         yield Round(TIMING, pacing.next_round(operation_s, 0, 0, 0.0, 0.0))
     if is_full and is_host_bound():
-        yield Round(LIBRARY, pacing.library_blocks(max(group.median_s for group in row_state.groups)))
+        yield Round(LIBRARY, pacing.library_blocks(max(group.median_s for group in state.groups)))
     if is_full:
         yield Round(AWKWARD, [1])
-    if is_full and any(report.found_wrong for report in row_state.latest):
+    if is_full and any(report.found_wrong for report in state.latest):
         yield Round(CONFIRMING_COUNTS, [1] * REPEATS)
-    # On a busy host a few entries may all be slow by chance; most of a late rank's are slow however many there are.
-    if any(report.entry_s > least_lateness_s(operation_s) for report in row_state.latest):
+    # A rank seems late. On a busy host it may have entered its few barriers slowly by chance, so try more of them.
+    if any(report.entry_s > least_lateness_s(operation_s) for report in state.latest):
         yield Round("in barriers after", [0] * _CONFIRMING_BARRIERS)
 
 
@@ -91,7 +92,11 @@ class RowRunner:
     def __init__(
         self, job: Job, sweep: SweepPlan, nbytes: int, brief: bool = False, racing: Implementation | None = None
     ) -> None:
-        """A `brief` row has one round of short blocks, for a caller that repeats it. In a race, `job` is its own."""
+        """`nbytes` is the size of the pool from which all buffers are cut.
+
+        A `brief` row has one round of short blocks, for a caller that repeats it. In a race, `racing` is the
+        candidate, and `job` has that candidate's backend.
+        """
         options = sweep.options
         self._job, self._sweep, self._pool_bytes = job, sweep, nbytes
         self._implementation = racing or Implementation("", job)
@@ -111,19 +116,19 @@ class RowRunner:
 
     @cached_property
     def _engine(self) -> Engine:
-        """For a runner that measures alone."""
+        """Not used in a race, whose candidates share one engine."""
         return Engine.of(self._job, short_rows=True)
 
     def connect(self, groups: Groups) -> None:
-        """For the rows until `close`."""
+        """Makes the communicators and the pool for all rows until `close`."""
         job, sweep, memory = self._job, self._sweep, self._job.device.memory
-        self._groups, inventory = groups, job.inventory  # which only rank 0 has
+        self._groups, inventory = groups, job.inventory  # only rank 0 has an inventory
         self._rates_GBps = (
             rates_of_groups(inventory.hosts, job.backend.name, job.topology, groups.values()) if inventory else {}
         )
         self._me: Participant | None = None
         job.paths.log.forget_connections()
-        self._free_bytes = [memory.free_bytes()]  # then after connecting, and after allocating
+        self._free_bytes = [memory.free_bytes()]  # read again after connecting, and after allocating
         job.progress.mark(CONNECTING, self._implementation.name)
         if members := next((members for members in groups.values() if job.rank in members), ()):
             comm = job.connect(members)
@@ -172,28 +177,28 @@ class RowRunner:
             return
         self._job.progress.mark("preparing", str(case))
         task = self.task(case, self._engine.rows, {})
-        (row_state,) = self._engine.measure_in_turns([task], Checked)
+        (state,) = self._engine.measure_in_turns([task], Checked)
         stall_s = self.clock.lap(id(case), task.groups)
         findings = self._job.paths.update(self._job.control)
-        for row in self.rows(case, row_state):
+        for row in self.rows(case, state):
             yield replace(row, cycle=cycle, elapsed_s=self.clock.elapsed_s, stall_s=stall_s if cycle else None)
-        yield from row_state.metrics
+        yield from state.metrics
         yield from findings
 
-    def task(self, case: SweepCase, rows_before: int, candidates_s: dict[str, float]) -> RowTask[Checked]:
+    def task(self, case: SweepCase, rows_before: int, warm_ups_s: dict[str, float]) -> RowTask[Checked]:
         options, groups = self._sweep.options, self._groups if self._job.rank == 0 else {}
         workload = CollectiveWorkload(self._me, case, (rows_before + 1) * SHIFT) if self._me else Workload[Checked]()
         samples = [Samples(members, options.ranks_time) for members in groups.values()]
-        policy = partial(_policy, self._pacing, options.warmup, self._is_full, candidates_s, self._implementation.name)
+        policy = partial(_policy, self._pacing, options.warmup, self._is_full, warm_ups_s, self._implementation.name)
         return RowTask(workload, policy, samples)
 
-    def rows(self, case: SweepCase, row_state: RowState[Checked]) -> Iterator[SweepRow]:
+    def rows(self, case: SweepCase, state: RowState[Checked]) -> Iterator[SweepRow]:
         """On rank 0, one for each group."""
-        for group, samples in zip(self._groups, row_state.groups, strict=False):
-            ranks = [row_state.verified[member] for member in samples.members]
+        for group, samples in zip(self._groups, state.groups, strict=False):
+            ranks = [state.verified[member] for member in samples.members]
             row = self._with_path(self._describe(case, group, samples.members), samples.members)
-            row = self._with_times(row_state.stamped(row, samples), case, samples, row_state)
-            row = _with_checks(self._with_library_time(row, samples.members, row_state), ranks)
+            row = self._with_times(state.stamped(row, samples), case, samples, state)
+            row = _with_checks(self._with_library_time(row, samples.members, state), ranks)
             yield self._with_wrong_count(row, ranks) if row.is_wrong else row
 
     def _with_wrong_count(self, row: SweepRow, ranks: Sequence[Checked]) -> SweepRow:
@@ -205,25 +210,28 @@ class RowRunner:
         return replace(row, wrong_at_count=count, reason=reason)
 
     def unmeasured(self, case: SweepCase, groups: Groups, status: Status, reason: str) -> Iterator[SweepRow]:
-        for group, members in groups.items() if self._job.rank == 0 else ():
+        if self._job.rank != 0:
+            return
+        for group, members in groups.items():
             row = replace(self._describe(case, group, members), status=status, reason=reason)
-            is_known = self._sweep.options.placement or not self._implementation.missing  # its preference is not
-            yield row if is_known else replace(row, placement="")
+            # Of an implementation that could not be loaded, we do not know which placement it prefers.
+            placement_is_known = self._sweep.options.placement or not self._implementation.missing
+            yield row if placement_is_known else replace(row, placement="")
 
-    def _with_library_time(self, row: SweepRow, members: Sequence[int], row_state: RowState[Checked]) -> SweepRow:
-        ranks = [row_state.verified[member] for member in members]
+    def _with_library_time(self, row: SweepRow, members: Sequence[int], state: RowState[Checked]) -> SweepRow:
+        ranks = [state.verified[member] for member in members]
         if not self._is_full or self._job.device.is_cpu or not needs_torch(row.backend):
             return row
-        if any(rank.library_s is None for rank in ranks):
+        if any(rank.library_s is None for rank in ranks):  # the calls did not set the pace, so it was not timed again
             return replace(row, bound_by="library")
         samples = Samples(members, row.ranks_time)
         known = [times_s for times_s in zip(*(rank.library_s or () for rank in ranks), strict=False) if all(times_s)]
-        if not known:
+        if not known:  # every attempt to time the library alone failed
             return replace(row, bound_by="host")
         samples.add(
             list(zip(*known, strict=True)),
             [1] * len(known),
-            [row_state.latest[member].only_sends for member in members],
+            [state.latest[member].only_sends for member in members],
         )
         if _LEAST_HOST_COST * 1e6 * samples.median_s > (row.time_us or 0):
             return replace(row, bound_by="library")
@@ -234,7 +242,7 @@ class RowRunner:
 
     def _with_path(self, row: SweepRow, members: Sequence[int]) -> SweepRow:
         if self._implementation.functions is not None:
-            return row  # NCCL's log tells of its barriers, and perhaps of nothing else
+            return row  # a user's functions may bypass NCCL, whose log would then describe only our barriers
         columns: dict[str, Any] = self._job.paths.columns(members)
         row = replace(row, **columns)
         if self._job.nics.variables.get("NCCL_PROTO", "").lower() == "simple":
@@ -272,7 +280,7 @@ class RowRunner:
             waits=self._sweep.convention.waits,
         )
 
-    def _with_times(self, row: SweepRow, case: SweepCase, samples: Samples, row_state: RowState[Checked]) -> SweepRow:
+    def _with_times(self, row: SweepRow, case: SweepCase, samples: Samples, state: RowState[Checked]) -> SweepRow:
         nranks, collective = len(samples.members), case.collective
         time_s = samples.mean_s if row.statistic == "mean" else samples.median_s
         algbw = busbw = None
@@ -282,8 +290,8 @@ class RowRunner:
             to_others = not case.pairs or any(src != dst for src, dst in case.pairs)
             busbw = algbw * collective.bus_factor(nranks) if nranks > 1 and to_others else None
         slow, convention = SlowGroup.among(samples.times_s), self._sweep.convention
-        ranks = [row_state.verified[member] for member in samples.members]
-        late = late_rank({member: row_state.latest[member].entry_s for member in samples.members}, time_s)
+        ranks = [state.verified[member] for member in samples.members]
+        late = late_rank({member: state.latest[member].entry_s for member in samples.members}, time_s)
         return replace(
             row,
             iters=sum(samples.operations) * convention.aggregate * (1 if self._pacing.latency else max(1, row.graph)),

@@ -1,6 +1,6 @@
 """The terminal's view of `ccbench run`: a table that grows row by row, then a summary."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -124,24 +124,30 @@ class SweepTable(Terminal[SweepRow]):
         if not first_pass:
             return
         yield ""
-        if self._soaking:
-            yield from self._soak_table().splitlines()
         if (steps := scale_grid(first_pass)).rows:
             yield from plain_table(steps.rows, steps.headers, margin=2).splitlines()
             yield from steps.notes
+        if self._soaking:
+            yield "in the first pass, which is the one shown above:"
         yield from _best_figures(first_pass)
+        if self._soaking:
+            yield from self._soak_tables()
         wrong, right = self._statuses["wrong"], self._statuses["ok"]
         if wrong:
             yield f"data: WRONG in {wrong} of {wrong + right} rows"
         else:
             yield "data: right in every row" if right else "data: not checked"
 
-    def _soak_table(self) -> str:
-        lines = []
+    def _soak_tables(self) -> Iterator[str]:
+        """For each series, the time of each size through all passes."""
+        by_series = defaultdict(list)
         for (name, size_bytes), history in self._summary.histories.items():
             times_us = history.worst_us, history.median_us, history.best_us
-            lines.append([name, size_bytes, history.passes, *map(figure, times_us)])
-        return plain_table(lines, ["soak", "size(B)", "passes", "worst(us)", "median(us)", "best(us)"], margin=2)
+            by_series[name].append([size_bytes, history.passes, *map(figure, times_us)])
+        headings = ["size(B)", "passes", "worst(us)", "median(us)", "best(us)"]
+        for name, lines in by_series.items():
+            yield f"in all passes of {name}:"
+            yield from plain_table(lines, headings, left=0, margin=2).splitlines()
 
 
 def _best_figures(rows: Sequence[SweepRow]) -> Iterator[str]:

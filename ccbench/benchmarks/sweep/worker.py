@@ -1,5 +1,6 @@
 """The sweep: every case of the plan, timed and checked, by all groups at once."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,8 +21,8 @@ from ccbench.job.stage import Extended, Job, Planned, Results
 from ccbench.measure.memory import MOST_SETS, FreeMemory
 
 _LEAST_POOL_BYTES = 2**16  # so that even the smallest operations can be checked back to back
-# A CPU's caches are outrun with less, and every page of the pool must be faulted in.
-ROTATION_BYTES = {True: 2**28, False: 2 * 10**9}
+# The most memory that rotating buffers take. On a CPU less outruns the caches, and every page must be faulted in.
+_ROTATION_BYTES, _ROTATION_ON_CPU_BYTES = 2 * 10**9, 2**28
 
 
 def refuse_what_the_backend_lacks(job: Job, sweep: SweepPlan) -> None:
@@ -41,7 +42,7 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
     """Every rank must run it to its end; only rank 0 yields rows."""
     refuse_what_the_backend_lacks(job, sweep)
     options, groups, free_memory = sweep.options, sweep.groups_of(job), FreeMemory.agreed(job)
-    sweep, lowered = _lowered(job, sweep, groups, free_memory) if sweep.convention.lowers_sizes else (sweep, ())
+    sweep, lowered = _lowered_to_fit(job, sweep, groups, free_memory)
     cases = supported_cases(job, sweep, groups)
     nbytes = pool_bytes(sweep, cases, free_memory)
     _make_data_folder(sweep)
@@ -59,7 +60,7 @@ def measure(job: Job, sweep: SweepPlan) -> Results:
         rows += sum(isinstance(record, SweepRow) for record in records)
         cycles_done = cycle + 1 if case is cases[-1] else cycle
         finished = cycles_done >= sweep.convention.cycles and _time_is_up(job, sweep, cases, runner.clock.elapsed_s)
-        if options.duration and cycles_done:
+        if options.duration and cycles_done:  # one more row is planned until the end, so that a cut file is incomplete
             yield Extended(rows if finished else rows + 1)
         yield from runner.finish(records) if finished else records
         if finished:
@@ -81,7 +82,8 @@ def _scale(runner: RowRunner, steps: Sequence[Groups], cases: Sequence[SweepCase
         runner.connect(groups)
         for place, case in enumerate(cases):
             records = list(runner.measure(case, 0))
-            for record in runner.finish(records) if groups is steps[-1] and case is cases[-1] else records:
+            is_last = groups is steps[-1] and case is cases[-1]
+            for record in runner.finish(records) if is_last else records:
                 if isinstance(record, SweepRow) and record.busbw_GBps and (record.nhosts or 0) > 1:
                     busbw_GBps = (record.without_host or record).busbw_GBps or record.busbw_GBps
                     share = busbw_GBps / first_GBps.setdefault(place, busbw_GBps)
@@ -94,7 +96,7 @@ def rehearse(job: Job, sweep: SweepPlan) -> Results:
     """For --explain: each row's operation once, in workers whose library logs every call."""
     refuse_what_the_backend_lacks(job, sweep)
     groups, free_memory = sweep.groups_of(job), FreeMemory.agreed(job)
-    sweep = _lowered(job, sweep, groups, free_memory)[0] if sweep.convention.lowers_sizes else sweep
+    sweep, _ = _lowered_to_fit(job, sweep, groups, free_memory)
     cases = supported_cases(job, sweep, groups)
     runner = RowRunner(job, sweep, pool_bytes(sweep, cases, free_memory))
     for step in _steps(sweep, groups):
@@ -109,33 +111,34 @@ def supported_cases(job: Job, sweep: SweepPlan, groups: Groups) -> list[SweepCas
 
 
 def as_supported(cases: Sequence[SweepCase], lacks: Callable[[Sequence[SweepCase]], list[str]]) -> list[SweepCase]:
-    """`lacks` says why each of some cases cannot run, if it cannot."""
-    awkward, rounded = (lacks([case.at(count_of) for case in cases]) for count_of in (awkward_count, round_count))
+    """Marks the cases that cannot run. For each case that it is given, `lacks` returns the reason, or "" if it can."""
+    awkward_lacks = lacks([case.at(awkward_count) for case in cases])
+    round_lacks = lacks([case.at(round_count) for case in cases])
     return [
-        replace(case, unsupported=lack, tries_other_counts=bool(case.placement) and not any(others))
-        for case, lack, *others in zip(cases, lacks(cases), awkward, rounded, strict=True)
+        replace(case, unsupported=lack, tries_other_counts=bool(case.placement) and not any(other_lacks))
+        for case, lack, *other_lacks in zip(cases, lacks(cases), awkward_lacks, round_lacks, strict=True)
     ]
 
 
-def _lowered(job: Job, sweep: SweepPlan, groups: Groups, free_memory: FreeMemory) -> tuple[SweepPlan, tuple[str, ...]]:
-    """With sizes that fit, and a note if that took a change."""
+def _lowered_to_fit(job: Job, sweep: SweepPlan, groups: Groups, free_memory: FreeMemory) -> tuple[SweepPlan, list[str]]:
+    """For nccl-tests' convention: lowers the largest size to a power of two that fits. Returns a note if it did."""
+    if not sweep.convention.lowers_sizes:
+        return sweep, []
     options = sweep.options
+
+    def fits(size: int) -> bool:
+        cases = supported_cases(job, replace(sweep, options=replace(options, size=(size,))), groups)
+        return max(_with_scratch(sweep, case, free_memory) for case in cases) <= free_memory.free_bytes
+
     size = asked = options.max_size or 0
-    while size > 1:
-        only_that = replace(sweep, options=replace(options, size=(size,)))
-        if (
-            max(_with_scratch(sweep, case, free_memory) for case in supported_cases(job, only_that, groups))
-            <= free_memory.free_bytes
-        ):
-            break
+    while size > 1 and not fits(size):
         size = 2 ** ((size - 1).bit_length() - 1)
     if size == asked:
-        return sweep, ()
+        return sweep, []
     free = format_memory(free_memory.free_bytes)
     note = f"the largest size is lowered to {format_size(size)}, to fit the {free} that are free"
-    return replace(sweep, options=replace(options, max_size=size, min_size=min(options.min_size or size, size))), (
-        note,
-    )
+    options = replace(options, max_size=size, min_size=min(options.min_size or size, size))
+    return replace(sweep, options=options), [note]
 
 
 def _time_is_up(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase], elapsed_s: float) -> bool:
@@ -145,6 +148,7 @@ def _time_is_up(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase], elapsed_
 
 
 def lack_of(implementation: Implementation, case: SweepCase, groups: Groups) -> str:
+    """Why the implementation cannot run this case on one of the groups; empty if it can on all."""
     if case.unsupported or (not case.placement and implementation.functions is None):
         return implementation.missing or case.unsupported
     test = case.collective.name
@@ -189,7 +193,10 @@ def _with_scratch(sweep: SweepPlan, case: SweepCase, free_memory: FreeMemory) ->
 
 
 def pool_bytes(sweep: SweepPlan, cases: Sequence[SweepCase], free_memory: FreeMemory) -> int:
-    """The same on every rank, so that all rotate through as many sets."""
+    """The size of the one allocation from which all buffers are cut. It refuses a sweep that does not fit.
+
+    It is the same on every rank, so that all rotate through equally many sets.
+    """
     free, on_cpu = free_memory.free_bytes, free_memory.on_cpu
     largest_first = sorted(
         (case for case in cases if not case.unsupported), key=lambda case: case.largest_bytes, reverse=True
@@ -201,9 +208,16 @@ def pool_bytes(sweep: SweepPlan, cases: Sequence[SweepCase], free_memory: FreeMe
         too_big = min(case.largest_bytes for case in largest_first if with_scratch(case) > free)
         fitting = next((case.largest_bytes for case in largest_first if case.largest_bytes < too_big), None)
         fits = format_size(fitting) if fitting else free_memory.fitting_size(needed / largest_first[0].largest_bytes)
-        options = sweep.options
-        key = "size" if options.size else "max_size" if options.max_size or not options.min_size else "min_size"
-        raise free_memory.refusal(sweep.settings, key, needed, fits)
+        raise free_memory.refusal(sweep.settings, _key_of_largest_size(sweep), needed, fits)
     one_set = max((_need_bytes(sweep, case) for case in largest_of_kind.values()), default=0)
-    rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, ROTATION_BYTES[on_cpu], free // 4)
-    return -(-max(one_set, rotation, 1) // _LEAST_POOL_BYTES) * _LEAST_POOL_BYTES  # a window is whole pages
+    most_rotation = _ROTATION_ON_CPU_BYTES if on_cpu else _ROTATION_BYTES
+    rotation = 0 if sweep.options.same_buffers else min(MOST_SETS * one_set, most_rotation, free // 4)
+    # Rounded up, because a symmetric window must be whole pages.
+    return math.ceil(max(one_set, rotation, 1) / _LEAST_POOL_BYTES) * _LEAST_POOL_BYTES
+
+
+def _key_of_largest_size(sweep: SweepPlan) -> str:
+    options = sweep.options
+    if options.size:
+        return "size"
+    return "min_size" if options.min_size and not options.max_size else "max_size"

@@ -32,26 +32,27 @@ from ccbench.measure.policies import Pacing
 from ccbench.results.files import LineFile, replacing
 from ccbench.results.records import Fault
 
-_BURST_ON_CPU = 4  # operations, or two if the blocks had no more. Where ranks outnumber cores, each can take a second
+_BURST_ON_CPU = 4  # operations at most, since each can take a second where ranks outnumber cores
 _HELD_BACK_S = 0.05
-CHECKS = ("ramp", "exact", "timed", "burst", "order")  # at the row's own count
+CHECKS = ("ramp", "exact", "timed", "burst", "order")  # those that run at the row's own count
 LIBRARY = "timing the library alone"  # the phase
 _MOST_QUEUED = 128  # calls, well within what a device's queue holds
-# Making the calls takes this share of a block or more where it may set the pace; and of one operation, where it shows.
+# A row may be host-bound if making the calls takes more than this share of a block, or of a single operation. In a
+# block the calls overlap with the device's work, but under --measure latency they add to it, so a small share matters.
 _HOST_SHARE, _HOST_SHARE_OF_ONE = 0.7, 0.1
-_PART_BYTES = 2**20  # of --data-csv at a time
+_PART_BYTES = 2**20  # --data-csv converts so many bytes at a time
 
 
 @dataclass(frozen=True)
 class Checked:
-    """What a rank found of its data."""
+    """What a rank reports at the end of a row, besides its samples."""
 
     fault: Fault | None
     checks: list[str]
     coverage: float | None  # the share of ranks whose loss the exact pattern would show
-    issue_s: float = 0.0  # that making a timed call took, on average
-    iterations_s: list[float] = field(default_factory=list)  # each timed one's, by the device's clock, if asked
-    library_s: list[float] | None = None  # samples without the host's calls, if ordered; 0 for one that failed
+    issue_s: float = 0.0  # the mean time that the host took to make a timed call
+    iterations_s: list[float] = field(default_factory=list)  # each timed iteration, by the device's clock, if asked
+    library_s: list[float] | None = None  # samples of the library alone, if it was timed; 0 marks a failed one
     counts: CountsTried | None = None
 
 
@@ -66,7 +67,7 @@ class Participant:
     members: Sequence[int]
     pool: Buffer
     direct: Communicator | None = None  # the same as `comm`, without torch
-    keeps_input: bool = False  # as the interface of an implementation's functions promises
+    keeps_input: bool = False  # a user's functions promise to leave their input unchanged, so that is checked
 
 
 def need_bytes(case: SweepCase, shape: Shape, unalign: int = 0) -> int:
@@ -97,7 +98,7 @@ class CollectiveWorkload(Workload[Checked]):
         self._issue_s, self._timed_calls = 0.0, 0
         self._iterations_s: list[float] = []
         self._library_s: list[float] | None = None
-        self._host_shares: list[float] = []  # of each block's time, for making its calls
+        self._host_shares: list[float] = []  # for each block, the share of its time that went on making calls
         self._counts = CountsTried(round_count(self._shape.count), own_count=self._shape.count)
         # Only libraries on the host return from a send once it is queued; with --pairs a rank may have nothing to do.
         receives = any(piece.source != comm.rank for piece in layout.pieces)
@@ -118,7 +119,11 @@ class CollectiveWorkload(Workload[Checked]):
         self._launches = [bind(comm, send, recv, self._shape) for send, recv in self._buffers.pairs()]
 
     def _window(self, operations: int) -> slice:
-        """The sets of the next block. They were prepared longest ago, and so have left the cache."""
+        """The sets of buffers for the next block: those prepared longest ago, which have left the cache.
+
+        With 33 sets, blocks of 16 operations take sets 0-15, then 16-31, then 0-15 again. A block of 80 goes round
+        all 33. A graph always starts at set 0, so that it is captured only once.
+        """
         sets = self._buffers.sets
         start = self._next_set if self._next_set + operations <= sets and not self._pacing.replays else 0
         self._next_set = start + operations
@@ -162,6 +167,7 @@ class CollectiveWorkload(Workload[Checked]):
         return times_s
 
     def _time(self, iterations: int, of: Round) -> list[float]:
+        """Times one block and checks what it left. Returns one sample, or one for each iteration under latency."""
         each, replays = self._convention.aggregate, self._pacing.replays
         window, calls = self._window(iterations * each), iterations * each
         if self._pacing.latency and not of.plain:
@@ -171,7 +177,8 @@ class CollectiveWorkload(Workload[Checked]):
                 else self._iterations(window)
             )
             times = [self._timed([launch], each, of) for launch in islice(cycle(singles), iterations)]
-            self._iterations_s += times if self._convention.iteration_times and of.phase == TIMING else ()
+            if self._convention.iteration_times and of.phase == TIMING:
+                self._iterations_s += times
         elif replays and not of.plain:
             calls *= replays
             times = [self._timed(in_turn([self._graph(window, iterations)], replays), calls, of)]
@@ -189,20 +196,19 @@ class CollectiveWorkload(Workload[Checked]):
         return times
 
     def _timed(self, launches: Iterable[Launch], calls: int, of: Round) -> float:
-        """Seconds for each of so many calls."""
+        """Times the launches, which make `calls` calls in all. Returns the seconds for one call."""
         time_s = self._clock.time(launches)
         if of.phase == TIMING:
             self._issue_s += self._clock.issue_s
             self._timed_calls += calls
         if of.phase in (WARMING_UP, TIMING) and not of.plain and self._calls_python:
-            self._host_shares.append(
-                self._clock.issue_s / time_s if 1e6 * self._clock.issue_s / calls < LONGEST_CALL_US else 0
-            )
+            waited_for_device = 1e6 * self._clock.issue_s / calls >= LONGEST_CALL_US
+            self._host_shares.append(0 if waited_for_device else self._clock.issue_s / time_s)
         return time_s / calls
 
     @property
     def _calls_python(self) -> bool:
-        """For each operation, before the library gets it. On the CPU such a call is the library's own work."""
+        """Whether each operation passes through Python. On the CPU, that cannot be told from the library's own work."""
         return not (self._job.device.is_cpu or self._pacing.replays or isinstance(self._launches[0], Native))
 
     @cached_property
@@ -220,7 +226,10 @@ class CollectiveWorkload(Workload[Checked]):
         return [0.0 if self._pacing.latency else self._time_queued(min(iterations, _MOST_QUEUED))]
 
     def _time_queued(self, calls: int) -> float:
-        """By the device's clock, of calls that were all queued while it paused. 0 where that did not succeed."""
+        """Pauses the device, queues all calls meanwhile, and times them by the device's clock. Returns seconds a call.
+
+        The device then never waits for the host. Returns 0 if it cannot pause, or if queueing outlasted the pause.
+        """
         pause_s = 1e-3 + 2 * calls * self._issue_s / max(1, self._timed_calls)
         if not (pause := self._memory.pause(pause_s)):
             return 0.0
@@ -243,10 +252,11 @@ class CollectiveWorkload(Workload[Checked]):
     def verify(self) -> Checked:
         coverage = None
         if self._case.placement:
-            for _ in range(self._me.plan.convention.exact_checks if self._checking else 0):
-                coverage = self._check_exactly()
-            if self._checking and not self._burst_checked:
-                self._check_burst()
+            if self._checking:
+                for _ in range(self._convention.exact_checks):
+                    coverage = self._check_exactly()
+                if not self._burst_checked:
+                    self._check_burst()
             self._check_ramp()
         elif self._checking:
             self._check_barrier()
@@ -270,6 +280,7 @@ class CollectiveWorkload(Workload[Checked]):
         return min(1.0, judged / nranks) if ExactReduction(self._case.dtype, op, nranks).shows_lost_rank else 0.0
 
     def _check_other_counts(self, confirming: bool) -> None:
+        """Checks an awkward count, and the row's own if that is awkward too. `confirming` adds a round one."""
         case, own, tried = self._case, self._shape.count, self._counts
         if not (self._checking and case.tries_other_counts):
             return
@@ -281,7 +292,7 @@ class CollectiveWorkload(Workload[Checked]):
         for count in sorted(counts):
             is_wrong = self._is_wrong_at(count)
             if confirming:
-                tried.times_wrong[count] = tried.times_wrong.get(count, 0) + is_wrong
+                tried.times_wrong[count] = tried.times_wrong.get(count, 0) + int(is_wrong)
         self.found_wrong = bool(self._check.fault)
 
     def _is_wrong_at(self, count: int) -> bool:
@@ -346,7 +357,10 @@ class CollectiveWorkload(Workload[Checked]):
             yield "".join(lines[value] for value in values)
 
     def _check_barrier(self) -> None:
-        """One rank is held back between two barriers. It starts its wait after all have started their clocks."""
+        """One rank sleeps 50 ms before it enters the barrier, so no rank may be through it sooner than that.
+
+        The sleep begins after every rank has started its clock. First the last rank sleeps, and then the first.
+        """
         job, launch, members = self._job, self._single(0), self._me.members
         for turn, last in enumerate(dict.fromkeys((members[-1], members[0]))):
             job.progress.mark("checking")

@@ -61,7 +61,7 @@ class HcclCommand:
     settings: Settings  # of `run`
     result_csv: str | None
     node_id: int | None
-    for_ranks: tuple[str, ...]  # the arguments that are not mpirun's, nor the one that asks for it
+    for_ranks: tuple[str, ...]  # all arguments but mpirun's and -mpi itself
     for_mpirun: tuple[str, ...]
 
 
@@ -78,15 +78,20 @@ def _parser() -> DropInParser:
 
 
 def _sort_arguments(parser: DropInParser, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Ours and mpirun's. Left to itself, argparse would read mpirun's -host as -h and its -n as -no_color."""
+    """Parts our arguments from mpirun's. argparse would read mpirun's -host as -h, and its -n as -no_color."""
     ours: list[str] = []
     others: list[str] = []
-    due = 0  # values of the last flag
+    values_due = 0  # that the last of our flags still takes
     for word in arguments:
-        action = parser._option_string_actions.get(word.partition("=")[0])
-        (ours if action or due else others).append(word)
-        values = 0 if not action or "=" in word else 1 if action.nargs is None else int(action.nargs)
-        due = values if action else max(0, due - 1)
+        if action := parser._option_string_actions.get(word.partition("=")[0]):
+            ours.append(word)
+            takes = 1 if action.nargs is None else int(action.nargs)
+            values_due = 0 if "=" in word else takes
+        elif values_due:
+            ours.append(word)
+            values_due -= 1
+        else:
+            others.append(word)
     return ours, others
 
 
@@ -128,7 +133,7 @@ def _settings(flags: argparse.Namespace, environ: Mapping[str, str]) -> Settings
 
 
 def _flag_layer(flags: argparse.Namespace) -> Layer:
-    """In the layer of hccl_demo's variables, since they mean the same: a size is a rank's input."""
+    """The flags count as hccl_demo's variables, since they mean the same: a size is a rank's input."""
     texts = {key: (getattr(flags, flag[2:]), flag) for flag, (key, _) in _PLAIN.items()}
     texts["data_csv"] = flags.data_csv, "--data_csv"
     if flags.size_range:
@@ -152,4 +157,5 @@ def _rate(text: str) -> str:
     """hccl_demo's bare number is bytes a second, where ours is GB/s."""
     if not (match := re.fullmatch(r"(\d{1,20}\.?\d{0,20})([KMGB]?)", text.upper())):
         raise ValueError("is not a rate; write bytes a second, or a number with K, M or G, such as 12.5G")
-    return f"{int(Fraction(match[1]) * 1000 ** 'BKMG'.index(match[2] or 'B'))}B/s"
+    unit_bytes = 1000 ** "BKMG".index(match[2] or "B")
+    return f"{int(Fraction(match[1]) * unit_bytes)}B/s"

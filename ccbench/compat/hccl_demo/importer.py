@@ -54,7 +54,7 @@ class _LoggedReport:
     bad: set[int]  # shared by all reports of one launch, since other ranks' verdicts may come later
     group: str = "all"
     entries: list[_LoggedSize] = field(default_factory=list)
-    due: int = 1
+    due: int = 1  # the number of sizes that the log announced
     columns: list[str] | None = None  # of a summary
 
 
@@ -63,7 +63,7 @@ def read(lines: Iterable[LogLine], supplied: Supplied) -> list[ImportedRun]:
     options: dict[str, str] = {}
     fine: set[int] = set()
     bad: set[int] = set()
-    announced = 0
+    announced = 0  # sizes, since the last report began
     summary: _LoggedReport | None = None
 
     def begin(line: LogLine, test: str, iters: str | None) -> _LoggedReport:
@@ -132,8 +132,8 @@ def _measure(line: LogLine, report: _LoggedReport) -> None:
     if not found or not report.entries or not (value := _figure(found[3])):
         report.table.unreadable.add(line.number, f"it holds no figure with a unit: {line.body}")
     elif found[2] != "Device Latency":
-        name = "latency" if found[2] == "Host Latency" else "algo" if found[1] == "Algo " else "nw"
-        report.entries[-1].figures[name] = value
+        bandwidth = "algo" if found[1] == "Algo " else "nw"
+        report.entries[-1].figures["latency" if found[2] == "Host Latency" else bandwidth] = value
 
 
 def _summary_row(line: LogLine, report: _LoggedReport) -> None:
@@ -166,6 +166,7 @@ def _finish(report: _LoggedReport, supplied: Supplied) -> ImportedRun:
 
 
 def _nranks(report: _LoggedReport, entries: list[_LoggedSize]) -> int | None:
+    """From the ratio of NW to algo bandwidth, such as 1.75 for all_reduce on 8 ranks; else from the echoed command."""
     figures = max(entries, key=lambda entry: entry.figures.get("algo", 0)).figures
     if (algo := figures.get("algo")) and (nw := figures.get("nw")):
         slack = 6e-7 * (1 + nw / algo) / algo  # both are printed to six decimals
@@ -188,8 +189,11 @@ def _row(report: _LoggedReport, entry: _LoggedSize) -> SweepRow:
     if time_us is None and size and figures.get("nw") and (factor := bus_GBps(report.test, 1.0, n)):
         time_us = size * factor / figures["nw"] / 1e3  # the first releases printed NW bandwidth alone
     algbw = size / time_us / 1e3 if size and time_us else None
-    status: Status = "ok" if report.fine & {entry.input_bytes, 0} else "unchecked"
-    status = "wrong" if report.bad & {entry.input_bytes, 0} else status
+    status: Status = "unchecked"
+    if report.bad & {entry.input_bytes, 0}:  # a verdict that names no size is stored as 0, and holds for all
+        status = "wrong"
+    elif report.fine & {entry.input_bytes, 0}:
+        status = "ok"
     members = report.options.get("custom_comm", "")
     op = entry.op or report.options.get("reduction_op", "sum")
     return report.table.derived_row(

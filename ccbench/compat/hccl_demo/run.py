@@ -32,31 +32,31 @@ _FORWARDED = re.compile(r"(CCBENCH_|HCCL_|MASTER_).*|DISABLE_PROC_AFFINITY|LD_LI
 
 
 def main(name: str, arguments: list[str]) -> int:
-    request = flags.read(arguments, os.environ)
-    settings, files = request.settings, {"--result_csv": (request.result_csv, _RESULT_CSV)}
-    if request.flags.list_tests:
+    command = flags.read(arguments, os.environ)
+    settings, files = command.settings, {"--result_csv": (command.result_csv, _RESULT_CSV)}
+    if command.flags.list_tests:
         print(*flags.TESTS, sep="\n")
         return Exit.OK
-    if request.flags.clean and len(arguments) == 1:
+    if command.flags.clean and len(arguments) == 1:
         print("There is nothing to clean.")
         return Exit.OK
     if settings.values["test"] == ("scale_validation",):
-        measure = partial(scale_validation.validate, name, scale_validation.of_drop_in(settings), request.flags.dry_run)
+        measure = partial(scale_validation.validate, name, scale_validation.of_drop_in(settings), command.flags.dry_run)
     else:
         sweep = _sweep(settings)
-        adapt, writer = partial(_adapt, sweep), _ResultCsv(request.result_csv)
+        adapt, writer = partial(_adapt, sweep), _ResultCsv(command.result_csv)
         measure = partial(
-            drop_in.launch_drop_in, name, sweep, adapt, HcclReport(), writer, files, request.flags.dry_run
+            drop_in.launch_drop_in, name, sweep, adapt, HcclReport(), writer, files, command.flags.dry_run
         )
-    if request.flags.dry_run:
+    if command.flags.dry_run:
         return measure()
     master = _take_comm_id()
-    if request.flags.mpi:
-        return _start_by_mpirun(request)
-    if request.node_id is not None and drop_in.STARTED_BY_DROP_IN not in os.environ:
-        drop_in.vet_here(name, settings, files if request.node_id == 0 else {})
-        code = _start_node(request, request.node_id, master)
-        return main(name, arguments) if code is None else code
+    if command.flags.mpi:
+        return _start_by_mpirun(command)
+    if command.node_id is not None and drop_in.STARTED_BY_DROP_IN not in os.environ:
+        drop_in.vet_here(name, settings, files if command.node_id == 0 else {})
+        code = _start_node(command, command.node_id, master)
+        return main(name, arguments) if code is None else code  # None in each new rank, which starts over
     if "MASTER_ADDR" not in os.environ:
         os.environ.update(master)
     return measure()
@@ -109,7 +109,7 @@ def _adapt(sweep: SweepPlan, job: Job) -> tuple[SweepPlan, list[str]]:
 
 
 class _ResultCsv(Controller):
-    """As a controller and not in the view, so that it is written also where --csv - has replaced the view."""
+    """Writes --result_csv. It is a controller and not part of the view, since `--csv -` replaces the view."""
 
     def __init__(self, name: str | None) -> None:
         self._name = name
@@ -132,7 +132,8 @@ class _ResultCsv(Controller):
 def box_pairs(boxes: Mapping[int, int]) -> tuple[tuple[int, int], ...]:
     """hccl_demo's send_recv, from each rank's box: neighbours swap in a single box, else each rail is a ring.
 
-    A rank that is left over sends to itself.
+    One box of five ranks gives 0 <-> 1 and 2 <-> 3, and rank 4, which is left over, sends to itself. Three boxes of
+    two ranks give the rings 0 -> 2 -> 4 -> 0 and 1 -> 3 -> 5 -> 1.
     """
     by_box: dict[int, list[int]] = {}
     for rank, box in boxes.items():
@@ -146,7 +147,7 @@ def box_pairs(boxes: Mapping[int, int]) -> tuple[tuple[int, int], ...]:
 
 
 def _take_comm_id() -> dict[str, str]:
-    """Where rank 0 listens. It leaves the environment, since Gaudi's library would open the same port."""
+    """Where rank 0 listens. It removes HCCL_COMM_ID, or Gaudi's library would try to open the same port."""
     if not (address := os.environ.pop("HCCL_COMM_ID", "").strip()):
         return {}
     if not (found := host_and_port(address)):
@@ -154,35 +155,35 @@ def _take_comm_id() -> dict[str, str]:
     return {"MASTER_ADDR": found[0], "MASTER_PORT": str(found[1])}
 
 
-def _start_node(request: HcclCommand, node_id: int, master: dict[str, str]) -> int | None:
-    settings = request.settings
+def _start_node(command: HcclCommand, node_id: int, master: dict[str, str]) -> int | None:
+    settings = command.settings
     job = settings.of(JobSettings)
     if not job.nranks:
         raise FlagError("--node_id needs --nranks, the ranks on all hosts together; add it")
     if job.backend == "mpi":
         raise settings.refuse("backend", "cannot go with --node_id; use -mpi")
-    if not (each := job.ranks_per_node):
+    if not (per_host := job.ranks_per_node):
         share_torch(job, [drop_in.PLAIN_STAGE])
         devices = count_devices(job)
         drop_in.refuse_unasked_cpu("hccl_demo", job, on_cpu=not devices)
-        each = devices or BOX_RANKS
-    if not (ranks := range(job.nranks)[node_id * each :][:each]):
+        per_host = devices or BOX_RANKS
+    if not (ranks := range(job.nranks)[node_id * per_host :][:per_host]):
         raise FlagError(
-            f"--node_id {node_id} has none of the {job.nranks} ranks, with {each} on each host; "
+            f"--node_id {node_id} has none of the {job.nranks} ranks, with {per_host} on each host; "
             "count hosts from 0, or pass --ranks_per_node"
         )
     if not master and len(ranks) < job.nranks:
         raise UsageError(f"--nranks {job.nranks} spans several hosts; set HCCL_COMM_ID to node 0's HOST:PORT on each")
     # The ranks count their nodes as we did, even where several share a host's name.
-    shared = (master or drop_in.loopback_master()) | {"HCCL_RANKS_PER_NODE": str(each)}
+    shared = (master or drop_in.loopback_master()) | {"HCCL_RANKS_PER_NODE": str(per_host)}
     return drop_in.start_part_of_job(job, ranks, job.nranks, shared)
 
 
-def _start_by_mpirun(request: HcclCommand) -> int:
+def _start_by_mpirun(command: HcclCommand) -> int:
     options = [word for name in os.environ if _FORWARDED.fullmatch(name) for word in ("-x", name)]
-    if request.flags.ignore_mpi_errors:
+    if command.flags.ignore_mpi_errors:
         options += ["-x", "HWLOC_HIDE_ERRORS=1", "--mca", "btl_openib_warn_no_device_params_found", "0"]
-    if (nranks := request.settings.values["nranks"]) and not {"-np", "--np", "-n", "--n", "-c"} & {*request.for_mpirun}:
+    if (nranks := command.settings.values["nranks"]) and not {"-np", "--np", "-n", "--n", "-c"} & {*command.for_mpirun}:
         options += ["-np", str(nranks)]
     # The user's come last, so that their own -x wins.
-    return run_mpirun([*options, *request.for_mpirun], own_command(["hccl_demo", *request.for_ranks]))
+    return run_mpirun([*options, *command.for_mpirun], own_command(["hccl_demo", *command.for_ranks]))

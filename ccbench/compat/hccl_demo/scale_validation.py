@@ -45,7 +45,7 @@ def as_scan(of_run: Settings) -> Settings | None:
 
 
 def of_drop_in(settings: Settings, root: Path = Path("/")) -> Settings:
-    """From the settings of `ccbench hccl_demo`."""
+    """The settings of the scan, from those of `ccbench hccl_demo`."""
     for key in ("min_size", "max_size", "group", "pairs", "data_csv"):
         if key in settings.given:
             raise settings.refuse(key, "does not apply to scale_validation; leave it out")

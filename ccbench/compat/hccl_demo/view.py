@@ -109,16 +109,9 @@ def _summary(listed: Sequence[Entry], op: str) -> list[str]:
     first = listed[0].row
     latency = first.measure == "latency"
     about = f"(src!=dst, collective={DEMO_TESTS[first.test].name}, iterations={first.iters})"
-    table: list[Sequence[object]] = [
-        [
-            "size",
-            "count",
-            "type",
-            "redop",
-            *(["Host Latency", "Device Latency"] if latency else ["time", "algoBW", "nw_bw"]),
-        ],
-        ["(B)", "(elements)", "", "", "(ms)", *(["(ms)"] if latency else ["(GB/s)"] * 2)],
-    ]
+    names = ["Host Latency", "Device Latency"] if latency else ["time", "algoBW", "nw_bw"]
+    units = ["(ms)", "(ms)"] if latency else ["(ms)", "(GB/s)", "(GB/s)"]
+    table: list[Sequence[object]] = [["size", "count", "type", "redop", *names], ["(B)", "(elements)", "", "", *units]]
     for entry in listed:
         figures = entry.figures if latency else (entry.time, *reversed(entry.figures))
         table.append([input_bytes(entry.row), entry.count, entry.row.dtype, op, *figures])
@@ -128,7 +121,7 @@ def _summary(listed: Sequence[Entry], op: str) -> list[str]:
 
 
 def _verdicts(run: Run, row: SweepRow) -> Iterator[str]:
-    """Scripts look for the last words."""
+    """A line for each rank that has an output. Scripts look for `which is fine.` and `which is bad.`"""
     about = f"size={input_bytes(row)} <{row.dtype}>"
     for fault in row.faults:
         yield f"rank={fault.rank} {about} Output [{printable(str(fault))}] which is bad."
@@ -163,11 +156,12 @@ class HcclReport(ToolLayout[SweepRow]):
         if row.status == "unsupported":
             yield f"# {input_bytes(row)} bytes are left out: {row.reason}"
         yield from _verdicts(run, row)
-        bounds = [run.settings[key] or (run.settings["size"] or [0])[0] for key in ("min_size", "max_size")]
+        smallest, largest = (run.settings[key] or (run.settings["size"] or [0])[0] for key in ("min_size", "max_size"))
+        is_range = smallest < largest  # which gets a summary at the end, in place of a block for each size
         for entry in entries(run, row):
-            if bounds[0] < bounds[1]:
+            if is_range:
                 self._by_rank.setdefault(entry.rank, []).append(entry)
             else:
                 yield from _block(entry)
-        if row.time_us and bounds[0] < bounds[1]:
+        if row.time_us and is_range:
             yield f"Processing data_size {input_bytes(row)}"

@@ -80,7 +80,7 @@ class NcclCommand:
     gpus: int
     timestamps: bool
     json_file: str | None
-    lacks_mulsum: bool  # it was asked for, as one of all
+    lacks_mulsum: bool  # `-o all` asked for it too
     min_busbw_GBps: float | None
     first_device: int | None
     skipped_iterations: int
@@ -125,7 +125,7 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
     flags, collective = _Flags(given), COLLECTIVES[ALIASES[name.removesuffix("_perf").replace("_", "")]]
     _refuse_what_cannot_be_honoured(flags, collective, environ)
     every_root = collective.rooted and flags.text("r").lower() in ("all", "-1")
-    if not re.fullmatch(r"-?\d+", flags.text("x")):
+    if not re.fullmatch(r"-?\d+", flags.text("x")):  # a file's name, as older rccl-tests took it
         given.X, given.x = given.x, None
     refuse_misspelt_variables(known_variables(), environ)
     # What is measured comes from the reference tool's command line alone; our variables may say where and how.
@@ -152,7 +152,7 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
         rotates_in_largest=True,
         from_zero=_is_zero(flags.text("b")),
     )
-    flags.whole("p", 0, 1)
+    flags.whole("p", 0, 1)  # it changes nothing, but a bad value is still refused
     limit, device = (environ.get(f"NCCL_TESTS_{word}", "").strip() for word in ("MIN_BW", "DEVICE"))
     return NcclCommand(
         program=name,
@@ -174,10 +174,9 @@ def read(name: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Ncc
 
 
 def has_nccl_direct(root: Path = Path("/")) -> bool:
-    """Without torch, since every rank must name its backend before its worker starts."""
+    """Whether this host has an NVIDIA GPU and NCCL. It cannot ask torch, which only the worker loads."""
     nvidia = accelerators.candidates("nccl-direct", "auto")[0]
-    present = any(any(root.glob(f"dev/{pattern}")) for pattern in nvidia.device_files)
-    return present and bool(find_nccl())
+    return accelerators.has_device_file(nvidia, root) and bool(find_nccl())
 
 
 def _refuse_what_cannot_be_honoured(flags: _Flags, collective: Collective, environ: Mapping[str, str]) -> None:
@@ -203,9 +202,12 @@ def _is_zero(size: str) -> bool:
 
 def _sweep_layer(flags: _Flags, collective: Collective, every_root: bool) -> Layer:
     multiplies = parsed("-f", flags.text("f"), units.number(above=-1)) > 1
+    smallest = None
+    if _is_zero(flags.text("b")):  # the convention adds the row of 0 bytes, so the range starts at the size after it
+        smallest = "1" if multiplies else flags.text("i")
     layer = {
         "test": Given(collective.name, "flag"),
-        "min_size": flags.given("b", ("1" if multiplies else flags.text("i")) if _is_zero(flags.text("b")) else None),
+        "min_size": flags.given("b", smallest),
         "max_size": flags.given("e"),
         "factor" if multiplies else "step": flags.given("f" if multiplies else "i"),
         "iters": flags.given("n"),
@@ -218,8 +220,8 @@ def _sweep_layer(flags: _Flags, collective: Collective, every_root: bool) -> Lay
         "measure": flags.given("z", "latency" if flags.whole("z", 0, 3) == 3 else "bw"),
         "placement": Given("both" if flags.whole("O", 0, 1) else "in", "flag"),
     }
-    if flags.whole("U", 0, 1) + flags.whole("A", 0, 1):
-        layer["explain"] = flags.given("U" if flags.whole("U", 0, 1) else "A")
+    if explaining := [letter for letter in "UA" if flags.whole(letter, 0, 1)]:
+        layer["explain"] = flags.given(explaining[0])
     if register := (None, "local", "symmetric")[flags.whole("R", 0, 2)]:
         layer["register"] = flags.given("R", register)
     if collective.rooted and not every_root:

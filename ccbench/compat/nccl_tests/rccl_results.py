@@ -19,7 +19,7 @@ from ccbench.core.errors import Failure, Finding, UsageError
 from ccbench.job.stage import Controller
 from ccbench.results.files import write_whole
 from ccbench.results.outputs import FileKind, head
-from ccbench.results.records import Record
+from ccbench.results.records import Record, Status
 
 MARK = re.compile(r'\s*(\[\s*\{\s*"numCycle"|numCycle,collective,)')
 _HEADER = "numCycle,collective,ranks,rankspernode,gpusperrank,size,type,redop,inplace,time,algbw,busbw,#wrong"
@@ -91,11 +91,12 @@ def _row(table: ImportedRun, result: dict[str, Any]) -> SweepRow:
     table.nranks = int(result.get("ranks", 1)) * int(result.get("gpusPerRank", result.get("gpus", 1)))
     time_us, algbw, busbw = (units.number(above=-1)(str(result[key])) for key in ("time", "algBw", "busBw"))
     wrong = None if result["wrong"] == "N/A" else int(result["wrong"])
+    status: Status = "wrong" if wrong else "ok"
     row = table.derived_row(
         test,
         int(result["size"]),
         dtype_name(result["type"]),
-        "unchecked" if wrong is None else "wrong" if wrong else "ok",
+        "unchecked" if wrong is None else status,
         op=result["redop"] if COLLECTIVES[test].reduces else "",
         root=0 if COLLECTIVES[test].rooted else None,
         measure="bw",

@@ -10,7 +10,7 @@ from ccbench.compat.imported import ImportedRun, Supplied, element_bytes, ranks_
 from ccbench.results.records import Status
 
 _TESTS = [name for name in COLLECTIVES if name != "barrier"]
-_ERROR_LIMITS = {"half": 1e-2, "bfloat16": 1e-2, "float": 1e-5, "double": 1e-12}  # for each rank, before #wrong came
+_ERROR_LIMITS = {"half": 1e-2, "bfloat16": 1e-2, "float": 1e-5, "double": 1e-12}  # for each rank, in old logs
 _FEW_DIGITS_GBps = 0.1  # below this, two decimals leave one digit
 
 
@@ -32,14 +32,14 @@ class Figures(NamedTuple):
 
 @dataclass
 class Printed:
-    """What one run said."""
+    """All that one run of the tool printed."""
 
     table: ImportedRun
-    named: str = ""  # by the tool itself
+    named: str = ""  # the program's name, if the tool printed it
     commands: set[str] = field(default_factory=set)  # tests that were mentioned above it
     groups: dict[int, int] = field(default_factory=dict)  # of each rank, under NCCL_TESTS_SPLIT
     figures: list[Figures] = field(default_factory=list)
-    counts_wrong: bool = True
+    counts_wrong: bool = True  # False for old logs, which print the largest error instead
     failures: int | None = None  # the footer's count
 
 
@@ -48,6 +48,7 @@ def test_of_program(program: str) -> str:
 
 
 def finish(printed: Printed, supplied: Supplied) -> ImportedRun:
+    """Works out the test and the number of ranks, and makes the rows."""
     table, figures = printed.table, [f for f in printed.figures if f.size]
     listed = _listed_ranks(printed)
     if not figures:
@@ -56,8 +57,9 @@ def finish(printed: Printed, supplied: Supplied) -> ImportedRun:
     fitting = _fitting(figures, listed)
     test = _test(printed, figures, fitting, supplied)
     possible = [fitting[test]] if test in fitting else list(fitting.values())
-    proven = possible[0][0] if possible and all(len(ns) == 1 and ns == possible[0] for ns in possible) else None
-    if listed and possible and not any(listed in ns for ns in possible):
+    is_proven = possible and all(len(counts) == 1 and counts == possible[0] for counts in possible)
+    proven = possible[0][0] if is_proven else None
+    if listed and possible and not any(listed in counts for counts in possible):
         table.warn(f"the log lists {listed} ranks, which its figures contradict")
         listed = None
     table.settle_nranks(proven or listed, supplied, possible[0] if len(possible) == 1 else None)
@@ -86,17 +88,26 @@ def _shares(figures: list[Figures]) -> int:
 
 
 def _fitting(figures: list[Figures], listed: int | None) -> dict[str, range]:
-    """The tests that the arithmetic allows, each with the rank counts at which it does."""
+    """The tests that the arithmetic allows, each with the rank counts at which it does.
+
+    A size of 8 times the count's bytes means a test that divides its buffer, on 8 ranks. Otherwise busBW / algBW
+    tells: 1.75 can only be all_reduce on 8 ranks, while 1.0 fits broadcast and reduce on any number.
+    """
     tests = [test for test in _TESTS if COLLECTIVES[test].rooted == (figures[0].root >= 0)]
     if (shares := _shares(figures)) > 1:
         return {test: range(shares, shares + 1) for test in tests if COLLECTIVES[test].divides}
+    # The row with the most digits gives the tightest bounds on the ratio. The slack is the rounding of the print.
     best = max(figures, key=lambda f: (f.algbw if f.algbw < 1e4 else 0, f.size))
     slack = 0.0051 if max(best.algbw, best.busbw) < 1000 else 0.51
     least, most = (best.busbw - slack) / (best.algbw + slack), (best.busbw + slack) / max(best.algbw - slack, 1e-9)
-    fitting = {test: ranks_with_factor(test, least, most) for test in tests}
-    fitting = {test: ns[:1] if COLLECTIVES[test].divides else ns for test, ns in fitting.items()}
-    fitting = {test: ns for test, ns in fitting.items() if ns and (ns[0] == 1 or not COLLECTIVES[test].divides)}
-    return {test: ns for test, ns in fitting.items() if listed and listed in ns} or fitting
+    fitting = {}
+    for test in tests:
+        counts = ranks_with_factor(test, least, most)
+        if COLLECTIVES[test].divides:  # the size is a single share, so such a test can only have had one rank
+            counts = counts[:1] if 1 in counts else range(0)
+        if counts:
+            fitting[test] = counts
+    return {test: counts for test, counts in fitting.items() if listed and listed in counts} or fitting
 
 
 def _likely(test: str, figures: list[Figures]) -> bool:
@@ -113,6 +124,7 @@ def _likely(test: str, figures: list[Figures]) -> bool:
 
 
 def _test(printed: Printed, figures: list[Figures], fitting: dict[str, range], supplied: Supplied) -> str:
+    """The test's name: from the log if it proves one, else from --test. It warns and returns "" if neither does."""
     likely = [test for test in fitting if _likely(test, figures)]
     echoed = [test for test in likely if printed.commands == {test}]
     if printed.named or len(likely) == 1 or (echoed and not supplied.test):
@@ -128,7 +140,7 @@ def _test(printed: Printed, figures: list[Figures], fitting: dict[str, range], s
 
 
 def _verdicts(printed: Printed, figures: list[Figures]) -> list[tuple[Status, int | None, str]]:
-    peers = max((printed.table.nranks or 2) - 1, 1)
+    other_ranks = max((printed.table.nranks or 2) - 1, 1)
 
     def verdict(f: Figures) -> tuple[Status, int | None, str]:
         if f.wrong is None:
@@ -136,7 +148,7 @@ def _verdicts(printed: Printed, figures: list[Figures]) -> list[tuple[Status, in
         if printed.counts_wrong:
             return ("wrong", int(min(f.wrong, 2**62)), "") if f.wrong else ("ok", 0, "")
         # The error is printed to one digit, so the tool's own footer goes first.
-        if f.wrong == float("inf") or (printed.failures != 0 and f.wrong > _ERROR_LIMITS.get(f.dtype, 0) * peers):
+        if f.wrong == float("inf") or (printed.failures != 0 and f.wrong > _ERROR_LIMITS.get(f.dtype, 0) * other_ranks):
             return "wrong", None, f"the largest error is {f.wrong:g}"
         return "ok", 0, ""
 
@@ -150,7 +162,9 @@ def _row(
     f: Figures, table: ImportedRun, test: str, group: str, hosts: str, status: Status, wrong: int | None, reason: str
 ) -> SweepRow:
     collective, n = COLLECTIVES.get(test), table.nranks
-    time_us = f.time_us if f.time_us is not None or f.algbw < 1 else f.size / f.algbw / 1e3
+    time_us = f.time_us
+    if time_us is None and f.algbw >= 1:  # under -C, algBW gives the time where it has enough digits
+        time_us = f.size / f.algbw / 1e3
     algbw, busbw = f.algbw or None, f.busbw or None
     if time_us:
         exact = f.size / time_us / 1e3 * (collective.alg_factor(n) if collective and n else 1)

@@ -23,35 +23,37 @@ from ccbench.results.records import Record, Run
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given
 
-_ANY_FILE = FileKind("cannot be read", lambda path: True)  # it stays, and the new one gets a number
+_ANY_FILE = FileKind("cannot be read", lambda path: True)  # -J overwrites nothing: the new file gets a number
 
 
 def main(name: str, arguments: list[str]) -> int:
-    request = flags.read(name, arguments, os.environ)
-    sweep, each = request.sweep, request.threads * request.gpus
-    if (sweep.settings.values["nranks"] or 0) % each:
-        raise sweep.settings.refuse("nranks", f"counts all ranks, so it must be a multiple of {_cite(request)}")
+    command = flags.read(name, arguments, os.environ)
+    sweep, per_process = command.sweep, command.threads * command.gpus
+    if (sweep.settings.values["nranks"] or 0) % per_process:
+        raise sweep.settings.refuse("nranks", f"counts all ranks, so it must be a multiple of {_cite(command)}")
     if launchers.own_rank(os.environ) is None:
-        sweep = _with_nranks(sweep, each)
-    elif each > 1 and drop_in.STARTED_BY_DROP_IN not in os.environ and not request.dry_run:
-        code = _multiply(request, each)
+        sweep = _with_nranks(sweep, per_process)
+    elif per_process > 1 and drop_in.STARTED_BY_DROP_IN not in os.environ and not command.dry_run:
+        code = _start_ranks(command, per_process)
         return main(name, arguments) if code is None else code
 
     def device_index(rank: int) -> int:
         """As in nccl-tests, NCCL_TESTS_DEVICE is the first device of each process that a launcher started."""
-        return (request.first_device or 0) + rank - int(os.environ.get(drop_in.STARTED_BY_DROP_IN, rank))
+        return (command.first_device or 0) + rank - int(os.environ.get(drop_in.STARTED_BY_DROP_IN, rank))
 
     stage = replace(
-        drop_in.PLAIN_STAGE, env=request.env, device_index=None if request.first_device is None else device_index
+        drop_in.PLAIN_STAGE, env=command.env, device_index=None if command.first_device is None else device_index
     )
-    writers = Controllers(_LimitAndJson(request), rccl_results.Writer(request.rccl_file, request.rccl_format, each))
-    files = {"-J": (request.json_file, _ANY_FILE), "-X": (request.rccl_file, rccl_results.RESULTS)}
-    adapt = partial(_adapt, request)
-    return drop_in.launch_drop_in(name, sweep, adapt, NcclTable(request), writers, files, request.dry_run, stage)
+    writers = Controllers(
+        _LimitAndJson(command), rccl_results.Writer(command.rccl_file, command.rccl_format, per_process)
+    )
+    files = {"-J": (command.json_file, _ANY_FILE), "-X": (command.rccl_file, rccl_results.RESULTS)}
+    adapt = partial(_adapt, command)
+    return drop_in.launch_drop_in(name, sweep, adapt, NcclTable(command), writers, files, command.dry_run, stage)
 
 
-def _cite(request: NcclCommand) -> str:
-    return f"-g {request.gpus}" + (f" -t {request.threads}" if request.threads > 1 else "")
+def _cite(command: NcclCommand) -> str:
+    return f"-g {command.gpus}" + (f" -t {command.threads}" if command.threads > 1 else "")
 
 
 def _with_nranks(sweep: SweepPlan, nranks: int) -> SweepPlan:
@@ -62,15 +64,18 @@ def _with_nranks(sweep: SweepPlan, nranks: int) -> SweepPlan:
     return replace(sweep, settings=replace(settings, values={**settings.values, "nranks": nranks}, given=given))
 
 
-def _multiply(request: NcclCommand, each: int) -> int | None:
-    """Each of the launcher's processes stands for several ranks, which it starts."""
-    settings = request.sweep.settings
+def _start_ranks(command: NcclCommand, per_process: int) -> int | None:
+    """Forks the ranks that one of the launcher's processes stands for: with -g 4, process 1 starts ranks 4 to 7.
+
+    Returns None in each new rank, and their exit code in the parent.
+    """
+    settings = command.sweep.settings
     identity = launchers.detect(os.environ)
     assert identity
-    if settings.values["backend"] == "mpi" or request.sweep.options.split:
-        other = settings.cite("split" if request.sweep.options.split else "backend")
+    if settings.values["backend"] == "mpi" or command.sweep.options.split:
+        other = settings.cite("split" if command.sweep.options.split else "backend")
         raise FlagError(
-            f"{_cite(request)} under a launcher cannot go with {other}; launch one process a device, and -g 1"
+            f"{_cite(command)} under a launcher cannot go with {other}; launch one process a device, and -g 1"
         )
     master = drop_in.loopback_master()
     if identity.size > 1:
@@ -82,17 +87,17 @@ def _multiply(request: NcclCommand, each: int) -> int | None:
             if identity.meet_by == "mpi":
                 leave_mpi()
         master = {"MASTER_ADDR": host, "MASTER_PORT": str(port)}
-    ranks = range(identity.rank * each, (identity.rank + 1) * each)
-    first_local = None if identity.local_rank is None else identity.local_rank * each
-    return drop_in.start_part_of_job(settings.of(JobSettings), ranks, identity.size * each, master, first_local)
+    ranks = range(identity.rank * per_process, (identity.rank + 1) * per_process)
+    first_local = None if identity.local_rank is None else identity.local_rank * per_process
+    return drop_in.start_part_of_job(settings.of(JobSettings), ranks, identity.size * per_process, master, first_local)
 
 
-def _adapt(request: NcclCommand, job: Job) -> tuple[SweepPlan, list[str]]:
-    sweep, notes = request.sweep, []
+def _adapt(command: NcclCommand, job: Job) -> tuple[SweepPlan, list[str]]:
+    sweep, notes = command.sweep, []
     collective = COLLECTIVES[sweep.options.test[0]]
     forms = [form for form in job.backend.placements(collective.name) if form == "out" or collective.has_in_place]
     if (wanted := sweep.options.register) and wanted not in job.backend.registrations:
-        instead = next(iter(job.backend.registrations), None)  # nccl-tests too goes on without
+        instead = next(iter(job.backend.registrations), None)  # nccl-tests does not fail for that either
         sweep = replace(sweep, options=replace(sweep.options, register=instead))
         notes.append(
             f"-R: this {job.backend.name} has no {wanted} registration" + (f", so it is {instead}" if instead else "")
@@ -103,12 +108,12 @@ def _adapt(request: NcclCommand, job: Job) -> tuple[SweepPlan, list[str]]:
         sweep = replace(sweep, options=replace(sweep.options, placement=forms[0]))
         only = "in-place" if forms[0] == "in" else "out-of-place"
         notes.append(f"{collective.name} on {job.backend.name} has only the {only} form: both column groups show it")
-    if request.lacks_mulsum:
+    if command.lacks_mulsum:
         notes.append("mulsum is left out: ccbench has no such op")
-    if job.device.is_cpu and request.first_device is not None:
+    if job.device.is_cpu and command.first_device is not None:
         notes.append("NCCL_TESTS_DEVICE chooses nothing on the CPU")
-    if not job.device.is_cpu and (cpus := len(os.sched_getaffinity(0))) < request.threads * request.gpus:
-        notes.append(f"warning: the ranks of {_cite(request)} share {cpus} CPUs, which slows them; try --bind-to none")
+    if not job.device.is_cpu and (cpus := len(os.sched_getaffinity(0))) < command.threads * command.gpus:
+        notes.append(f"warning: the ranks of {_cite(command)} share {cpus} CPUs, which slows them; try --bind-to none")
     return sweep, notes
 
 

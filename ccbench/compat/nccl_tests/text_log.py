@@ -60,6 +60,11 @@ def note_devices(table: ImportedRun) -> None:
 
 
 class _LogReader:
+    """Reads a log line by line. A run has these parts: banner, name, settings, devices, header, rows and footer.
+
+    Any of them may be missing, and other output may cut a row in two. `_seen` holds the present run's parts so far.
+    """
+
     def __init__(self, supplied: Supplied) -> None:
         self.tables: list[ImportedRun] = []
         self._supplied = supplied
@@ -139,6 +144,7 @@ class _LogReader:
             self._run.table.unreadable.add(line.number, f"cells are missing or damaged: {' '.join(line.body.split())}")
 
     def _remark(self, line: LogLine) -> None:
+        """Takes any line that is not a row."""
         text = line.text
         if debug := _DEBUG_LINE.match(line.body):
             self._hosts.add(debug[1])
@@ -151,7 +157,8 @@ class _LogReader:
         elif footer := _FOOTER.search(text):
             if self._seen:
                 self._enter("footer", line)
-                self._run.failures = (self._run.failures or 0) + int(footer[1]) if footer[1] else self._run.failures
+                if footer[1]:
+                    self._run.failures = (self._run.failures or 0) + int(footer[1])
         elif rank := _RANK.search(text):
             self._enter("devices", line)
             self._rank(rank)
@@ -178,7 +185,8 @@ class _LogReader:
                 table = self._run.table
                 if part == "banner":
                     table.versions["nccl-tests"] = found[1]
-                    table.versions |= {"nccl": nccl_version(int(found[2]))} if found[2] else {}
+                    if found[2]:
+                        table.versions["nccl"] = nccl_version(int(found[2]))
                 elif part == "name":
                     self._run.named = found[1] if "_perf" in found[1] else ""  # a renamed program tells nothing
                 elif part == "settings":
@@ -232,9 +240,10 @@ def layout_of_header(header: str, title: str) -> ColumnLayout | None:
 
 
 def layout_of_row(cells: list[str]) -> ColumnLayout | None:
-    """For rows that were pasted without their header."""
+    """For rows that were pasted without their header. Eight figures follow the operator, or nine with a root."""
     lead = ["size", "count", "type", "redop"]
-    figures = len(cells) - 3 - (len(cells) > 3 and cells[3].isalpha())
+    has_redop = len(cells) > 3 and cells[3].isalpha()
+    figures = len(cells) - (4 if has_redop else 3)
     if figures not in (8, 9):
         return None
     error = "error" if re.search(r"e-|0e\+00", cells[-1] + cells[-5]) else "#wrong"

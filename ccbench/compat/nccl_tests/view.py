@@ -54,7 +54,10 @@ def colours(run: Run) -> list[int]:
 
 
 class NcclLines:
-    """Is fed the rows of a run in their order. Its memory grows only where it is to `keep` the lines."""
+    """Joins our rows into nccl-tests' lines. A line has both placements of one size, over all groups of a split.
+
+    It stores the lines only if asked to `keep` them, so that `-N 0` can run for ever.
+    """
 
     def __init__(self, run: Run, keep: bool = False) -> None:
         self.run = run
@@ -99,9 +102,8 @@ def _pooled(rows: Sequence[SweepRow], ranks_time: str, counts_wrong: bool) -> Ce
     """nccl-tests takes the time over the ranks of all groups, and works out the bandwidth for rank 0's group."""
     times_us = [row.time_us or 0.0 for row in rows]
     of_each_rank = [time_us for time_us, row in zip(times_us, rows, strict=True) for _ in range(row.nranks or 0)]
-    time_us = {"rank0": times_us[0], "mean": fmean(of_each_rank), "min": min(times_us), "max": max(times_us)}[
-        ranks_time
-    ]
+    by_choice = {"rank0": times_us[0], "mean": fmean(of_each_rank), "min": min(times_us), "max": max(times_us)}
+    time_us = by_choice[ranks_time]
     scale = times_us[0] / time_us
     checked = counts_wrong and all(row.wrong is not None for row in rows)
     wrong = sum(row.wrong or 0 for row in rows) if checked else None
@@ -195,13 +197,12 @@ class NcclTable(ToolLayout[SweepRow]):
         yield from ("#", "# Using devices")
         for device in devices(run):
             yield "#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [{}] {}".format(*device)
-        titles = f"#{'out-of-place':>74}{'in-place':>{31 + 36 * convention.iteration_times}}{'':10}"
+        in_place_width = 67 if convention.iteration_times else 31
+        titles = f"#{'out-of-place':>74}{'in-place':>{in_place_width}}{'':10}"
         yield from ("#", f"#{'in-place':>72}" if self._only_in_place else titles)
-        group = [
-            ("cputime" if convention.issue_time else "time", "(us)"),
-            *_GROUP,
-            *_PER_ITERATION * convention.iteration_times,
-        ]
+        group = [("cputime" if convention.issue_time else "time", "(us)"), *_GROUP]
+        if convention.iteration_times:
+            group += _PER_ITERATION
         for line, stamp in enumerate(("timestamp", TIME_FORMAT)):
             cells = [column[line] for column in group]
             titles = self._columns([column[line] for column in _LEAD], cells, cells)
@@ -247,7 +248,9 @@ class NcclTable(ToolLayout[SweepRow]):
 
     def _footer(self, lines: NcclLines) -> list[str]:
         limit = self._command.min_busbw_GBps
-        verdict = "" if limit is None else "FAILED" if bandwidth_verdict(lines, limit) else "OK"
+        verdict = ""
+        if limit is not None:
+            verdict = "FAILED" if bandwidth_verdict(lines, limit) else "OK"
         return [
             f"# Out of bounds values : {lines.out_of_bounds} {'FAILED' if lines.out_of_bounds else 'OK'}",
             f"# Avg bus bandwidth    : {figure(lines.mean_busbw_GBps, 6)} {verdict}",
@@ -259,18 +262,20 @@ class NcclTable(ToolLayout[SweepRow]):
 
 def _cells(cells: Cells, skipped: int) -> tuple[object, ...]:
     wrong = "N/A" if cells.wrong is None else cells.wrong
-    single = _per_iteration(cells.iterations_us[skipped:]) if cells.iterations_us else {}
-    more = [_fitted(single[name], 7) for name in ("min_us", "max_us", "p99_us", "cv_pct") if single]
-    return _fitted(cells.time_us, 7), _fitted(cells.algbw_GBps, 6), _fitted(cells.busbw_GBps, 6), wrong, *more
+    shown = [_fitted(cells.time_us, 7), _fitted(cells.algbw_GBps, 6), _fitted(cells.busbw_GBps, 6), wrong]
+    if cells.iterations_us:
+        figures = _per_iteration(cells.iterations_us[skipped:])
+        shown += [_fitted(figures[name], 7) for name in ("min_us", "max_us", "p99_us", "cv_pct")]
+    return tuple(shown)
 
 
 def _fitted(value: float, width: int) -> str:
-    """nccl-tests goes on to drop the point and then to an exponent, both of which PerfKitBenchmarker misreads."""
+    """Two decimals, or one. nccl-tests goes on to none and to an exponent, which PerfKitBenchmarker misreads."""
     return text if len(text := f"{value:.2f}") <= width else f"{value:.1f}"
 
 
 def json_document(command: NcclCommand, lines: NcclLines, failure: Failure | None) -> str:
-    """That of a broken run has no verdicts. `env` holds the libraries' tuning, never the whole environment."""
+    """The file of -J. A broken run's has no verdicts. `env` holds only the libraries' tuning."""
     run, limit = lines.run, command.min_busbw_GBps
     fast_enough = "unchecked" if limit is None else _text(not bandwidth_verdict(lines, limit))
     verdicts = {
@@ -328,10 +333,8 @@ def _config(command: NcclCommand, run: Run) -> dict[str, object]:
 
 
 def _result(command: NcclCommand, line: NcclLine) -> dict[str, object]:
-    names, skipped = (
-        ("cpu_time" if command.sweep.convention.issue_time else "time", *_JSON_CELLS),
-        command.skipped_iterations,
-    )
+    names = ("cpu_time" if command.sweep.convention.issue_time else "time", *_JSON_CELLS)
+    skipped = command.skipped_iterations
     groups: dict[str, object] = {}
     for key, cells in (("out_of_place", line.out_of_place), ("in_place", line.in_place)):
         groups[key] = dict(zip(names, cells, strict=False))

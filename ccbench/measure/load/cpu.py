@@ -34,7 +34,9 @@ class CpuGemms:
             began_s = time.thread_time()
             product.fill(np.nan)
             multiply(self._a, self._b, product)
-            gemms, changed = gemms + 1, changed + (product.tobytes() != first_bits)
+            gemms += 1
+            if product.tobytes() != first_bits:
+                changed += 1
             time.sleep(max(_LEAST_REST_S, (time.thread_time() - began_s) * (1 / _BUSY_SHARE - 1)))
             yield gemms, changed
 

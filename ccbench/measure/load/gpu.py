@@ -17,7 +17,7 @@ from ccbench.backends import cuda
 from ccbench.backends.native import Library
 from ccbench.measure.load.operands import MOST_DEPTH, FirstProduct, GemmShape, operands
 
-# A collective waits for the SMs of the GEMM that runs, and cudaFree for the two batches that are queued.
+# Batches are short, because cudaFree waits for the two that are queued. A collective waits only for the running GEMM.
 _BATCH_S = 0.025
 _MOST_IN_BATCH = 128
 _NON_BLOCKING = 1
@@ -30,7 +30,7 @@ def multiply(a: Tensor, b: Tensor, product: Tensor) -> None:
 @cache
 def _own_stream(index: int) -> torch.cuda.Stream:
     """torch hands out 32 streams in turn, so one of those would in time be a communicator's too."""
-    torch.cuda.current_stream().synchronize()  # which gives this thread the device's context
+    torch.cuda.current_stream().synchronize()  # this gives the thread the device's context
     if torch.version.hip:
         hip = Library(torch._C.__file__, lambda function, code: f"HIP error {code} in {function}")
         handle = hip.result("hipStreamCreateWithFlags", ..., _NON_BLOCKING)
@@ -98,7 +98,7 @@ class GpuGemms:
 
     def batches(self) -> Iterator[tuple[int, int]]:
         """One batch is queued behind the one that runs, so that the GPU never waits for this thread."""
-        torch.cuda.set_device(self._index)  # both are this thread's alone
+        torch.cuda.set_device(self._index)  # torch keeps the device and the stream for each thread
         torch.cuda.set_stream(self._stream)
         ends = [torch.cuda.Event(blocking=True) for _ in range(2)]  # a wait for such an event sleeps
         for queued in count():
@@ -107,7 +107,7 @@ class GpuGemms:
             ends[queued % 2].record(self._stream)
             if queued:
                 ends[earlier := (queued - 1) % 2].synchronize()
-                yield 3 + queued * self._in_batch, int(self._changed_on_host[earlier])  # with those of `_prepare`
+                yield 3 + queued * self._in_batch, int(self._changed_on_host[earlier])  # `_prepare` ran 3 GEMMs
 
     def finish(self) -> None:
         self._stream.synchronize()

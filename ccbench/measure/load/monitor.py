@@ -21,10 +21,9 @@ class Monitor:
         self._tflops: dict[int, float] = {}  # by rank, once it has run for RATE_OVER_S
         self._throttle_bits = self._all_throttle_bits = 0  # since the last row, and since the start
         self._most_C = 0.0
-        self._listed: dict[int, object] = {}  # by rank, the state in which a row last had its fault
-        self._columns: dict[
-            bool, dict[str, Any]
-        ] = {}  # until the next readings, for the rows that were measured at once
+        self._listed: dict[int, object] = {}  # by rank, the state of its fault when a row last listed it
+        # Rows that were measured at once share their columns, so those are kept until the next readings.
+        self._columns: dict[bool, dict[str, Any]] = {}
         self._began_s = time.monotonic()
 
     def hear(self, readings: Sequence[Reading]) -> None:
@@ -75,25 +74,25 @@ class Monitor:
     def faults(self) -> list[ComputeFault]:
         ranks = list(zip(self._ranks, self._latest, strict=True))
         devices = Counter(info.device_name for info in self._ranks)
-        right = Counter(info.device_name for info, own in ranks if not own.changed and not own.first.wrong)
+        right = Counter(info.device_name for info, reading in ranks if not reading.changed and not reading.first.wrong)
         return [
             ComputeFault(
                 host=info.host,
                 rank=info.rank,
                 model=info.device_name,
-                gemms=own.gemms,
-                changed=own.changed,
-                first_wrong=own.first.wrong,
-                first_checksum=own.first.checksum,
+                gemms=reading.gemms,
+                changed=reading.changed,
+                first_wrong=reading.first.wrong,
+                first_checksum=reading.first.checksum,
                 peers=devices[info.device_name] - 1,
                 right_peers=right[info.device_name],
             )
-            for info, own in ranks
-            if own.changed or own.first.wrong
+            for info, reading in ranks
+            if reading.changed or reading.first.wrong
         ]
 
     def _new_faults(self) -> str:
-        """A fault stands in a row when it is first seen, and again each time that its count has doubled.
+        """A row lists a fault when it is first seen, and again each time that its count has doubled.
 
         So a long soak has few such rows, and all of them can be kept.
         """

@@ -54,7 +54,7 @@ def operands(shape: GemmShape) -> ExactOperands:
         ones, others = (places[half * pairs : (half + 1) * pairs][kind :: len(_LARGEST)] for half in range(2))
         x, y = (random.randint(-most, most + 1, (len(ones), shape.side), np.int16) for most in largest)
         left[ones], left[others], right[ones], right[others] = x, x, y, -y
-    # Fifteen odd terms and an even one make every element odd. None is zero, which has two encodings.
+    # Fifteen odd terms and an even one make every element odd. So none is zero, which could come out as +0 or -0.
     s, t = (random.choice(np.array([-3, -1, 1, 3], np.int16), (_LEFT_OVER, shape.side)) for _ in range(2))
     s[0] *= 2
     left[places[2 * pairs :]], right[places[2 * pairs :]] = s, t

@@ -31,7 +31,7 @@ def under_load(job: Job, settings: Settings, work: Callable[[Job], Results]) -> 
             def finish() -> None:
                 job.progress.mark("stopping the load", "")
                 load.stop()
-                job.control.gather(None)
+                job.control.gather(None)  # every gather carries the readings, so this one brings the last
 
             if job.rank == 0:
                 note = f"load: on every device, {gemms.description}; the figures include their effect"
@@ -43,14 +43,14 @@ def under_load(job: Job, settings: Settings, work: Callable[[Job], Results]) -> 
         load.stop()
         raise
     finally:
-        load.ask_to_stop()  # and no more: after an error the device may never answer
+        load.ask_to_stop()  # without waiting: after an error the device may never answer
 
 
 def lack_of_gemms(device: Device) -> str:
     """Why the load cannot run on this device, if it cannot."""
     if device.is_cpu:
         return ""
-    if device.kind != "cuda":  # where the timed loop waits for the whole device, and so would time the load
+    if device.kind != "cuda":  # there the timed loop waits for the whole device, and so would time the load
         return f"runs on NVIDIA, AMD and CPUs, not on {device.accelerator.vendor}"
     import torch
 
@@ -66,7 +66,7 @@ def gemms_on(device: Device) -> Gemms:
 
 
 def _with_columns(records: Results, name: str, note: str, monitor: Monitor, finish: Callable[[], None]) -> Results:
-    """The last row waits until the load has stopped, since it must tell of the last GEMMs too."""
+    """Adds the load's columns. The last row waits until the load has stopped, so that no GEMM goes unreported."""
     rows = rows_planned = 0
     last: Measurement | None = None
     try:

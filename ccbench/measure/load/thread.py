@@ -18,14 +18,14 @@ _BATCHES_TO_STOP = 2  # the one that runs and the one behind it, so that no GEMM
 
 
 class Gemms(Protocol):
-    """One device's side. Making one computes its first product."""
+    """The GEMMs on one device. The constructor computes the first product."""
 
     shape: GemmShape
     description: str
     first: FirstProduct
 
     def batches(self) -> Iterator[tuple[int, int]]:
-        """Without end. After each: the GEMMs so far, and how many of them differed from the first."""
+        """Runs batches for ever. After each, yields the GEMMs so far and how many of them differed from the first."""
 
     def finish(self) -> None:
         """Waits for what is queued."""
@@ -82,7 +82,7 @@ class LoadThread:
             raise self._error
 
     def reading(self) -> Reading:
-        """Raises the thread's error. The clock of a load that stands still goes on, so that its rate falls."""
+        """The latest reading, or the thread's error. If the load is stuck, its time goes on, so that its rate falls."""
         self._raise_error()
         latest = self._latest
         return replace(latest, at_s=max(latest.at_s, time.monotonic() - _LONGEST_BATCH_S))

@@ -68,3 +68,15 @@ def test_long_names_stay_apart_when_they_are_abbreviated(shown):
     assert [line.split()[0] for line in lines if line.endswith(" ok")] == ["a_fused_all_re~1", "a_fused_all_re~2"]
     assert "# a_fused_all_re~2 stands for a_fused_all_reduce_with_a_long_name_v2" in lines
     assert not any("~" in line for line in shown(120, {"impl": LONG_NAMES}))
+
+
+def test_a_soak_says_which_figures_are_of_its_first_pass(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    view = SweepTable()
+    passes = [row(time_us=time_us, cycle=cycle) for cycle, time_us in enumerate([3000.0, 1000.0, 2000.0])]
+    for record in run(*passes, settings={"duration": 3}):
+        view(record)
+    first, every = capsys.readouterr().out.split("in the first pass")[1].split("in all passes")
+    assert "smallest latency: 3000 us" in first
+    _, _, passes, *times_us = every.splitlines()[2].split()
+    assert (passes, list(map(float, times_us))) == ("3", pytest.approx([3000, 2000, 1000], rel=2e-3))

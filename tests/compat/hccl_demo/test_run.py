@@ -42,7 +42,7 @@ def values(line="", **environ):
     return hccl_flags.read(line.split(), environ).settings.values
 
 
-def test_the_defaults_are_the_peers():
+def test_the_defaults_are_hccl_demos():
     found = values(CCBENCH_ITERS="3", CCBENCH_TEST="reduce")
     assert [found[key] for key in ("test", "size", "iters", "dtype")] == [("broadcast",), (2**25,), 1000, ("float",)]
 
@@ -52,14 +52,14 @@ def test_spellings_of_a_size(size):
     assert values(f"--size {size}", HCCL_SIZE_RANGE_MIN="8")["size"] == (2**25,)
 
 
-def test_units_are_the_peers():
+def test_units_are_hccl_demos():
     assert values("--timeout 2")["deadline"] == 120 and values("--timeout 0")["deadline"] is None
     assert values("--size_range 1k 1m --size_range_inc 3")["factor"] == 8
     assert [values(f"--scaleout_bw {rate}")["scaleout_bw"] for rate in ("12.5G", "12500000000")] == [12.5, 12.5]
     assert not values(DISABLE_PROC_AFFINITY="1")["affinity"] and values(DISABLE_PROC_AFFINITY="0")["affinity"]
 
 
-def test_the_result_variable_names_the_peers_csv_and_not_ours():
+def test_the_result_variable_names_hccl_demos_csv_and_not_ours():
     request = hccl_flags.read([], {"HCCL_DEMO_RESULT_CSV": "demo.csv"})
     assert (request.result_csv, request.settings.values["csv"]) == ("demo.csv", None)
 
