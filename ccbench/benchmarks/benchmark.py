@@ -201,10 +201,10 @@ class Benchmark(Generic[P, M]):
         others = [symptom for symptom in found.symptoms if not (faults and symptom.topic == Topic.HEALTHY)]
         return replace(found, symptoms=[*faults, *others], asked={**found.asked, "load": 1.0})
 
-    def assess_run(self, run: StoredRun) -> Assessment:
+    def assess_run(self, run: StoredRun, written: Mapping[str, str] | None = None) -> Assessment:
         """The verdict of its command, at the end of a launch or from a file."""
         rows = [row for row in run.measurements if type(row) is self.row]
-        return with_events(self.assessed(run, rows, Criteria()), run)
+        return with_events(self.assessed(run, rows, Criteria(written=written or {})), run)
 
     def selected(self, plan: P, stage: StageRows) -> Selection:
         selection = self.select(plan, stage) if self.select else all_rows(self.command, self.row, stage)
@@ -238,7 +238,7 @@ class Benchmark(Generic[P, M]):
             stages=stages,
             view=self.view(plan) if self.view else Terminal(self.row),
             controller=self.controllers(plan),
-            assess=self.assess_run,
+            assess=lambda run: self.assess_run(run, plan.settings.written()),
             render=render,
             vet=plan.vet,
             outputs=plan.outputs,

@@ -12,6 +12,7 @@ from typing import Any
 
 from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic
 from ccbench.core.text import printable, utc_now
+from ccbench.core.width import folded
 from ccbench.job.bounded_run import BoundedRun
 from ccbench.job.diagnostics import log, report, say
 from ccbench.job.exports import mark_as_running
@@ -130,7 +131,7 @@ class Recorder:
         self._results, self._from_files = list(sources) or self._results, True
         self._begin()
         if self._view:
-            print(*(printable(f"# {note}") for note in found.run.notes), sep="\n")
+            print(*(folded(printable(f"# {note}")) for note in found.run.notes), sep="\n")
         for record in list[Record]([*found.findings, *found.rows]):
             self._pass_on(record)
         hosts, ranks = (found.outcome.hosts, found.outcome.ranks) if found.outcome else ((), ())

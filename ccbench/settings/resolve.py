@@ -100,6 +100,18 @@ class Settings:
     def source(self, key: str) -> str:
         return (self.given[key].source or "flag") if key in self.given else "default"
 
+    def written(self) -> dict[str, str]:
+        """What the user gave, under the names that they used: `{"--scaleout-bw": "400Gb/s"}`.
+
+        hccl_demo's variables are left out, since their text has been translated.
+        """
+        found = {}
+        for key, given in self.given.items():
+            names = {"flag": self.table[key].flag, "variable": given.source, "file": key}
+            if given.layer in names:
+                found[names[given.layer]] = given.text
+        return found
+
     def cite(self, key: str) -> str:
         """A value and its origin, for a message: `--max-size 64G (from HCCL_SIZE_RANGE_MAX)`."""
         setting = self.table[key]

@@ -32,7 +32,7 @@ class Criteria:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the benchmark's own, such as a scan's tolerance
     is_check: bool = False  # of a suite, where every row must be measured and checked
     allows_unsupported: bool = False  # so long as all hosts lack the same rows, and have some
-    written: Mapping[str, Any] = field(default_factory=dict)  # the check as the suite has it, with the limits' units
+    written: Mapping[str, Any] = field(default_factory=dict)  # the check or the flags as the user wrote them
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,12 @@ from ccbench.benchmarks.links.settings import LinkSettings
 BENCHMARK = Benchmark(
     command="links",
     question="Which host or link is at fault?",
-    help="Measures pairs of ranks both ways, and names the host, rank, link or cut that explains the bad ones.",
-    examples=("srun ccbench links --scaleout-bw 400Gb/s --exclude-file bad-hosts", "srun ccbench links --duration 10m"),
+    help="Measures pairs of ranks both ways, and names the host, NIC or link that explains the bad pairs.",
+    examples=(
+        "srun ccbench links --scaleout-bw 400Gb/s --exclude-file bad-hosts",
+        "srun ccbench links --duration 10m",
+        "ccbench links --results pairs/*.log",
+    ),
     settings=LinkSettings,  # which hold its limits too
     row=LinkRow,
     plan=LinksPlan,

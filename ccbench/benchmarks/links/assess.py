@@ -1,4 +1,4 @@
-"""A scan's verdict, from its rows alone: at its end, from a file, and in a suite's check."""
+"""A scan's verdict. It needs only the rows, so it is the same at the scan's end, from a file, and in a suite."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -10,8 +10,8 @@ from ccbench.benchmarks.links.causes import Cause, merged, pair, ranks_of, sides
 from ccbench.benchmarks.links.diagnosis import STALL, Diagnosis, PairClass
 from ccbench.benchmarks.links.losses import loss_symptoms
 from ccbench.benchmarks.links.row import LinkRow
-from ccbench.benchmarks.links.settings import PATHS, SCALEUP, LinkSettings
-from ccbench.benchmarks.links.wording import NO_HOST, Wording
+from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, RAIL, SCALEUP, LinkSettings, limit_key
+from ccbench.benchmarks.links.wording import Wording, advice_for
 from ccbench.core.errors import Topic
 from ccbench.core.text import counted, figure, joined, ranks_named, some
 from ccbench.core.topology import Pair
@@ -23,8 +23,8 @@ from ccbench.verdict.counters import PACKET_LOSS, Counters
 from ccbench.verdict.equals import FigureVerdict
 from ccbench.verdict.rows import cannot_be_timed, fell_back, measured_hosts, not_covered, untested_hosts
 
-CONFIRMING_DIPS = 3  # of one side, and so at as many moments
-DILUTING_TRIES = 11  # one shallow dip is a remark once its pair has been measured so many times
+CONFIRMING_DIPS = 3  # in one rank's sending or receiving, and so at three different moments
+DILUTING_TRIES = 11  # a single shallow dip is only a remark once its pair has been measured this often
 _CRAWLING = 0.25  # of the best pairs' rate
 _STATUSES: dict[str, Status] = {
     "slow": "slow",
@@ -36,35 +36,37 @@ _STATUSES: dict[str, Status] = {
 
 
 def assess(run: StoredRun, rows: Sequence[LinkRow], criteria: Criteria) -> Assessment:
-    """What the criteria leave open is taken from the rows, which say what their scan held them to."""
+    """Limits that the criteria do not give are taken from the rows, which record what their scan held them to."""
     settings = settings_for(run, rows, criteria.settings)
     rows = sorted(map(_as_measured, rows), key=lambda row: row.ends)
     diagnosis, counters = Diagnosis(rows, settings), Counters(run.measurements)
-    wording = Wording(diagnosis)
+    wording = Wording(diagnosis, criteria.written)
     # A scan that broke has not measured its suspects again, so it says nothing of speed.
     judges_speed = diagnosis.judges_speed and run.complete
     causes = [cause for cause in diagnosis.causes if judges_speed or cause.fault in ("wrong", "failed")]
-    of_causes = [(cause, _symptom(cause, diagnosis, wording, counters)) for cause in merged(causes)]
-    symptoms = [
-        *(symptom for _, symptom in of_causes),
-        *(_of_classes(diagnosis, wording) if judges_speed else ()),
-        *_of_coverage(diagnosis, wording),
-        *(_left_in_doubt(diagnosis, wording) if judges_speed else ()),
-        *(loss_symptoms(rows, counters, wording) if judges_speed else ()),
-        *counters.symptoms(judges_speed, with_losses=False),
-        *fell_back(rows),
-    ]
+    explained = [(cause, _symptom(cause, diagnosis, wording, counters)) for cause in merged(causes)]
+    symptoms = [symptom for _, symptom in explained]
+    if judges_speed:
+        symptoms += _class_symptoms(diagnosis, wording)
+    symptoms += _coverage_symptoms(diagnosis, wording)
+    symptoms += _ports_down(diagnosis.rows)
+    if judges_speed:
+        symptoms += _left_in_doubt(diagnosis, wording)
+        symptoms += loss_symptoms(rows, counters, wording)
+    symptoms += counters.symptoms(judges_speed, with_losses=False)
+    symptoms += fell_back(rows)
     if criteria.is_check:
         symptoms += not_covered([row for row in rows if row.bw_GBps], criteria)
     if criteria.is_check or settings.scaleup_bw or settings.scaleout_bw:
         symptoms += cannot_be_timed(rows)
-    judged = _judged_rows(rows, diagnosis, of_causes) if judges_speed else rows
-    held_to = _held_to(diagnosis) if judges_speed else ""
+    judged = _judged_rows(rows, diagnosis, explained) if judges_speed else rows
+    held_to = _held_to(diagnosis, wording) if judges_speed else ""
+    all_clear = _all_clear(rows, judges_speed)
     if rows and run.complete and not any(symptom.exit_code for symptom in symptoms):
-        symptoms.append(_all_is_well(rows, held_to))
+        symptoms.append(remark(Topic.HEALTHY, all_clear))
     hosts = measured_hosts(run, rows)
     return Assessment(
-        symptoms=[*symptoms, *_remarks(diagnosis)],
+        symptoms=[*symptoms, *_remarks(diagnosis, wording)],
         hosts=hosts,
         untested=untested_hosts(run, hosts),
         held_to=held_to,
@@ -75,28 +77,28 @@ def assess(run: StoredRun, rows: Sequence[LinkRow], criteria: Criteria) -> Asses
         asked=_asked(rows, settings) | {"compared": all(pairs.is_compared for pairs in diagnosis.classes.values())},
         levels=dict(_levels(diagnosis)) if judges_speed else {},
         ranks=len(ranks_of(rows)),
-        all_clear=_all_is_well(rows, held_to).text,
+        all_clear=joined(all_clear, held_to, by="; "),
     )
 
 
 def settings_for(run: StoredRun, rows: Sequence[LinkRow], given: Mapping[str, Any] | None = None) -> LinkSettings:
-    """What is not given is as the scan had it. The rows of 0.1.0 do not say, and their run does."""
+    """The given limits, else those that the rows record. Rows of version 0.1.0 record none, so their run is asked."""
     stored = dict(run.run.settings)
     if rows and rows[0].tolerance_pct:
-        limits = {row.path == SCALEUP: row.limit_GBps for row in rows}
-        stored = {"scaleup_bw": limits.get(True), "scaleout_bw": limits.get(False), "tolerance": rows[0].tolerance_pct}
+        stored = {limit_key(row.path): row.limit_GBps for row in rows} | {"tolerance": rows[0].tolerance_pct}
     known = stored | dict(given or {})
     return LinkSettings(**{key: known[key] for key in ("scaleup_bw", "scaleout_bw", "tolerance") if known.get(key)})
 
 
 def _as_measured(row: LinkRow) -> LinkRow:
-    """Without what an earlier verdict made of its speed."""
+    """Removes an earlier verdict on its speed, so that it can be held to other limits."""
     if row.status in ("slow", "inconclusive") and row.bw_GBps:
         return replace(row, status="unchecked" if row.wrong is None else "ok", reason="")
     return row
 
 
 def _asked(rows: Sequence[LinkRow], settings: LinkSettings) -> dict[Hashable, float]:
+    """How much the scan asked, where more is stricter. Only a run that asked as much can clear a host."""
     asked: dict[Hashable, float] = {}
     for path, row in {row.path: row for row in rows}.items():
         limit = settings.limit_GBps(path)
@@ -117,8 +119,10 @@ def _levels(diagnosis: Diagnosis) -> Iterator[tuple[str, BestLevel]]:
 
 
 def _topic(cause: Cause) -> str:
-    if cause.fault in ("latency", "loss"):
-        return "high_latency" if cause.fault == "latency" else PACKET_LOSS
+    if cause.fault == "latency":
+        return "high_latency"
+    if cause.fault == "loss":
+        return PACKET_LOSS
     if cause.fault == "slow" and cause.kind in ("scattered", "unsteady"):
         return cause.kind
     fault = "intermittent" if cause.fault == "slow" and cause.at_times else cause.fault
@@ -126,128 +130,199 @@ def _topic(cause: Cause) -> str:
 
 
 def _symptom(cause: Cause, diagnosis: Diagnosis, wording: Wording, counters: Counters) -> Symptom:
-    hosts, claim = wording.hosts(cause.ranks), wording.claim(cause)
-    if cause.kind == "scattered":
-        claim = f"the {'slow' if cause.fault == 'slow' else 'bad'} pairs are scattered: {claim}"
-    said = f"{claim}: {wording.evidence(cause)}"
-    unblamed = Symptom(_STATUSES[cause.fault], _topic(cause), said, (), hosts, cause.ranks)
-    if cause.fault in ("slow", "latency") and (doubt := _downgrade(cause, diagnosis)):
-        return replace(unblamed, status=doubt[0], topic=doubt[1], advice=doubt[2])
-    errors = counters.meanwhile(hosts) if len(hosts) <= 2 else ""
-    if cause.blames_hosts:
-        return replace(unblamed, seen=joined(said, errors, by="; "), blamed=hosts, suspects=())
-    return replace(unblamed, seen=joined(said, NO_HOST[cause.kind], errors, by="; "))
+    hosts = wording.hosts(cause.ranks)
+    symptom = Symptom(
+        _STATUSES[cause.fault],
+        _topic(cause),
+        wording.claim(cause),
+        suspects=hosts,
+        ranks=cause.ranks,
+        evidence=wording.evidence(cause),
+        advice=advice_for(cause),
+    )
+    if cause.fault in ("slow", "latency") and (weaker := _weakened(symptom, cause, diagnosis, wording)):
+        return weaker
+    if len(hosts) <= 2:
+        symptom = replace(symptom, evidence=joined(symptom.evidence, counters.meanwhile(hosts), by="; "))
+    return replace(symptom, blamed=hosts, suspects=()) if cause.blames_hosts else symptom
 
 
 def dips_of(cause: Cause, diagnosis: Diagnosis) -> list[tuple[LinkRow, FigureVerdict]]:
-    figure_verdicts = diagnosis.latency if cause.fault == "latency" else diagnosis.bandwidth
-    return [(row, figure_verdicts[row.ends]) for row in cause.rows]
+    verdicts = diagnosis.latency if cause.fault == "latency" else diagnosis.bandwidth
+    return [(row, verdicts[row.ends]) for row in cause.rows]
 
 
-def _downgrade(cause: Cause, diagnosis: Diagnosis) -> tuple[Status, str, str] | None:
-    """Why a slow cause is less than it seems: its status, its topic, and the reason."""
+def _weakened(symptom: Symptom, cause: Cause, diagnosis: Diagnosis, wording: Wording) -> Symptom | None:
+    """What to say instead, where a slow cause is not proven or has an innocent explanation. It blames no host."""
+
+    def inconclusive(advice: str) -> Symptom:
+        return replace(
+            symptom, status="inconclusive", topic="inconclusive", seen=f"unconfirmed: {symptom.seen}", advice=advice
+        )
+
     dips = dips_of(cause, diagnosis)
-    bad = sum(figure_verdict.bad for _, figure_verdict in dips)
-    is_latency = cause.fault == "latency"
-    starved = sum(min(result.bad, row.times_contended if is_latency else row.times_starved) for row, result in dips)
-    if cause.kind == "unsteady" and bad == 1 and dips[0][1].tries >= DILUTING_TRIES:
-        row, pairs = dips[0][0], diagnosis.classes[dips[0][0].path]
-        is_deep = not starved and STALL * min(row.rates)[0] < pairs.due_GBps(row)
-        if is_latency or not (pairs.limit_GBps or is_deep):
-            return "ok", Topic.REMARK, "that was once, and not when measured again"
-    if 2 * starved > bad:
-        advice = f"{starved} of the slow measurements were while an end waited for a CPU, so nobody is blamed"
-        return "inconclusive", "inconclusive", f"{advice}; to decide, scan again when nothing else runs"
-    of_side: Counter[Hashable] = Counter()
-    for row, figure_verdict in dips:
-        of_side.update(dict.fromkeys(sides(row), figure_verdict.bad))
-    if cause.kind == "unsteady" and max(of_side.values()) < CONFIRMING_DIPS:
-        advice = "no host or link stands out, so nobody is blamed; to decide, run `ccbench links --duration 10m`"
-        return "inconclusive", "inconclusive", advice
+    slow_measurements = sum(verdict.bad for _, verdict in dips)
+    while_cpu_was_busy = 0
+    dips_by_side: Counter[Hashable] = Counter()
+    for row, verdict in dips:
+        while_cpu_was_busy += min(verdict.bad, row.times_contended if cause.fault == "latency" else row.times_starved)
+        dips_by_side.update(dict.fromkeys(sides(row), verdict.bad))
+
+    was_once = cause.kind == "unsteady" and slow_measurements == 1 and dips[0][1].tries >= DILUTING_TRIES
+    if was_once and _is_harmless_dip(cause, diagnosis, while_cpu_was_busy > 0):
+        text = f"{wording.pair(cause.rows[0])} was slow once, and not in {dips[0][1].tries - 1} other measurements"
+        return replace(symptom, status="ok", topic=Topic.REMARK, seen=text, evidence="", advice="")
+    if 2 * while_cpu_was_busy > slow_measurements:
+        return inconclusive("scan again with nothing else running: an end waited for a CPU")
+    if cause.kind == "unsteady" and max(dips_by_side.values()) < CONFIRMING_DIPS:
+        return inconclusive("run `ccbench links --duration 10m` to see whom the dips follow")
     if cause.rows[0].cut_short and not _is_confirmed(cause, diagnosis):
-        return "inconclusive", "inconclusive", "the time ran out before that was confirmed, so nobody is blamed"
-    if cause.fault == "slow" and not cause.at_times and cause.kind != "cut" and is_fine_alone(cause, diagnosis):
-        return "slow", "slow_under_load", "it is fine alone, which points to routing or congestion; no host is blamed"
+        return inconclusive("run `ccbench links`: the time ran out before a retest")
+    if cause.may_be_congestion and _is_fine_alone(cause, diagnosis):
+        return replace(
+            symptom,
+            topic="slow_under_load",
+            evidence=wording.loaded_and_alone(cause),
+            advice="check routing and congestion: it is fine when measured alone",
+        )
     return None
+
+
+def _is_harmless_dip(cause: Cause, diagnosis: Diagnosis, cpu_was_busy: bool) -> bool:
+    """A single dip in bandwidth still counts if it missed the user's limit, or fell under half the usual rate."""
+    if cause.fault == "latency":
+        return True
+    row = cause.rows[0]
+    pairs = diagnosis.classes[row.path]
+    is_deep = not cpu_was_busy and STALL * min(row.rates)[0] < pairs.due_GBps(row)
+    return not pairs.limit_GBps and not is_deep
 
 
 def _is_confirmed(cause: Cause, diagnosis: Diagnosis) -> bool:
     """One of its pairs was measured again; and alone too, where other pairs' traffic could have slowed it."""
     due_GBps = diagnosis.classes[cause.rows[0].path].level_GBps
     crawling = {pair(row) for row in cause.rows if (row.bw_GBps or 0) < _CRAWLING * due_GBps}
-    # Such transfers use up the time, and no noise makes two of them. But inside a node, PCIe beside NVLink does.
+    # Such slow transfers use up the time for retests, and noise does not make two of them. Inside a node, though, a
+    # healthy PCIe path beside NVLink does.
     if cause.fault == "slow" and not cause.inside and len(crawling) > 1:
         return True
     if all(row.times_loaded < 2 for row in cause.rows):
         return False
-    may_be_congestion = cause.fault == "slow" and not cause.at_times and cause.kind != "cut"
-    return not may_be_congestion or any(row.times_alone or row.concurrent == 1 for row in cause.rows)
+    return not cause.may_be_congestion or any(row.times_alone or row.concurrent == 1 for row in cause.rows)
 
 
-def is_fine_alone(cause: Cause, diagnosis: Diagnosis) -> bool:
-    alone = [(row, row.alone_GBps) for row in cause.rows if row.alone_GBps]
-    return bool(alone) and 2 * sum(diagnosis.classes[row.path].is_bad(row, rate) for row, rate in alone) < len(alone)
+def _is_fine_alone(cause: Cause, diagnosis: Diagnosis) -> bool:
+    """Most of its pairs that were measured with no other pair running were fine then."""
+    were_slow = [diagnosis.classes[row.path].is_bad(row, row.alone_GBps) for row in cause.rows if row.alone_GBps]
+    return were_slow.count(False) > were_slow.count(True)
 
 
 def _under_nominal(pairs: PairClass) -> list[LinkRow]:
     return [row for row in pairs.rows if (row.bw_GBps or 0) < pairs.nominal_floors_GBps.get(row.ends, 0)]
 
 
-def _of_classes(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
-    """Slowness that does not stand out from its class has no cause of its own, and blames nobody."""
+def _class_symptoms(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
     for path, pairs in diagnosis.classes.items():
-        figure_verdicts, level = diagnosis.bandwidth, f"the best pairs reach {figure(pairs.level_GBps)} GB/s"
-        even = [row for row in pairs.rows if figure_verdicts[row.ends].pattern is not Pattern.ALWAYS]
-        near_limit = [row for row in even if figure_verdicts[row.ends].is_slow and not figure_verdicts[row.ends].bad]
-        under_nominal = [
-            row for row in _under_nominal(pairs) if figure_verdicts[row.ends].pattern is not Pattern.ALWAYS
-        ]
-        if pairs.limit_GBps and pairs.standard.is_slow_everywhere:
-            text = f"slow everywhere {PATHS[path]}: {level}, {pairs.level_GBps / pairs.limit_GBps:.0%} of the limit"
-            yield Symptom("slow", "slow_everywhere", f"{text}; no host is blamed for that")
-        elif pairs.limit_GBps and near_limit:
-            listed = f"{len(near_limit)} of {len(pairs.rows)} pairs {PATHS[path]} just miss the limit"
-            text = f"{listed} ({wording.pairs(near_limit)}), and are little slower than the rest: {level}"
-            suspects = wording.hosts(ranks_of(near_limit))
-            yield Symptom("slow", "slow_near_limit", f"{text}; no host is blamed for that", suspects=suspects)
-        elif under_nominal:
-            nominal = figure(median(row.nominal_GBps or 0 for row in under_nominal))
-            listed = f"{len(under_nominal)} of {len(pairs.rows)} pairs {PATHS[path]}"
-            text = f"{listed} are under half of the nominal {nominal} GB/s, and {level}; no host is blamed for that"
-            yield Symptom("slow", "slow_everywhere", text, suspects=wording.hosts(ranks_of(under_nominal)))
+        if slow := _slow_class(pairs, diagnosis.bandwidth, wording):
+            yield slow
         if not pairs.is_compared:
             flag, more = ("--scaleup-bw", "ranks") if path == SCALEUP else ("--scaleout-bw", "hosts")
-            text = (
-                f"nothing shows whether {figure(pairs.level_GBps)} GB/s {PATHS[path]} is good: all those pairs share "
-                f"an end, and no rate is known; give {flag}, or scan more {more}"
+            yield Symptom(
+                "inconclusive",
+                "inconclusive",
+                f"nothing shows whether {figure(pairs.level_GBps)} GB/s {PATHS[path]} is good",
+                suspects=wording.hosts(ranks_of(pairs.rows)),
+                evidence="all those pairs share an end, and no nominal rate is known",
+                advice=f"give {flag}, or scan more {more}",
             )
-            yield Symptom("inconclusive", "inconclusive", text, suspects=wording.hosts(ranks_of(pairs.rows)))
 
 
-def _of_coverage(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
-    rows = diagnosis.rows
-    if diagnosis.unrouted:
-        text = (
-            f"the rails are not routed to each other: all {len(diagnosis.unrouted)} pairs across them fail, and those "
-            "along them work. If the network is built so, scan with --scope scaleup,rail; else look at the spines"
+def _slow_class(pairs: PairClass, verdicts: Mapping[Pair, FigureVerdict], wording: Wording) -> Symptom | None:
+    """Slowness that does not stand out from its class has no cause of its own, and blames nobody."""
+    where, unit = PATHS[pairs.path], wording.unit(pairs.path)
+    best = f"the best pairs reach {unit.text(pairs.level_GBps)}"
+    if pairs.limit_GBps and pairs.standard.is_slow_everywhere:
+        return Symptom(
+            "slow",
+            "slow_everywhere",
+            f"slow everywhere {where}, so no host is blamed",
+            evidence=f"{best}, {pairs.level_GBps / pairs.limit_GBps:.0%} of {unit.limit}",
+            advice="check the limit, and the NICs with `ccbench doctor`",
         )
-        yield Symptom("inconclusive", "unrouted_rails", text)
-    if lacking := [row for row in rows if not row.bw_GBps and row.status not in ("failed", "wrong")]:
-        text = f"{wording.pairs(lacking)} {'have' if lacking[1:] else 'has'} no figure: {lacking[0].reason}"
-        yield Symptom("inconclusive", "inconclusive", text, suspects=wording.hosts(ranks_of(lacking)))
-    down: dict[str, dict[int, str]] = {row.src_host: {} for row in rows if row.path != SCALEUP}
-    for row in (row for row in rows if row.src_nic_down):
-        down[row.src_host][row.src_rank] = row.src_nic
-    usual = min(map(len, down.values()), default=0)  # ports that no host has cabled are no fault
-    worse = {host: own for host, own in down.items() if len(own) > usual}
+    near_limit = []
+    for row in pairs.rows:
+        verdict = verdicts[row.ends]
+        if verdict.is_slow and not verdict.bad and verdict.pattern is not Pattern.ALWAYS:
+            near_limit.append(row)
+    if pairs.limit_GBps and near_limit:
+        return Symptom(
+            "slow",
+            "slow_near_limit",
+            f"{len(near_limit)} of {len(pairs.rows)} pairs {where} just miss {unit.limit} less {MARGIN_PCT:g}%",
+            suspects=wording.hosts(ranks_of(near_limit)),
+            evidence=f"{wording.pair(near_limit[0])} has {unit.number(near_limit[0].bw_GBps)}, and {best}",
+            advice="check the limit: no host stands out from the rest",
+        )
+    if under := [row for row in _under_nominal(pairs) if verdicts[row.ends].pattern is not Pattern.ALWAYS]:
+        return Symptom(
+            "slow",
+            "slow_everywhere",
+            f"{len(under)} of {len(pairs.rows)} pairs {where} are under half of the nominal rate",
+            suspects=wording.hosts(ranks_of(under)),
+            evidence=f"{best}, of a nominal {unit.number(median(row.nominal_GBps or 0 for row in under))}",
+            advice="run `ccbench doctor`: no host stands out from the rest",
+        )
+    return None
+
+
+def _coverage_symptoms(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
+    if diagnosis.unrouted:
+        yield Symptom(
+            "inconclusive",
+            "unrouted_rails",
+            "the rails are not routed to each other",
+            evidence=f"all {len(diagnosis.unrouted)} pairs across rails fail, and those along them work",
+            advice="check the spines; if it is built so, use --scope scaleup,rail",
+        )
+    if lacking := [row for row in diagnosis.rows if not row.bw_GBps and row.status not in ("failed", "wrong")]:
+        yield Symptom(
+            "inconclusive",
+            "inconclusive",
+            wording.pairs_that(lacking, "has no figure", "have no figure"),
+            suspects=wording.hosts(ranks_of(lacking)),
+            evidence=lacking[0].reason,
+            advice="measure those pairs again, in the same way as the rest",
+        )
+
+
+def _ports_down(rows: Sequence[LinkRow]) -> Iterator[Symptom]:
+    down: dict[str, dict[int, str]] = {row.src_host: {} for row in rows if row.path != SCALEUP}  # ports, by rank
+    for row in rows:
+        if row.src_nic_down:
+            down[row.src_host][row.src_rank] = row.src_nic
+    fewest = min(map(len, down.values()), default=0)  # ports that no host has cabled are no fault
+    worse = {host: ports for host, ports in down.items() if len(ports) > fewest}
     if 2 * len(worse) > len(down):
-        ports = some(port for own in worse.values() for port in own.values())
-        text = f"most hosts have a port down ({ports}); if it is not cabled, name the job's ports in NCCL_IB_HCA"
-        yield Symptom("inconclusive", "port_down", text, suspects=tuple(worse))
+        yield Symptom(
+            "inconclusive",
+            "port_down",
+            "most hosts have a port down",
+            suspects=tuple(worse),
+            evidence=some(port for ports in worse.values() for port in ports.values()),
+            advice="if it is not cabled, name the job's ports in NCCL_IB_HCA",
+        )
         return
-    for host, own in worse.items():
-        text = f"host {host} has a port down: {some(own.values())}, so {ranks_named(own)} used another rank's NIC"
-        yield Symptom("failed", "port_down", text, (host,), (), tuple(own))
+    for host, ports in worse.items():
+        yield Symptom(
+            "failed",
+            "port_down",
+            f"host {host} has a port down",
+            blamed=(host,),
+            suspects=(),
+            ranks=tuple(ports),
+            evidence=f"{some(ports.values())} is down, so {ranks_named(ports)} used another rank's NIC",
+            advice="bring the port up, or exclude the host",
+        )
 
 
 def _left_in_doubt(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
@@ -255,72 +330,79 @@ def _left_in_doubt(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
     explained = {row.ends for cause in diagnosis.causes for row in cause.rows}
     once = [row for row in diagnosis.rows if row.cut_short and row.has_speed and row.times_loaded < 2]
     if doubted := [row for row in once if row.ends not in explained and diagnosis.is_in_doubt(row)]:
-        text = f"{wording.pairs(doubted)} may be slow, and the time ran out before a second measurement"
-        yield Symptom("inconclusive", "inconclusive", text, suspects=wording.hosts(ranks_of(doubted)))
+        yield Symptom(
+            "inconclusive",
+            "inconclusive",
+            wording.pairs_that(doubted, "may be slow", "may be slow"),
+            suspects=wording.hosts(ranks_of(doubted)),
+            evidence="the time ran out before a second measurement",
+            advice="run `ccbench links`",
+        )
 
 
 def _judged_rows(
-    rows: Sequence[LinkRow], diagnosis: Diagnosis, of_causes: Sequence[tuple[Cause, Symptom]]
+    rows: Sequence[LinkRow], diagnosis: Diagnosis, explained: Sequence[tuple[Cause, Symptom]]
 ) -> list[LinkRow]:
+    """The rows, each with the status and the reason that the verdict gives it."""
     verdicts: dict[Pair, tuple[Status, str]] = {row.ends: ("inconclusive", row.reason) for row in diagnosis.unrouted}
     for pairs in diagnosis.classes.values():
-        basis, due = ("limit", pairs.limit_GBps) if pairs.limit_GBps else ("best pairs", None)
-        for row in (row for row in pairs.rows if diagnosis.bandwidth[row.ends].is_slow):
-            verdicts[row.ends] = "slow", f"{(row.bw_GBps or 0) / (due or pairs.due_GBps(row)):.0%} of the {basis}"
+        basis = "limit" if pairs.limit_GBps else "best pairs"
+        for row in pairs.rows:
+            if diagnosis.bandwidth[row.ends].is_slow:
+                share = (row.bw_GBps or 0) / (pairs.limit_GBps or pairs.due_GBps(row))
+                verdicts[row.ends] = "slow", f"{share:.0%} of the {basis}"
         for row in _under_nominal(pairs):
             verdicts.setdefault(row.ends, ("slow", "under half of the nominal rate"))
-    for cause, symptom in of_causes:
-        if cause.fault in ("slow", "latency") and symptom.exit_code:
-            reason = "high latency" if cause.fault == "latency" else "slow"
-            for row in cause.rows:
-                own = reason + (" at times" if cause.at_times else "")
-                is_under_limit = row.ends in verdicts and diagnosis.classes[row.path].limit_GBps
-                verdicts[row.ends] = "slow" if is_under_limit else symptom.status, verdicts.get(row.ends, ("", own))[1]
-    return [
-        replace(row, status=verdict[0], reason=verdict[1])
-        if row.status != "wrong" and (verdict := verdicts.get(row.ends))
-        else row
-        for row in rows
-    ]
+    for cause, symptom in explained:
+        if cause.fault not in ("slow", "latency") or not symptom.exit_code:
+            continue
+        reason = ("high latency" if cause.fault == "latency" else "slow") + (" at times" if cause.at_times else "")
+        for row in cause.rows:
+            if row.ends not in verdicts:
+                verdicts[row.ends] = symptom.status, reason
+            else:  # a pair under the user's limit is slow, even where its cause is in doubt
+                status = "slow" if diagnosis.classes[row.path].limit_GBps else symptom.status
+                verdicts[row.ends] = status, verdicts[row.ends][1]
+    judged = []
+    for row in rows:
+        verdict = None if row.status == "wrong" else verdicts.get(row.ends)
+        judged.append(replace(row, status=verdict[0], reason=verdict[1]) if verdict else row)
+    return judged
 
 
 def _margins(diagnosis: Diagnosis, rows: Sequence[LinkRow]) -> Iterator[Margin]:
     for pairs in diagnosis.classes.values():
-        # A pair below the floor that is not slow was held to others that are as slow by design.
+        # Skip pairs that are under the floor and yet not slow: the wiring makes them slower by design.
         own = (row for row in rows if row.path == pairs.path and row.figure)
         if held := [row for row in own if row.status == "slow" or (row.bw_GBps or 0) >= pairs.floor_GBps]:
             slowest = min(held, key=lambda row: row.bw_GBps or 0)
             yield Margin("min_link_bw", slowest.bw_GBps or 0, pairs.floor_GBps, "GB/s", slowest)
 
 
-def _held_to(diagnosis: Diagnosis) -> str:
+def _held_to(diagnosis: Diagnosis, wording: Wording) -> str:
     standards = []
-    for pairs in diagnosis.classes.values():
+    for path, pairs in diagnosis.classes.items():
         if pairs.limit_GBps:
-            standards.append(f"{figure(pairs.limit_GBps)} GB/s")
-        else:
-            standards += ["each other"] if pairs.has_equals else []
-            standards += ["half the nominal rate"] if pairs.nominal_floors_GBps else []
+            standards.append(wording.unit(path).limit)
+            continue
+        if pairs.has_equals:
+            standards.append("each other")
+        if pairs.nominal_floors_GBps:
+            standards.append("half the nominal rate")
     return "held to " + (" and ".join(dict.fromkeys(standards)) or "nothing")
 
 
-def _all_is_well(rows: Sequence[LinkRow], held_to: str) -> Symptom:
-    pairs = f"{counted(len(rows), 'pair')} of {counted(len(ranks_of(rows)), 'rank')}"
+def _all_clear(rows: Sequence[LinkRow], judges_speed: bool) -> str:
+    pairs = counted(len(rows), "pair")
+    speed = f"no slow link among {pairs}" if judges_speed else f"{pairs} shared a device, so speed was not judged"
     data = "the data was not checked" if any(row.status == "unchecked" for row in rows) else "all data is right"
-    speed = f"show no slow link, {held_to}" if held_to else "were not judged for speed, on a shared device"
-    return remark(Topic.HEALTHY, f"nobody is blamed: {pairs} {speed}, and {data}")
+    return f"{speed}, and {data}"
 
 
-def _remarks(diagnosis: Diagnosis) -> Iterator[Symptom]:
-    settings, kinds = diagnosis.settings, {row.path == SCALEUP for row in diagnosis.rows}
-    for flag, limit, inside in (
-        ("--scaleup-bw", settings.scaleup_bw, True),
-        ("--scaleout-bw", settings.scaleout_bw, False),
-    ):
-        if limit and inside not in kinds:
-            yield remark(Topic.REMARK, f"{flag} judged nothing: the scan has no such pair")
-    if SCALEUP in diagnosis.classes and (offsets := len(diagnosis.classes[SCALEUP].offsets)):
-        yield remark(
-            Topic.REMARK,
-            f"{offsets} pairs are slower by the nodes' wiring, and were compared with the same pair of other nodes",
-        )
+def _remarks(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:
+    scanned = {limit_key(row.path) for row in diagnosis.rows}
+    for path in (SCALEUP, RAIL):
+        if diagnosis.settings.limit_GBps(path) and limit_key(path) not in scanned:
+            yield remark(Topic.REMARK, f"{wording.unit(path).limit} judged nothing: the scan has no such pair")
+    if SCALEUP in diagnosis.classes and (count := len(diagnosis.classes[SCALEUP].offsets)):
+        yield remark(Topic.REMARK, f"{count} pairs are slower by the nodes' wiring, and were held to each other")

@@ -8,6 +8,10 @@ it explains away from the next:
 3. Ranks, and then hosts, that are at fault at times.
 4. A bad pair of two good sides is that link alone.
 5. For what remains, nobody is blamed.
+
+For example, take four hosts where 2>0, 2>1, 2>3 and 0>1 are slow. Host 2 never sends well, and its three receivers do
+well with others, so step 1 blames its sending and takes those three pairs. 0>1 is left. Host 0 sends well to 3, and
+host 1 receives well from 3, so step 4 names that link and blames neither host.
 """
 
 from collections import Counter, defaultdict
@@ -29,16 +33,16 @@ Kind = Literal["host", "rank", "rail", "cut", "link", "scattered", "undecided", 
 SENDING, RECEIVING = "sending", "receiving"
 Side = tuple[int, str]
 _FEWEST_ON_RAIL = 3
-_FEWEST_ON_LINK = 4  # bad measurements, all of one link, for it to be called bad at times
+_FEWEST_ON_LINK = 4  # a link flaps if it has this many bad measurements, and no other link has any
 
 
 @dataclass(frozen=True)
 class Cause:
     fault: Fault
     kind: Kind
-    ranks: tuple[int, ...]  # of a cut, its smaller side
+    ranks: tuple[int, ...]  # for a cut, its smaller side
     rows: tuple[LinkRow, ...]  # the bad pairs that point to it
-    side: str = ""  # where it is one side of these ranks
+    side: str = ""  # SENDING or RECEIVING, if only that side of these ranks is at fault
     at_times: bool = False
 
     @property
@@ -46,8 +50,13 @@ class Cause:
         return self.rows[0].path == SCALEUP
 
     @property
+    def may_be_congestion(self) -> bool:
+        """Other pairs' traffic could have slowed it. Measuring its pairs alone tells."""
+        return self.fault == "slow" and not self.at_times and self.kind != "cut"
+
+    @property
     def blames_hosts(self) -> bool:
-        """Both ends of a link within a host are that host's."""
+        """A bad link inside a host blames that host, since both of its ends are there."""
         return self.kind in ("host", "rank") or (self.kind == "link" and self.inside and self.rows[0].is_within_host)
 
 
@@ -72,18 +81,18 @@ def sides(row: LinkRow) -> tuple[Side, Side]:
     return (row.src_rank, SENDING), (row.dst_rank, RECEIVING)
 
 
-def explain(fault: Fault, rows: Sequence[LinkRow], figure_verdicts: Mapping[Pair, FigureVerdict]) -> list[Cause]:
+def explain(fault: Fault, rows: Sequence[LinkRow], verdicts: Mapping[Pair, FigureVerdict]) -> list[Cause]:
     """Scale-up and the network are different hardware, so neither speaks for the other."""
     causes: list[Cause] = []
     for inside in (True, False):
-        own = [row for row in rows if (row.path == SCALEUP) == inside and row.ends in figure_verdicts]
-        if any(figure_verdicts[row.ends].bad for row in own):
-            causes += _Fabric(fault, own, figure_verdicts).causes()
+        own = [row for row in rows if (row.path == SCALEUP) == inside and row.ends in verdicts]
+        if any(verdicts[row.ends].bad for row in own):
+            causes += _Fabric(fault, own, verdicts).causes()
     return causes
 
 
 def merged(causes: Sequence[Cause]) -> list[Cause]:
-    """The two sides of the same ranks are one cause, and so are many bad links all over."""
+    """Joins the sending and the receiving of the same ranks into one cause, and many bad links into `scattered`."""
     alike: dict[Hashable, list[Cause]] = defaultdict(list)
     links = Counter(cause.fault for cause in causes if cause.kind == "link" and not cause.blames_hosts)
     for cause in causes:
@@ -95,6 +104,7 @@ def merged(causes: Sequence[Cause]) -> list[Cause]:
     for first, *others in alike.values():
         rows = tuple({row.ends: row for cause in (first, *others) for row in cause.rows}.values())
         ranks = ranks_of(rows) if first.kind == "scattered" else first.ranks
+        # Links that all share one rank are not scattered, though they are too few to blame it.
         if first.kind == "scattered" and set.intersection(*({*row.ends} for row in rows)):
             first = replace(first, kind="undecided")
         found.append(replace(first, side="" if others else first.side, rows=rows, ranks=ranks))
@@ -104,19 +114,20 @@ def merged(causes: Sequence[Cause]) -> list[Cause]:
 class _Fabric:
     """Each step takes the pairs that it explains out of `_left`."""
 
-    def __init__(self, fault: Fault, rows: list[LinkRow], figure_verdicts: Mapping[Pair, FigureVerdict]) -> None:
-        self._fault, self._rows, self._left, self._figure_verdicts = fault, rows, rows, figure_verdicts
+    def __init__(self, fault: Fault, rows: list[LinkRow], verdicts: Mapping[Pair, FigureVerdict]) -> None:
+        self._fault, self._rows, self._left, self._verdicts = fault, rows, rows, verdicts
         self._inside = rows[0].path == SCALEUP
         self._nodes = {row.src_rank: row.src_node for row in rows} | {row.dst_rank: row.dst_node for row in rows}
+        # A link or a cut runs between units: ranks inside a scale-up group, and nodes over the network.
         self._units: dict[int, Hashable] = {rank: rank if self._inside else node for rank, node in self._nodes.items()}
         self._trials = {row.ends: Trial(sides(row), *self._tally(row)) for row in rows}
 
     def _tally(self, row: LinkRow) -> tuple[Pattern, int, int]:
-        figure_verdict = self._figure_verdicts[row.ends]
-        return figure_verdict.pattern, figure_verdict.bad, figure_verdict.tries
+        verdict = self._verdicts[row.ends]
+        return verdict.pattern, verdict.bad, verdict.tries
 
     def _with(self, *patterns: Pattern) -> list[LinkRow]:
-        return [row for row in self._left if self._figure_verdicts[row.ends].pattern in patterns]
+        return [row for row in self._left if self._verdicts[row.ends].pattern in patterns]
 
     def causes(self) -> list[Cause]:
         found = [*self._of_sides(always_at_fault(list(self._trials.values())), at_times=False), *self._cuts()]
@@ -129,19 +140,26 @@ class _Fabric:
         return [*found, *self._links(), *self._rest()]
 
     def _of_sides(self, culprits: set[Any], at_times: bool) -> Iterator[Cause]:
+        """Groups the sides at fault into hosts, rails and single ranks."""
+        if not culprits:
+            return
         bad: dict[Side, list[LinkRow]] = defaultdict(list)
-        for row in self._with(Pattern.ALWAYS, Pattern.AT_TIMES) if culprits else ():
+        for row in self._with(Pattern.ALWAYS, Pattern.AT_TIMES):
             for side in culprits.intersection(sides(row)):
                 bad[side].append(row)
         self._left = [row for row in self._left if culprits.isdisjoint(sides(row))]
-        sizes, place = Counter(self._nodes.values()), places(self._rows) if bad else {}
+        if not bad:
+            return
+        sizes, place = Counter(self._nodes.values()), places(self._rows)
         of_node = Counter((self._nodes[rank], side) for rank, side in culprits)
         single = [(rank, side) for rank, side in bad if of_node[self._nodes[rank], side] < sizes[self._nodes[rank]]]
         on_rail = Counter((place[rank], side) for rank, side in single)
+        # A rail is at fault if the same place is bad in most nodes, and in at least three; or in both of two.
         most_nodes = max(min(_FEWEST_ON_RAIL, max(2, len(sizes))), len(sizes) // 2 + 1)
         groups: dict[tuple[Kind, int | None, str], list[int]] = defaultdict(list)
         for rank, side in sorted(culprits):
-            if of_node[node := self._nodes[rank], side] == sizes[node]:
+            node = self._nodes[rank]
+            if of_node[node, side] == sizes[node]:
                 groups["host", node, side].append(rank)
             elif on_rail[place.get(rank, 0), side] >= most_nodes:
                 groups["rail", place[rank], side].append(rank)
@@ -163,6 +181,7 @@ class _Fabric:
             if row.is_within_host:
                 parts, key = ((hosts[row.src_rank], ""),), row.ends
             own, before = self._trials[row.ends], by_host.get(key, Trial(parts, Pattern.GOOD, 0, 0))
+            # A pair that is always bad counts once, so that its retests do not outweigh the other pairs.
             bad, tries = (1, 1) if own.pattern is Pattern.ALWAYS else (own.bad, own.tries)
             pattern = Pattern.AT_TIMES if before.bad + bad else Pattern.GOOD
             by_host[key] = Trial(parts, pattern, before.bad + bad, before.tries + tries)
@@ -176,7 +195,10 @@ class _Fabric:
             return
         touched, good = ranks_of(bad), {pair(row) for row in self._with(Pattern.GOOD)}
         for part in components(map(pair, self._rows)):
-            own_good = set() if part.isdisjoint(touched) else {two for two in good if two[0] in part}
+            if part.isdisjoint(touched):
+                continue
+            own_good = {two for two in good if two[0] in part}
+            # Once the pairs across one cut are taken out, those that are left may show another.
             while own_good and (found := islands({pair(r) for r in bad if r.src_rank in part}, own_good, self._units)):
                 for island in found:
                     across = [row for row in bad if (row.src_rank in island) != (row.dst_rank in island)]
@@ -198,7 +220,7 @@ class _Fabric:
         causes = [Cause(self._fault, "link", ranks_of(rows), tuple(rows)) for rows in self._by_link(always)]
         flapping = self._by_link(self._with(Pattern.AT_TIMES))
         if len(flapping) == 1 and cleared.issuperset(side for row in flapping[0] for side in sides(row)):
-            is_often = sum(self._figure_verdicts[row.ends].bad for row in flapping[0]) >= _FEWEST_ON_LINK
+            is_often = sum(self._verdicts[row.ends].bad for row in flapping[0]) >= _FEWEST_ON_LINK
             if is_often or self._fault == "failed":
                 causes.append(Cause(self._fault, "link", ranks_of(flapping[0]), tuple(flapping[0]), at_times=True))
         explained = {row.ends for cause in causes for row in cause.rows}
@@ -206,11 +228,11 @@ class _Fabric:
         return iter(causes)
 
     def _rest(self) -> Iterator[Cause]:
-        """Pairs that lie within one host are that host's, if another host shows that they can be good."""
-        good_nodes = {row.src_node for row in self._rows if self._figure_verdicts[row.ends].pattern is Pattern.GOOD}
+        """Bad pairs inside one host blame that host, if another host shows that such pairs can be good."""
+        good_nodes = {row.src_node for row in self._rows if self._verdicts[row.ends].pattern is Pattern.GOOD}
         groups: dict[tuple[Kind, int | None], list[LinkRow]] = defaultdict(list)
         for row in self._with(Pattern.ALWAYS):
-            within = self._inside and row.is_within_host and len(good_nodes) > (row.src_node in good_nodes)
+            within = self._inside and row.is_within_host and bool(good_nodes - {row.src_node})
             groups[("host", row.src_node) if within else ("undecided", None)].append(row)
         yield from (Cause(self._fault, kind, ranks_of(rows), tuple(rows)) for (kind, _), rows in groups.items())
         if rows := self._with(Pattern.AT_TIMES):

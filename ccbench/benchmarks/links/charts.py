@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from ccbench.benchmarks.links.assess import settings_for
 from ccbench.benchmarks.links.diagnosis import STALL, classes_of
 from ccbench.benchmarks.links.row import LinkRow, LinkSample
-from ccbench.benchmarks.links.settings import PATHS, SCALEUP
+from ccbench.benchmarks.links.settings import PATHS, limit_key
 from ccbench.core.text import joined
 from ccbench.core.topology import Pair
 from ccbench.results.records import FINE
@@ -41,7 +41,7 @@ from ccbench.views.chart import (
 from ccbench.views.verdicts import StatedLimit, stated_limit
 
 MOST_CELLS = 512  # along a side of the heat map
-_MOST_WITH_FIGURES = 16  # likewise
+_MOST_WITH_FIGURES = 16  # cells along a side, up to which each has its rate written in it
 _MOMENTS = 240  # along the time axis
 _SECTION = "Links"
 _STATES = {
@@ -51,7 +51,7 @@ _STATES = {
     "slow": SLOW_COLOUR,
     "failed, or carried wrong data": "#1c1c1c",
 }
-"""What a cell can be, and its colour. Of several pairs in one cell, the last."""
+"""What a cell can be, and its colour. Where a cell has several pairs, the state that is listed last wins."""
 _UNMEASURED, _FINE, _UNSTEADY, _SLOW, _FAILED = range(len(_STATES))
 _PALETTE = np.array([to_rgb(colour) for colour in _STATES.values()])
 
@@ -92,12 +92,9 @@ class _Scan:
         return self._hosts[rank] if self._one_rank_each else joined(self._hosts[rank], f"rank {rank}", by=" ")
 
     def _limit(self, path: str) -> StatedLimit:
-        """The rate under which a pair is slow, for its unit."""
-        key, written = (
-            "scaleup_bw" if path == SCALEUP else "scaleout_bw",
-            self._stored.written_check(self._rows[0].stage),
-        )
-        return stated_limit(key, self.classes[path].floor_GBps, "GB/s", written)
+        """The rate under which a pair is slow, with the unit in which the suite wrote it."""
+        written = self._stored.written_check(self._rows[0].stage)
+        return stated_limit(limit_key(path), self.classes[path].floor_GBps, "GB/s", written)
 
     def _state(self, row: LinkRow) -> int:
         if row.status in FINE:

@@ -1,4 +1,4 @@
-"""A scan as a suite's check: the rows that it asks for, and a check from rows."""
+"""A scan as a suite's check: which stored rows satisfy it, and how --from-baseline writes one."""
 
 import math
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ from ccbench.benchmarks.links.causes import ranks_of
 from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.schedule import MOST_RANKS_IN_FULL
-from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, SCALEUP, SCOPES, LinkSettings
+from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, SCOPES, LinkSettings, limit_key
 from ccbench.benchmarks.matched_rows import MatchedRows, Selection, StageRows
 from ccbench.core.text import joined
 from ccbench.core.units import format_size
+
+_LIMIT_KEYS = ("scaleup_bw", "scaleout_bw")
 
 
 def select(plan: LinksPlan, stage: StageRows) -> Selection:
@@ -22,8 +24,8 @@ def select(plan: LinksPlan, stage: StageRows) -> Selection:
     if not (rows := [row for row in scan if row.path in options.paths]):
         return Selection([wanted])
     lacks = list(_unscanned(options, stage, scan))
-    for key, inside in (("scaleup_bw", True), ("scaleout_bw", False)):
-        if plan.settings.values[key] and not any((row.path == SCALEUP) == inside for row in rows):
+    for key in _LIMIT_KEYS:
+        if plan.settings.values[key] and not any(limit_key(row.path) == key for row in rows):
             lacks.append(f"no pair of ranks that {key} applies to")
     ranks = len(ranks_of(rows))
     return Selection([wanted], [MatchedRows(wanted, rows, ranks, ranks, joined(*lacks, by="; "), is_whole_run=True)])
@@ -55,7 +57,7 @@ def baseline_check(rows: list[LinkRow], stage: StageRows, slack: float) -> tuple
     if (ratio := stage.settings.get("oversubscription")) != "1":
         own["oversubscription"] = ratio
     own["check"] = False if any(row.status == "unchecked" for row in rows) else None
-    for limit, inside in (("scaleup_bw", True), ("scaleout_bw", False)):
-        if speeds := [row.bw_GBps or 0 for row in rows if (row.path == SCALEUP) == inside]:
-            own[limit] = rounded_limit(min(speeds) * (1 - slack) / (1 - MARGIN_PCT / 100))  # the scan has a margin
+    for key in _LIMIT_KEYS:
+        if speeds := [row.bw_GBps or 0 for row in rows if limit_key(row.path) == key]:
+            own[key] = rounded_limit(min(speeds) * (1 - slack) / (1 - MARGIN_PCT / 100))  # the scan has a margin
     return f"every link at {own['size']}" + (" under load" if own["load"] else ""), {"links": without_empty(own)}

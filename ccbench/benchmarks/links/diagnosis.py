@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 
-from ccbench.benchmarks.links.causes import Cause, explain, places
+from ccbench.benchmarks.links.causes import Cause, Side, explain, places, sides
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import CROSS, MARGIN_PCT, PATHS, RAIL, SCALEUP, LinkSettings
 from ccbench.core.topology import Pair
@@ -14,17 +14,18 @@ from ccbench.verdict.blame import Pattern
 from ccbench.verdict.equals import Costs, FigureVerdict, Standard
 from ccbench.verdict.noise import MOST_NOISE, scatter
 
-HOPS_US = 2.0  # the latency of four more switches, by which equals may differ
-SWITCH_US = 1.5  # that a switch and its cable may add, where the topology says that a pair crosses it
+HOPS_US = 2.0  # equals may differ by this much latency, which is that of four more switches
+SWITCH_US = 1.5  # what a switch and its cable may add, where the topology says that a pair crosses it
 FABRIC_US = 10.0  # latency beyond this is the hosts' software, which can take twice as long on one as on another
 SCHEDULER_US = 1000.0  # how late a thread may get its CPU, after a sleep or among others
-_MOST_LATENCY_NOISE = 0.3  # more is the scheduler's, which has its own margin
-STALL = 2  # times its usual time, for one block of a measurement to count by itself
-NOMINAL_SHARE = 0.5  # which healthy pairs clear easily
+_MOST_LATENCY_NOISE = 0.3  # noise beyond this is the scheduler's, which has its own margin
+STALL = 2  # a single block counts by itself if it takes this many times as long as usual
+NOMINAL_SHARE = 0.5  # of the nominal rate, which healthy pairs clear easily
 _LONG_TRANSFER_S = 2e-4  # a shorter one is bound by latency, and need not come near the nominal rate
 
 
 def cost_of(rate_GBps: float) -> float:
+    """The judge works on logarithms, where larger is worse, so that a difference of costs is a ratio of rates."""
     return -math.log(rate_GBps)
 
 
@@ -34,6 +35,7 @@ def _costs(counted: tuple[tuple[float, int], ...], cost: Callable[[float], float
 
 
 def latency_margin_us(best_us: float) -> float:
+    """2 us where the best pairs take 5 us, and 22 us where they take 30."""
     return HOPS_US + max(0.0, best_us - FABRIC_US)
 
 
@@ -74,14 +76,15 @@ class PairClass:
         return rate_of(self.standard.slow_above)
 
     def due_GBps(self, row: LinkRow) -> float:
+        """What this pair should reach: the best level, less what the wiring costs it."""
         return rate_of(self.standard.level + self.offsets.get(row.ends, 0.0))
 
     def is_bad(self, row: LinkRow, rate_GBps: float) -> bool:
-        """Of one measurement."""
+        """Whether one measurement of this pair, at this rate, is slow enough to need a cause."""
         return cost_of(rate_GBps) - self.offsets.get(row.ends, 0.0) > self.standard.bad_above
 
     def stalls_count(self, row: LinkRow) -> bool:
-        """A single block is short, so only one of twice the usual time counts; under a limit, if it misses that."""
+        """A stalled block counts only if it was slow for the class too: under a limit, only if it missed the limit."""
         return bool(row.worst_GBps and self.is_bad(row, row.worst_GBps))
 
     @cached_property
@@ -93,12 +96,13 @@ class PairClass:
     @cached_property
     def nominal_floors_GBps(self) -> dict[Pair, float]:
         """Under load a transfer waits for the GEMM's SMs, and need not come near the nominal rate."""
-        rated = (row for row in self.rows if row.nominal_of and row.nominal_GBps and not (self.limit_GBps or row.load))
-        return {
-            row.ends: NOMINAL_SHARE * (row.nominal_GBps or 0)
-            for row in rated
-            if (row.size_bytes or 0) >= _LONG_TRANSFER_S * 1e9 * (row.nominal_GBps or 0)
-        }
+        floors = {}
+        for row in self.rows:
+            if row.nominal_of and row.nominal_GBps and not self.limit_GBps and not row.load:
+                transfer_s = (row.size_bytes or 0) / 1e9 / row.nominal_GBps
+                if transfer_s >= _LONG_TRANSFER_S:
+                    floors[row.ends] = NOMINAL_SHARE * row.nominal_GBps
+        return floors
 
     @property
     def is_compared(self) -> bool:
@@ -108,26 +112,33 @@ class PairClass:
 def _by_design(
     rows: Sequence[LinkRow], costs: Mapping[Pair, Costs], standard: Standard, tolerance_pct: float
 ) -> dict[Pair, float]:
-    """Pairs that are slower because nodes are wired so, as across the sockets of a PCIe node.
+    """The offsets of pairs that are slower because the nodes are wired so, as across the sockets of a PCIe node.
 
-    That is two places which are slow to each other even in the best node. A lone node shows it by its symmetry: every
-    rank has as many fast partners. But no node is wired so that just one place is slow with all the others.
+    Pairs are grouped by their two places in the node. If GPU 0 to GPU 4 reaches 20 GB/s even in the best node, while
+    the class reaches 50, then that pair is held to 20 in every node.
+
+    A lone node has no other to compare with, so symmetry decides: every rank must have the same number of slow
+    partners. And no node is wired so that just one place is slow with all the others, so that is never excused.
     """
     place, alike = places(rows), defaultdict(list)
-    for row in (row for row in rows if row.src_node == row.dst_node):
-        alike[place[row.src_rank], place[row.dst_rank]].append(row)
+    for row in rows:
+        if row.src_node == row.dst_node:
+            alike[place[row.src_rank], place[row.dst_rank]].append(row)
     groups = [same for same in alike.values() if len(same) > 1]
     if not groups:
         slower = [row for row in rows if costs[row.ends].usual > standard.good_up_to]
-        lacking = Counter(row.src_rank for row in slower)
-        groups = [slower] if len(lacking) == len(place) and len(set(lacking.values())) == 1 < len(place) - 2 else []
+        slow_partners = Counter(row.src_rank for row in slower)
+        is_symmetric = len(slow_partners) == len(place) and len(set(slow_partners.values())) == 1
+        if is_symmetric and len(place) >= 4:
+            groups = [slower]
     offsets: dict[Pair, float] = {}
     for same in groups:
         offset = Standard.of([costs[row.ends] for row in same], tolerance_pct).level - standard.level
         if offset > standard.tolerance / 2:
             offsets |= dict.fromkeys((row.ends for row in same), offset)
     fast_places = {place[rank] for row in rows if row.ends not in offsets for rank in row.ends}
-    if len(alone := set(place.values()) - fast_places) == 1 and len(fast_places) > 2:
+    alone = set(place.values()) - fast_places
+    if len(alone) == 1 and len(fast_places) > 2:
         return {ends: offset for ends, offset in offsets.items() if alone.isdisjoint(place[rank] for rank in ends)}
     return offsets
 
@@ -139,7 +150,7 @@ def _by_distance(
     tolerance_pct: float,
     most_offset: Callable[[int], float],
 ) -> dict[Pair, float]:
-    """Pairs that cross as many switches are held to each other, and not to nearer ones.
+    """Pairs that cross the same number of switches are held to each other, and not to nearer ones.
 
     But a thin uplink can slow all pairs of one distance alike. So their best level must itself be within `most_offset`,
     which is given how many switches further they are than the nearest. With 48 GB/s within the leaves, pairs across
@@ -158,7 +169,7 @@ def _by_distance(
 
 
 def _latency_of_switches(best_us: float, switches: int) -> float:
-    """As a cost."""
+    """The most that so many further switches may add to the best latency, as a cost."""
     return math.log1p(switches * SWITCH_US / best_us)
 
 
@@ -168,9 +179,10 @@ def classes_of(rows: Iterable[LinkRow], settings: LinkSettings) -> dict[str, Pai
 
 def _unrouted(rows: Sequence[LinkRow]) -> list[LinkRow]:
     """The pairs across rails, if they all failed while most along the rails did not."""
-    across, along = ([row for row in rows if row.path == path] for path in (CROSS, RAIL))
-    is_layout = all(row.status in ("failed", "inconclusive") and not row.bw_GBps for row in across)
-    return across if is_layout and 2 * sum(row.has_speed for row in along) > len(along) else []
+    across = [row for row in rows if row.path == CROSS]
+    along = [row for row in rows if row.path == RAIL]
+    all_failed = all(row.status in ("failed", "inconclusive") and not row.bw_GBps for row in across)
+    return across if all_failed and 2 * sum(row.has_speed for row in along) > len(along) else []
 
 
 class Diagnosis:
@@ -187,21 +199,25 @@ class Diagnosis:
     @cached_property
     def bandwidth(self) -> dict[Pair, FigureVerdict]:
         found: dict[Pair, FigureVerdict] = {}
-        for pairs in self.classes.values() if self.judges_speed else ():
+        if not self.judges_speed:
+            return found
+        for pairs in self.classes.values():
             own = _figure_verdicts(pairs.rows, self._costs, pairs.standard, pairs.offsets)
-            for row in (row for row in pairs.rows if row.times_stalled and pairs.stalls_count(row)):
-                if (figure_verdict := own[row.ends]).pattern is not Pattern.ALWAYS:
-                    own[row.ends] = figure_verdict._replace(
-                        pattern=Pattern.AT_TIMES, bad=max(figure_verdict.bad, row.times_stalled)
-                    )
+            for row in pairs.rows:
+                verdict = own[row.ends]
+                if row.times_stalled and pairs.stalls_count(row) and verdict.pattern is not Pattern.ALWAYS:
+                    own[row.ends] = verdict._replace(pattern=Pattern.AT_TIMES, bad=max(verdict.bad, row.times_stalled))
             if pairs.standard.is_slow_everywhere:  # all of it misses the limit, so a dip adds nothing
-                dipping = [ends for ends, figure_verdict in own.items() if figure_verdict.pattern is Pattern.AT_TIMES]
+                dipping = [ends for ends, verdict in own.items() if verdict.pattern is Pattern.AT_TIMES]
                 own |= {ends: own[ends]._replace(pattern=Pattern.UNCLEAR, bad=0) for ends in dipping}
             found |= own
         return found
 
     def is_in_doubt(self, row: LinkRow) -> bool:
-        """It is past the tolerance, though noise might explain that; or the wiring, which a brief fault can mimic."""
+        """Whether to measure it again: it is slow, or past the tolerance and excused only by noise or by the wiring.
+
+        A brief fault can look like either of those.
+        """
         pairs, costs = self.classes[row.path], self._costs[row.ends]
         beyond = costs.nth(costs.count // 2) - pairs.standard.level
         return self.bandwidth[row.ends].is_slow or (not pairs.limit_GBps and beyond > pairs.standard.tolerance)
@@ -225,7 +241,8 @@ class Diagnosis:
                 best_us = math.exp(standard.level)
                 margin_us = latency_margin_us(best_us)
                 waits_for_cpu = 2 * sum(row.ends_sleep or row.times_contended > 0 for row in rows) > len(rows)
-                margin_us += SCHEDULER_US if waits_for_cpu else 0.0
+                if waits_for_cpu:
+                    margin_us += SCHEDULER_US
                 standards[path] = replace(standard, margin=math.log1p(margin_us / best_us))
         return standards
 
@@ -253,7 +270,7 @@ class Diagnosis:
         wrong = {row.ends: _of_wrong_data(row) for row in rows if row.status not in ("failed", "unchecked")}
         failed = {row.ends: _of_failure(row) for row in rows if row.bw_GBps or row.status in ("failed", "wrong")}
         return [
-            *explain("wrong", rows, {ends: figure_verdict for ends, figure_verdict in wrong.items() if figure_verdict}),
+            *explain("wrong", rows, {ends: verdict for ends, verdict in wrong.items() if verdict}),
             *explain("failed", rows, failed),
             *explain("slow", rows, self.bandwidth),
             *explain("latency", rows, self.latency),
@@ -266,10 +283,11 @@ def _figure_verdicts(
     found = {row.ends: standard.figure_verdict(costs[row.ends], offsets.get(row.ends, 0.0)) for row in rows}
     if standard.margin + standard.noise_allowance <= standard.tolerance:
         return found
-    # Among many noisy pairs one must be very slow to stand out. All those of one side together need not be.
-    of_side: dict[tuple[int, int], dict[Pair, float]] = defaultdict(dict)
+    # Among many noisy pairs, a single pair must be very slow to stand out. The median of all pairs that one rank sends
+    # or receives is less noisy, so it can show a milder fault.
+    of_side: dict[Side, dict[Pair, float]] = defaultdict(dict)
     for row in rows:
-        for side in enumerate(row.ends):
+        for side in sides(row):
             of_side[side][row.ends] = costs[row.ends].usual - offsets.get(row.ends, 0.0)
     for own in of_side.values():
         if len(own) > 2 and standard.is_slow_together(list(own.values())):

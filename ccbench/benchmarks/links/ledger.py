@@ -18,10 +18,10 @@ from ccbench.results.compute_column import all_faults
 
 MOST_TIMES = 8  # in a row's slow_at
 _OF_BOTH = {f.name for f in fields(LinkSample)} & {f.name for f in fields(LinkRow)}
-_SHARED_COLUMNS = [name for name in _OF_BOTH if not name.startswith("load")]  # a sample has those of one moment
+_SHARED_COLUMNS = [name for name in _OF_BOTH if not name.startswith("load")]  # a sample's load is of one moment
 
 
-class _Taken(NamedTuple):
+class _Reading(NamedTuple):
     """What is kept of each sample, since a long scan takes millions."""
 
     rate_GBps: float
@@ -41,7 +41,7 @@ class Ledger:
         self._topology, self._settings, self._shared_device = topology, settings, shared_device
         self._ends_sleep = backend == "gloo"
         self._rows: dict[Pair, LinkRow] = {}
-        self._taken: dict[Pair, list[_Taken]] = defaultdict(list)  # in their rounds
+        self._taken: dict[Pair, list[_Reading]] = defaultdict(list)  # without those measured alone
         self._changed: set[Pair] = set()
 
     def add(self, sample: LinkSample) -> None:
@@ -54,10 +54,8 @@ class Ledger:
             row = replace(row, counters=added(row.counters, sample.counters))
         if sample.wrong_compute:
             row = replace(row, wrong_compute=all_faults(row.wrong_compute, sample.wrong_compute))
-        if sample.status in ("wrong", "failed") and row.status not in (
-            "wrong",
-            sample.status,
-        ):  # these are never forgotten
+        # Wrong data and failures are never forgotten, and wrong data outranks a failure.
+        if sample.status in ("wrong", "failed") and row.status not in ("wrong", sample.status):
             row = replace(row, status=sample.status, reason=sample.reason, wrong=sample.wrong)
         if sample.status == "wrong":
             row = replace(row, times_wrong=row.times_wrong + 1)
@@ -71,12 +69,13 @@ class Ledger:
 
     def _first(self, sample: LinkSample) -> LinkRow:
         topology, src, dst = self._topology, sample.src_rank, sample.dst_rank
+        path = path_of(topology, src, dst)
         return LinkRow(
             src_host=topology.hosts[src],
             dst_host=topology.hosts[dst],
             src_node=topology.nodes[src],
             dst_node=topology.nodes[dst],
-            path=(path := path_of(topology, src, dst)),
+            path=path,
             switches=None if path == SCALEUP else topology.switches_between(src, dst),
             ends_sleep=self._ends_sleep,
             shared_device=self._shared_device,
@@ -96,19 +95,20 @@ class Ledger:
         return [self._rows[pair] for pair in sorted(self._rows)]
 
     def final_rows(self) -> list[LinkRow]:
-        """With when each was slow, which is known only once all pairs have set the standard."""
-        diagnosis = Diagnosis(rows := self.rows(), self._settings)
-        bad = {ends for ends, figure_verdict in diagnosis.bandwidth.items() if figure_verdict.bad}
+        """The rows, with the times at which each was slow. That is known only once all pairs have set the standard."""
+        rows = self.rows()
+        diagnosis = Diagnosis(rows, self._settings)
+        bad = {ends for ends, verdict in diagnosis.bandwidth.items() if verdict.bad}
         return [
-            _with_spells(row, self._taken[row.ends], diagnosis.classes[row.path]) if row.ends in bad else row
+            _with_dips(row, self._taken[row.ends], diagnosis.classes[row.path]) if row.ends in bad else row
             for row in rows
         ]
 
 
-def _taken(sample: LinkSample, rate_GBps: float) -> _Taken:
+def _taken(sample: LinkSample, rate_GBps: float) -> _Reading:
     times = sample.samples_us or (1.0,)
     usual = median(times)
-    return _Taken(
+    return _Reading(
         rate_GBps=rate_GBps,
         worst_GBps=rate_GBps * usual / max(times),
         mean_GBps=rate_GBps * usual / fmean(times),
@@ -120,7 +120,7 @@ def _taken(sample: LinkSample, rate_GBps: float) -> _Taken:
     )
 
 
-def _with_rates(row: LinkRow, taken: list[_Taken]) -> LinkRow:
+def _with_rates(row: LinkRow, taken: list[_Reading]) -> LinkRow:
     rates, latencies = sorted(one.rate_GBps for one in taken), [one.latency_us for one in taken if one.latency_us]
     worst = min(taken, key=lambda one: one.worst_GBps)
     return replace(
@@ -140,23 +140,25 @@ def _with_rates(row: LinkRow, taken: list[_Taken]) -> LinkRow:
     )
 
 
-def _with_spells(row: LinkRow, taken: list[_Taken], pairs: PairClass) -> LinkRow:
-    def slow_share(one: _Taken) -> float:
+def _with_dips(row: LinkRow, taken: list[_Reading], pairs: PairClass) -> LinkRow:
+    def slow_share(one: _Reading) -> float:
         if pairs.is_bad(row, one.rate_GBps):
             return 1.0
         return one.stalled_share if pairs.is_bad(row, one.worst_GBps) else 0.0
 
     dips = [one for one in taken if slow_share(one)]
     times = [one.at for one in dips if one.at]
+    if len(times) > MOST_TIMES:
+        times = times[: MOST_TIMES // 2] + times[-MOST_TIMES // 2 :]
     return replace(
         row,
         slow_share_pct=100 * (sum(one.timed_s * slow_share(one) for one in dips) / sum(one.timed_s for one in taken)),
         times_slow=len(dips),
         times_starved=sum(_was_starved(one, pairs.due_GBps(row)) for one in dips),
-        slow_at=" ".join([*times[: MOST_TIMES // 2], *times[MOST_TIMES // 2 :][-MOST_TIMES // 2 :]]),
+        slow_at=" ".join(times),
     )
 
 
-def _was_starved(one: _Taken, due_GBps: float) -> bool:
+def _was_starved(one: _Reading, due_GBps: float) -> bool:
     """An end waited for a CPU for at least half of the time that the transfers lost."""
     return one.cpu_wait_s > 0 and 2 * one.cpu_wait_s >= one.timed_s * (1 - one.mean_GBps / due_GBps)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ccbench.benchmarks.links.causes import Cause, explain, merged
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import SCALEUP
-from ccbench.benchmarks.links.wording import NO_HOST, Wording
+from ccbench.benchmarks.links.wording import Wording, advice_for
 from ccbench.core.text import some
 from ccbench.core.topology import Pair
 from ccbench.hardware.counters import RDMA, TCP
@@ -21,48 +21,63 @@ _FEWEST_LOST_BY_PAIR = 5
 
 def loss_symptoms(rows: Sequence[LinkRow], counters: Counters, wording: Wording) -> Iterator[Symptom]:
     for source in (RDMA, TCP):
-        if not (losses := counters.losses(source)).lossy:
+        losses = counters.losses(source)
+        if not losses.lossy:
             continue
-        between_hosts, lossy = _by_hosts(rows), losses.far_above_the_best
-        causes = merged(explain("loss", [own[0] for own in between_hosts], _loss_verdicts(between_hosts, source)))
-        if causes := [cause for cause in causes if lossy or cause.blames_hosts]:
+        host_pairs, outliers = _by_host_pair(rows), losses.far_above_the_best
+        causes = merged(explain("loss", [own[0] for own in host_pairs], _loss_verdicts(host_pairs, source)))
+        # Where all hosts lose alike, only a fault that follows one host is more than congestion.
+        causes = [cause for cause in causes if outliers or cause.blames_hosts]
+        if causes:
             yield from (_loss_symptom(cause, losses, wording) for cause in causes)
-        elif lossy:
-            yield Symptom("failed", PACKET_LOSS, f"packets are lost from {some(lossy)}: {losses.evidence(lossy)}")
+        elif outliers:
+            yield Symptom(
+                "failed",
+                PACKET_LOSS,
+                f"packets are lost from {some(outliers)}",
+                evidence=losses.evidence(outliers),
+                advice="check the error counters of the switch ports on their routes",
+            )
         else:
             yield from losses.everywhere()
 
 
-def _by_hosts(rows: Sequence[LinkRow]) -> list[list[LinkRow]]:
-    """Counters are a host's. The first row of each pair of hosts stands for all, with each host's first rank."""
+def _by_host_pair(rows: Sequence[LinkRow]) -> list[list[LinkRow]]:
+    """Counters belong to a host and not to a rank, so every rank is renumbered as the first of its host."""
     first_ranks: dict[str, int] = {}
     pairs: dict[tuple[str, str], list[LinkRow]] = defaultdict(list)
-    for row in (row for row in rows if row.src_host != row.dst_host and row.path != SCALEUP):
-        src, dst = (
-            first_ranks.setdefault(*end) for end in ((row.src_host, row.src_rank), (row.dst_host, row.dst_rank))
-        )
-        pairs[row.src_host, row.dst_host].append(replace(row, src_rank=src, dst_rank=dst))
+    for row in rows:
+        if row.src_host != row.dst_host and row.path != SCALEUP:
+            src = first_ranks.setdefault(row.src_host, row.src_rank)
+            dst = first_ranks.setdefault(row.dst_host, row.dst_rank)
+            pairs[row.src_host, row.dst_host].append(replace(row, src_rank=src, dst_rank=dst))
     return list(pairs.values())
 
 
-def _loss_verdicts(between_hosts: Sequence[Sequence[LinkRow]], source: str) -> dict[Pair, FigureVerdict]:
-    lost = {own[0].ends: sum(lost_by(row.counters, source) for row in own) for own in between_hosts}
-    times = {own[0].ends: sum(max(1, row.times_loaded + row.times_alone) for row in own) for own in between_hosts}
-    most = max((lost[ends] / times[ends] for ends in lost), default=0.0)
+def _loss_verdicts(host_pairs: Sequence[Sequence[LinkRow]], source: str) -> dict[Pair, FigureVerdict]:
+    """A pair is bad if it loses at least a tenth as many packets in a measurement as the worst pair does."""
+    lost = {own[0].ends: sum(lost_by(row.counters, source) for row in own) for own in host_pairs}
+    times = {own[0].ends: sum(max(1, row.times_loaded + row.times_alone) for row in own) for own in host_pairs}
+    threshold = max((lost[ends] / times[ends] for ends in lost), default=0.0) / FAR_MORE
 
-    def figure_verdict(ends: Pair) -> FigureVerdict:
-        each = lost[ends] / times[ends]
-        if lost[ends] >= _FEWEST_LOST_BY_PAIR and each >= most / FAR_MORE:
+    def verdict(ends: Pair) -> FigureVerdict:
+        per_measurement = lost[ends] / times[ends]
+        if lost[ends] >= _FEWEST_LOST_BY_PAIR and per_measurement >= threshold:
             return FigureVerdict(Pattern.ALWAYS, 1)
-        return FigureVerdict(Pattern.GOOD if each <= most / FAR_MORE else Pattern.UNCLEAR)
+        return FigureVerdict(Pattern.GOOD if per_measurement <= threshold else Pattern.UNCLEAR)
 
-    return {ends: figure_verdict(ends) for ends in lost}
+    return {ends: verdict(ends) for ends in lost}
 
 
 def _loss_symptom(cause: Cause, losses: Losses, wording: Wording) -> Symptom:
     hosts = wording.hosts(cause.ranks)
     senders = [row.src_host for row in cause.rows if row.src_host in losses.sent] or losses.lossy
-    said = f"{wording.claim(cause)}: {losses.evidence(senders)}"
-    if cause.blames_hosts:
-        return Symptom("failed", PACKET_LOSS, said, hosts, ())
-    return Symptom("failed", PACKET_LOSS, f"{said}; {NO_HOST[cause.kind]}", (), hosts)
+    return Symptom(
+        "failed",
+        PACKET_LOSS,
+        wording.claim(cause),
+        blamed=hosts if cause.blames_hosts else (),
+        suspects=() if cause.blames_hosts else hosts,
+        evidence=wording.with_places(cause, losses.evidence(senders)),
+        advice=advice_for(cause),
+    )

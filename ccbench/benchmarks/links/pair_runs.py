@@ -54,9 +54,10 @@ def of_pair_runs(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
     numbers = {name: number for number, name in enumerate(names)}
     measured = _measurement(plan, [stored for _, stored in of_pairs])
     small = (row for _, stored in of_pairs for row in stored.measurements if 0 < (row.point or 0) <= _LATENCY_UP_TO)
-    latency_of = next(iter(Counter(map(_title, small)).most_common(1)), ("", 0))[0]
+    titles = Counter(map(_title, small))
+    latency_of = max(titles, key=titles.__getitem__, default="")
     usual_method = Counter(_method(stored) for _, stored in of_pairs if stored.rows).most_common(1)
-    judged_runs = []
+    directions = []
     for hosts, stored in of_pairs:
         src, dst = sorted((numbers[host], host) for host in hosts)
         row = _row(stored, src, dst, measured, latency_of)
@@ -68,23 +69,26 @@ def of_pair_runs(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
         for way in _both_ways(row):
             if not sender or not row.has_speed or way.src_host == sender:
                 is_wrong = row.is_wrong or bool(row.wrong_compute)
-                judged_runs.append(
+                directions.append(
                     JudgedRun(way, stored, [str(way.ends)], soak=soak, is_whole=row.has_speed, is_wrong=is_wrong)
                 )
     by_pair = defaultdict(list)
-    for judged_run in still_counting(judged_runs):
-        by_pair[judged_run.item.ends].append(judged_run.item)
+    for direction in still_counting(directions):
+        by_pair[direction.item.ends].append(direction.item)
     rows = sorted(map(pooled, by_pair.values()), key=lambda row: row.ends)
-    findings += () if plan.options.scaleout_bw or plan.options.size else _gaps(of_pairs)
+    if not plan.options.scaleout_bw and not plan.options.size:
+        findings += _gaps(of_pairs)
     every = len(names) * (len(names) - 1) // 2
     by = f"busBW of {measured[0]} at {format_size(measured[1])}"
-    note = f"{len(set(map(pair, rows)))} of {every} pairs of hosts, by {by}"
+    notes = [f"{len(set(map(pair, rows)))} of {every} pairs of hosts, by {by}"]
+    if " root " not in measured[0]:
+        notes.append("each figure stands for both directions")
     run = Run(
         run_id="",
         command="links",
         nranks=len(names),
         hosts=tuple(HostInfo(name=name) for name in names),
-        notes=(note if " root " in measured[0] else f"{note}; each figure stands for both directions",),
+        notes=tuple(notes),
     )
     findings.sort(key=lambda finding: finding.text)
     return StoredRun(run=run, rows=tuple(rows), findings=tuple(findings))
@@ -129,12 +133,12 @@ def _method(stored: StoredRun) -> str:
 
 
 def _title(row: Measurement) -> str:
-    """Without the hosts, which that of a group has."""
+    """The series' title without its hosts, so that it is the same for all pairs."""
     return row.title.partition(" on ")[0]
 
 
 def _times_us(stored: StoredRun) -> dict[_Measured, list[float]]:
-    """Of each pass. Of a reference tool's two placements, the slower counts."""
+    """The time of each pass, by series and size. Of a reference tool's two placements, the slower counts."""
     series = defaultdict(list)
     for own in by_series(row for row in stored.measurements if row.point and row.busbw_GBps and row.figure).values():
         for size, passes in by_point(own).items():
@@ -143,11 +147,16 @@ def _times_us(stored: StoredRun) -> dict[_Measured, list[float]]:
 
 
 def _measurement(plan: LinksPlan, runs: Sequence[StoredRun]) -> _Measured:
-    """The largest that most runs have, which a limit is for; or, with no limit, the most uneven one."""
+    """The series and size that the rows are made from.
+
+    With a limit, it is the largest size that most runs have. Without one, it is where the most pairs are far behind.
+    """
     times = [_times_us(run) for run in runs]
     have = Counter(key for own in times for key in own)
-    if (size := plan.options.size) and have and not (have := Counter({k: n for k, n in have.items() if k[1] == size})):
-        raise plan.settings.refuse("size", "is in none of these runs; leave it out for their largest")
+    if plan.options.size and have:
+        have = Counter({key: count for key, count in have.items() if key[1] == plan.options.size})
+        if not have:
+            raise plan.settings.refuse("size", "is in none of these runs; leave it out for their largest")
     # A run that broke halfway must not pull all down to the small sizes that it reached.
     most = max(have.values(), default=0)
     usual = sorted(key for key, count in have.items() if 2 * count >= most)
@@ -230,7 +239,7 @@ def _rates(stored: StoredRun, measured: _Measured) -> list[float]:
 
 
 def _both_ways(row: LinkRow) -> tuple[LinkRow, LinkRow]:
-    """Each with its sender's counters."""
+    """The row and its reverse. Each keeps only its sender's counters."""
     back = replace(row, src_rank=row.dst_rank, src_node=row.dst_node, src_host=row.dst_host)
     back = replace(back, dst_rank=row.src_rank, dst_node=row.src_node, dst_host=row.src_host)
     if not row.counters:

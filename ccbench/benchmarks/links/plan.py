@@ -76,27 +76,28 @@ class LinksPlan(Plan):
         cluster = Cluster(Topology.of(hosts, None, job.scaleup_group_size), self.options)
         supposed = f"in nodes of {job.ranks_per_node}" if job.ranks_per_node else "on one host"
         yield f"as if the {nranks} ranks were {supposed}, each with its own NIC:"
-        yield from (
-            self.notes(cluster, cluster.rounds(cluster.pairs()), on_cpu) if cluster.pairs_in_scope() else ["no pair"]
-        )
+        if cluster.pairs_in_scope():
+            yield from self.notes(cluster, cluster.rounds(cluster.pairs()), on_cpu)
+        else:
+            yield "no pair"
 
     def notes(self, cluster: Cluster, rounds: Sequence[PairRound], on_cpu: bool) -> Iterator[str]:
         topology = cluster.topology
         pairs = [(pair, path_of(topology, *pair)) for pairs in rounds for pair in pairs]
         counts = Counter(path for _, path in pairs)
-        classes = ", ".join(f"{2 * counts[path]} {name}" for path, name in PATHS.items() if counts[path])
         size, in_scope = format_size(self.size_bytes(on_cpu)), cluster.pairs_in_scope()
         turns = counted(len(rounds), "round")
-        yield f"plan: {2 * len(pairs)} of {in_scope} ordered pairs ({classes}) at {size}, in {turns}"
+        yield f"plan: {2 * len(pairs)} of {in_scope} ordered pairs at {size}, in {turns}"
+        if len(counts) > 1:
+            yield "  " + ", ".join(f"{2 * counts[path]} {name}" for path, name in PATHS.items() if counts[path])
         if leaves := len(set(topology.switch_paths)):
             source, ratio = self.options.topology or "Slurm's variables", self.options.oversubscription
             yield f"the hosts are in {counted(leaves, 'group')} by {source}, with uplinks of {ratio:g} to 1"
         outside = {rank for pair, path in pairs if path != SCALEUP for rank in pair}
         if 2 * len(pairs) < in_scope:
-            used = (
-                f"{len(outside)} of {len(topology.hosts)} ranks send and receive over the network; " if outside else ""
-            )
-            yield f"a sample of {2 * len(pairs) / in_scope:.2%}: {used}a single bad link outside it is not seen"
+            yield f"a sample of {2 * len(pairs) / in_scope:.2%}: a single bad link outside it is not seen"
+            if outside:
+                yield f"{len(outside)} of {len(topology.hosts)} ranks send and receive over the network"
         if left_out := sorted(set(range(len(topology.hosts))).difference(*(pair for pair, _ in pairs))):
             yield f"no pair in this scope has {counted(len(left_out), 'rank')} of {some(topology.hosts_of(left_out))}"
         crowd = Counter(topology.nodes)

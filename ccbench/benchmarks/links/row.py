@@ -78,28 +78,26 @@ class LinkRow(Measurement):
     times_slow: int = field(default=0, metadata=ADDED)
     times_singled_out: int | None = field(default=None, metadata=ADDED)  # only in files of 0.2.0
     times_starved: int = field(default=0, metadata=ADDED)  # slow, while an end waited for a CPU
-    slow_at: str = field(default="", metadata=ADDED)  # the first and the last of those times, in UTC
-    src_nic: str = field(
-        default="", metadata=ADDED
-    )  # the ports that its sender was held to, or else its nearest that are down; joined by +
-    src_nic_down: bool = field(default=False, metadata=ADDED)  # so it used others
-    limit_GBps: float | None = field(default=None, metadata=ADDED)  # what it was judged by, like the next
-    tolerance_pct: float | None = field(default=None, metadata=ADDED)
+    slow_at: str = field(default="", metadata=ADDED)  # its first four and last four slow times, in UTC
+    # The ports that its sender was held to, or else the sender's nearest ports that are down; joined by +.
+    src_nic: str = field(default="", metadata=ADDED)
+    src_nic_down: bool = field(default=False, metadata=ADDED)  # one of them is down, so the sender used other ports
+    limit_GBps: float | None = field(default=None, metadata=ADDED)  # the limit that it was held to
+    tolerance_pct: float | None = field(default=None, metadata=ADDED)  # --tolerance
     elapsed_s: float | None = field(default=None, metadata=ADDED)  # for how long the scan measured
     rates_GBps: str = field(default="", metadata=ADDED)  # every measurement in its round, as a `histogram`
-    latencies_us: str = field(default="", metadata=ADDED)  # likewise
+    latencies_us: str = field(default="", metadata=ADDED)  # every latency, as a `histogram`
     times_stalled: int = field(default=0, metadata=ADDED)  # measurements in which a block took twice the usual time
-    times_contended: int = field(default=0, metadata=ADDED)  # those in which an end waited for a CPU at all
-    ends_sleep: bool = field(
-        default=False, metadata=ADDED
-    )  # while they wait, as gloo's do, so latency has their waking
+    times_contended: int = field(default=0, metadata=ADDED)  # measurements in which an end waited for a CPU at all
+    # The ranks sleep while they wait, as gloo's do, so the latency includes their waking up.
+    ends_sleep: bool = field(default=False, metadata=ADDED)
     times_wrong: int = field(default=0, metadata=ADDED)
     nominal_of: str = field(default="", metadata=ADDED)  # rdma or nvlink, where the nominal rate is of such a path
     fell_back: str = field(default="", metadata=ADDED)  # the hosts on which NCCL used TCP unasked
-    duration_s: float | None = field(default=None, metadata=ADDED)  # what the scan was asked for, like the next
-    rounds: int | None = field(default=None, metadata=ADDED)
+    duration_s: float | None = field(default=None, metadata=ADDED)  # --duration
+    rounds: int | None = field(default=None, metadata=ADDED)  # --rounds
     cut_short: bool = field(default=False, metadata=ADDED_LAST)  # a quick scan's time ran out before its retests did
-    switches: int | None = field(default=None, metadata=ADDED)  # that it crosses, where the topology is known
+    switches: int | None = field(default=None, metadata=ADDED)  # how many it crosses, where the topology is known
 
     @property
     def ends(self) -> tuple[int, int]:
@@ -127,7 +125,7 @@ class LinkRow(Measurement):
 
     @property
     def rates(self) -> Counted:
-        """A row of 0.2.0 has only their summary."""
+        """Each rate, and how often it was measured. A row of version 0.2.0 has only the median and the lowest."""
         if self.rates_GBps or not self.bw_GBps:
             return histogram.parse(self.rates_GBps) or [(self.bw_GBps or 0.0, 1)]
         if self.times_loaded < 2 or not self.low_GBps:
@@ -180,13 +178,13 @@ class LinkRow(Measurement):
 
 
 def pooled(rows: Sequence[LinkRow]) -> LinkRow:
-    """Of one pair in several runs that all count."""
+    """One row from the rows of one pair in several runs that all count."""
     if len(rows) == 1:
         return rows[0]
     rates = [rate for row in rows if row.bw_GBps for rate, count in row.rates for _ in range(count)]
     latencies = [us for row in rows for us, count in row.latencies for _ in range(count)]
-    told = [row for row in rows if row.bw_GBps or row.status != "inconclusive"]  # others lack this measurement
-    gravest = min(told or rows, key=lambda row: GRAVITY.index(row.status))
+    measured = [row for row in rows if row.bw_GBps or row.status != "inconclusive"]
+    gravest = min(measured or rows, key=lambda row: GRAVITY.index(row.status))
     return replace(
         gravest,
         bw_GBps=median(rates) if rates else None,

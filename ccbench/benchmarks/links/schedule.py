@@ -52,7 +52,7 @@ class Cluster:
     sharing: frozenset[int] = frozenset()  # the ranks that may not have a NIC to themselves
 
     def pairs(self) -> list[Pair]:
-        """In an order that packs well."""
+        """The pairs to measure, in an order that `rounds` can pack into few rounds."""
         topology, paths, partners = self.topology, self.settings.paths, self.settings.rounds
         ranks = range(len(topology.hosts))
         in_full = partners >= len(ranks) - 1 if partners else len(ranks) <= MOST_RANKS_IN_FULL
@@ -67,9 +67,10 @@ class Cluster:
     def _inside(self, partners: int | None) -> Iterator[Pair]:
         for group in ranks_by(self.topology.scaleup_groups).values():
             most = partners or (None if len(group) <= _MOST_IN_FULL_GROUP else DEFAULT_PARTNERS)
-            # In an odd group one rank sits out of each round, so a sample of one takes two.
-            yield from chain.from_iterable(islice(round_robin(group), most and max(most, 1 + len(group) % 2)))
-            if most and not partners:
+            if most == 1 and len(group) % 2:
+                most = 2  # in an odd group one rank sits out of each round
+            yield from chain.from_iterable(islice(round_robin(group), most))
+            if most and not partners:  # a group too large to scan in full still gets all pairs of each node
                 for node in ranks_by([self.topology.nodes[rank] for rank in group]).values():
                     yield from chain.from_iterable(round_robin([group[place] for place in node]))
 
@@ -83,6 +84,7 @@ class Cluster:
         across = min(most_across, max(partners // 2, partners - len(rails[0]) + 1))
         for rail in rails:
             yield from chain.from_iterable(islice(round_robin(shuffled(rail, len(rail))), partners - across))
+        # Across rails, two groups meet, and each rank faces the one `shift` places further on in the other group.
         for turn in range(across):
             lap, meeting = divmod(turn, len(meetings))
             shift = 1 + (lap + meeting) % (widest - 1)
@@ -98,19 +100,23 @@ class Cluster:
         size = len(self.topology.hosts)
         measured = Counter(rank for pair in pairs if self._outside_in_scope(*pair) for rank in pair)
         for rank in range(size):
-            others = ((rank + step) % size for step in range(1, size) if not measured[rank])
-            if not measured[rank] and (found := [other for other in others if self._outside_in_scope(rank, other)]):
-                measured.update(pair := pair_of(rank, min(found, key=measured.__getitem__)))
+            if measured[rank]:
+                continue
+            others = ((rank + step) % size for step in range(1, size))
+            if candidates := [other for other in others if self._outside_in_scope(rank, other)]:
+                pair = pair_of(rank, min(candidates, key=measured.__getitem__))
+                measured.update(pair)
                 yield pair
 
     def rounds(self, pairs: Iterable[Pair]) -> list[PairRound]:
         """Each pair goes in the first round that has its ranks and NICs free, and room on the uplinks that it crosses.
 
-        Scale-up has rounds of its own.
+        Scale-up has rounds of its own. `taken` has a bit for each round in which a NIC or an uplink is busy: if one
+        end has 0b011 and the other 0b101, the pair's first free round is 0b1000, the fourth.
         """
         if self.settings.serial:
             return [(pair,) for pair in pairs]
-        taken: dict[Hashable, int] = defaultdict(int)  # a bit for each round
+        taken: dict[Hashable, int] = defaultdict(int)
         crossing: Counter[tuple[RailUplink, int]] = Counter()  # pairs, in the round of that bit
         rounds: dict[tuple[bool, int], list[Pair]] = defaultdict(list)
         for pair in pairs:
@@ -132,7 +138,7 @@ class Cluster:
 
     @cached_property
     def _machines(self) -> Sequence[Hashable]:
-        """Pods are parts of a machine, and nodes that were declared on one host stand for machines."""
+        """Whose NICs each rank uses: its host's, or its node's if a node has several pods or there is one host."""
         topology = self.topology
         return topology.hosts if 1 < len(set(topology.hosts)) <= len(set(topology.nodes)) else topology.nodes
 

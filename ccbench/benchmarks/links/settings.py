@@ -11,7 +11,7 @@ PATHS = {SCALEUP: "inside a scale-up group", RAIL: "along a rail", CROSS: "acros
 """The classes of pairs. Only pairs of one class are compared."""
 
 SCOPES = {"all": (SCALEUP, RAIL, CROSS), "scaleup": (SCALEUP,), "scaleout": (RAIL, CROSS), "rail": (RAIL,)}
-MARGIN_PCT = 5.0  # by which a pair may miss a limit
+MARGIN_PCT = 5.0  # a pair may miss the user's limit by this much
 
 NCCL_DEFAULTS = {
     "NCCL_PXN_DISABLE": "1",  # PXN would carry a rank's traffic over its neighbours' NICs
@@ -19,6 +19,11 @@ NCCL_DEFAULTS = {
     "NCCL_MIN_P2P_NCHANNELS": "4",
     "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100",  # torch would hold a broken communicator for a minute
 }
+
+
+def limit_key(path: str) -> str:
+    """The setting that holds the limit for this class of pairs."""
+    return "scaleup_bw" if path == SCALEUP else "scaleout_bw"
 
 
 def _from_bytes_a_second(text: str) -> str:
@@ -32,18 +37,18 @@ def _from_bytes_a_second(text: str) -> str:
 
 @dataclass(frozen=True)
 class LinkLimits:
-    """`run` has these too, for its test scale_validation."""
+    """`ccbench run` takes these too, for its test scale_validation."""
 
     scaleup_bw: float | None = setting(
         None,
         units.rate_GBps,
-        "What a link scan requires of a pair inside a scale-up group, less 5%: GB/s, or with a unit.",
+        "The rate that each pair inside a scale-up group must reach, less 5%. In GB/s, or with a unit.",
         metavar="RATE",
     )
     scaleout_bw: float | None = setting(
         None,
         units.rate_GBps,
-        "What a link scan requires of a pair over the network, less 5%: GB/s, or with a unit, such as 400Gb/s.",
+        "The rate that each pair over the network must reach, less 5%. In GB/s, or with a unit, such as 400Gb/s.",
         metavar="RATE",
         hccl={"HCCL_EXPECTED_SCALEOUT_BW": _from_bytes_a_second},
     )
@@ -54,12 +59,12 @@ class LinkLimits:
 
 @dataclass(frozen=True)
 class LinkCriteria(LinkLimits):
-    """`preflight` has these too."""
+    """`ccbench preflight` takes these too."""
 
     tolerance: float = setting(
         15.0,
         units.share_pct,
-        "Without a limit, a pair is slow this far below the best level of its class.",
+        "Without a limit, a pair is slow if it is this far below the best pairs of its class.",
         metavar="PERCENT",
         shown_default="15%",
     )
@@ -81,7 +86,7 @@ class LinkSettings(LinkCriteria):
     topology: str | None = setting(
         None,
         str,
-        "The switches, in any format that `ccbench fabric` reads. Pairs that cross as many are equals.",
+        "The switches, in any format that `ccbench fabric` reads. Pairs are then compared by distance.",
         metavar="FILE",
         shown_default="Slurm's variables",
         per_rank=True,
@@ -89,7 +94,7 @@ class LinkSettings(LinkCriteria):
     oversubscription: float = setting(
         1.0,
         units.oversubscription,
-        "That the switches were built with. No round then sends more through an uplink than it should carry.",
+        "The ratio that the switches were built with. No round then sends more through an uplink than it should carry.",
         metavar="RATIO",
     )
     size: int | None = setting(
@@ -110,7 +115,7 @@ class LinkSettings(LinkCriteria):
         hccl={"HCCL_DEMO_TEST_LOOP": str},
     )
     duration: float | None = setting(
-        None, units.seconds, "Scan again and again for this long, to find what is slow only at times.", metavar="TIME"
+        None, units.seconds, "Repeat the scan for this long, to find a link that flaps.", metavar="TIME"
     )
     load: str | None = load_setting()
     check: bool = setting(True, units.boolean, "Check the data.", hccl={"HCCL_DEMO_CHECK_CORRECTNESS": str})

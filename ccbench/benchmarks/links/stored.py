@@ -48,12 +48,13 @@ def _of_scans(runs: Sequence[StoredRun]) -> StoredRun:
         [judged_run_of(own, BENCHMARK.assessed(own, _links_of(own), Criteria())) for own in scans]
     )
     if len(counting) == 1:
-        (stored,) = (judged_run.run for judged_run in counting)
+        (stored,) = (scan.run for scan in counting)
         lacks = stored.lacks and f"{stored.source} is incomplete: {stored.lacks}"
         run = replace(stored.run, nranks=stored.run.nranks or len(ranks_of(_links_of(stored))))
         return StoredRun(run=run, rows=tuple(_links_of(stored)), lacks=lacks, outcome=stored.outcome)
     by_pair = defaultdict(list)
-    for row in (rows := _with_common_ranks(counting)):
+    rows = _with_common_ranks(counting)
+    for row in rows:
         by_pair[row.ends].append(row)
     if len(sizes := {row.size_bytes or 0 for row in rows}) > 1:
         raise UsageError(f"these scans are at {some(map(format_size, sorted(sizes)))}; pick one with --run-id")
@@ -63,11 +64,9 @@ def _of_scans(runs: Sequence[StoredRun]) -> StoredRun:
         replace(
             not_judged(stored, f"is incomplete: {stored.lacks}"), hosts=stored.outcome.hosts if stored.outcome else ()
         )
-        for stored in (judged_run.run for judged_run in counting if not judged_run.is_whole)
+        for stored in (scan.run for scan in counting if not scan.is_whole)
     ]
-    hosts = tuple(
-        HostInfo(name=name) for name in dict.fromkeys(host for judged_run in counting for host in judged_run.hosts)
-    )
+    hosts = tuple(HostInfo(name=name) for name in dict.fromkeys(host for scan in counting for host in scan.hosts))
     run = Run(run_id="", command="links", nranks=len(ranks_of(rows)), hosts=hosts)
     return StoredRun(run=run, rows=tuple(map(pooled, by_pair.values())), findings=tuple(broken))
 
@@ -82,7 +81,7 @@ def _with_common_ranks(scans: Sequence[JudgedRun[Assessment]]) -> list[LinkRow]:
         ends = {(r.src_rank, r.src_host, r.src_node) for r in rows} | {
             (r.dst_rank, r.dst_host, r.dst_node) for r in rows
         }
-        first: dict[str, tuple[int, int]] = {}
+        first: dict[str, tuple[int, int]] = {}  # for each host: its ranks so far, and its first node
         new = {}
         for rank, host, node in sorted(ends):
             place, first_node = first.get(host, (0, node or 0))
@@ -90,7 +89,10 @@ def _with_common_ranks(scans: Sequence[JudgedRun[Assessment]]) -> list[LinkRow]:
             node = nodes.setdefault((host, (node or 0) - first_node), len(nodes))
             new[rank] = ranks.setdefault((host, place), len(ranks)), node
         repaired = replaced.intersection(scan.blamed)
-        for row in (row for row in rows if repaired.isdisjoint(row.host_names) and not replaced >= {*row.host_names}):
+        for row in rows:
+            # A later scan speaks for a pair if it has replaced both hosts, or the one that this scan blamed.
+            if replaced.issuperset(row.host_names) or not repaired.isdisjoint(row.host_names):
+                continue
             (src, src_node), (dst, dst_node) = new[row.src_rank], new[row.dst_rank]
             # A scan that broke has not measured its suspects again, so only its faults count.
             if scan.is_whole or row.status in ("wrong", "failed") or row.wrong_compute:

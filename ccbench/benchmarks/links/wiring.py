@@ -27,14 +27,14 @@ class Wiring:
     pci: str = ""
     pcie_GBps: float | None = None
     nvlink_GBps: dict[str, float] = field(default_factory=dict)  # to a switch, or to the GPU at a PCI address
-    ports: tuple[Port, ...] = ()  # that NCCL would choose on its host
-    nearness: dict[str, Proximity] = field(default_factory=dict)  # of its GPU to each of those
-    has_rdma: bool = False  # `network_GBps` is the rate of such ports that it has to itself
-    own_ports: tuple[Port, ...] = ()  # that it is held to
+    ports: tuple[Port, ...] = ()  # the host's ports that NCCL may use
+    nearness: dict[str, Proximity] = field(default_factory=dict)  # how near its GPU is to each of those
+    has_rdma: bool = False  # `network_GBps` is the rate of RDMA ports that it has to itself
+    own_ports: tuple[Port, ...] = ()  # the ports that it is held to
 
     @property
     def ports_down(self) -> list[Port]:
-        """Of those that it is held to, or else of its nearest."""
+        """The ports that are down, among those that it is held to, or else among its nearest."""
         nearest = max(self.nearness.values(), default=None)
         own = self.own_ports or [port for port in self.ports if self.nearness.get(port.name) == nearest]
         return [port for port in own if not port.rate_Gbps]
@@ -78,9 +78,11 @@ def wiring_of(nics: JobNics, device: Device, backend: str, local_size: int, shar
 
 
 def pinned(wirings: Sequence[Wiring], hosts: Sequence[str]) -> list[Wiring]:
-    """Each with its `own_ports`. `hosts` has each rank's."""
+    """The wirings, with their `own_ports` filled in. `hosts` has each rank's host. Only rank 0 has any wirings."""
+    if not wirings:
+        return []
     own: dict[int, list[Port]] = {}
-    for ranks in ranks_by(hosts).values() if wirings else ():
+    for ranks in ranks_by(hosts).values():
         own |= zip(ranks, _own_ports([wirings[rank] for rank in ranks]), strict=True)
     return [replace(wiring, own_ports=tuple(own[rank])) for rank, wiring in enumerate(wirings)]
 

@@ -49,6 +49,7 @@ _TRIPS_ON_CPU, _TRIPS_ON_DEVICE = 4, 32  # in a block. On a device its start and
 _PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, and must give up before the watchdog
 _ASKING_S = 0.2
 _LONG_TRANSFER_S = 0.1
+_LONG_SCAN_S = 30  # from which the user is told how long it will take
 PINGING = "pinging"
 
 
@@ -130,7 +131,7 @@ class _Flow:
         return list(in_turn(self._launches, count))
 
     def fault(self, count: int) -> Fault | None:
-        """In the last block. Its buffers are poisoned again for the next."""
+        """Checks what the last block received, and poisons its buffers again for the next."""
         if self._sending or not self._end.checking:
             return None
         fault = self._check.judge(slice(0, count), "timed")
@@ -174,7 +175,7 @@ class OneWay(Workload[Fault]):
         return RowError("failed", re.sub(r"\[[^]]*\.(cc|cpp|h):\d+\] ?", "", one_line(error, 1000))[:160])
 
 
-_LARGEST_POOL_BYTES = {True: 2**27, False: 2**32}  # on the CPU, and on a device
+_LARGEST_POOL_BYTES, _LARGEST_POOL_ON_CPU_BYTES = 2**32, 2**27
 _WARM_UPS = 2  # the first transfer may have to connect, so it takes another to tell how long one is
 
 
@@ -192,7 +193,7 @@ def link_pacing(iters: int | None, most_transfers: int) -> Pacing:
 
 
 def scan(job: Job, plan: LinksPlan) -> Results:
-    """Every rank must run it to its end. Rank 0 yields the samples as they come, and then the rows."""
+    """Every rank must run this generator to its end. Rank 0 yields the samples as they come, and then the rows."""
     plan.refuse_empty(Cluster(job.topology, plan.options))
     job = replace(job, topology=with_switch_paths(job, plan.settings))
     if plan.options.oversubscription > 1 and not job.control.broadcast(bool(job.topology.switch_paths)):
@@ -200,15 +201,21 @@ def scan(job: Job, plan: LinksPlan) -> Results:
     size_bytes = plan.size_bytes(job.device.is_cpu)
     job.progress.mark("allocating", "")
     scanner = Scanner(plan.options, Endpoint(job, size_bytes, buffer_sets(job, plan, size_bytes), plan.options.check))
-    wiring = wiring_of(job.nics, job.device, job.backend.name, job.local_size, job.settings.share_device)
-    wirings = pinned(job.control.gather(wiring, Wiring), job.topology.hosts)
-    # NCCL reads this as it makes its first communicator.
-    if names := job.control.scatter([",".join(p.name for p in one.own_ports if p.rate_Gbps) for one in wirings]):
-        os.environ["NCCL_IB_HCA"] = f"={names}"
+    wirings = hold_to_own_ports(job)
     if job.rank == 0:
         yield from _lead(job, plan, wirings, scanner)
     else:
         scanner.finish([])
+
+
+def hold_to_own_ports(job: Job) -> list[Wiring]:
+    """Makes each rank use only the ports nearest to its GPU. All ranks call this, and rank 0 gets their wirings."""
+    wiring = wiring_of(job.nics, job.device, job.backend.name, job.local_size, job.settings.share_device)
+    wirings = pinned(job.control.gather(wiring, Wiring), job.topology.hosts)
+    ports_up = [",".join(port.name for port in each.own_ports if port.rate_Gbps) for each in wirings]
+    if names := job.control.scatter(ports_up):
+        os.environ["NCCL_IB_HCA"] = f"={names}"  # NCCL reads this as it makes its first communicator
+    return wirings
 
 
 def buffer_sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
@@ -217,7 +224,8 @@ def buffer_sets(job: Job, plan: LinksPlan, size_bytes: int) -> int:
     free_memory, needed = FreeMemory.agreed(job), one_set_bytes(size_bytes)
     if needed > 0.9 * free_memory.free_bytes:
         raise free_memory.refusal(plan.settings, "size", needed, free_memory.fitting_size(1.25))
-    pool_bytes = min(free_memory.free_bytes // 2, _LARGEST_POOL_BYTES[job.device.is_cpu] + 2**20)
+    largest_bytes = _LARGEST_POOL_ON_CPU_BYTES if job.device.is_cpu else _LARGEST_POOL_BYTES
+    pool_bytes = min(free_memory.free_bytes // 2, largest_bytes + 2**20)
     return max(1, min(_MOST_TRANSFERS, pool_bytes // needed))
 
 
@@ -235,8 +243,9 @@ def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "Scanne
         yield from records
         if done == 1 and len(rounds) > 1 and not options.duration:
             expected_s = (time.monotonic() - began) * len(rounds)
-            text = f"by its first round, the scan should take about {expected_s:.0f} s, and more if it finds suspects"
-            yield Finding(topic=Topic.PROGRESS, text=text)
+            if expected_s >= _LONG_SCAN_S:
+                text = f"the scan should take about {expected_s:.0f} s, and more if it finds suspects"
+                yield Finding(topic=Topic.PROGRESS, text=text)
     yield from end_scan(job, scanner, ledger.final_rows(), wirings)
 
 
@@ -280,81 +289,79 @@ class Scanner:
         job.progress.mark(
             CONNECTING, "" if peer == NOBODY else "link {}-{}".format(*pair_of(job.rank, peer)), peer=peer
         )
-        self._errors, self._latencies_us, self._cpu_waits_s, row_states = {}, {}, {}, []
+        self._errors, self._latencies_us, self._cpu_waits_s, states = {}, {}, {}, []
         for upwards in (True, False):  # from the lower rank to the higher, then back
             ways = [Samples(pair if upwards else pair[::-1], "rank0") for pair in pairs]  # by the sender's clock
             sending, shift = (job.rank < peer) == upwards, self._engine.rows * SHIFT
             workload = Workload[Fault]() if peer == NOBODY else OneWay(self._end, peer, sending, shift)
             began_s = time.monotonic()
-            row_states.append(row_state := self._engine.measure(workload, Fault, partial(self._policy, upwards), ways))
+            state = self._engine.measure(workload, Fault, partial(self._policy, upwards), ways)
+            states.append(state)
             self.clock.lap(upwards, ways)
-            for metric in (metric for metric in row_state.metrics if metric.name == RUN_QUEUE_DELAY):
-                self._cpu_waits_s[row_state.number, metric.rank] = metric.value / 100 * (time.monotonic() - began_s)
-        self._end.close(
-            broken=job.control.scatter([pair_of(rank, peers.get(rank, rank)) in self._errors for rank in ranks])
-        )
+            for metric in (metric for metric in state.metrics if metric.name == RUN_QUEUE_DELAY):
+                self._cpu_waits_s[state.number, metric.rank] = metric.value / 100 * (time.monotonic() - began_s)
+        has_failed = [pair_of(rank, peers.get(rank, rank)) in self._errors for rank in ranks]
+        self._end.close(broken=job.control.scatter(has_failed))
         # A rank's fault is in what it received: the data of one direction, or the receipts of the other.
-        faults = {rank: fault for row_state in reversed(row_states) for rank, fault in row_state.verified.items()}
-        samples = (
-            [
-                self._sample(step, row_state, way, faults.get(way.members[1]))
-                for row_state in row_states
-                for way in row_state.groups
-            ]
-            if step
-            else []
-        )
-        return [*samples, *(metric for row_state in row_states for metric in row_state.metrics)]
+        faults = {rank: fault for state in reversed(states) for rank, fault in state.verified.items()}
+        samples = []
+        if step:
+            for state in states:
+                samples += [self._sample(step, state, way, faults.get(way.members[1])) for way in state.groups]
+        return [*samples, *(metric for state in states for metric in state.metrics)]
 
     def finish(self, rows: Sequence[LinkRow]) -> list[LinkRow | Metric | Finding]:
-        """On rank 0 this ends the scan, and adds the counters' totals to its rows. On the others it is all of it."""
+        """On rank 0 this ends the scan, and adds the counters' totals to its rows. Other ranks spend the scan in it."""
         while self.measure(None) is not None:
             pass
         return [*self._engine.finish(rows, [row.ends for row in rows]), *self._job.paths.update(self._job.control)]
 
-    def _policy(self, connecting: bool, row_state: RowState[Fault]) -> Iterator[Orders]:
+    def _policy(self, connecting: bool, state: RowState[Fault]) -> Iterator[Orders]:
         def to_all(order: Round) -> Orders:
-            return {rank: order for way in self._unbroken(row_state) for rank in way.members}
+            return {rank: order for way in self._unbroken(state) for rank in way.members}
 
         if connecting:
             yield to_all(Round(CONNECTING, [0]))
         yield to_all(Round(PINGING, [1] + [self._end.trips] * _PING_BLOCKS))  # the first may have to connect
-        for way in self._unbroken(row_state):
-            self._latencies_us[way.members[0]] = 1e6 * median(row_state.latest[way.members[0]].times_s[1:])
+        for way in self._unbroken(state):
+            self._latencies_us[way.members[0]] = 1e6 * median(state.latest[way.members[0]].times_s[1:])
         # A brief fault can pass unseen while a pair warms up, so a pair that is known warms up only once.
-        known = all(way.members in self._guesses_s for way in row_state.groups)
+        known = all(way.members in self._guesses_s for way in state.groups)
         is_connected = self._is_brief and self._job.device.is_cpu  # by the pings, where one socket carries all sizes
         yield to_all(Round(WARMING_UP, [1] * (1 if known or is_connected else _WARM_UPS)))
-        for way in self._unbroken(row_state):
-            took_s = row_state.latest[way.members[0]].times_s[-1]
+        for way in self._unbroken(state):
+            took_s = state.latest[way.members[0]].times_s[-1]
             self._guesses_s[way.members] = min(took_s, self._guesses_s.get(way.members, took_s))
         while True:
             orders: dict[int, Round] = {}
             needed = False
-            for way in self._unbroken(row_state):
+            for way in self._unbroken(state):
                 operation_s = way.median_s if way.times_s else self._guesses_s[way.members]
                 blocks = self._pacing.after([way], operation_s)
-                needed |= bool(blocks)
-                if not blocks and not self._pacing.iters:  # the others are to be measured under the same load
+                if blocks:
+                    needed = True
+                elif not self._pacing.iters:  # a pair that is done runs on, so that the others keep the same load
                     blocks = self._pacing.next_round(operation_s, 0, 0, 0.0, 0.0)
                 if self._is_brief and operation_s > _LONG_TRANSFER_S:
                     blocks = blocks[:1]
-                orders |= dict.fromkeys(way.members if blocks else (), Round(TIMING, blocks))
+                if blocks:
+                    orders |= dict.fromkeys(way.members, Round(TIMING, blocks))
             if not needed:
                 return
             yield orders
 
-    def _unbroken(self, row_state: RowState[Fault]) -> list[Samples]:
+    def _unbroken(self, state: RowState[Fault]) -> list[Samples]:
         """The directions that go on. Receipts travel the other way, so a failure belongs to both of a pair."""
         # The end that gave up first says why; the other may only have seen it leave.
-        for way in row_state.groups:
-            if failed := [(row_state.errors[rank].at, rank) for rank in way.members if rank in row_state.errors]:
-                error = row_state.errors[rank := min(failed)[1]]
+        for way in state.groups:
+            if failed := [(state.errors[rank].at, rank) for rank in way.members if rank in state.errors]:
+                _, rank = min(failed)
+                error = state.errors[rank]
                 doing = "cannot connect" if error.phase == CONNECTING else "broke off"
                 self._errors.setdefault(pair_of(*way.members), f"{doing}, says rank {rank}: {error.text}")
-        return [way for way in row_state.groups if pair_of(*way.members) not in self._errors]
+        return [way for way in state.groups if pair_of(*way.members) not in self._errors]
 
-    def _sample(self, step: ScanStep, row_state: RowState[Fault], way: Samples, fault: Fault | None) -> LinkSample:
+    def _sample(self, step: ScanStep, state: RowState[Fault], way: Samples, fault: Fault | None) -> LinkSample:
         (src, dst), size_bytes = way.members, self._end.size_bytes
         sample = LinkSample(
             src_rank=src,
@@ -366,7 +373,7 @@ class Scanner:
             ranks_time="sender",
             buffers="rotating" if self._end.pool.nbytes > one_set_bytes(size_bytes) else "same",
         )
-        sample = row_state.stamped(sample, way)
+        sample = state.stamped(sample, way)
         if (error := self._errors.get(pair_of(src, dst))) and not fault:
             return replace(sample, status="failed", reason=error)
         sample = replace(
@@ -375,7 +382,7 @@ class Scanner:
             latency_us=self._latencies_us.get(src),
             spread_pct=spread_pct(way.times_s),
             timed_s=way.total_s,
-            cpu_wait_s=max(self._cpu_waits_s.get((row_state.number, rank), 0.0) for rank in way.members),
+            cpu_wait_s=max(self._cpu_waits_s.get((state.number, rank), 0.0) for rank in way.members),
         )
         if fault:
             return replace(sample, status="wrong", wrong=fault.wrong, reason=str(fault))

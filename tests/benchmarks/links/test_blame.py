@@ -1,4 +1,4 @@
-"""The schedule, the inquiry and the verdict, on modelled clusters."""
+"""The schedule, the retests and the verdict, on modelled clusters."""
 
 from collections import Counter
 from dataclasses import replace
@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ccbench.benchmarks.links.rate_units import RateUnit
 from ccbench.benchmarks.links.schedule import Cluster, path_of
 from ccbench.benchmarks.links.settings import SCOPES, LinkSettings
-from ccbench.benchmarks.links.view import matrix, verdict_lines
+from ccbench.benchmarks.links.view import matrix
 from ccbench.core.topology import Topology
 from tests.support.links_fabric import KINDS, UNSTEADY_KINDS, Fabric, judged, named, planted, score, topology_of
 
@@ -42,8 +43,8 @@ def test_rounds_hold_each_pair_once_share_nothing_and_leave_no_rank_out(sizes, g
         assert heard[0] == heard[1]
     for pairs in rounds:
         assert len({rank for pair in pairs for rank in pair}) == 2 * len(pairs)
-        cards = Counter(host for p in pairs if path_of(topology, *p) != "scaleup" for host in topology.hosts_of(p))
-        assert not shared or set(cards.values()) <= {1}
+        nics = Counter(host for p in pairs if path_of(topology, *p) != "scaleup" for host in topology.hosts_of(p))
+        assert not shared or set(nics.values()) <= {1}
 
 
 @pytest.mark.parametrize(
@@ -83,8 +84,8 @@ def test_faults_of_every_kind_at_once(hosts):
     expected = [("slow_host", fabric.ranks(7)), ("slow_host", fabric.ranks(30)), ("slow_rank", {1001})]
     assert score(fabric, verdict, [*expected, ("slow_link", set(link)), ("slow_cut", leaf)]) == (True, set())
     assert sorted(verdict.blamed) == ["node125", "node30", "node7"]
-    shown = matrix(verdict.rows).splitlines()
-    assert f"20 of {hosts} are shown" in shown[0] and len(shown) == 22 and any(" node7 " in line for line in shown)
+    shown = matrix(verdict.rows, RateUnit())
+    assert f"20 senders and 20 receivers of {hosts}" in shown and " node7 " in shown
 
 
 @pytest.mark.slow
@@ -260,17 +261,24 @@ def test_hosts_that_cannot_reach_the_rest_are_a_cut():
     assert (named(verdict), verdict.blamed) == ([("failed_cut", {1, 4, 6})], ())
 
 
-def test_the_matrix_marks_each_direction_and_the_verdict_gives_slurm_s_flag():
+def test_the_matrix_marks_each_direction_and_the_finding_gives_the_figures():
     verdict = Fabric(3, noise=0).plant(0.25, receives={1}).scan()
-    assert [line.split() for line in matrix(verdict.rows).splitlines()[2:]] == [
+    assert [line.split() for line in matrix(verdict.rows, RateUnit()).splitlines()[2:]] == [
         ["0", "node0", "-", "*12.00", "48.00"],
         ["1", "node1", "48.00", "-", "48.00"],
         ["2", "node2", "48.00", "*12.00", "-"],
+        ["*", "slow"],
     ]
-    assert verdict_lines(verdict.findings, verdict.blamed) == [
-        "host node1 is slow over the network when receiving: 12.00 GB/s in 2 pairs, 25% of the 48.00 of the best pairs",
-        "for Slurm: --exclude=node1",
-    ]
+    (fault,) = verdict.faults
+    assert fault.seen == "host node1 is slow over the network when receiving"
+    assert fault.evidence == "12.00 GB/s in 2 pairs, where the best pairs reach 48.00"
+
+
+def test_the_matrix_keeps_the_worst_columns_that_fit(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = matrix(Fabric(16, noise=0).link(3, 14, 0.25).scan().rows, RateUnit()).splitlines()
+    assert max(map(len, lines)) <= 80 and lines[1].split()[-1] == "14" and lines[2 + 3].endswith("*12.00")
+    assert lines[-1] == "* slow; 16 senders and 9 receivers of 16, the worst among them"
 
 
 def test_a_class_that_never_reaches_its_limit_fails_however_unsteady_it_is():

@@ -41,7 +41,7 @@ def test_a_host_that_corrupts_data_is_named(netlab):
     assert (result.code, named(result)) == (4, [("wrong_host", [2], ["node2"])]), result
 
 
-def test_ranks_that_share_a_card_do_not_slow_each_other(netlab):
+def test_ranks_that_share_a_nic_do_not_slow_each_other(netlab):
     result = netlab(["--hosts", 2, "--ranks-per-host", 2], [*SCAN, "--scope", "scaleout", "--scaleout-bw", "370Mb/s"])
     assert (result.code, len(with_status(result, "ok"))) == (0, 8), result
 
@@ -59,7 +59,7 @@ def test_two_hosts_with_no_path_between_them_are_a_failed_link(command):
 def test_a_flapping_host_is_named_with_its_direction_and_its_times(netlab):
     result = netlab(["--hosts", 4, "--flap", "2=60,2,2"], [*SCAN, "--duration", 30])
     assert (result.code, excluded(result)) == (1, "node2\n"), result
-    assert re.search(r"host node2 is slow.* when sending.* UTC", result.out)
+    assert re.search(r"host node2 is slow at times .* when sending\n.* measurements\n.* UTC\n", result.out)
 
 
 def test_a_suite_does_not_pass_a_flapping_host(netlab, tmp_path):

@@ -24,10 +24,10 @@ def test_a_healthy_scan_has_each_ordered_pair_once_and_holds_no_more_as_it_goes(
     for row in result.rows:
         assert (row["status"], row["wrong"], row["size_bytes"], row["rows_planned"]) == ("ok", "0", "65536", "12")
         assert float(row["bw_GBps"]) > 0 and float(row["latency_us"]) > 0
-        # The two ranks of a host share its card.
+        # The two ranks of a host share its NIC.
         assert row["concurrent"] == ("2" if row["path"] == "scaleup" else "1")
-    assert "nobody is blamed" in result.out and "--exclude" not in result.out
-    assert result.out.splitlines()[-1] == result.records()[-1]["text"]
+    assert "no slow link among 12 pairs" in result.out and "--exclude" not in result.out
+    assert result.out.endswith("held to --scaleup-bw 1B/s and --scaleout-bw 1B/s; exit 0\n")
     files = [int(line.split()[0]) for line in (tmp_path / "held-1").read_text().splitlines()]
     assert len(files) == 3 and files[2] <= files[1]
     assert not any("NCCL" in name for name in result.records("run")[0]["tuning"])
@@ -40,6 +40,7 @@ def test_a_slow_sender_is_named_and_timed_to_arrival_and_the_files_give_the_same
     assert (result.code, named(result), excluded(result)) == (1, [("slow_host", [2], ["c"])], "c\n"), result
     assert with_status(result, "slow") == {(2, 0), (2, 1), (2, 3)}
     assert "host c is slow over the network when sending" in result.out and "--exclude=c\n" in result.out
+    assert "kB/s in 3 pairs" in result.out and "% of --scaleout-bw 240kB/s" in result.out and "GB/s" not in result.out
     assert all(float(row["bw_GBps"]) <= 65536 / 0.3 / 1e9 for row in result.rows if row["src_rank"] == "2")
     alone = [sample for sample in result.records("link_sample") if sample["phase"] == "alone"]
     assert len({sample["dst_rank"] for sample in alone}) >= 2 and {sample["concurrent"] for sample in alone} == {1}
@@ -93,7 +94,7 @@ def test_a_broken_scan_keeps_its_rows_and_leaves_no_all_clear(job, tmp_path, sig
     result = job(SCAN, 4, hosts=HOSTS, inject=f"links_faults:signal_in_round:2:{signal}:2")
     assert (result.code, excluded(result)) == (3, hosts), result
     assert [row["rows_planned"] for row in result.rows] == ["12"] * 4
-    assert "no verdict" in result.out and "nobody is blamed" not in result.out
+    assert "no verdict" in result.out and "no slow link" not in result.out
 
 
 def test_scale_validation_takes_hccl_demo_s_pairs_and_limit(job):
@@ -102,7 +103,7 @@ def test_scale_validation_takes_hccl_demo_s_pairs_and_limit(job):
     assert result.code == 1, result
     assert with_status(result, "ok") == {(0, 1), (1, 0), (2, 3), (3, 2)}
     assert with_status(result, "slow") == {(0, 2), (2, 0), (1, 3), (3, 1)}
-    assert "slow everywhere along a rail" in result.out and "0% of the limit" in result.out
+    assert "slow everywhere along a rail" in result.out and "0% of scaleout_bw 5000 GB/s" in result.out
 
 
 def test_on_mpi(command):

@@ -63,3 +63,23 @@ def test_a_host_in_far_more_slow_pairs_than_chance_allows_is_blamed(tmp_path, ba
 def test_healthy_pairs_pass(tmp_path):
     said = diagnosed(tmp_path, dict.fromkeys(combinations(HOSTS_17[:5], 2), 13.5))
     assert (said.code, said.excluded, len(said.pairs["ok"])) == (0, [], 10)
+
+
+@pytest.mark.parametrize(
+    ("limit", "evidence", "floor"),
+    [
+        ("100Gb/s", "24.00 Gb/s in 8 pairs, 24% of --scaleout-bw 100Gb/s", " 95.00"),
+        ("12.5", "3.000 GB/s in 8 pairs, 24% of --scaleout-bw 12.5 GB/s", " 11.88"),
+    ],
+)
+def test_a_limit_comes_back_in_the_user_s_own_key_and_unit(tmp_path, monkeypatch, limit, evidence, floor):
+    monkeypatch.setenv("COLUMNS", "80")
+    logs = [pair_log(tmp_path, *pair, 3.0 if "n02" in pair else 13.5) for pair in combinations(HOSTS_17[:5], 2)]
+    said = cli("links", "--results", *logs, "--scaleout-bw", limit, "--jsonl", tmp_path / "scan.jsonl")
+    assert f"  evidence: {evidence}\n" in said.out and floor in said.out, said
+    assert f"held to --scaleout-bw {limit}" in said.out.splitlines()[-1]
+    assert max(map(len, said.out.splitlines())) <= 80
+    (tmp_path / "suite.yaml").write_text(f"checks: [{{links: {{scaleout_bw: {limit}}}}}]")
+    monkeypatch.delenv("COLUMNS")
+    said = cli("accept", tmp_path / "suite.yaml", "--results", tmp_path / "scan.jsonl")
+    assert evidence.replace("--scaleout-bw", "scaleout_bw") in said.out, said

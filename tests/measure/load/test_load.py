@@ -65,7 +65,7 @@ def test_a_scan_blames_the_device_and_no_link_also_from_its_files(job, tmp_path)
     arguments = ["links", *LOADED, "--scaleout-bw", "0.00001", "--exclude-file", "bad"]  # which no busy machine misses
     result = job(arguments, inject="load_faults:flip_once:cpu:1:9", hosts=HOSTS)
     assert result.code == 4 and named(result) == [("wrong_compute", [1], ["b"])], result
-    assert excluded(result) == "b\n" and "nobody is blamed: " not in result.out
+    assert excluded(result) == "b\n" and "no slow link" not in result.out
     assert {(row["load"], row["wrong"]) for row in result.rows} == {("gemm", "0")}
     for name in ("rows.csv", "run.jsonl"):
         again = cli("links", "--results", tmp_path / name, "--exclude-file", tmp_path / "again")
