@@ -1,15 +1,17 @@
 """`ccbench fabric`: do the switches carry what the NICs can send?
 
-topology_file, tree        which hosts are under which switch
-leaves                     that, for a running job
-infer                      the leaves, from which pairs slow each other. Pure, like the next three
-schedule, survey           which flows run at once, and what is measured next
-ledger                     the rows, from the flows' rates
-assess                     the verdict, from the rows
-worker, hosts, rounds      the launch: rank 0 runs the survey, and gives each rank its task in a round
-stream, ring               those tasks: a stream of messages, or all_reduce in an order of ranks
-traffic                    incast, congestion, and what the order of the hosts gains
-outputs                    --hostfile and --export
+topology_file, tree        read which hosts are under which switch
+leaves                     gets that topology for a running job
+infer                      finds the leaves without a topology, from which pairs slow each other
+schedule, survey           choose which flows run at once, and what is measured next
+ledger                     makes the rows from the flows' rates
+assess, switches           give the verdict from the rows
+worker, hosts, rounds      run the job: rank 0 leads the survey, and gives each rank its task in a round
+stream, ring               are those tasks: a stream of messages, or all_reduce in some order of ranks
+traffic                    measures incast, congestion, and what the order of the hosts gains
+outputs                    writes --hostfile and --export
+
+The modules from `infer` to `switches` start no rank, and are tested on modelled fabrics.
 """
 
 from ccbench.benchmarks.benchmark import Benchmark, Deferred
@@ -21,7 +23,11 @@ BENCHMARK = Benchmark(
     command="fabric",
     question="Do the switches carry what the NICs can send?",
     help="Loads each switch's uplinks both ways, and names the switch that is too thin or the host that is miscabled.",
-    examples=("srun ccbench fabric", "srun ccbench fabric --oversubscription 2 --hostfile best-order"),
+    examples=(
+        "srun ccbench fabric",
+        "srun ccbench fabric --topology topology.conf --oversubscription 2",
+        "srun ccbench fabric --hostfile hosts --export found.conf",
+    ),
     settings=FabricSettings,  # which hold its limit too
     command_settings=(FabricOutputs,),
     row=FabricRow,

@@ -16,12 +16,21 @@ from ccbench.results.records import Fault
 
 _SMALLEST_BYTES = 2**16
 _MESSAGES_A_ROUND = 32  # at the least, for a flow at the NIC's rate
-_PAIRS_TIME = 0.6  # of a round: pairs are only told slow from fast
+_PAIRS_TIME = 0.6  # of a round. Less time will do, since pairs need only be told slow from fast
 
 
 class WrongDataError(Exception):
     def __init__(self, fault: Fault, ranks: Sequence[int]) -> None:
         self.fault, self.ranks = fault, ranks
+
+
+def loaded_pct(sending: Sequence[Wiring]) -> float | None:
+    """The share of a host's RDMA rate that these ranks of it can use: 12.5 for one rank on a host with eight NICs."""
+    host_GBps = sum(port.rate_Gbps or 0 for port in sending[0].ports) / 8
+    ranks_GBps = 0.0
+    for wiring in sending:
+        ranks_GBps += sum(port.rate_Gbps or 0 for port in wiring.own_ports) / 8 or wiring.network_GBps or 0
+    return min(100.0, 100 * ranks_GBps / host_GBps) if host_GBps and ranks_GBps else None
 
 
 class Hosts:
@@ -43,12 +52,17 @@ class Hosts:
         ports = [{port.name for port in wiring.own_ports} for wiring in self._wirings]
         return [[ports[own[rail]] for own in self.ranks] for rail in range(self.rails)]
 
+    def nics_loaded_pct(self) -> float | None:
+        shares = (loaded_pct([self._wirings[rank] for rank in own[: self.rails]]) for own in self.ranks)
+        return min(filter(None, shares), default=None)
+
     def choose_size(self, largest_bytes: int) -> None:
         """Large enough to fill a NIC, and small enough that many messages arrive in a round."""
         neighbours = [(host, host + 1) for host in range(0, len(self.ranks) - 1, 2)]
         while not self._plan.options.size and self.size_bytes < largest_bytes:
             in_round_bytes = 1e9 * max(map(max, self.run(neighbours))) * self.round_time_s
-            fitting = 2 ** (max(1, int(in_round_bytes / _MESSAGES_A_ROUND)).bit_length() - 1)
+            fitting = 2 ** (max(1, int(in_round_bytes / _MESSAGES_A_ROUND)).bit_length() - 1)  # rounded down
+            # Small messages do not fill a NIC, so the rate may rise with the size. Try again until it has stopped.
             is_settled = fitting <= 2 * self.size_bytes
             self.size_bytes = min(max(fitting, self.size_bytes), largest_bytes)
             if is_settled:
@@ -68,11 +82,12 @@ class Hosts:
 
     def times_s(self, tasks: Sequence[RankTask]) -> list[list[float]]:
         """Runs a round, and gives each rank's times. Wrong data ends the survey."""
-        row_state = self._rounds.run(tasks)
-        assert row_state
-        for rank, fault in row_state.verified.items():
+        state = self._rounds.run(tasks)
+        assert state
+        if state.verified:
+            rank, fault = next(iter(state.verified.items()))
             raise WrongDataError(fault, tasks[rank].ring or (*tasks[rank].peers, rank))
-        return [report.times_s for report in row_state.latest]
+        return [report.times_s for report in state.latest]
 
     def run(self, flows: Sequence[Flow], both_ways: bool = False) -> list[list[float]]:
         times_s = self.times_s(self.streams(flows, self.round_time_s * (_PAIRS_TIME if both_ways else 1), both_ways))

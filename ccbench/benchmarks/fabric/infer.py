@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from statistics import median
 
+from ccbench.benchmarks.fabric.row import INFERRED
 from ccbench.benchmarks.fabric.tree import Flow, Tree
 from ccbench.benchmarks.links.schedule import pair_of
 
@@ -27,21 +28,26 @@ MeasurePairs = Callable[[Sequence[Flow]], Sequence[float]]
 """Runs the pairs at once, and gives each one's mean rate of its two directions."""
 
 MOST_HOSTS_SPLIT_EVERY_WAY = 12  # which takes about 35 rounds; each further two hosts would double them
-_SLOW, _FAST = 0.8, 0.88  # of what the ends reach elsewhere
-HIDDEN_RATIO = 2 / _SLOW  # up to which an uplink that is half loaded slows no pair
-_FULL_ROUND = 0.6  # the share of slow pairs from which nearly every uplink was full
-_SHORT_ROUND = 0.93  # of what its pairs should carry, under which a round is run again
+_SLOW, _FAST = 0.8, 0.88  # shares of what a pair's hosts reach with other partners
+HIDDEN_RATIO = 2 / _SLOW  # up to this oversubscription, an uplink that is only half loaded slows no pair
+_FULL_ROUND = 0.6  # where this share of a round's pairs is slow, nearly every uplink was full
+_SHORT_ROUND = 0.93  # a round that carries less than this share of what its pairs should is run again
 _RUNS_OF_SHORT_ROUND, _MOST_SHORT_ROUNDS = 3, 4
 _FEWEST_ROUNDS = 20
-_ROUNDS_ACROSS_SUSPECT = 3  # of a half that all slow pairs cross
-_SETTLED_ROUNDS = 8  # that must leave the leaves as they are
+_ROUNDS_ACROSS_SUSPECT = 3  # for a split of the hosts that all slow pairs cross
+_SETTLED_ROUNDS = 8  # the inference ends once this many rounds have not changed the leaves
 _RANDOM_CHECKS = 3  # rounds within a topology's leaves, and as many among all hosts
-_CANDIDATES = 24  # that a host chooses its partner from, and that a round across a split is chosen from
+_CANDIDATES = 24  # a host's partner, or a round across a split, is the best of this many random ones
+
+
+def may_hide_uplinks(leaves: str, has_uplinks: bool, nhosts: int) -> bool:
+    """No leaves were found, but among so many hosts the pairs were random, and may have filled no uplink."""
+    return leaves == INFERRED and not has_uplinks and nhosts > MOST_HOSTS_SPLIT_EVERY_WAY
 
 
 @dataclass(frozen=True)
 class PairTotals:
-    """What the rounds that had all hosts in pairs carried one way, each scaled to the same NICs."""
+    """The one-way total of each round in which all hosts ran, scaled as if every NIC were healthy."""
 
     rounds_GBps: list[float]
     expected_GBps: float
@@ -50,12 +56,16 @@ class PairTotals:
 @dataclass(frozen=True)
 class Inference:
     leaves: list[list[int]]  # a host that is slow with all partners is in none
-    apart: dict[int, set[int]]  # those that each host was slow with
+    apart: dict[int, set[int]]  # for each host, the hosts that it was slow with
     is_clear: bool  # further rounds did not change the leaves, and pairs within them are fast
     totals: PairTotals
 
     def moved(self, tree: Tree) -> dict[int, int]:
-        """Each host that is slow with its own leaf and belongs to another, with a host of that other leaf."""
+        """Maps each host that the topology has misplaced to some host of the leaf that it is really on.
+
+        With the topology 0,1,2 | 3,4,5 and the inferred groups 0,1,5 | 2,3,4, most of the first leaf is in the first
+        group and most of the second in the second. So 2 and 5 have strayed, and the result is {2: 3, 5: 0}.
+        """
         group_of = {host: number for number, leaf in enumerate(self.leaves) for host in leaf}
         anchors = defaultdict(list)  # in each group, a host of every leaf that is mostly there
         strays = []
@@ -73,6 +83,8 @@ class Inference:
 
 
 class _PairRounds:
+    """The rounds so far. `apart` has the pairs that were slow, and `together` those that were fast amid slow ones."""
+
     def __init__(self, nhosts: int, measure: MeasurePairs) -> None:
         self.nhosts, self._measure = nhosts, measure
         self.rounds: list[dict[Flow, float]] = []
@@ -100,7 +112,7 @@ class _PairRounds:
 
     @property
     def level(self) -> float:
-        """Of the best hosts, but not of the luckiest pair."""
+        """The rate of the best hosts. The first two may be one lucky pair, so it takes the third or a later one."""
         return sorted(self.best)[-max(3, self.nhosts // 50)]
 
     def slow_pairs(self, rates: dict[Flow, float]) -> list[Flow]:
@@ -108,7 +120,10 @@ class _PairRounds:
         return [(a, b) for (a, b), rate in rates.items() if rate < _SLOW * min(best[a], best[b], level)]
 
     def weigh(self) -> None:
-        """All rounds anew, since a host's best may have risen. A round with a new slow pair is run a second time."""
+        """Sorts the pairs of all rounds into `apart` and `together` again, since a host's best rate may have risen.
+
+        A round with a new slow pair is run a second time first, so that one disturbance keeps no hosts apart.
+        """
         self.apart, self.together, fast = defaultdict(set), Counter(), _FAST * self.level
         for number, rates in enumerate(self.rounds):
             slow = self.slow_pairs(rates)
@@ -143,6 +158,7 @@ class _PairRounds:
         return PairTotals([share(number) * expected_GBps for number in range(len(whole))], expected_GBps)
 
     def leaves(self) -> list[list[int]]:
+        """Merges hosts that were fast together, and then colours the groups so that no slow pair shares a leaf."""
         groups = {host: {host} for host in range(self.nhosts) if self.apart[host]}
         other_leaf = {host: set(self.apart[host]) for host in groups}  # the same set for all hosts of a group
 
@@ -158,19 +174,17 @@ class _PairRounds:
             if one in groups and other in groups:
                 merge(one, other)
         # Brélaz's colouring: next comes the group that fits the fewest leaves, and it joins the one most like it.
-        firsts: list[int] = []
+        firsts: list[int] = []  # one host of each leaf so far
         barred: dict[int, set[int]] = {min(group): set() for group in groups.values()}
         while barred:
             host = max(barred, key=lambda host: (len(barred[host]), len(other_leaf[host])))
-            if (
-                fitting := set(firsts)
-                - barred.pop(host)
-                - {first for first in firsts if other_leaf[first] & groups[host]}
-            ):
+            clashing = barred.pop(host) | {first for first in firsts if other_leaf[first] & groups[host]}
+            if fitting := set(firsts) - clashing:
                 first = max(fitting, key=lambda first: len(other_leaf[first] & other_leaf[host]))
                 merge(first, host)
             else:
-                firsts.append(first := host)
+                first = host
+                firsts.append(first)
             for other in barred:
                 if not other_leaf[first].isdisjoint(groups[other]):
                     barred[other].add(first)
@@ -181,13 +195,14 @@ def _by_numbering(hosts: Sequence[int]) -> list[list[Flow]]:
     """Hosts are mostly numbered along the leaves, so neighbours show the NICs and distant ones fill the uplinks."""
     rounds = []
     for distance in (1, len(hosts) // 2, len(hosts) // 4):
-        firsts = [place for place in range(len(hosts) - distance) if distance and not place // distance % 2]
+        # Every other stretch of `distance` hosts pairs with the next: at 2, that is 0-2, 1-3, 4-6 and 5-7.
+        firsts = [place for place in range(len(hosts) - distance) if distance and place // distance % 2 == 0]
         rounds.append([(hosts[place], hosts[place + distance]) for place in firsts])
     return rounds
 
 
 class _Splits:
-    """Of a few hosts, the halves that still need a round in which each of their hosts is paired with an outsider.
+    """With few hosts, every way to split them in half gets a round in which all pairs cross the split.
 
     One such round fills the uplinks of any leaf within that half. But its slow pairs fit many ways to split the hosts,
     so each half that they all cross gets further rounds, with other pairs.
@@ -219,8 +234,10 @@ class _Splits:
 
     def next_pairs(self, evidence: _PairRounds, rng: random.Random) -> list[Flow]:
         """Empty if all halves were tried. Pairs that are known to be slow would tell nothing new, so they come last."""
-        untried, options = self.untried(evidence.apart), []
-        for half in rng.choices(untried, k=_CANDIDATES) if untried else ():
+        if not (untried := self.untried(evidence.apart)):
+            return []
+        options = []
+        for half in rng.choices(untried, k=_CANDIDATES):
             others = rng.sample([host for host in self._hosts if host not in half], len(half))
             options.append(list(map(pair_of, half, others)))
 
@@ -228,10 +245,11 @@ class _Splits:
             known = sum(other in evidence.apart[one] for one, other in pairs)
             return -known, sum(self._is_across(half, pairs) for half in untried)
 
-        return max(options, key=merit, default=[])
+        return max(options, key=merit)
 
 
 def _matching(hosts: Sequence[int], cost: Callable[[int, int], float], rng: random.Random) -> list[Flow]:
+    """Random pairs, in which each host takes the cheapest of a few free partners."""
     free, pairs = rng.sample(hosts, len(hosts)), []
     while len(free) > 1:
         host = free.pop()
@@ -246,13 +264,17 @@ def _next_pairs(evidence: _PairRounds, leaves: list[list[int]], rng: random.Rand
     hosts, turn = list(range(evidence.nhosts)), len(evidence.rounds) % 3
 
     def across(one: int, other: int) -> float:
-        return 2 * (leaf_of.get(one, -1) == leaf_of.get(other, -2)) + (other in evidence.apart[one])
+        """A cost. Pairs within a leaf are the least wanted, and next those already known to be slow."""
+        if one in leaf_of and leaf_of[one] == leaf_of.get(other):
+            return 2
+        return 1 if other in evidence.apart[one] else 0
 
     if not leaves or turn == 0:
         return _matching(hosts, evidence.times_met, rng)
     probes = []
-    for leaf in leaves if turn == 2 else ():
-        probes += _matching(rng.sample(leaf, len(leaf) // 4), evidence.times_met, rng)
+    if turn == 2:
+        for leaf in leaves:
+            probes += _matching(rng.sample(leaf, len(leaf) // 4), evidence.times_met, rng)
     rest = sorted(set(hosts).difference(*probes))
     options = [_matching(rest, across, rng) for _ in range(8 if len(rest) <= _CANDIDATES else 1)]
     return probes + min(options, key=lambda pairs: sum(across(*pair) for pair in pairs))
@@ -290,7 +312,8 @@ def infer_leaves(nhosts: int, measure: MeasurePairs, rng: random.Random) -> Infe
     unchanged, is_clear = 0, False
     while not is_clear and len(evidence.rounds) < _most_rounds(len(leaves), nhosts):
         # Weighing takes longer than a round where there are many hosts, so it waits for several.
-        for _ in range(batch := 1 + nhosts // 64):
+        batch = 1 + nhosts // 64
+        for _ in range(batch):
             chosen = splits.next_pairs(evidence, rng) or _next_pairs(evidence, leaves, rng)
             evidence.add(chosen)
             splits.note(chosen)
@@ -311,8 +334,9 @@ def _most_rounds(leaves: int, nhosts: int) -> float:
 
 
 def _are_distinct(leaves: list[list[int]], apart: dict[int, set[int]]) -> bool:
-    """One slow pair is a bad route or bad luck. Between two leaves there are several."""
-    return all(
-        sum(len(apart[host].intersection(other)) for host in one) >= min(3, len(one) * len(other))
-        for one, other in combinations(leaves, 2)
-    ) and (not leaves or 2 * sum(len(leaf) > 1 for leaf in leaves) > len(leaves))
+    """One slow pair is a bad route or bad luck. Between two real leaves there are several, and few hosts are alone."""
+    for one, other in combinations(leaves, 2):
+        slow_pairs = sum(len(apart[host].intersection(other)) for host in one)
+        if slow_pairs < min(3, len(one) * len(other)):
+            return False
+    return not leaves or 2 * sum(len(leaf) > 1 for leaf in leaves) > len(leaves)

@@ -48,7 +48,7 @@ def with_switch_paths(job: Job, settings: Settings) -> Topology:
 
 
 def with_paths_in_file(topology: Topology, settings: Settings) -> Topology:
-    """The same without a job, for stored runs."""
+    """As `with_switch_paths`, for stored runs, which have no job and so only the file."""
     if not (cabling := cabling_in_file(settings)):
         return topology
     try:
@@ -68,7 +68,7 @@ def _first_ranks(labels: Sequence[Hashable]) -> list[int]:
 def _gathered_trees(
     job: Job, settings: Settings, ranks: Sequence[int], nics: RailNics = ((),), is_optional: bool = False
 ) -> list[Tree]:
-    """Of the hosts of these ranks. Where it `is_optional`, Slurm's variables are passed over if they make no tree."""
+    """The trees above these ranks' hosts. With `is_optional`, Slurm's variables are ignored if they make no tree."""
     addresses, trees, refusal = job.control.gather(os.environ.get("SLURM_TOPOLOGY_ADDR", "")), [], ""
     hosts = [job.topology.hosts[rank] for rank in ranks]
     try:

@@ -8,16 +8,19 @@ from statistics import median, median_high
 from ccbench.benchmarks.fabric.row import BISECTION, RECEIVE, SEND, TOP, FabricRow
 from ccbench.benchmarks.fabric.tree import UP, Flow, Link, Tree
 
-FULL = 0.88  # of its due rate, from which a flow was held back by nothing
-_HALVED = 0.58  # of its share, up to which a flow has collided with another
-_ALL_CARRIED = 0.93  # of what a link was offered. A total is less noisy than one flow
+FULL = 0.88  # a flow that reaches this share of what its NICs allow was held back by nothing
+_HALVED = 0.58  # a flow that gets no more than this of its fair share has collided with another
+_ALL_CARRIED = 0.93  # as FULL, for a link's total, which is less noisy than one flow
 _NEAR_BEST = 0.8  # of the second-best host's rate
 
 
 def fair_shares(
     demands: Sequence[float], routes: Sequence[Sequence[Hashable]], caps: Mapping[Link, float]
 ) -> list[float]:
-    """Max-min fairness: the link that offers the least to each of its flows settles them, and so on."""
+    """Each flow's rate under max-min fairness: the tightest link shares itself out first, then the next, and so on.
+
+    Flows that demand 10, 50 and 50 through a link of 70 get 10, 30 and 30.
+    """
     rates, left = list(demands), dict(caps)
     waiting = {link: {n for n, route in enumerate(routes) if link in route} for link in caps}
 
@@ -90,12 +93,12 @@ class FlowLedger:
         floor = FULL * self.level(test)
         return {host for host, rate in enumerate(self.best[test]) if rate < floor}
 
-    def dues(self, flows: Sequence[Flow]) -> list[float]:
-        """What the NICs allow. A slow host lowers that, and so is not taken for a slow switch."""
+    def nic_rates(self, flows: Sequence[Flow]) -> list[float]:
+        """What the two NICs allow each flow. A slow host lowers that, and so is not taken for a slow switch."""
         return [min(self.best[SEND][src], self.best[RECEIVE][dst]) for src, dst in flows]
 
     def full_links(self) -> dict[Link, float]:
-        """Those that never carried all that they were offered, with the most that they did."""
+        """The uplinks that never carried all that they were offered. The most that each carried is its capacity."""
         full = {}
         for link, tries in self.tries.items():
             is_always_short = all(one.total < _ALL_CARRIED * self._offer(one) for one in tries)
@@ -104,10 +107,11 @@ class FlowLedger:
         return full
 
     def _offer(self, one: Try) -> float:
-        return sum(self.dues(one.flows))
+        return sum(self.nic_rates(one.flows))
 
     def link_row(self, link: Link, full: Mapping[Link, float]) -> FabricRow:
-        (switch, test), tries = link, self.tries[link]
+        switch, test = link
+        tries = self.tries[link]
         offered = median(map(self._offer, tries))
         totals, reachables, limited_by, uneven = [], [], set(), 0
         for one in tries:
@@ -116,7 +120,8 @@ class FlowLedger:
             totals.append(scale * one.total)
             reachables.append(scale * sum(shares))
             limited_by |= others
-            uneven += one.is_uneven(shares)
+            if one.is_uneven(shares):
+                uneven += 1
         # The tries that were least held back by other switches say most about this one.
         total, reachable = median_high(totals), median_high(reachables)
         hosts = self.tree.hosts[switch] if test != BISECTION else range(len(self._names))
@@ -146,18 +151,19 @@ class FlowLedger:
 
     def _reachable(self, link: Link, one: Try, full: Mapping[Link, float]) -> tuple[list[float], set[str]]:
         """Each flow's rate if this link had no limit, and the switches that would then hold them back."""
-        dues, routes = self.dues(one.flows), [self.tree.links(flow) for flow in one.flows]
+        nic_rates, routes = self.nic_rates(one.flows), [self.tree.links(flow) for flow in one.flows]
         offers: dict[Link, float] = defaultdict(float)
-        for due, route in zip(dues, routes, strict=True):
+        for due, route in zip(nic_rates, routes, strict=True):
             for other in route:
                 offers[other] += due
         caps = {}
         for other, offer in offers.items():
             if other != link and other in full and offer > full[other]:
                 caps[other] = full[other]
-        return fair_shares(dues, routes, caps), {name for name, _ in caps}
+        return fair_shares(nic_rates, routes, caps), {name for name, _ in caps}
 
     def host_rows(self, filed: Tree) -> Iterator[FabricRow]:
+        """`filed` is the tree as the user gave it. A host that was moved from there gets `filed_under`."""
         for test, rates in self.best.items():
             level = self.level(test)
             for host in self.tree.order:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ccbench.benchmarks.fabric.infer import may_hide_uplinks
 from ccbench.benchmarks.fabric.row import SEND, UNCLEAR, FabricRow, host_of
 from ccbench.core.errors import Exit, Failure, Finding, Topic
 from ccbench.core.text import printable
@@ -45,7 +46,7 @@ def _node_names(hosts: Collection[str]) -> dict[str, str]:
 
 
 def _switch_names(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
-    """For the switch at the end of each path and of each part of one: a name that Slurm takes, and no other has."""
+    """A unique name that Slurm accepts, for each switch on these paths. A switch's key is the path that ends in it."""
     switches = dict.fromkeys(path[:depth] for path in paths for depth in range(len(path), -1, -1))
     names: dict[tuple[str, ...], str] = {}
     for switch in sorted(switches, key=len, reverse=True):
@@ -62,7 +63,8 @@ def topology_conf(rows: Sequence[FabricRow]) -> list[str]:
     inner = {(), *(path[:depth] for path in paths.values() for depth in range(len(path)))}
     nodes, node_names = defaultdict(list), _node_names(paths)
     for host, path in paths.items():
-        leaf = (*path, f"{path[-1] if path else 'top'}_hosts") if path in inner else path
+        above = path[-1] if path else "top"
+        leaf = (*path, f"{above}_hosts") if path in inner else path
         nodes[leaf].append(printable(node_names[host]))
     names, children = _switch_names(nodes), defaultdict(list)
     for switch in filter(None, names):
@@ -84,11 +86,18 @@ class FileWriter(Controller):
             self._hosts.append(record)
         return ()
 
+    def _knows_leaves(self, is_export: bool) -> bool:
+        """A file with one switch that was only guessed would come back as --topology, and be believed."""
+        if not self._hosts or self._hosts[0].leaves == UNCLEAR:
+            return False
+        has_uplinks = any(row.switch for row in self._hosts)
+        return not (is_export and may_hide_uplinks(self._hosts[0].leaves, has_uplinks, len(self._hosts)))
+
     def conclude(self, failure: Failure | None) -> Iterator[Finding]:
         for name, lines in ((self._files.hostfile, hostfile), (self._files.export, topology_conf)):
             if not name or failure:
                 continue
-            if not self._hosts or self._hosts[0].leaves == UNCLEAR:
+            if not self._knows_leaves(is_export=lines is topology_conf):
                 yield Finding(topic=Topic.REMARK, text=f"{name} was not written, since the leaves are not known")
                 continue
             try:

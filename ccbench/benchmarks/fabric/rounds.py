@@ -15,7 +15,7 @@ from ccbench.results.records import Fault, Metric
 
 @dataclass(frozen=True)
 class RankTask:
-    """What one rank does in a round: so many calls of all_reduce over `ring`, streams with `peers`, or nothing."""
+    """What one rank does in a round: `calls` calls of all_reduce over `ring`, streams with `peers`, or nothing."""
 
     size_bytes: int
     time_s: float = 0.0
@@ -35,24 +35,24 @@ class Rounds:
         self.cpu_waits_pct: list[float] = []  # the longest of each round
 
     def run(self, tasks: Sequence[RankTask | None]) -> RowState[Fault] | None:
-        """Only rank 0 gives the tasks. None, once there are no more."""
+        """Only rank 0 gives the tasks. Returns None once there are no more."""
         job = self._job
         if (task := job.control.scatter(tasks, RankTask | None)) is None:
             return None
         job.progress.mark(CONNECTING, "fabric", peer=task.peers[0] if task.peers else NOBODY)
         workload, rounds = self._workload(task), [Round(CONNECTING, [0]), Round(TIMING, [1])]
-        row_state = self.engine.measure(workload, Fault, lambda row_state: iter(rounds), ())
+        state = self.engine.measure(workload, Fault, lambda state: iter(rounds), ())
         if isinstance(workload, OrderedAllReduce):
             workload.comm.close()
         for end in self._ends:
             end.close(broken=False)
-        self.metrics += row_state.metrics
-        self.cpu_waits_pct.append(max((m.value for m in row_state.metrics if m.name == RUN_QUEUE_DELAY), default=0.0))
-        return row_state
+        self.metrics += state.metrics
+        self.cpu_waits_pct.append(max((m.value for m in state.metrics if m.name == RUN_QUEUE_DELAY), default=0.0))
+        return state
 
     def _workload(self, task: RankTask) -> Workload[Fault]:
         if task.ring:
-            del self._ends[1:]  # those of an incast, to make room for the ring's buffer
+            del self._ends[1:]  # frees an incast's buffers, to make room for the ring's buffer
             return OrderedAllReduce(self._job, task.ring, task.size_bytes, task.calls, task.time_s)
         if not task.peers:
             return Workload()

@@ -12,6 +12,7 @@ def within_leaves(tree: Tree) -> Iterator[list[Flow]]:
     """Each host sends to both of its neighbours on its leaf. These flows cross no uplink, and so show the NICs."""
     rounds: list[list[Flow]] = [[], [], []]
     for leaf in (leaf for leaf in tree.leaves if len(leaf) > 1):
+        # A ring takes two rounds, its even and its odd steps. An odd ring needs a third for the step that closes it.
         for place in range(len(leaf) if len(leaf) > 2 else 1):
             closes_odd_ring = len(leaf) % 2 and place == len(leaf) - 1
             rounds[2 if closes_odd_ring else place % 2].append((leaf[place], leaf[(place + 1) % len(leaf)]))
@@ -25,7 +26,10 @@ def reverse(flows: Sequence[Flow]) -> list[Flow]:
 
 
 def batches(tree: Tree, switches: Sequence[str], rng: random.Random) -> list[list[str]]:
-    """Those that are loaded at once hold a third of their parent's hosts, so the far side runs at half load or less."""
+    """The switches to load at once. They hold at most a third of their parent's hosts.
+
+    The other two thirds are then the far side, and run at half load or less, so their uplinks do not limit the test.
+    """
     siblings = defaultdict(list)
     for switch in rng.sample(list(switches), len(switches)):
         siblings[tree.above(switch)].append(switch)

@@ -11,13 +11,17 @@ class FabricSettings:
     topology: str | None = setting(
         None,
         str,
-        "Slurm's topology.conf or topology.yaml, the output of ibnetdiscover, or of kubectl get nodes -o json.",
+        "Which hosts are under which switch: Slurm's topology.conf or topology.yaml, or the output of ibnetdiscover or "
+        "kubectl get nodes -o json.",
         metavar="FILE",
         shown_default="Slurm's variables, else inferred",
         per_rank=True,
     )
     oversubscription: float = setting(
-        1.0, units.oversubscription, "What each switch is held to: its NICs' rate over its uplinks'.", metavar="RATIO"
+        1.0,
+        units.oversubscription,
+        "The ratio that the switches were built with: 2 if uplinks carry half of what their hosts can send.",
+        metavar="RATIO",
     )
     tolerance: float = setting(
         10.0,
@@ -29,7 +33,7 @@ class FabricSettings:
     size: int | None = setting(
         None, units.positive_size, "Bytes in a message.", metavar="SIZE", shown_default="adaptive, from 64K to 256M"
     )
-    round_time: float = setting(1.0, units.seconds, "For how long the flows of a round run.", metavar="TIME")
+    round_time: float = setting(1.0, units.seconds, "How long the flows of each round run.", metavar="TIME")
 
 
 @dataclass(frozen=True)
@@ -41,5 +45,9 @@ class FabricOutputs:
         None, str, "Write the switches as a Slurm topology.conf.", metavar="FILE", per_rank=True
     )
     exclude_file: str | None = setting(
-        None, str, "Write the blamed hosts, one a line. A switch excludes none.", metavar="FILE", per_rank=True
+        None,
+        str,
+        "Write the blamed hosts, one a line. No host is blamed for a slow switch.",
+        metavar="FILE",
+        per_rank=True,
     )

@@ -32,7 +32,10 @@ def pool_bytes(size_bytes: int) -> int:
 
 
 class StreamEnd(Endpoint):
-    """With each message, the flow's first rank sends a flag: whether its buffer will be used once more."""
+    """With each message, the leading rank sends a flag that says whether another will follow in the same buffer.
+
+    Only that rank reads the clock, so both ends stop after the same message.
+    """
 
     def __init__(self, job: Job, size_bytes: int) -> None:
         super().__init__(job, size_bytes, 2 * IN_FLIGHT, checking=True)
@@ -49,7 +52,7 @@ class StreamEnd(Endpoint):
         return self.job.device.memory.beside_queue(lambda: comm.exchange(sending, receiving))
 
     def wait_for(self, work: Work | None) -> None:
-        """For this message alone. Later ones are not in the device's queue, and go on travelling."""
+        """Waits for this message alone. Later ones are not in the device's queue, and go on travelling."""
         if work is not None:
             work.wait()
         device = self.job.device
@@ -65,7 +68,7 @@ class StreamEnd(Endpoint):
             self.wait_for(self.exchange([self.more], [self.heard[0]])())
 
     def heard_more(self, slot: int) -> bool:
-        """By most of the flag's bytes, so that a flipped bit cannot put the two ends out of step."""
+        """Goes by most of the flag's bytes, so that a flipped bit cannot put the two ends out of step."""
         flag = self.job.device.memory.download(self._flag_pools[2 + slot], 0, _FLAG_BYTES)
         return bool(np.median(flag) > 127)
 
@@ -94,6 +97,7 @@ class Stream(Workload[Fault]):
         arrivals_s = self._stream()
         if not self._receives:
             return []
+        # How many messages had arrived at the end of the ramp and at the end of the time, with fractions.
         began, ended = np.interp([RAMP * self._time_s, self._time_s], arrivals_s, range(len(arrivals_s)))
         return [(1 - RAMP) * self._time_s / max(float(ended - began), 1e-9)]
 
@@ -104,7 +108,7 @@ class Stream(Workload[Fault]):
         return self._end.exchange(sends, recvs)
 
     def _stream(self) -> list[float]:
-        """Returns 0, and when each message had arrived."""
+        """Returns the time at which each message had arrived, after a 0 for the start."""
         end, slots = self._end, range(IN_FLIGHT)
         going_on = [self._bound(slot, end.more if self._leads else end.heard[slot]) for slot in slots]
         ending = [self._bound(slot, end.last) for slot in slots] if self._leads else going_on

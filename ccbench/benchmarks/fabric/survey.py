@@ -9,7 +9,6 @@ from statistics import median
 from typing import Protocol
 
 from ccbench.benchmarks.fabric import schedule
-from ccbench.benchmarks.fabric.assess import tries_wanted
 from ccbench.benchmarks.fabric.infer import PairTotals, check_tree, infer_leaves
 from ccbench.benchmarks.fabric.ledger import FULL, FlowLedger, Try
 from ccbench.benchmarks.fabric.row import (
@@ -23,14 +22,15 @@ from ccbench.benchmarks.fabric.row import (
     UPLINKS,
     FabricRow,
 )
+from ccbench.benchmarks.fabric.switches import tries_wanted
 from ccbench.benchmarks.fabric.tree import DOWN, UP, Flow, Link, Tree
 
 FEWEST_HOSTS = 4  # for two flows at once
 _NIC_RETRIES = 4
 _MOST_ALWAYS_INFERRED = 16  # hosts. Among so few, a swap takes so much load off the uplinks that they can look healthy
-_USUAL_OF_SPARED = 0.75  # a full uplink has spared a flow if the usual flow gets at most this much of its rate
-_LEAST_OF_SPARED = 0.5  # and it gets at least this much of what its NICs allow
-_MOST_SPARED = 1 / 8  # of a try's flows. More are collisions, or an unfair share
+# A full uplink has spared a flow if the median flow gets at most 75% of that flow's rate, and the flow gets at least
+# half of what its NICs allow. Where more than an eighth of the flows are spared, that is collisions or unfair sharing.
+_USUAL_OF_SPARED, _LEAST_OF_SPARED, _MOST_SPARED = 0.75, 0.5, 1 / 8
 
 
 class Network(Protocol):
@@ -43,6 +43,7 @@ class Survey:
         """`rails` has each rail's tree, where a topology is given. They differ only in their switches' names."""
         self._network, self._names, self._blank = network, names, blank
         self._rng = random.Random(0)
+        # `_filed` is the topology as given, and `_trees` is as measured, with any miscabled hosts moved.
         self._filed = [tree or Tree([()] * len(names)) for tree in rails]
         self._leaves = GIVEN if rails[0] else INFERRED
         self._pair_totals: PairTotals | None = None
@@ -94,6 +95,7 @@ class Survey:
             moved = found.moved(self.tree)
             self._trees = [tree.with_moved(moved) for tree in self._filed]
             if found.contradicted(self.tree):  # too many are out of place to tell which
+                # Measure the inferred leaves. A contradicted host keeps its given path, so that its row shows it.
                 paths = list(inferred.paths)
                 for host in found.contradicted(self._filed[0]):
                     paths[host] = self._filed[0].paths[host]
@@ -119,7 +121,7 @@ class Survey:
         return [dict(zip(flows, rates, strict=True)) for rates in rails]
 
     def _slow_hosts(self, *tests: str) -> set[int]:
-        """On any rail. A host that has no figure yet is among them."""
+        """The hosts that are slow on any rail, or have no figure yet."""
         slow: set[int] = set()
         for test in tests:
             slow.update(host for host, rate in enumerate(self._ledgers[0].best[test]) if not rate)
@@ -145,7 +147,7 @@ class Survey:
                 self._round(flows if test == SEND else schedule.reverse(flows), tries_nics=True)
 
     def _free_hosts(self, first_leaf: int, taken: set[int]) -> list[int]:
-        """Those of this leaf, or else of the next one that has any."""
+        """The hosts of this leaf that are not taken; or else those of the next leaf that has any."""
         leaves = self.tree.leaves
         for step in range(len(leaves)):
             if free := [host for host in leaves[(first_leaf + step) % len(leaves)] if host not in taken]:
@@ -153,14 +155,19 @@ class Survey:
         return []
 
     def _on_rail(self, ledger: FlowLedger, link: Link) -> Link:
-        if link[1] == BISECTION:
+        """The link of another rail that is in the same place as this link of the first."""
+        switch, direction = link
+        if direction == BISECTION:
             return link
-        return ledger.tree.paths[self.tree.hosts[link[0]][0]][len(self.tree.above(link[0]))], link[1]
+        a_host, depth = self.tree.hosts[switch][0], len(self.tree.above(switch))
+        return ledger.tree.paths[a_host][depth], direction
 
     def _until_settled(self, links: list[Link]) -> None:
+        """Tries each link until no rail needs more tries of it."""
         done = 0
         while links:
-            self._try_links(links, done := done + 1)
+            done += 1
+            self._try_links(links, done)
             wanted: Counter[Link] = Counter()
             for ledger in self._ledgers:
                 full = ledger.full_links()
@@ -194,7 +201,7 @@ class Survey:
             if direction == BISECTION:
                 continue
             for one in tries:
-                shares = [rate / (due or 1) for rate, due in zip(one.rates, ledger.dues(one.flows), strict=True)]
+                shares = [rate / (due or 1) for rate, due in zip(one.rates, ledger.nic_rates(one.flows), strict=True)]
                 hosts = [src if direction == UP else dst for src, dst in one.flows]
                 spared_from = max(median(shares) / _USUAL_OF_SPARED, _LEAST_OF_SPARED)
                 fast = [host for host, share in zip(hosts, shares, strict=True) if share >= spared_from]

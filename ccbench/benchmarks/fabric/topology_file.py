@@ -37,7 +37,7 @@ _IB_PORT = re.compile(r'\[\d+\][^"]*"([^"]+)"\[\d+\][^#]*(?:#\s*"([^"]*)")?')
 class Cabling:
     children: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # the switches under each
     ports: list[tuple[str, str, str]] = field(default_factory=list)  # a host, its NIC if known, and its leaf
-    cables: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # where no end is known to be above
+    cables: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # between switches, with no "up"
 
     def add_path(self, host: str, switches: Sequence[str]) -> None:
         """From the leaf up."""
@@ -57,7 +57,8 @@ class Cabling:
         on_leaf = defaultdict(set)
         for number, host in enumerate(hosts):
             own = ports[spelling[host]]
-            for leaf in [leaf for nic, leaf in own if nics and nic in nics[number]] or [leaf for _, leaf in own]:
+            on_this_rail = [leaf for nic, leaf in own if nics and nic in nics[number]]
+            for leaf in on_this_rail or [leaf for _, leaf in own]:
                 on_leaf[leaf].add(number)
         children = self._away_from(on_leaf) if self.cables else self.children
         below: dict[str, frozenset[int]] = {}
@@ -115,7 +116,7 @@ def _unquoted(line: str) -> str:
 
 
 def from_slurm(hosts: Sequence[str], addresses: Sequence[str]) -> Cabling | None:
-    """Of each host's SLURM_TOPOLOGY_ADDR, such as `trunk.twig1.elm03`. Without a topology it holds only the node."""
+    """Reads each host's SLURM_TOPOLOGY_ADDR, such as `trunk.twig1.elm03`. Without a topology it holds only the node."""
     cabling = Cabling()
     for host, address in zip(hosts, addresses, strict=True):
         switches = address.removesuffix(f".{host}") if address.endswith(f".{host}") else address.rpartition(".")[0]
@@ -126,7 +127,7 @@ def from_slurm(hosts: Sequence[str], addresses: Sequence[str]) -> Cabling | None
 
 
 def _from_entries(entries: Iterable[tuple[str, str, str, str]]) -> Cabling:
-    """Each has where it stands, a switch, the list of its hosts and that of its switches."""
+    """An entry is its place in the file, a switch's name, its list of hosts, and its list of switches."""
     cabling = Cabling()
     for where, switch, hosts, children in entries:
         try:
@@ -167,7 +168,8 @@ def _ibnetdiscover(lines: Sequence[str]) -> Cabling:
     for number, line in enumerate(map(str.strip, lines), 1):
         if found := _IB_NODE.match(line):
             node, described[found[2]] = found[2], found[3] or ""
-            switches |= {node} if found[1] == "Switch" else set()
+            if found[1] == "Switch":
+                switches.add(node)
         elif node and (found := _IB_PORT.match(line)):
             cables.append((node, found[1]))
             described.setdefault(found[1], found[2] or "")

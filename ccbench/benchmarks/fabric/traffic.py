@@ -25,7 +25,7 @@ _MOST_SENDERS = 8
 _VICTIM_SHARE = 0.2  # as in GPCNeT
 LARGEST_RING_MESSAGES = 16  # in an all_reduce on the CPU, where a call's own cost is high
 _RING_MESSAGES = 4
-_CONGESTED_ROUNDS = 2  # for so many round times the other hosts send
+_CONGESTED_ROUNDS = 2  # the other hosts send for this many times --round-time
 _LATENCY_BYTES, _LATENCY_CALLS, _BANDWIDTH_CALLS = 8, 20, 5
 
 

@@ -48,7 +48,7 @@ class Tree:
 
     @cached_property
     def hosts(self) -> dict[str, list[int]]:
-        """Under each switch."""
+        """The hosts under each switch."""
         below = defaultdict(list)
         for host, path in enumerate(self.paths):
             for switch in path:
@@ -57,7 +57,7 @@ class Tree:
 
     @cached_property
     def leaves(self) -> list[list[int]]:
-        """The hosts that reach each other without an uplink."""
+        """The groups of hosts that reach each other without an uplink."""
         alike = defaultdict(list)
         for host in self.order:
             alike[self.paths[host]].append(host)
@@ -78,6 +78,7 @@ class Tree:
         return path[: path.index(switch)]
 
     def links(self, flow: Flow) -> list[Link]:
+        """The uplinks that a flow crosses: up from the sender, and down to the receiver."""
         out, back = self.paths[flow[0]], self.paths[flow[1]]
         return [(name, UP) for name in out if name not in back] + [(name, DOWN) for name in back if name not in out]
 

@@ -1,13 +1,18 @@
 """The terminal's view of `ccbench fabric`: the leaves, a line for each switch and direction, and the verdict."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+
+from tabulate import tabulate
 
 from ccbench.benchmarks.fabric.plan import FabricPlan
-from ccbench.benchmarks.fabric.row import SEND, FabricRow
+from ccbench.benchmarks.fabric.row import ALL_REDUCE, BUSY_ALL_REDUCE, BUSY_LATENCY, INCAST, SEND, FabricRow
 from ccbench.core.text import figure, printable, some
+from ccbench.core.width import fits
 from ccbench.results.records import Outcome, Run
-from ccbench.views.grid import plain_table
-from ccbench.views.terminal import Terminal
+from ccbench.views.terminal import Terminal, show
+
+_NOT_JUDGED = (INCAST, BUSY_ALL_REDUCE, ALL_REDUCE)
 
 
 class FabricTable(Terminal[FabricRow]):
@@ -22,25 +27,45 @@ class FabricTable(Terminal[FabricRow]):
         self._rows.append(row)
 
     def end(self, outcome: Outcome) -> None:
-        leaves = defaultdict(list)
-        for row in (row for row in self._rows if row.test == SEND and not row.rail):
-            leaves["/".join(row.path)].append(row.hosts)
-        for leaf, hosts in leaves.items() if len(leaves) > 1 else ():
-            print(printable(f"# {leaf or 'on no known leaf'}: {some(hosts, 16)}"))
-        has_rails = any(row.rail for row in self._rows)
-        lines = [
-            [
-                row.test + (f" rail {row.rail}" if has_rails else ""),
-                printable(row.hosts if row.is_of_host else row.switch) or "-",
-                str(row.nhosts),
-                figure(row.GBps),
-                figure(row.expected_GBps),
-                f"{row.ratio:.2f}" if row.ratio else "-",
-                row.status,
-            ]
-            for row in self._rows
-            if not row.is_of_host or row.status != "ok"
-        ]
-        if lines:
-            print(plain_table(lines, ["test", "switch", "nhosts", "GBps", "expected_GBps", "ratio", "status"]))
+        show(*_leaf_lines(self._rows))
+        # A healthy host's rows are left out, and the congested latency has a remark of its own.
+        if shown := [
+            row for row in self._rows if row.test != BUSY_LATENCY and (not row.is_of_host or row.status != "ok")
+        ]:
+            show("", _table(shown), "")
         super().end(outcome)
+
+
+def _leaf_lines(rows: Sequence[FabricRow]) -> list[str]:
+    leaves = defaultdict(list)
+    for row in rows:
+        if row.test == SEND and row.rail == 0:
+            leaves["/".join(row.path) or "on no known leaf"].append(row.hosts)
+    if len(leaves) < 2:
+        return []
+    return [printable(f"# {leaf}: {some(hosts, 16)}") for leaf, hosts in leaves.items()]
+
+
+def _table(rows: Sequence[FabricRow]) -> str:
+    columns: dict[str, list[object]] = {
+        "test": [row.test for row in rows],
+        "switch": [(row.hosts if row.is_of_host else row.switch) or "-" for row in rows],
+        "rail": [row.rail for row in rows],
+        "hosts": [row.nhosts for row in rows],
+        "GB/s": [figure(row.GBps) for row in rows],
+        "expected": [figure(row.expected_GBps) for row in rows],
+        "ratio": [f"{row.ratio:.2f}" if row.ratio else "-" for row in rows],
+        "status": ["-" if row.test in _NOT_JUDGED else row.status for row in rows],
+    }
+    if not any(columns["rail"]):
+        del columns["rail"]
+
+    def table() -> str:
+        cells = {heading: [printable(str(cell)) for cell in own] for heading, own in columns.items()}
+        aligns = ["left", "left", *["right"] * (len(cells) - 2)]
+        return tabulate(cells, "keys", "plain", colalign=aligns, disable_numparse=True)
+
+    for heading in ("hosts", "expected", "GB/s"):
+        if not fits(table()):
+            del columns[heading]
+    return table()

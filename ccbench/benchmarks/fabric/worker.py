@@ -1,6 +1,5 @@
 """`ccbench fabric` on every rank. Rank 0 runs the survey, and tells each rank its task in every round."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
@@ -21,7 +20,7 @@ from ccbench.benchmarks.fabric.traffic import (
     order_rows,
 )
 from ccbench.benchmarks.fabric.tree import Tree
-from ccbench.benchmarks.links.wiring import Wiring, pinned, wiring_of
+from ccbench.benchmarks.links.worker import hold_to_own_ports
 from ccbench.core.errors import TooFewRanksError
 from ccbench.core.text import counted, some
 from ccbench.core.topology import ranks_by
@@ -38,22 +37,21 @@ _MEMORY_SHARE = 0.5  # of what is free, that a size of our own choice may take
 def measure(job: Job, plan: FabricPlan) -> Results:
     _refuse_unfit_nodes(job, plan)
     largest_bytes = _largest_size(job, plan)
-    wiring = wiring_of(job.nics, job.device, job.backend.name, job.local_size, job.settings.share_device)
-    wirings = pinned(job.control.gather(wiring, Wiring), job.topology.hosts)
-    # NCCL reads this as it makes its first communicator.
-    if nics := job.control.scatter([",".join(p.name for p in one.own_ports if p.rate_Gbps) for one in wirings]):
-        os.environ["NCCL_IB_HCA"] = f"={nics}"
-    hosts = Hosts(job, plan, rounds := Rounds(job), wirings)
+    rounds = Rounds(job)
+    hosts = Hosts(job, plan, rounds, hold_to_own_ports(job))
     trees: Sequence[Tree | None] = known_trees(job, plan.settings, hosts.nics() if job.rank == 0 else ())
     trees = trees or [None] * hosts.rails
     rows: list[FabricRow] = []
     if job.rank == 0:
-        source = plan.options.topology or "Slurm's variables"
-        leaves = f"{counted(len(trees[0].leaves), 'group')} by {source}" if trees[0] else "the leaves will be inferred"
+        source, leaves = plan.options.topology or "Slurm's variables", "the leaves will be inferred"
+        if trees[0]:
+            leaves = f"{counted(len(trees[0].leaves), 'group')} of hosts, from {source}"
         yield Planned(1, (f"plan: {counted(len(hosts.names), 'host')} on {counted(hosts.rails, 'rail')}; {leaves}",))
         rows = _survey(job, plan, hosts, trees, largest_bytes)
+    # The other ranks do all their tasks in this loop. Rank 0 gets here after the survey, and sends them None.
     while rounds.run([None] * job.size if job.rank == 0 else []) is not None:
         pass
+    # The error counters' totals for the whole run go in the first row.
     last = rounds.engine.finish(rows[:1], [range(job.size)] if rows else [])
     findings = list(job.paths.update(job.control))
     if job.rank == 0:
@@ -105,6 +103,7 @@ def _survey(job: Job, plan: FabricPlan, hosts: Hosts, trees: Sequence[Tree | Non
         test="",
         limit=plan.options.oversubscription,
         tolerance_pct=plan.options.tolerance,
+        nics_loaded_pct=hosts.nics_loaded_pct(),
         wrong=0,
         nranks=job.size,
         backend=job.inventory.backend,
@@ -113,11 +112,14 @@ def _survey(job: Job, plan: FabricPlan, hosts: Hosts, trees: Sequence[Tree | Non
     )
     try:
         hosts.choose_size(largest)
-        survey = Survey(hosts, hosts.names, trees, blank := replace(blank, size_bytes=hosts.size_bytes))
+        blank = replace(blank, size_bytes=hosts.size_bytes)
+        survey = Survey(hosts, hosts.names, trees, blank)
         rows = survey.run()
         if len(hosts.names) >= FEWEST_HOSTS:
             rows += [*incast_rows(hosts, survey.tree, rows, blank), *congestion_rows(hosts, survey.tree, blank)]
-        return [*rows, *(order_rows(hosts, survey.tree, blank) if plan.files.hostfile else ())]
+        if plan.files.hostfile:
+            rows += order_rows(hosts, survey.tree, blank)
+        return rows
     except WrongDataError as error:
         names, fault = job.topology.hosts_of(error.ranks), error.fault
         wrong = replace(blank, test=DATA, nhosts=len(names), hosts=",".join(names), wrong=fault.wrong)

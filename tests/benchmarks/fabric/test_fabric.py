@@ -29,8 +29,10 @@ def test_slurms_variables_give_the_tree_and_a_stored_csv_the_same_verdict(job, t
 def test_a_suite_measures_every_kind_of_row(job, tmp_path):
     (tmp_path / "suite.yaml").write_text("checks: [{fabric: {size: 64K, round_time: 0.03, tolerance: 99.99}}]")
     result = job(["accept", "suite.yaml", *FILES], nranks=4, hosts=HOSTS)
-    assert result.code in (0, 5), result  # on a busy machine, pairs slow each other at random
     rows = result.records("fabric")
+    # With this tolerance nothing is slow. But on a busy machine, pairs slow each other at random.
+    is_undecided = rows[0]["leaves"] == "unclear" or any(row["status"] == "inconclusive" for row in rows)
+    assert result.code == (5 if is_undecided or rows[0]["cpu_wait_pct"] > 35 else 0), result
     assert {row["test"] for row in rows} >= {"bisection", "nic_out", "nic_in", "pairs", "incast"}
     assert all(row["wrong"] == 0 and row["ratio"] > 0 for row in rows)
     assert cli("accept", tmp_path / "suite.yaml", "--results", tmp_path / "run.jsonl").code == result.code

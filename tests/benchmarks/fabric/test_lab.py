@@ -2,9 +2,10 @@
 
 import pytest
 
+from ccbench.benchmarks.registry import assess_stored
+from ccbench.read import read_results
 from tests.support import slurm_lab
 from tests.support.fabric_lab import CASES, RATE_MBIT, TWO_OF_THREE, LabFabric
-from tests.support.stored_runs import cli
 
 pytestmark = [pytest.mark.lab, pytest.mark.usefixtures("netlab")]
 
@@ -13,8 +14,9 @@ pytestmark = [pytest.mark.lab, pytest.mark.usefixtures("netlab")]
 def test_the_shaped_fabric_is_found_and_its_csv_gives_the_same_verdict(tmp_path, case):
     result = case.run(tmp_path)
     assert case.mistakes(result) == [], result
-    stored = cli("report", tmp_path / "rows.csv").out
-    assert all(finding["text"] in stored for finding in result.records("finding") if finding["exit_code"])
+    (stored,) = read_results(tmp_path / "rows.csv")
+    faults = {finding["text"] for finding in result.records("finding") if finding["exit_code"]}
+    assert {fault.text for fault in assess_stored(stored).faults} == faults
 
 
 def test_leaf_order_gives_all_reduce_the_nics_rate_and_slurm_loads_the_export(tmp_path):

@@ -6,9 +6,15 @@ from dataclasses import replace
 import pytest
 
 from ccbench.benchmarks.fabric import BENCHMARK
+from ccbench.benchmarks.fabric.hosts import loaded_pct
+from ccbench.benchmarks.fabric.outputs import FileWriter
+from ccbench.benchmarks.fabric.plan import FabricPlan
 from ccbench.benchmarks.fabric.tree import Tree
 from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
+from ccbench.settings.resolve import flag_layer, resolve
+from tests.support.gallery.cluster import GalleryCluster
+from tests.support.gallery.machines import GALLERY
 from tests.support.scorecard.fabric import ModelledFabric, case
 
 
@@ -185,6 +191,40 @@ def test_ranks_that_waited_for_a_cpu_neither_pass_nor_fail(faults):
 def test_hosts_behind_a_switch_that_the_inference_missed_are_not_blamed():
     drawn = case(1405, 48)
     assert drawn.exit_code and not drawn.blames_innocent, drawn
+
+
+@pytest.mark.parametrize(
+    ("loaded_pct", "word"), [(100, "PASS"), (80, "PASS"), (50, "INCONCLUSIVE"), (12.5, "INCONCLUSIVE")]
+)
+def test_a_fabric_does_not_pass_on_a_few_of_each_host_s_nics(loaded_pct, word):
+    fabric = ModelledFabric.of(3, 4)
+    rows = tuple(replace(row, nics_loaded_pct=loaded_pct) for row in fabric.surveyed(fabric.paths)[0])
+    assert BENCHMARK.assess_run(StoredRun(run=Run(run_id="1", command="fabric"), rows=rows)).word == word
+
+
+@pytest.mark.parametrize("machine", GALLERY, ids=lambda machine: machine.name)
+def test_a_rank_for_each_gpu_loads_a_real_machine_s_nics_and_one_rank_does_not(machine, tmp_path):
+    cluster = GalleryCluster(machine, tmp_path)
+    wirings = cluster.wirings(cluster.joined()[2])[: machine.gpus]
+    assert loaded_pct(wirings) > 50 >= loaded_pct(wirings[:1])
+
+
+@pytest.mark.parametrize(("per_leaf", "is_written"), [(6, True), (8, False)])
+def test_one_switch_is_exported_only_where_it_was_proven(tmp_path, per_leaf, is_written):
+    """Given back as --topology, the file would turn INCONCLUSIVE into PASS."""
+    export = tmp_path / "found.conf"
+    writer = FileWriter(FabricPlan(resolve(BENCHMARK.groups, [flag_layer({"export": export})])))
+    for row in ModelledFabric.of(2, per_leaf).surveyed()[0]:
+        writer.see(row)
+    assert (not list(writer.conclude(None)), export.exists()) == (is_written, is_written)
+
+
+def test_a_fabric_that_passes_has_no_negative_margin():
+    fabric = ModelledFabric.of(8, 4, 2, per_pod=2)
+    fabric.uplinks |= {f"sw{leaf}": 2.1 for leaf in range(8)}
+    _, found = fabric.surveyed(fabric.paths, limit=2)
+    assert found.word == "PASS" and {margin.limit for margin in found.margins} == {"oversubscription"}
+    assert min(margin.margin_pct for margin in found.margins) > 0
 
 
 def test_three_hosts_prove_nothing():

@@ -118,7 +118,7 @@ def case(seed, most_hosts=1024, planted=None):
             fabric.uplinks[switch] *= 1 - fault.depth
     _, found = fabric.surveyed(fabric.paths if has_file else None, design)
     deep = [fault for fault in faults if is_deep(fault.depth, 0.15 if fault.place == HOSTS else 0.1, site.noise)]
-    thin_named = [fault.text for fault in found.faults if fault.topic == "slow_uplink"]
+    thin_named = [fault.seen for fault in found.faults if fault.topic == "slow_uplink"]
     accused = {name for text in thin_named for name in fabric.uplinks if f"uplinks of {name} " in text}
     # Without a file, a large fabric in which no pair is slow cannot be told from one that is mildly oversubscribed.
     can_pass = has_file or site.hosts <= MOST_HOSTS_SPLIT_EVERY_WAY
