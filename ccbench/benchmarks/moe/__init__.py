@@ -17,8 +17,12 @@ from ccbench.job.stage import Controller
 BENCHMARK = Benchmark(
     command="moe",
     question="What do expert dispatch and combine cost?",
-    help="Times single calls of a mixture of experts' dispatch and combine, and checks every token of every call.",
-    examples=("srun ccbench moe --tokens 128,4096 --experts 256 --top-k 8 --routing zipf:1",),
+    help="Times the dispatch and the combine of a mixture-of-experts layer, and checks every token of every call.",
+    examples=(
+        "srun ccbench moe --tokens 128,4096 --routing zipf:1",
+        "srun ccbench moe --experts 64 --top-k 6 --hidden 2048",
+        "srun ccbench moe --impl all_to_all,deep_ep -d fp8",
+    ),
     settings=MoeSettings,
     command_settings=(MoeImplSettings,),
     row=MoeRow,

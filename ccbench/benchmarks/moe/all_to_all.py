@@ -12,8 +12,8 @@ from ccbench.core.communicator import Communicator, Launch, complete
 class TokenLayout(NamedTuple):
     tokens: int
     order: Tensor  # of the tokens that are sent: by rank, and a token once for each of its ranks
-    sends: list[int]  # tokens for each rank, like the next
-    recvs: list[int]
+    sends: list[int]  # how many tokens go to each rank
+    recvs: list[int]  # how many come from each rank
 
 
 class AllToAll:
@@ -29,7 +29,7 @@ class AllToAll:
         per_rank, top_k = num_experts // group.size, topk_idx.shape[1]
         layout = _agree_on_layout(topk_idx // per_rank, group)
         values, *scales = x if isinstance(x, tuple) else (x,)
-        # All that is small travels as one message.
+        # The experts, weights and scales are small, so they travel as one message.
         small = torch.cat([topk_idx.int(), *(part.view(torch.int32) for part in (topk_weights, *scales))], dim=1)
         small = self._exchange(small.index_select(0, layout.order), layout.sends, layout.recvs, group)
         received = self._send_values(values, layout, group)

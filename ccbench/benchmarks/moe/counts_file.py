@@ -49,7 +49,7 @@ def read_counts(path: Path, experts: int) -> list[float]:
 
 
 def _text(path: Path) -> str:
-    """Without comments and blank lines."""
+    """The file's text, without comments and blank lines."""
     try:
         with open_bytes(path) as file:
             data = file.read(_MOST_BYTES + 1)
@@ -100,7 +100,7 @@ def _json_table(text: str) -> Table:
 
 
 def _without_heading(table: Table) -> Table:
-    """Titles and units go too. Where a heading names the counts' column, only that and the experts' are kept."""
+    """Drops headings and titles. Where a heading names the counts' column, only that and the experts' are kept."""
     while len(table[0]) != len(table[-1]) and _NUMBERED_TITLE.fullmatch(" ".join(table[0])):
         table = table[1:]
     first = next((place for place, row in enumerate(table) if not _is_heading(row)), len(table))

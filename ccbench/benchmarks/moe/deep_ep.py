@@ -12,7 +12,7 @@ from ccbench.implementations.implementation import Implementation
 from ccbench.job.stage import Job
 
 _NODE_RANKS = 8
-_RANK_COUNTS = (2, 4, 8, 16, 32, 64, 128, 144, 160)  # that it has both kernels and a config for
+_RANK_COUNTS = (2, 4, 8, 16, 32, 64, 128, 144, 160)  # for which DeepEP has both a kernel and a config
 _MOST_TOP_K, _MOST_LOCAL_EXPERTS = 32, 128
 _HIDDEN_STEP, _MOST_HIDDEN = 32, 8160  # within a node, half a token must fit a warp's 8 KiB of shared memory
 

@@ -28,7 +28,7 @@ DISPATCH, COMBINE = PHASES = ("dispatch", "combine")
 
 @dataclass(frozen=True)
 class MoeCase:
-    """A row of each phase. Its fields are columns of `MoeRow`."""
+    """One shape to measure, which gives a dispatch row and a combine row. Its fields are columns of `MoeRow`."""
 
     tokens: int
     dtype: str
@@ -36,7 +36,7 @@ class MoeCase:
     experts: int
     top_k: int
     routing: str  # a file goes by its name, without its folder
-    expert_groups: int  # 1, like the next, where groups do not limit the routing
+    expert_groups: int  # this and top_groups are 1 where groups do not limit the routing
     top_groups: int
     cached_layout: bool
     seed: int
@@ -57,7 +57,7 @@ class MoeCase:
         return joined(f"top {self.top_k} of {self.experts}{groups}", self.routing, seed)
 
     def token_bytes(self, phase: str) -> int:
-        """With its scales, and without its experts' numbers and weights."""
+        """The size of one token, with its FP8 scales but without its experts' numbers and weights."""
         if phase == DISPATCH and self.dtype == FP8:
             return self.hidden + 4 * (self.hidden // VALUES_PER_SCALE)
         return 2 * self.hidden
@@ -79,7 +79,9 @@ class MoePlan(Plan):
         settings, options = self.settings, self.options
         step, why = (VALUES_PER_SCALE, ", which share a scale in FP8") if FP8 in options.dtype else (8, "")
         if options.hidden % step:
-            raise settings.refuse("hidden", f"is no multiple of {step} values{why}; {_next(options.hidden, step)} is")
+            raise settings.refuse(
+                "hidden", f"is no multiple of {step} values{why}; {_next_multiple(options.hidden, step)} is"
+            )
         if options.top_k > options.experts:
             raise settings.refuse("top_k", f"is more than {settings.cite('experts')}; give at most {options.experts}")
         if settings.values.get("deep_ep_sms", 0) % 2:
@@ -103,7 +105,7 @@ class MoePlan(Plan):
 
     def vet(self, nranks: int) -> None:
         if (experts := self.options.experts) % nranks:
-            problem = f"cannot be spread evenly over {nranks} ranks; {_next(experts, nranks)} can"
+            problem = f"cannot be spread evenly over {nranks} ranks; {_next_multiple(experts, nranks)} can"
             raise self.settings.refuse("experts", problem)
 
     def cases(self, on_cpu: bool) -> list[MoeCase]:
@@ -127,7 +129,7 @@ class MoePlan(Plan):
         ]
 
     def counts(self) -> list[float]:
-        """Those of the routing's file; none where it names no file."""
+        """Each expert's count from the file of --routing. The list is empty if that names no file."""
         options = self.options
         if not is_counts_file(options.routing):
             return []
@@ -169,11 +171,10 @@ class MoeRacePlan(MoePlan, RacePlan):
 
 
 def _routing_name(routing: str) -> str:
-    """A file must not pass for the routing that it is named after."""
+    """A file that is named `uniform` becomes `./uniform`, so that its rows are not taken for that routing's."""
     name = Path(routing).name
     return f"./{name}" if is_counts_file(routing) and not is_counts_file(name) else name
 
 
-def _next(number: int, step: int) -> int:
-    """The next multiple of the step."""
+def _next_multiple(number: int, step: int) -> int:
     return number + -number % step

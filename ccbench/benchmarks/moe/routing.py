@@ -20,8 +20,8 @@ _ALMOST_NEVER, _ALMOST_ALWAYS = 1e-100, 1 - 1e-12  # with odds of 0 or infinity,
 class Routing:
     """One rank's view. A token's id is its rank times the tokens of a rank, plus its place there."""
 
-    experts: NDArray[Any]  # [tokens, top_k], of its own tokens, like the next
-    weights: NDArray[Any]
+    experts: NDArray[Any]  # [tokens, top_k]: the experts of its own tokens
+    weights: NDArray[Any]  # [tokens, top_k]
     arriving: NDArray[Any]  # the ids of the tokens that it must receive, ascending
     arriving_experts: NDArray[Any]  # [arriving, top_k]: numbered from this rank's first, and -1 for another rank's
     arriving_weights: NDArray[Any]  # 0 for another rank's expert
@@ -31,7 +31,8 @@ class Routing:
 def chances_of(case: MoeCase, counts: Sequence[float]) -> NDArray[Any]:
     """For each expert, the share of tokens that choose it. They add up to top_k.
 
-    A token chooses an expert only once, so what a hot one would get beyond 1 goes to the others.
+    A token chooses an expert only once, so what a hot one would get beyond 1 goes to the others. For example,
+    top 2 with counts of 8, 1 and 1 would give 1.6, 0.2 and 0.2. That becomes 1, 0.5 and 0.5.
     """
     popularity = np.array(counts, float) / max(counts) if counts else np.ones(case.experts)
     if not counts and case.routing.startswith(ZIPF):
@@ -77,7 +78,7 @@ def _within_top_groups(case: MoeCase, keys: NDArray[Any]) -> NDArray[Any]:
 def route(
     case: MoeCase, counts: Sequence[float], rank: int, scaleup_groups: Sequence[int], alive: Callable[[], object]
 ) -> Routing:
-    """`scaleup_groups` has each rank's. `alive` is called now and then, since many ranks take seconds."""
+    """`scaleup_groups` has each rank's group. `alive` is called now and then, since many ranks take seconds."""
     nranks, chances, groups = len(scaleup_groups), chances_of(case, counts), np.array(scaleup_groups)
     per_rank = case.experts // nranks
     to_ranks, to_groups, ids, local_experts, local_weights = [], [], [], [], []

@@ -14,8 +14,8 @@ from ccbench.results.records import JSONL_ONLY, Fault, Measurement
 
 # The ways in which a phase is timed: as the case asks, under uniform routing, and as a bare all_to_allv of the latter.
 ROUTED, UNSKEWED, TRANSFER = "routed", "unskewed", "transfer"
-_FEWEST_CALLS = 5  # that show how much calls scatter
-_MOST_NOISE_PCT = 15  # of the time, by which two standard errors may move a share of it
+_FEWEST_CALLS = 5  # fewer cannot show how much the calls vary
+_MOST_NOISE_PCT = 15  # a share is left empty if two standard errors exceed so many points
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,9 +31,9 @@ class MoeRow(Measurement):
     imbalance: float | None = None  # the tokens of the rank that receives most, over the mean
     wrong: int | None = None  # tokens, in all calls
     scaleup_GBps: float | None = None  # like wire_GBps, within a scale-up group
-    network_GBps: float | None = None  # and between such groups
-    skew_pct: float | None = None  # of time_us, which uniform routing saves
-    transfer_pct: float | None = None  # of time_us, which transfer_us is
+    network_GBps: float | None = None  # like wire_GBps, between scale-up groups
+    skew_pct: float | None = None  # the share of time_us that uniform routing would save
+    transfer_pct: float | None = None  # transfer_us as a share of time_us
     uniform_us: float | None = None  # the same call under uniform routing
     transfer_us: float | None = None  # a bare all_to_allv of that call's bytes
     dtype: str  # of the dispatch
@@ -47,7 +47,7 @@ class MoeRow(Measurement):
     seed: int = 0
     counts_digest: str = ""  # of the routing's file
     token_bytes: int | None = None
-    wire_bytes: int | None = None  # behind wire_GBps
+    wire_bytes: int | None = None  # the bytes that wire_GBps counts
     nranks: int | None = None
     hosts: str = ""  # comma-separated
     backend: str = ""
@@ -56,7 +56,7 @@ class MoeRow(Measurement):
     sms: int | None = None  # that DeepEP used
     iters: int | None = None
     spread_pct: float | None = None
-    p20_us: float | None = None  # of its calls in a race, like the next
+    p20_us: float | None = None  # in a race, p20_us and p80_us are percentiles of its calls
     p80_us: float | None = None
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
@@ -121,14 +121,14 @@ class MoeRow(Measurement):
 
 @dataclass(frozen=True)
 class MoeResult:
-    """One rank's, by phase."""
+    """What one rank measured. Both fields are keyed by the phase."""
 
-    times_s: dict[str, dict[str, list[float]]]  # of each way's calls
+    times_s: dict[str, dict[str, list[float]]]  # then by the way: the seconds of each call
     faults: dict[str, Fault]
 
 
 def slowest_rank(ranks: Sequence[MoeResult], phase: str, way: str) -> list[float]:
-    """The seconds of each call; none for a way that did not run."""
+    """The seconds of each call on its slowest rank. The list is empty for a way that did not run."""
     return [max(times_s) for times_s in zip(*(rank.times_s[phase].get(way, ()) for rank in ranks), strict=True)]
 
 
@@ -136,6 +136,8 @@ def clear_share_pct(part_us: Sequence[float], whole_us: Sequence[float]) -> floa
     """One median as a percentage of another; None where the calls scatter too much to tell.
 
     The standard error of a median is about the interquartile range over the root of the number of calls.
+    For example, 16 calls with a spread of 20% give 5%, and 100 calls with 20% give 2%. Together that is 5.4%, so a
+    share of 60% is good to 2 * 0.6 * 5.4 = 6.5 points, and is kept.
     """
     if min(len(part_us), len(whole_us)) < _FEWEST_CALLS:
         return None
@@ -147,7 +149,7 @@ def clear_share_pct(part_us: Sequence[float], whole_us: Sequence[float]) -> floa
 def with_figures(
     row: MoeRow, ranks: Sequence[MoeResult], received: float, wire: int, scaleup: int, network: int
 ) -> MoeRow:
-    """The counts are of tokens: those that the mean rank receives, and the busiest ranks' on each kind of link."""
+    """The four counts are tokens: `received` is the mean rank's, and the others are those of `BusiestRank`."""
     calls_us, uniform_calls_us, transfers_us = (
         [1e6 * time_s for time_s in slowest_rank(ranks, row.phase, way)] for way in (ROUTED, UNSKEWED, TRANSFER)
     )

@@ -12,7 +12,7 @@ ALL_TO_ALL, DEEP_EP = "all_to_all", "deep_ep"
 BFLOAT16, FP8 = TOKEN_DTYPES = ("bfloat16", "f8e4m3")
 UNIFORM, ZIPF = "uniform", "zipf:"
 DECODE_TOKENS, PREFILL_TOKENS = 128, 4096
-VALUES_PER_SCALE = 128  # of an FP8 token, which share one float
+VALUES_PER_SCALE = 128  # so many values of an FP8 token share one float scale
 CALLS_FOR_P99 = 100
 _STEEPEST_ZIPF = 10
 _dtype = units.choice(
@@ -46,13 +46,13 @@ class MoeSettings:
         metavar="LIST",
         shown_default=f"{DECODE_TOKENS},{PREFILL_TOKENS}, or {DECODE_TOKENS} on CPU",
     )
-    hidden: int = setting(7168, units.whole(64, 2**17), "Values in a token.", metavar="N")
+    hidden: int = setting(7168, units.whole(64, 2**17), "The hidden size: how many values a token has.", metavar="N")
     experts: int = setting(256, units.whole(1, 2**14), "Routed experts, spread evenly over the ranks.", metavar="N")
     top_k: int = setting(8, units.whole(1, 64), "Experts that each token goes to.", metavar="N")
     dtype: tuple[str, ...] = setting(
         (BFLOAT16,),
         units.listed(_dtype),
-        f"Of the dispatched tokens: {BFLOAT16}, or {FP8} (fp8) with scales. Combine is always in {BFLOAT16}.",
+        f"The type of the dispatched tokens: {BFLOAT16}, or {FP8} (fp8) with scales. Combine is always in {BFLOAT16}.",
         short="-d",
         metavar="LIST",
     )
@@ -66,7 +66,11 @@ class MoeSettings:
         1, units.whole(1, 2**14), "Groups of consecutive experts, such as one for each node.", metavar="N"
     )
     top_groups: int | None = setting(
-        None, units.whole(1, 2**14), "Groups that a token's experts may lie in.", metavar="N", shown_default="all"
+        None,
+        units.whole(1, 2**14),
+        "The most groups that one token's experts may come from.",
+        metavar="N",
+        shown_default="all",
     )
     cached_layout: bool = setting(
         False, units.boolean, "Time a dispatch that reuses an earlier one's layout, as a backward pass does."
@@ -78,7 +82,7 @@ class MoeSettings:
         short="-n",
         metavar="N",
     )
-    warmup: int = setting(5, units.whole(0, 10**5), "Untimed calls before them.", short="-w", metavar="N")
+    warmup: int = setting(5, units.whole(0, 10**5), "Untimed calls before the timed ones.", short="-w", metavar="N")
     seed: int = setting(0, units.whole(0, 2**32 - 1), "Seed of the routing and the tokens.", metavar="N")
 
 

@@ -42,6 +42,7 @@ class CallTimer:
             end()
         else:
             time_s = self._host_clock.time([lambda: results.append(call())])
+        # If the result changes after the call has returned, the call was still running and its time is too short.
         tensors = _tensors_in(tokens_of(results[0]))
         as_returned = list(map(_sample, tensors))
         complete(self._barrier)
@@ -52,7 +53,7 @@ class CallTimer:
 
 
 def _tensors_in(tokens: object) -> list[Tensor]:
-    """The values, and in FP8 their scales. What is no such thing is refused by the check."""
+    """The values, and in FP8 their scales. Anything else is skipped here, and refused by the check."""
     parts = tokens if isinstance(tokens, tuple | list) else [tokens]
     return [part for part in parts if isinstance(part, Tensor) and part.dim() == 2 and part.numel()]
 

@@ -47,7 +47,7 @@ class RoutedTokens:
         self._id_bits = self._upload([2**bit for bit in range(_ID_BITS)], torch.int64)
         self.topk_idx = self._upload(routing.experts, torch.int64)
         self._own_weights = self._upload(routing.weights * _WEIGHT_UNIT, torch.float32)
-        # Each of these ends in an entry for the tokens that should not have come.
+        # The next three end in one more entry, which stands for any token that should not have come.
         self._arriving = self._upload(np.append(routing.arriving, 2**_ID_BITS), torch.int64)
         last = (0, 1), (0, 0)
         self._arriving_idx = self._upload(np.pad(routing.arriving_experts, last), torch.int64)
@@ -138,9 +138,15 @@ class RoutedTokens:
         if len(strays := ids[places == len(times)]):
             cause = "it was misrouted, or the values that name it were changed"
             return self._fault(DISPATCH, 0, "nothing", self._named(strays[0]), len(strays), cause)
-        for these, found, cause in (times == 0, "nothing", "it was dropped"), (times > 1, "it again", "it was doubled"):
-            if len(which := self._arriving[:-1][these]):
-                return self._fault(DISPATCH, 0, f"{self._named(which[0])} once", found, len(which), cause)
+        due = self._arriving[:-1]
+        if len(dropped := due[times == 0]):
+            return self._fault(
+                DISPATCH, 0, f"{self._named(dropped[0])} once", "nothing", len(dropped), "it was dropped"
+            )
+        if len(doubled := due[times > 1]):
+            return self._fault(
+                DISPATCH, 0, f"{self._named(doubled[0])} once", "it again", len(doubled), "it was doubled"
+            )
         return None
 
     def check_combine(self, call: int, combined: object) -> Fault | None:

@@ -8,22 +8,22 @@ from numpy.typing import NDArray
 
 
 class BusiestRank(NamedTuple):
-    """The most tokens that any rank sends, or receives. Each may be another rank's."""
+    """The most tokens that any rank sends, or receives. The busiest rank may differ from field to field."""
 
     wire: int  # to or from all other ranks
-    scaleup: int  # those of its scale-up group
-    network: int  # those of other groups
+    scaleup: int  # to or from the ranks of its own scale-up group
+    network: int  # to or from the ranks of other groups
 
 
 @dataclass(frozen=True)
 class TokenTraffic:
     to_ranks: NDArray[Any]  # [source, target], with a rank's own tokens
     to_groups: NDArray[Any]  # [source, scale-up group]
-    groups: NDArray[Any]  # each rank's
+    groups: NDArray[Any]  # each rank's scale-up group
 
     @property
     def received(self) -> NDArray[Any]:
-        """By each rank, with its own."""
+        """The tokens that each rank receives, including those from itself."""
         return self.to_ranks.sum(axis=0)  # type: ignore[no-any-return]
 
     @property
@@ -39,7 +39,11 @@ class TokenTraffic:
         return BusiestRank(*(int(max(part.sum(axis=0).max(), part.sum(axis=1).max())) for part in parts))
 
     def _forwarded(self) -> NDArray[Any]:
-        """A token crosses the network to the rank that has its sender's place in the other group, and goes on."""
+        """The tokens on each hop, where a token crosses the network once and is then forwarded within the node.
+
+        With nodes of 8, a token of rank 2 for ranks 9 and 13 goes to rank 10, which has rank 2's place in that node.
+        Rank 10 passes it on to 9 and to 13. That is one hop over the network and two within the node.
+        """
         hops = np.zeros_like(self.to_ranks)
         members = [np.flatnonzero(self.groups == group) for group in range(self.to_groups.shape[1])]
         for senders in members:

@@ -28,7 +28,7 @@ from ccbench.measure.stats import Samples
 from ccbench.results.records import Status, with_faults
 
 Router = Callable[[MoeCase], Routing]
-_COPIES_OF_OWN, _COPIES_OF_SENT, _COPIES_OF_RECEIVED = 6, 3, 5  # of a token, that a rank holds at the peak
+_COPIES_OF_OWN, _COPIES_OF_SENT, _COPIES_OF_RECEIVED = 6, 3, 5  # how many copies of a token a rank holds at its peak
 
 
 def measure(job: Job, plan: MoePlan) -> Results:
@@ -42,7 +42,7 @@ def measure(job: Job, plan: MoePlan) -> Results:
 
 
 def race(job: Job, plan: MoePlan, so_far: RaceSoFar) -> Results:
-    """A backend runs our own dispatch and combine, as `all_to_all` does on the job's."""
+    """A backend that is named in --impl runs our own dispatch and combine, over its own all_to_allv."""
     cases, router = plan.cases(job.device.is_cpu), _router(job, plan)
     _refuse_too_large(FreeMemory.agreed(job), plan, cases, router)
     shipped: dict[str, Callable[[Job], Implementation]] = {
@@ -82,19 +82,19 @@ class _MoeRunner:
         )
         return RowTask(workload, partial(_policy, self.plan.options), [Samples(range(job.size))])
 
-    def rows(self, place: int, row_state: RowState[MoeResult]) -> list[MoeRow]:
-        if not (ranks := list(row_state.verified.values())):
+    def rows(self, place: int, state: RowState[MoeResult]) -> list[MoeRow]:
+        if not (ranks := list(state.verified.values())):
             return []
         traffic, rows = self.router(self.cases[place]).traffic, []
         busiest = traffic.busiest(bool(getattr(self.implementation.functions, "ONCE_PER_NODE", False)))
         for row in self._described(place):
-            samples = replace(row_state.groups[0], times_s=slowest_rank(ranks, row.phase, ROUTED))
-            row = replace(row_state.stamped(row, samples), imbalance=traffic.imbalance)
+            samples = replace(state.groups[0], times_s=slowest_rank(ranks, row.phase, ROUTED))
+            row = replace(state.stamped(row, samples), imbalance=traffic.imbalance)
             row = with_figures(row, ranks, float(traffic.received.mean()), *busiest)
             faults = [rank.faults[row.phase] for rank in ranks if row.phase in rank.faults]
             rows.append(with_faults(row, faults, len(ranks)))
         dispatch, combine = rows
-        return [dispatch, replace(combine, counters="")]  # they were read around both, and must count once
+        return [dispatch, replace(combine, counters="")]  # the counters span both phases, so only one row has them
 
     def unmeasured(self, place: int, status: Status, reason: str) -> list[MoeRow]:
         return [replace(row, status=status, reason=reason) for row in self._described(place)]
@@ -177,7 +177,7 @@ def _lacks(implementation: Implementation, router: Router, case: MoeCase) -> str
 
 
 def _refuse_too_large(free_memory: FreeMemory, plan: MoePlan, cases: Sequence[MoeCase], router: Router) -> None:
-    """What a rank receives is judged by a sample of the tokens, since drawing too many would not fit either."""
+    """Estimates the traffic from 4096 tokens at most, since routing all of a case that is too large would not fit."""
     for case in cases:
         sample = replace(case, tokens=min(case.tokens, 4096))
         sent, received = (count / sample.tokens for count in _most_moved(router, sample))
@@ -191,10 +191,10 @@ def _refuse_too_large(free_memory: FreeMemory, plan: MoePlan, cases: Sequence[Mo
 
 def _notes(job: Job) -> Iterator[str]:
     if job.size == 1:
-        yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench moe --device cpu --nranks 2"
+        yield "ONE RANK: NOTHING CROSSES A LINK. For two on the CPU: --device cpu --nranks 2"
 
 
-def _policy(options: MoeSettings, row_state: RowState[MoeResult]) -> Iterator[Orders]:
+def _policy(options: MoeSettings, state: RowState[MoeResult]) -> Iterator[Orders]:
     """The timed calls are spread over as many blocks as a race has turns."""
     blocks = min(RACE_TURNS, options.iters)
     yield Round(WARMING_UP, [options.warmup] if options.warmup else [])

@@ -27,10 +27,10 @@ class MoeWorkload(Workload[MoeResult]):
     _job: Job
     _case: MoeCase
     _routing: Routing
-    _uniform: Routing  # the same one, where the case's routing is uniform
+    _uniform: Routing  # the same object as _routing, if that is uniform
     _comm: Communicator
     _functions: Any
-    _group: Any  # which the functions take
+    _group: Any  # the last argument of each of those functions
     _times_transfer: bool  # the functions are `AllToAll`'s, which can also move bare bytes
     _calls: int = 0
     _handles: dict[str, Any] = field(default_factory=dict)  # of each way's first dispatch, under a cached layout
@@ -53,10 +53,10 @@ class MoeWorkload(Workload[MoeResult]):
                 for counts in self._counts
             ]
         for way in self._tokens:
-            self._iterate(way)  # whatever --warmup says, since this one connects and makes the layout
+            self._iterate(way)  # even with --warmup 0, since the first call connects and makes the layout
 
     def run(self, block: int, of: Round) -> Sequence[float]:
-        self._iterate(ROUTED)  # a block's first call is cold, which must pass neither for skew nor for the tail
+        self._iterate(ROUTED)  # not timed: a block's first call is cold, and would look like skew or inflate the p99
         ways, timed = [ROUTED] * block, []
         if UNSKEWED in self._tokens:
             ways.append(UNSKEWED)
