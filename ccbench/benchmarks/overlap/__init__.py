@@ -17,7 +17,11 @@ BENCHMARK = Benchmark(
     command="overlap",
     question="How much communication hides behind compute?",
     help="Times a GEMM and its all-gather or reduce-scatter, one after the other and pipelined, and checks the output.",
-    examples=("ccbench overlap --chunks 4",),
+    examples=(
+        "ccbench overlap --shape 8192x8192x1024 --chunks 4",
+        "srun ccbench overlap --pattern gemm_reduce_scatter",
+        "ccbench overlap --impl nccl,symm-mem",
+    ),
     settings=OverlapSettings,
     command_settings=(ImplSettings,),
     row=OverlapRow,

@@ -19,9 +19,9 @@ def select(plan: OverlapPlan, stage: StageRows) -> Selection:
 
 
 def _is_case(row: OverlapRow, case: OverlapCase, options: OverlapSettings) -> bool:
-    return row.case == case and (
-        not options.chunks or row.chunks in (None, *chunk_counts(options, case, row.nranks or 1))
-    )
+    if row.case != case:
+        return False
+    return not options.chunks or row.chunks is None or row.chunks in chunk_counts(options, case, row.nranks or 1)
 
 
 def baseline_check(rows: list[OverlapRow], stage: StageRows, slack: float) -> tuple[str, dict[str, Any]]:

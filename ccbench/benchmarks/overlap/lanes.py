@@ -45,12 +45,13 @@ class Streams:
         self._streams = {"main": device.module.current_stream(), "comm": device.module.Stream(priority=-1)}
 
     def exchange(self, sends: Transfers, recvs: Transfers) -> Launch:
-        """Bound for the comm lane."""
+        """A transfer that will run on the comm lane's stream."""
         with self._device.module.stream(self._streams["comm"]):
             return self._comm.exchange(sends, recvs)
 
     def timer(self, steps: Sequence[LaneStep]) -> Timer:
         module, streams = self._device.module, self._streams
+        # Only the last step of each part on each lane needs a time. A later step overwrites an earlier one's entry.
         timed = set({(step.lane, step.ends): index for index, step in enumerate(steps)}.values())
         awaited = {step.after for step in steps if step.after is not None}
         events = {index: module.Event(enable_timing=index in timed) for index in timed | awaited}

@@ -17,13 +17,13 @@ from ccbench.results.files import replacing
 from ccbench.results.records import Fault, RankInfo
 
 BLOCK_ELEMENTS = 2**24  # the most that a reference or a check handles at once
-_PERIOD = 1_000_003  # a prime, so that no two of as many rows are alike
+_PERIOD = 1_000_003  # a prime, so that rows repeat only after this many
 LEAST_TOLERANCE = 0.001
 
 
 @dataclass(frozen=True)
 class Operands:
-    """All without padding."""
+    """A rank's inputs and its right output, without padding."""
 
     a: Tensor
     b: Tensor
@@ -112,7 +112,7 @@ class OutputCheck:
             worst = float(distance.max())
             if way == "pipelined" and worst:
                 self.error = max(self.error, worst / self._scale if self._scale and not math.isnan(worst) else math.inf)
-            if not worst <= allowed:  # as NaN never is
+            if not worst <= allowed:  # written so that NaN counts as wrong
                 off = ~(distance <= allowed)
                 wrong += int(off.sum())
                 first = block.start * case.n + int(off.byte().argmax()) if first is None else first
@@ -176,7 +176,7 @@ def _output_path(folder: str, rank: int) -> Path:
 
 
 def load_operands(folder: str, case: OverlapCase, rank: int, nranks: int) -> Operands:
-    """On the host."""
+    """Reads this rank's files into host memory."""
     dtype, rows, output = torch_dtype(case), case.output_rows(rank, nranks), _output_path(folder, rank)
     a = _Matrix(output.with_name(f"pe_{rank}_a.bin"), len(case.input_rows(rank, nranks)), case.k, dtype)
     b = _Matrix(output.with_name(f"pe_{rank}_b.bin"), case.k, case.n, dtype)

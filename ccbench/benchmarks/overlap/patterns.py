@@ -132,7 +132,7 @@ class Fused:
         self.output = pattern.output
 
     def poison(self) -> None:
-        """The last result's memory may well be the next one's."""
+        """Also poisons the last result, since the allocator may hand out its memory for the next one."""
         self.output.fill_(math.nan)
         self._pattern.poison()
         self.output = self._pattern.output

@@ -50,7 +50,7 @@ class OverlapSettings:
     dtype: tuple[str, ...] | None = setting(
         None,
         units.listed(_dtype),
-        f"Of A, B and the output: {', '.join(GEMM_DTYPES)}. Sums are in float32.",
+        f"The type of A, B and the output: {', '.join(GEMM_DTYPES)}. Sums are in float32.",
         short="-d",
         metavar="LIST",
         shown_default="bfloat16, or float on CPU and for --data-dir",
@@ -62,8 +62,10 @@ class OverlapSettings:
         metavar="N",
         shown_default=f"the best of {', '.join(map(str, CHUNKS_TRIED))}",
     )
-    iters: int = setting(10, units.whole(1, 10**5), "Timed iterations of each way.", short="-n", metavar="N")
-    warmup: int = setting(5, units.whole(0, 10**5), "Untimed iterations before them.", short="-w", metavar="N")
+    iters: int = setting(10, units.whole(1, 10**5), "Timed iterations.", short="-n", metavar="N")
+    warmup: int = setting(
+        5, units.whole(0, 10**5), "Untimed iterations before the timed ones.", short="-w", metavar="N"
+    )
     seed: int = setting(0, units.whole(0, 2**32 - 1), "Seed of the random inputs.", metavar="N")
     data_dir: str | None = setting(
         None,
@@ -100,11 +102,11 @@ class OverlapCase:
 
     @property
     def travelling_width(self) -> int:
-        """Rows of A travel, or rows of the product."""
+        """The length of a row that is sent: a row of A for a gather, and else a row of the product."""
         return self.k if self.gathers else self.n
 
     def shard_rows(self, nranks: int) -> int:
-        """Of each rank, with padding."""
+        """How many of the M rows each rank owns, with padding."""
         return math.ceil(self.m / nranks)
 
     def own_rows(self, rank: int, nranks: int) -> range:
@@ -132,7 +134,7 @@ def planned_cases(options: OverlapSettings, on_cpu: bool) -> list[OverlapCase]:
 
 
 def chunk_counts(options: OverlapSettings, case: OverlapCase, nranks: int) -> list[int]:
-    """Those to choose from. A chunk has at least one row, and with one rank none travels."""
+    """The numbers of chunks to try. A chunk has at least one row, and with one rank none travels."""
     most = case.shard_rows(nranks) if nranks > 1 else 1
     return sorted({min(chunks, most) for chunks in ([options.chunks] if options.chunks else CHUNKS_TRIED)})
 
@@ -164,7 +166,7 @@ class OverlapPlan(Plan):
                 raise settings.refuse(key, f"is a list, but the files of --data-dir are for one {key}; give one")
 
     def default_env(self, job: JobSettings) -> dict[str, str]:
-        """torch sends and receives on a stream of its own, so the priority of ours would do nothing."""
+        """Asks torch for a high-priority stream. It transfers on its own stream, whatever priority ours has."""
         return {a.priority_variable: "1" for a in accelerators.likely(job.backend, job.device) if a.priority_variable}
 
     def preview(self) -> Iterator[str]:

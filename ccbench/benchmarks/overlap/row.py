@@ -34,7 +34,7 @@ class OverlapRow(Measurement):
     saved_us: float | None = None  # sequential less pipelined; below 0 for a loss
     sequential_comm_us: float | None = None
     sequential_compute_us: float | None = None
-    comm_done_us: float | None = None  # since the pipeline's start, like the next
+    comm_done_us: float | None = None  # this and compute_done_us count from the pipeline's start
     compute_done_us: float | None = None
     compute_share_pct: float | None = None  # the GEMM's rate until compute_done_us, of its rate alone
     compute_min_us: float | None = None
@@ -67,7 +67,7 @@ class OverlapRow(Measurement):
     wrong: int | None = None
     shared_device: bool = False
     impl: str = field(default="", metadata=ADDED)  # under --impl
-    p20_us: float | None = field(default=None, metadata=ADDED)  # of its turns in a race, like the next
+    p20_us: float | None = field(default=None, metadata=ADDED)  # in a race, percentiles of its turns
     p80_us: float | None = field(default=None, metadata=ADDED)
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
@@ -127,7 +127,10 @@ class RankResult:
 
 
 def overlap_pct(comm: float, compute: float, pipelined: float) -> float:
-    """The share of the shorter part that the pipeline hid. Below 0, it took longer than both parts in turn."""
+    """The share of the shorter part that the pipeline hid. Below 0, it took longer than both parts in turn.
+
+    With 6 ms of comm and 4 ms of compute, a pipeline of 7 ms hid 3 ms of the 4 that it could, which is 75%.
+    """
     return 100 * (comm + compute - pipelined) / min(comm, compute)
 
 

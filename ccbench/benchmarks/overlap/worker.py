@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ccbench.backends.torch_distributed import TorchCommunicator
-from ccbench.benchmarks.overlap.lanes import Lanes, Streams, Threads, Timer
+from ccbench.benchmarks.overlap.lanes import Lanes, LaneStep, Streams, Threads, Timer
 from ccbench.benchmarks.overlap.operands import (
     BLOCK_ELEMENTS,
     Operands,
@@ -101,11 +101,11 @@ class _OverlapRunner:
         counts = [0] if fused else chunk_counts(self.options, case, job.size)
         return RowTask(workload, partial(_policy, self.options, counts), [Samples(range(job.size))])
 
-    def rows(self, place: int, row_state: RowState[RankResult]) -> list[OverlapRow]:
-        if not (ranks := list(row_state.verified.values())):
+    def rows(self, place: int, state: RowState[RankResult]) -> list[OverlapRow]:
+        if not (ranks := list(state.verified.values())):
             return []
         case = self.cases[place]
-        row = row_state.stamped(_describe(self.implementation, case), row_state.groups[0])
+        row = state.stamped(_describe(self.implementation, case), state.groups[0])
         row = replace(row, chunks=ranks[0].chunks or None, tolerance=tolerance(case))
         row = with_times(row, [rank.iterations for rank in ranks])
         return [with_checks(row, ranks, from_files=bool(self.options.data_dir))]
@@ -120,7 +120,7 @@ class _OverlapRunner:
 
 @contextlib.contextmanager
 def float32_sums() -> Iterator[None]:
-    """torch may else sum in TF32, as NVIDIA's containers have it, or add parts of a sum up in 16 bits."""
+    """Without this, torch may sum in TF32, as it does in NVIDIA's containers, or add partial sums in 16 bits."""
     matmul, precision = torch.backends.cuda.matmul, torch.get_float32_matmul_precision()
     names = ["allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"]
     before = {name: getattr(matmul, name) for name in names}
@@ -158,11 +158,10 @@ def _load(job: Job, settings: Settings, case: OverlapCase) -> Operands:
 
 def _notes(job: Job, options: OverlapSettings, cases: Sequence[OverlapCase]) -> Iterator[str]:
     if job.size == 1:
-        yield "ONE RANK: NOTHING CROSSES A LINK. For two ranks on the CPU: ccbench overlap --device cpu --nranks 2"
+        yield "ONE RANK: NOTHING CROSSES A LINK. For two on the CPU: --device cpu --nranks 2"
         return
     if job.device.is_cpu:
-        mover = "MPI moves data only on a thread that spins" if job.backend.name == "mpi" else "moving data takes CPU"
-        yield f"{mover}, so a rank needs a core for it besides the GEMM's; with fewer, little can overlap"
+        yield "on the CPU a rank needs two cores to overlap: one computes, one moves data"
     for case in {case.shape: case for case in cases}.values():
         rows = case.shard_rows(job.size)
         if case.m % job.size:
@@ -195,7 +194,7 @@ def _padded(a: Tensor, rows: int) -> Tensor:
 
 
 def _need_bytes(case: OverlapCase, nranks: int, on_cpu: bool) -> int:
-    """On each rank, at the peak."""
+    """The most memory that one rank holds at any time."""
     shard, size = case.shard_rows(nranks), case.element_bytes
     padded = shard * nranks
     a_rows, output_rows = (shard, padded) if case.gathers else (padded, shard)
@@ -204,8 +203,10 @@ def _need_bytes(case: OverlapCase, nranks: int, on_cpu: bool) -> int:
     scratch = 12 * min(padded * widest, max(BLOCK_ELEMENTS, widest))
     kept = a + b + 4 * output_rows * case.n + scratch
     preparing = a + b + 8 * case.k * case.n  # a padded A, and B in float32 from two sources
-    # gloo and MPI stage up to another copy of what travels.
-    measuring = output_rows * case.n * size + travelling * ((1 if case.gathers else 2) + (1 if on_cpu else 0))
+    copies = 1 if case.gathers else 2
+    if on_cpu:
+        copies += 1  # gloo and MPI stage up to another copy of what travels
+    measuring = output_rows * case.n * size + travelling * copies
     return kept + max(preparing, measuring)
 
 
@@ -220,15 +221,15 @@ def _refuse_too_large(job: Job, free_memory: FreeMemory, settings: Settings, cas
             raise free_memory.refusal(settings, "shape", needed, fitting.shape, f"for {case}")
 
 
-def _policy(options: OverlapSettings, counts: Sequence[int], row_state: RowState[RankResult]) -> Iterator[Orders]:
-    """A block is one iteration, and its size the number of chunks."""
+def _policy(options: OverlapSettings, counts: Sequence[int], state: RowState[RankResult]) -> Iterator[Orders]:
+    """Picks the fastest number of chunks, then times it. A block is one iteration, and its size is that number."""
     best = counts[0]
     if len(counts) > 1:
         yield Round(CHOOSING, [*counts] * (1 + TRIES))  # the first turn connects and loads kernels
-        slowest_s = [max(times_s) for times_s in zip(*(rank.times_s for rank in row_state.latest), strict=True)]
+        slowest_s = [max(times_s) for times_s in zip(*(rank.times_s for rank in state.latest), strict=True)]
         medians_s = [median(slowest_s[len(counts) + place :: len(counts)]) for place in range(len(counts))]
         best = counts[medians_s.index(min(medians_s))]
-    yield from fixed(options.warmup, options.iters, best)(row_state)
+    yield from fixed(options.warmup, options.iters, best)(state)
 
 
 @dataclass
@@ -247,7 +248,8 @@ class OverlapWorkload(Workload[RankResult]):
     def prepare(self) -> None:
         job, case, where = self._job, self._case, self._job.device.where
         alive = partial(job.progress.mark, "preparing")
-        given, self._loaded = self._loaded or seeded(case, self._options.seed, job.rank, job.size, where, alive), None
+        given = self._loaded or seeded(case, self._options.seed, job.rank, job.size, where, alive)
+        self._loaded = None  # so that its memory is freed with `given`
         scale = max(largest(given.reference), given.least_scale)
         if not case.gathers:
             scale = job.control.decide(scale, max)  # the ranks hold parts of one output
@@ -261,9 +263,11 @@ class OverlapWorkload(Workload[RankResult]):
     def run(self, block: int, of: Round) -> list[float]:
         """The ways take turns, so that a clock or a load that drifts does not pass for a difference between them."""
         self.chunks, pattern = block, self._pattern
-        ways = {"sequential": pattern.sequential, "compute": pattern.compute} if of.phase != CHOOSING else {}
-        if of.phase != CHOOSING and self._job.size > 1 and not self._fused:
-            ways["comm"] = lambda: without_gemms(pattern.pipelined(block))
+        ways: dict[str, Callable[[], list[LaneStep]]] = {}
+        if of.phase != CHOOSING:
+            ways |= {"sequential": pattern.sequential, "compute": pattern.compute}
+            if self._job.size > 1 and not self._fused:
+                ways["comm"] = lambda: without_gemms(pattern.pipelined(block))
         ways["pipelined"] = partial(pattern.pipelined, block)
         for way, steps in ways.items():
             if (way, block) not in self._timers:
