@@ -13,11 +13,11 @@
 template <bool WAIT>
 __global__ void produce_plainly(u64* ring, const u32* host_tail, u32* counters, u32 slots, u32 each, u32* stalled,
                                 long long cycles) {
-  Patience patience{stalled, cycles};
+  Timeout timeout{stalled, cycles};
   u32* known_tail = counters + LINE_WORDS;
   auto consumed = [&](u32 count) {
     u32 tail = 0;
-    const bool came = patience.until([&] { return (tail = load_from_host(host_tail)) >= count; });
+    const bool came = timeout.spin_until([&] { return (tail = load_from_host(host_tail)) >= count; });
     *known_tail = tail;
     return came;
   };

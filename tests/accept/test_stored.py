@@ -399,7 +399,9 @@ def test_a_throttled_gpu_fails_though_it_meets_the_limit(accept, name):
         "{probe: {probe: gemm, min: 500}}", run(*rows, hosts="aaaaaaab", command="probe", device="cpu"), name=name
     )
     assert (
-        (said.code, said.excluded) == (1, ["b"]) and "hw_thermal" in said.out and "slower than its equals" in said.out
+        (said.code, said.excluded) == (1, ["b"])
+        and "hw_thermal" in said.out
+        and "worse than the best devices" in said.out
     )
 
 

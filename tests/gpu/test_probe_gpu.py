@@ -51,8 +51,8 @@ def test_the_known_effects_show(context, probe, cheap, dear):
 def test_a_faulty_kernel_is_caught(context, monkeypatch, fault):
     inject(monkeypatch, fault)
     if fault.status == "failed":
-        monkeypatch.setattr(gpu, "PATIENCE_CYCLES", 2 * 10**8)
-        monkeypatch.setattr(fifo_consumer, "PATIENCE_S", 0.3)
+        monkeypatch.setattr(gpu, "TIMEOUT_CYCLES", 2 * 10**8)
+        monkeypatch.setattr(fifo_consumer, "TIMEOUT_S", 0.3)
     row = measure_case(context, case_named(fault))
     assert (row.status, row.value) == (fault.status, None)
     assert re.search(fault.reason, row.reason)

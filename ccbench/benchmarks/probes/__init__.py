@@ -14,8 +14,12 @@ from ccbench.benchmarks.probes.view import ProbeTable
 BENCHMARK = Benchmark(
     command="probe",
     question="What do the device primitives under a collective cost?",
-    help="Times the primitives under a collective on every rank's own device, and names the odd one out.",
-    examples=("ccbench probe --list", "ccbench probe gemm,copy"),
+    help="Times the primitives that collectives are built from, on each rank's device, and names any slow device.",
+    examples=(
+        "ccbench probe --list",
+        "srun ccbench probe gemm copy --duration 5m",
+        "ccbench probe warp_reduce --case float/warp=32",
+    ),
     settings=ProbeSettings,
     row=ProbeRow,
     limits=LIMITS,

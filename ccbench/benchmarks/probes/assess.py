@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from ccbench.benchmarks.probes.row import ProbeRow
 from ccbench.benchmarks.probes.settings import PROBES, ProbePlan
+from ccbench.core.statement import Statement
+from ccbench.core.text import figure, joined, some
 from ccbench.results.records import Status
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Assessment, Criteria, Symptom
@@ -29,27 +31,33 @@ class Outlier(NamedTuple):
 
 
 def assess(run: StoredRun, rows: Sequence[ProbeRow], criteria: Criteria) -> Assessment:
-    """An odd one out fails only a check that has a limit."""
+    """A device that is slower than the others is always named, but fails only a check that has a limit."""
     by_case = defaultdict(list)
-    for row in (row for row in rows if row.probe in PROBES):
-        by_case[row.identity].append(row)
-    odd = _odd_ones_out([outlier for own in by_case.values() for outlier in outliers(own, len(by_case))])
-    return assess_rows(run, rows, criteria, LIMITS, by_host=True).with_symptoms(
-        [*_throttled(rows), *(symptom if criteria.limits else replace(symptom, status="ok") for symptom in odd)]
-    )
+    for row in rows:
+        if row.probe in PROBES:
+            by_case[row.identity].append(row)
+    slower = list(_odd_ones_out([outlier for own in by_case.values() for outlier in outliers(own, len(by_case))]))
+    if not criteria.limits:
+        slower = [replace(symptom, status="ok") for symptom in slower]
+    return assess_rows(run, rows, criteria, LIMITS, by_host=True).with_symptoms([*_throttled(rows), *slower])
 
 
 def outliers(rows: Sequence[ProbeRow], cases: int = 1) -> list[Outlier]:
-    """Of one case's rows, those that are worse than the best level by more than the tolerance and the noise."""
+    """The rows of one case that are worse than the best level by more than the tolerance and the noise.
+
+    A cost is the logarithm of a figure, with the sign that makes more worse. `cases` is how many cases are judged.
+    """
     measured = [(row, row.figure) for row in rows if row.status == "ok" and row.figure and not row.shared_device]
     if len(measured) < 2 or not measured[0][0].better:
         return []
     sign = -1 if measured[0][0].higher_is_better else 1
     costs = [sign * math.log(value) for _, value in measured]
     tolerance_pct = max(PROBES[rows[0].probe].tolerance_pct, 2 * median(row.spread_pct or 0 for row, _ in measured))
-    # In a latency, the best alone confirms no level: where a kernel's blocks land can make one device quicker by far.
-    figures = [Costs.of([cost]) for cost in sorted(costs)[len(costs) > 2 and sign > 0 :]]
-    standard = Standard.of(figures, tolerance_pct, classes=cases)
+    candidates = sorted(costs)
+    if len(costs) > 2 and not measured[0][0].higher_is_better:
+        # Leave out the lowest latency: where a kernel's blocks happen to land can make one device far quicker.
+        candidates = candidates[1:]
+    standard = Standard.of([Costs.of([cost]) for cost in candidates], tolerance_pct, classes=cases)
     usual = math.exp(sign * standard.level)
     return [
         Outlier(row, usual, 100 * abs(value / usual - 1))
@@ -63,25 +71,36 @@ def _odd_ones_out(found: Sequence[Outlier]) -> Iterator[Symptom]:
     by_rank = defaultdict(list)
     for outlier in sorted(found, key=lambda outlier: -outlier.worse_pct):
         by_rank[outlier.row.host, outlier.row.rank].append(outlier)
-    for worst, *others in by_rank.values():
+    for own in by_rank.values():
+        worst, probes = own[0], some((outlier.row.probe for outlier in own), 3)
         row = worst.row
-        text = (
-            f"is slower than its equals: {row.probe} {row.case} gives {row.value:.4g} {row.unit}, "
-            f"{worst.worse_pct:.0f}% worse than the {worst.usual:.4g} of the best devices"
-        )
-        if others:
-            probes = ", ".join(dict.fromkeys(outlier.row.probe for outlier in others))
-            text += f"; also behind in {len(others)} more of {probes}"
-        yield _about(row, "slow", "odd_one_out", text)
+        name = row.title if any(outlier.row.probe != row.probe for outlier in own) else row.case
+        evidence = f"{name}: {figure(row.value)} {row.unit}, where the best have {figure(worst.usual)}"
+        if len(own) > 1:
+            evidence += f"; behind in {len(own)} cases"
+        how_much = f"{'up to ' if len(own) > 1 else ''}{worst.worse_pct:.0f}%"
+        seen = f"is {how_much} worse than the best devices in {probes}"
+        advice = "compare its clocks and PCIe link with theirs, or swap it"
+        yield _about(row, "slow", "odd_one_out", Statement(seen, evidence, advice))
 
 
 def _throttled(rows: Sequence[ProbeRow]) -> Iterator[Symptom]:
     for row in rows:
         if reasons := [reason for reason in row.throttle.split("+") if reason in FAULTY_THROTTLES]:
-            text = f"was throttled by {' and '.join(reasons)} in {row.probe}; check its cooling and power supply"
-            yield _about(row, "failed", "throttle", text)
+            clock = f"{row.clock_MHz:.0f} MHz" if row.clock_MHz else ""
+            evidence = joined(f"{figure(row.value)} {row.unit}", clock, row.note)
+            seen = f"was throttled by {' and '.join(reasons)} in {row.probe}"
+            yield _about(row, "failed", "throttle", Statement(seen, evidence, "check its cooling and power supply"))
 
 
-def _about(row: ProbeRow, status: Status, topic: str, text: str) -> Symptom:
-    ranks = () if row.rank is None else (row.rank,)
-    return Symptom(status, topic, f"rank {row.rank} on {row.host} {text}", (row.host,), (), ranks)
+def _about(row: ProbeRow, status: Status, topic: str, said: Statement) -> Symptom:
+    return Symptom(
+        status,
+        topic,
+        f"rank {row.rank} on {row.host} {said.seen}",
+        blamed=(row.host,),
+        suspects=(),
+        ranks=() if row.rank is None else (row.rank,),
+        evidence=said.evidence,
+        advice=said.advice,
+    )

@@ -61,7 +61,7 @@ def prepare(context: ProbeContext, route: str, size: int) -> Experiment:
 
     def trial() -> float:
         trials.append(both := ChainTimes(run(count), run(2 * count)))
-        # Nothing is subtracted: one wait is no share of so long a chain, and a difference would double the jitter.
+        # The two are averaged. The one wait at the end of so long a chain is negligible, and a difference is noisier.
         return (both.short_s + both.long_s) / (3 * count)
 
     def conclude(times_s: list[float]) -> ProbeFigure:

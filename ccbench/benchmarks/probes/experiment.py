@@ -61,7 +61,11 @@ class ChainTimes:
     empty_long_s: float = 0.0
 
     def step_s(self, steps: int) -> float:
-        """The longer chain less the shorter leaves out the launch and the set-up; the empty loop's share goes next."""
+        """The time of one step, without the launch and without the loop around it.
+
+        Say 1000 steps take 50 us and 2000 take 95, while the empty loop takes 10 and 15. The 1000 extra steps took
+        45 us, of which the loop took 5. So a step takes 40 ns.
+        """
         return ((self.long_s - self.short_s) - (self.empty_long_s - self.empty_short_s)) / steps
 
 

@@ -23,7 +23,7 @@ def prepare(context: ProbeContext, mode: str, ring: int, producers: int) -> Expe
     def trigger_s(each: int) -> float:
         slot_words[:] = tail_words[:] = 0
         counts = np.zeros(producers, np.int64)
-        arguments = (slots, tail, gpu.hot_words(64, context.trial), ring, each, *gpu.patience)
+        arguments = (slots, tail, gpu.hot_words(64, context.trial), ring, each, *gpu.timeout_arguments)
         gpu.synchronize()
         start_s = time.perf_counter()
         gpu.launch(kernel, producers, 1, *arguments)

@@ -13,7 +13,7 @@ from ccbench.benchmarks.probes.experiment import NoFigureError, WrongResultError
 Words = NDArray[np.int64]
 intrinsic: Callable[[Any], Any] = numba.extending.intrinsic  # callers leave out the first parameter
 
-PATIENCE_S = 5.0
+TIMEOUT_S = 5.0
 ABANDONED = 2**32 - 1  # as a tail, it ends every producer's wait
 _BATCH = 2**22  # triggers, or polls in vain, after which the loop lets Python look at the clock
 
@@ -72,9 +72,9 @@ def consume(ring: Words, tail: Words, counts: Words, total: int, progress: Calla
             progress()
             if popped > before:
                 moved_at = time.monotonic()
-            elif time.monotonic() - moved_at > PATIENCE_S:
+            elif time.monotonic() - moved_at > TIMEOUT_S:
                 behind = f"producer {counts.argmin()} has sent {counts.min()}"
-                raise NoFigureError(f"stalled: nothing came for {PATIENCE_S:g} s after {popped} of {total}; {behind}")
+                raise NoFigureError(f"stalled: nothing came for {TIMEOUT_S:g} s after {popped} of {total}; {behind}")
     finally:
         if popped < total:
             tail[0] = ABANDONED

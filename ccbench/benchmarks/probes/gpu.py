@@ -17,7 +17,7 @@ from ccbench.benchmarks.probes.experiment import NoFigureError, UnsupportedError
 from ccbench.benchmarks.probes.settings import ProbeSettings
 from ccbench.core.text import one_line
 
-PATIENCE_CYCLES = 10**10  # about five seconds
+TIMEOUT_CYCLES = 10**10  # about five seconds
 HOLD_CYCLES = 400_000  # longer than Python takes to queue a kernel between two events
 PLACES, PLACE_WORDS = 256, 1056  # a page and a line apart, which spreads them over the slices of L2
 
@@ -45,7 +45,7 @@ HOLD = Source("hold.cu", ("hold_stream",))
 
 
 def optional(module: str) -> ModuleType:
-    """A library of the probes' extra."""
+    """Imports a library that comes with the [probe] extra, or says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -103,9 +103,9 @@ class Gpu:
         return torch.zeros(count, dtype=torch.int64).pin_memory()
 
     @cached_property
-    def patience(self) -> tuple[torch.Tensor, int]:
-        """The last two arguments of a kernel that spins."""
-        return self.zeros(1), PATIENCE_CYCLES
+    def timeout_arguments(self) -> tuple[torch.Tensor, int]:
+        """The last two arguments of a kernel that spins: the flag that it sets on giving up, and after how long."""
+        return self.zeros(1), TIMEOUT_CYCLES
 
     def launch(self, kernel: Kernel, blocks: int, threads: int, *arguments: Argument) -> None:
         """Returns at once. Call `synchronize` between filling the buffers and this."""
@@ -119,7 +119,7 @@ class Gpu:
     def finish(self) -> None:
         """Waits for what was launched, and raises if a wait inside it timed out."""
         self.synchronize()
-        stalled, cycles = self.patience
+        stalled, cycles = self.timeout_arguments
         if stalled.item():
             stalled.zero_()
             raise NoFigureError(f"stalled: a GPU thread gave up after waiting {cycles:.0e} cycles")
@@ -182,7 +182,7 @@ class ProbeContext:
     device: Device
     settings: ProbeSettings
     progress: Callable[[], None]  # tells the watchdog that the rank is alive
-    trial: int = 0  # the number of the one that runs
+    trial: int = 0  # the number of the trial that is running
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # is closed after each case
 
     @cached_property

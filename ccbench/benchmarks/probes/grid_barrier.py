@@ -20,7 +20,9 @@ def prepare(context: ProbeContext, kind: str, blocks: int) -> Experiment:
         kernel = gpu.kernel(SOURCE, f"barriers<{barrier}>")
         gpu.require_resident(kernel, blocks, THREADS)
         arrivals, marks, passed = gpu.hot_words(1, context.trial), gpu.zeros(steps + 1), gpu.zeros(blocks)
-        elapsed_s = gpu.time_s(kernel, blocks, THREADS, arrivals, marks, passed, steps, lag_cycles, *gpu.patience)
+        elapsed_s = gpu.time_s(
+            kernel, blocks, THREADS, arrivals, marks, passed, steps, lag_cycles, *gpu.timeout_arguments
+        )
         expect("barriers that held, by block", passed.cpu(), steps)
         return elapsed_s
 

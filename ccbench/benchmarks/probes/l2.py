@@ -30,7 +30,7 @@ def prepare(context: ProbeContext, size: int, traffic: str, window: str) -> Expe
     def run(count: int, steps: int) -> float:
         words.copy_(first)
         arrivals, cycles = gpu.hot_words(1, context.trial), gpu.zeros(2, torch.int64)
-        arguments = (working_set, count, other, other_vectors, arrivals, cycles, steps, *gpu.patience)
+        arguments = (working_set, count, other, other_vectors, arrivals, cycles, steps, *gpu.timeout_arguments)
         elapsed_s = gpu.time_s(kernel, blocks, THREADS, *arguments)
         if count and not torch.equal(words, expected := first + steps):
             expect("words", words.cpu(), expected.cpu())

@@ -78,14 +78,14 @@ PROBES = {
         lambda _: _each(op=ATOMIC_OPS, blocks=[1, 512], window=_WINDOWS),
     ),
     "grid_barrier": Probe(
-        "A barrier across blocks, on an atomic counter and the library's",
+        "A barrier across blocks: a counter, and cooperative groups",
         "ns",
         "lower",
         lambda _: _each(kind=["atomic", "library"], blocks=[2, 8, 32, 128, 256, 512, 1024]),
         tolerance_pct=30.0,  # the library's counter stays in one slice of L2, which may be a near or a far one
     ),
     "signal": Probe(
-        "A flag's way to polling blocks, and their answer", "ns", "lower", lambda _: _each(pollers=[1, 128, 256, 512])
+        "The round trip of a flag to polling blocks", "ns", "lower", lambda _: _each(pollers=[1, 128, 256, 512])
     ),
     "scheduler": Probe(
         "One thread hands tasks from a queue to doorbells",
@@ -94,13 +94,13 @@ PROBES = {
         lambda _: _each(doorbell=["relaxed", "release"], tasks=[4096]),
     ),
     "shared_memory": Probe(
-        "A load by bank conflicts, and a loop on a stop flag",
+        "Loads with bank conflicts, and a loop on a stop flag",
         "ns",
         "lower",
         lambda _: [*_each(kind=["load"], ways=[1, 2, 8, 32]), *_each(kind=["stop_flag"], threads=[64, 256, 1024])],
     ),
     "l2": Probe(
-        "Read-modify-write of a working set, with and without persistence",
+        "Read-modify-write in L2, with and without persistence",
         "GB/s",
         "higher",
         lambda s: _each(size=s.size or [2**23, 2**24, 2**27], traffic=["alone", "evicted"], window=_WINDOWS),
@@ -121,7 +121,7 @@ PROBES = {
         ),
     ),
     "gemm": Probe(
-        "A sustained matrix multiply, with clocks and throttle reasons",
+        "A sustained GEMM, with clocks and throttle reasons",
         "TFLOP/s",
         "higher",
         lambda _: _each(dtype=["bfloat16"], n=[8192]),
@@ -145,7 +145,7 @@ class ProbeSettings:
     case: tuple[str, ...] | None = setting(
         None,
         units.listed(str),
-        "Only cases that hold all the words of one of these, such as float/warp=32. * is a wildcard.",
+        "Run only the cases whose names have these words, such as float/warp=32. * is a wildcard.",
         metavar="LIST",
         shown_default="all",
     )
@@ -196,12 +196,10 @@ class ProbePlan(Plan):
                 listing = f"ccbench probe --list {' '.join(chosen.probe) if 'probe' in settings.given else 'all'}"
                 raise settings.refuse("case", f"has no match for {pattern[:60]!r}; `{listing}` names the cases")
         for key, takers in _TAKEN_BY.items():
-            # A variable may be meant for another command.
-            if (
-                key in settings.given
-                and settings.given[key].layer != "variable"
-                and not set(takers) & set(chosen.probe)
-            ):
+            is_given = (
+                key in settings.given and settings.given[key].layer != "variable"
+            )  # that may be for another command
+            if is_given and set(takers).isdisjoint(chosen.probe):
                 raise settings.refuse(key, f"is for {', '.join(takers)} only; leave it out")
         for case in cases:
             if case.probe in SIZE_LIMITS:
@@ -230,4 +228,4 @@ class ProbePlan(Plan):
     def unit_problem(self) -> str:
         """Why no one limit can serve for all of its cases."""
         found = sorted({PROBES[case.probe].unit for case in self.cases})
-        return f"the figures are in {', '.join(found)}; name one probe for a limit" if found[1:] else ""
+        return f"the figures are in {', '.join(found)}; name one probe for a limit" if len(found) > 1 else ""

@@ -16,7 +16,7 @@ def prepare(context: ProbeContext, pollers: int) -> Experiment:
     def run(name: str, steps: int) -> float:
         kernel, words, seen = gpu.kernel(SOURCE, name), gpu.hot_words(64, context.trial), gpu.zeros(blocks)
         gpu.require_resident(kernel, blocks, 1)
-        elapsed_s = gpu.time_s(kernel, blocks, 1, words, seen, steps, *gpu.patience)
+        elapsed_s = gpu.time_s(kernel, blocks, 1, words, seen, steps, *gpu.timeout_arguments)
         expect("flags seen in step, by block", seen.cpu(), steps)
         return elapsed_s
 

@@ -1,5 +1,6 @@
 """Sums across the lanes of logical warps, compared bit for bit with the host's."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -81,7 +82,8 @@ def prepare(context: ProbeContext, kind: str, warp: int, dtype: str, size: int) 
     heads, defined = (torch.from_numpy(mask).to(gpu.device) for mask in (host.heads, host.defined))
     poison = sums + 1
     expected = torch.where(defined, sums, poison)
-    blocks = -(-(items // warp) // (BLOCK >> (warp - 1).bit_length()))
+    warps_per_block = BLOCK >> (warp - 1).bit_length()  # a logical warp takes the next power of two of lanes
+    blocks = math.ceil(items // warp / warps_per_block)
 
     def trial() -> float:
         out = poison.clone()

@@ -42,9 +42,9 @@ def measure(job: Job, plan: ProbePlan) -> Results:
         for turn in ranks_by(places).values():
             workload = ProbeWorkload(context, case) if job.rank in turn else Workload[ProbeFigure]()
             groups = [Samples([rank]) for rank in turn if job.rank == 0]
-            row_state = engine.measure(workload, ProbeFigure, fixed(1, context.settings.trials), groups)
-            rows += [row_of(case, row_state, own) for own in groups]
-            metrics += row_state.metrics
+            state = engine.measure(workload, ProbeFigure, fixed(1, context.settings.trials), groups)
+            rows += [row_of(case, state, own) for own in groups]
+            metrics += state.metrics
         for row in sorted(rows, key=lambda row: row.point):
             yield replace(row, host=hosts[row.point], shared_device=shared)
         yield from metrics
@@ -89,15 +89,15 @@ class ProbeWorkload(Workload[ProbeFigure]):
         return RowError("failed", kind + one_line(error, 300))
 
 
-def row_of(case: ProbeCase, row_state: RowState[ProbeFigure], samples: Samples) -> ProbeRow:
+def row_of(case: ProbeCase, state: RowState[ProbeFigure], samples: Samples) -> ProbeRow:
     rank, probe = samples.members[0], PROBES[case.probe]
     row = ProbeRow(probe=case.probe, case=case.name, rank=rank, unit=probe.unit, better=probe.better)
-    if error := row_state.errors.get(rank):
+    if error := state.errors.get(rank):
         return replace(row, status=error.status, reason=error.text)
-    found = row_state.verified[rank]
+    found = state.verified[rank]
     value = median(found.samples)
     return replace(
-        row_state.stamped(row, samples),
+        state.stamped(row, samples),
         value=value,
         spread_pct=spread_pct(found.samples),
         trials=len(found.samples),

@@ -58,7 +58,7 @@ def test_every_kernel_compiles(source, arch):
 
 
 @pytest.mark.lab
-@pytest.mark.skipif(not shutil.which("hipcc"), reason="needs hipcc")
+@pytest.mark.skipif(not shutil.which("hipcc"), reason="needs hipcc and no GPU: apt-get install hipcc")
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.file)
 @pytest.mark.slow
 def test_every_kernel_compiles_for_rocm(source, tmp_path):

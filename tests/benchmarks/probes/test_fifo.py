@@ -77,7 +77,7 @@ def test_a_slot_overwritten_before_it_was_read_is_wrong_data():
 
 
 def test_a_lost_last_trigger_is_a_stall(monkeypatch):
-    monkeypatch.setattr(fifo_consumer, "PATIENCE_S", 0.1)
+    monkeypatch.setattr(fifo_consumer, "TIMEOUT_S", 0.1)
     ring, tail = np.zeros(2 * 64, np.int64), np.zeros(1, np.int64)
     produce(ring, tail, HEALTHY[:-1])
     with pytest.raises(NoFigureError, match=r"stalled: nothing came for 0\.1 s after 59 of 60; producer 2 has sent 19"):

@@ -142,8 +142,8 @@ def test_a_healthy_probe_passes_its_check(untimed, case):
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_faulty_kernel_is_caught(untimed, monkeypatch, fault):
     inject(monkeypatch, fault)
-    monkeypatch.setattr(gpu, "PATIENCE_CYCLES", 10**4 if fault.status == "failed" else 10**10)
-    monkeypatch.setattr(fifo_consumer, "PATIENCE_S", 0.2 if fault.status == "failed" else 5)
+    monkeypatch.setattr(gpu, "TIMEOUT_CYCLES", 10**4 if fault.status == "failed" else 10**10)
+    monkeypatch.setattr(fifo_consumer, "TIMEOUT_S", 0.2 if fault.status == "failed" else 5)
     row = measure_case(untimed, case_named(fault))
     assert (row.status, row.value) == (fault.status, None)
     assert re.search(fault.reason, row.reason)

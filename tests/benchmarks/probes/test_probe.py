@@ -69,7 +69,7 @@ def test_without_a_gpu_every_case_is_unsupported_on_every_rank(job):
     planned = [(case.probe, case.name, rank) for case in planned_cases(ProbeSettings()) for rank in "01"]
     assert [(row["probe"], row["case"], row["rank"]) for row in done.rows] == planned
     assert {(r["status"], r["value"], int(r["rows_planned"])) for r in done.rows} == {("unsupported", "", len(planned))}
-    assert done.out.count("nothing is imitated on the CPU") == len(PROBES) + 1
+    assert done.out.count("nothing is imitated on the CPU") == 2  # for all cases at once, and in the finding
     assert done.code == 2
 
 
@@ -86,7 +86,7 @@ def test_a_job_names_its_odd_one_out_and_a_wrong_case_costs_no_other(job):
         ("wrong", ["a"]),
         ("odd_one_out", ["b"]),
     ]
-    assert "rank 2 on b is slower than its equals" in done.out
+    assert "rank 2 on b is up to 50% worse than the best devices in modulo" in done.out
     assert done.code == 4
 
 
@@ -163,10 +163,8 @@ def test_one_slow_gpu_among_hundreds_that_scatter_is_the_only_one_named():
 
 def test_a_rank_is_named_once_by_its_worst_case():
     (finding,) = findings([*rows_of([50, 50, 25], "copy"), *rows_of([700, 700, 560])])
-    assert finding.text == (
-        "rank 2 on n0 is slower than its equals: copy c gives 25 GB/s, 50% worse than the 50 of the best devices; "
-        "also behind in 1 more of gemm"
-    )
+    assert finding.statement.seen == "rank 2 on n0 is up to 50% worse than the best devices in copy, gemm"
+    assert finding.evidence == "copy c: 25.00 GB/s, where the best have 50.00; behind in 2 cases"
 
 
 def test_heat_is_a_finding_and_the_power_cap_is_not():
@@ -182,7 +180,20 @@ def test_the_table_has_a_line_for_a_case_with_its_worst_rank_and_its_faults(caps
     for record in (Run(run_id="r", command="probe", nranks=4), *rows, *findings(rows)):
         table(record)
     table(Outcome(exit_code=4, text="WRONG DATA", complete=True))
-    line, _, finding, outcome = capsys.readouterr().out.splitlines()[-4:]
-    assert " ".join(line.split()) == "gemm c 700.0 TFLOP/s 1.0% 520.0 (rank 1) wrong on rank 3 of n0: product: 1 wrong"
-    assert finding.startswith("# rank 1 on n0 is slower than its equals")
-    assert outcome == "WRONG DATA"
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    at = lines.index("case median spread worst rank")
+    assert lines[at + 1 : at + 3] == ["c 700.0 1.0% 520.0 1", "wrong on rank 3 of n0: product: 1 wrong"]
+    assert "rank 1 on n0 is 27% worse than the best devices in gemm" in lines and lines[-1].startswith("WRONG DATA")
+
+
+def test_every_case_has_one_line_at_80_columns(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    cases = planned_cases(ProbeSettings())
+    table = ProbeTable(cases)
+    table(Run(run_id="r", command="probe", nranks=2))
+    for case in cases:
+        for row in rows_of([123456, 0.01234], case.probe, case=case.name, growth=1.98, bw_GBps=15764.0):
+            table(row)
+    lines = capsys.readouterr().out.splitlines()
+    table_lines = [line.split() for line in lines if not line.startswith(("#", "case "))]
+    assert [cells[0] for cells in table_lines] == [case.name for case in cases] and max(map(len, lines)) <= 80

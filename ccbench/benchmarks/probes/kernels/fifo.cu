@@ -9,13 +9,13 @@ struct Producer {
   u32* head;             // how many positions were taken
   u32* known_tail;       // the newest host_tail that any producer has read
   u32 slots;
-  Patience patience;
+  Timeout timeout;
   u32 tail = 0;  // the newest that this producer has read
 
   // Reads of one host address queue up behind each other, so hundreds of pollers starve the triggers themselves.
   // Only the producer next in line reads the host; the rest watch its copy in device memory.
   __device__ bool wait_until_consumed(u32 count) {
-    return tail >= count || patience.until([&] {
+    return tail >= count || timeout.spin_until([&] {
       if (count == tail + 1) {
         tail = load_from_host(host_tail);
         if (tail >= count) atomicMax(known_tail, tail);

@@ -7,8 +7,8 @@
 enum Barrier { none, atomic, library };
 
 template <Barrier KIND>
-__device__ void meet(u32* arrivals, u32 step, Patience& patience) {
-  if (KIND == atomic) counter_barrier(arrivals, step, patience);
+__device__ void meet(u32* arrivals, u32 step, Timeout& timeout) {
+  if (KIND == atomic) counter_barrier(arrivals, step, timeout);
 #ifndef __HIP__
   if (KIND == library) cooperative_groups::this_grid().sync();
 #endif
@@ -18,14 +18,14 @@ __device__ void meet(u32* arrivals, u32 step, Patience& patience) {
 // that many cycles late, and every block must find its mark on leaving.
 template <Barrier KIND>
 __global__ void barriers(u32* arrivals, u32* marks, u32* passed, u32 steps, int lag, u32* stalled, long long cycles) {
-  Patience patience{stalled, cycles};
+  Timeout timeout{stalled, cycles};
   u32 held = 0;
   for (u32 step = 1; step <= steps; ++step) {
     if (lag && blockIdx.x == step % gridDim.x && threadIdx.x == blockDim.x - 1) {
       idle(lag);
       store_relaxed(marks + step, step);
     }
-    meet<KIND>(arrivals, step, patience);
+    meet<KIND>(arrivals, step, timeout);
     held += !lag || load_relaxed(marks + step) == step;
   }
   if (threadIdx.x == 0) passed[blockIdx.x] = held;

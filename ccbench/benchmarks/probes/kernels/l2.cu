@@ -9,15 +9,15 @@ __device__ void add_one(uint4* words, u32 count) {
 // make all their passes over a part that fits L2. spent[0] gets the cycles of the working set's, and spent[1] all.
 __global__ void passes(uint4* set, u32 set_count, uint4* other, u32 other_count, u32* arrivals, u64* spent, u32 steps,
                        u32* stalled, long long cycles) {
-  Patience patience{stalled, cycles};
+  Timeout timeout{stalled, cycles};
   const long long began = clock64();
   long long on_set = 0;
   for (u32 step = 1; step <= steps; ++step) {
     add_one(other, other_count);
-    counter_barrier(arrivals, 2 * step - 1, patience);
+    counter_barrier(arrivals, 2 * step - 1, timeout);
     const long long start = clock64();
     add_one(set, set_count);
-    counter_barrier(arrivals, 2 * step, patience);
+    counter_barrier(arrivals, 2 * step, timeout);
     on_set += clock64() - start;
   }
   if (blockIdx.x == 0 && threadIdx.x == 0) spent[0] = on_set, spent[1] = clock64() - began;

@@ -4,17 +4,17 @@
 template <bool REAL>
 __global__ void flag_round_trips(u32* words, u32* seen, u32 steps, u32* stalled, long long cycles) {
   u32 *flag = words, *answers = words + LINE_WORDS;
-  Patience patience{stalled, cycles};
+  Timeout timeout{stalled, cycles};
   u32 in_step = 0;
   for (u32 step = 1; step <= steps; ++step) {
     u32 found = 0, wanted = 0;
     if (REAL && blockIdx.x == 0) {
       wanted = step * (gridDim.x - 1);
       store_release(flag, step);
-      patience.until([&] { return (found = load_relaxed(answers)) >= wanted; });
+      timeout.spin_until([&] { return (found = load_relaxed(answers)) >= wanted; });
     } else if (REAL) {
       wanted = step;
-      patience.until([&] { return (found = load_acquire(flag)) >= wanted; });
+      timeout.spin_until([&] { return (found = load_acquire(flag)) >= wanted; });
       atomicAdd(answers, 1);
     }
     in_step += found == wanted;
