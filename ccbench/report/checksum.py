@@ -28,7 +28,7 @@ def checksums(files: Sequence[str]) -> list[Checksum]:
 
 
 def _of_file(source: str) -> Checksum:
-    """With its length, since later runs are appended to the same file."""
+    """The command names the file's present length, so that it still verifies after later runs are appended."""
     path, digest, size_bytes = Path(source), hashlib.sha256(), 0
     try:
         if not path.is_file():  # a pipe has been read to its end

@@ -59,13 +59,15 @@ class _Trend:
 
 def history_charts(runs: Sequence[StoredRun]) -> Iterator[Chart]:
     """`runs` are in the order of time. Figures that ever failed are drawn first."""
+    if len(runs) < FEWEST_RUNS:
+        return
     trends: dict[Hashable, _Trend] = {}
-    for stored in runs[-MOST_DRAWN:] if len(runs) >= FEWEST_RUNS else ():
+    for stored in runs[-MOST_DRAWN:]:
         if (day := day_of(stored.started)) is not None:
             for key, trend, point in (*_of_checks(stored, day), *_of_rows(stored, day)):
                 trend.lines = trends.get(key, trend).lines
                 trend.lines[tuple(sorted(stored.hosts))].append(point)
-                trends[key] = trend  # with the latest run's words
+                trends[key] = trend  # the latest run gives the title and the note
     drawn = [trend for trend in trends.values() if trend.is_history]
     drawn.sort(key=lambda trend: not any(point.is_bad for point in trend.points))
     left_out = joined(
@@ -86,7 +88,7 @@ def _of_checks(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend
 
 
 def _of_rows(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend, _Dated]]:
-    """Those that no limit speaks for. Of a curve its two ends, which are its latency and its bandwidth."""
+    """The figures of rows that no limit applies to. A curve gives two: its smallest and its largest size."""
     limited = {check.check for check in stored.verdicts if check.measured is not None}
     series = by_series(row for row in stored.measurements if row.figure and row.stage not in limited)
     pools: dict[tuple[Hashable, str], list[Measurement]] = defaultdict(list)
@@ -108,7 +110,9 @@ def _of_rows(stored: StoredRun, day: float) -> Iterator[tuple[Hashable, _Trend, 
 
 def _pooled(title: str, rows: list[Measurement], day: float, in_bandwidth: bool) -> tuple[_Trend, _Dated]:
     values = [(row.busbw_GBps if in_bandwidth else row.figure) or 0 for row in rows]
-    worst = (min if in_bandwidth or rows[0].higher_is_better else max)(values) if len(rows) > 1 else None
+    worst = None
+    if len(rows) > 1:
+        worst = min(values) if in_bandwidth or rows[0].higher_is_better else max(values)
     note = "The line is each run's median row, and the shading reaches to its worst." if len(rows) > 1 else ""
     point = _Dated(day, median(values), any(row.status not in FINE for row in rows), worst=worst)
     return _Trend(title, "busBW (GB/s)" if in_bandwidth else rows[0].figure_unit, note), point
@@ -127,7 +131,8 @@ def _chart(trend: _Trend, left_out: str) -> Chart:
         if any(point.limit for point in line):
             limits = [point.limit or 0 for point in line]
             axes.step(days, limits, where="mid", color=LIMIT_COLOUR, linestyle="--", linewidth=1.3)
-        legend += [(colour, some(hosts, 3) or "unnamed hosts")] if len(ranked) > 1 else []
+        if len(ranked) > 1:
+            legend.append((colour, some(hosts, 3) or "unnamed hosts"))
         points += line
     if bad := [point for point in points if point.is_bad]:
         axes.plot([p.day for p in bad], [p.worst or p.value for p in bad], "X", color=SLOW_COLOUR, markersize=8)

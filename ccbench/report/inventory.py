@@ -35,7 +35,7 @@ def inventory_grids(stored: StoredRun) -> Iterator[Grid]:
         }
         for check in stored.written_checks:
             rows.append([name := str(check.get("name")), keys_of(_without(check, limits.get(name)))])
-        yield _capped("The suite, but for the limits under Checks", ["", ""], [row for row in rows if row[1]])
+        yield _capped("The suite (its limits are under Checks)", ["", ""], [row for row in rows if row[1]])
     notes = [*run.notes, *(joined(f.stage, f.text, by=": ") for f in stored.findings if f.topic == Topic.NOTE)]
     yield _capped("Notes of the run", [""], [[note] for note in dict.fromkeys(notes)])
 

@@ -35,12 +35,11 @@ def _chart(title: str, timeline: Timeline) -> Chart:
             "mean of the devices": [own.tflops for own in intervals],
             "slowest device": [own.slowest[0] for own in intervals],
         },
-        "GB/s": {followed: [own.GBps(followed) or math.nan for own in intervals]} if followed else {},
-        "temperature (C)": {"hottest device": [own.most_C or math.nan for own in intervals]}
-        if any(own.most_C for own in intervals)
-        else {},
     }
-    panels = {name: lines for name, lines in panels.items() if lines}
+    if followed:
+        panels["GB/s"] = {followed: [own.GBps(followed) or math.nan for own in intervals]}
+    if any(own.most_C for own in intervals):
+        panels["temperature (C)"] = {"hottest device": [own.most_C or math.nan for own in intervals]}
     throttled = [start for start, own in zip(starts, intervals, strict=True) if own.throttles - {_USUAL_THROTTLE}]
     figure, legend = Figure(figsize=(WIDTH_IN, 2.8), layout="constrained"), list[tuple[str, str]]()
     for axes, (name, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):

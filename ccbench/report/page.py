@@ -1,5 +1,6 @@
 """The report as one HTML page that needs no network and runs no script."""
 
+import shlex
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from ccbench.views.grid import Grid
 from ccbench.views.verdicts import checks_grid
 
 MOST_IN_DETAIL = 8  # runs whose checks, causes and inventory are shown
+_LONGEST_FLAG = _LONGEST_SEEN = 200  # characters, on the first screen
 
 
 def page(report: Report, files: Sequence[str] = ()) -> str:
@@ -46,15 +48,18 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
     groups = [group for _, explanation in explained for group in explanation.groups]
     first = first_screen(report.verdict, [fault for group in groups for fault in group.faults])
     summary = headline(report.verdict)
-    is_summary_repeated = any(summary == fault.statement.seen for fault in (*first.blaming, *first.blameless))
+    seen_first = [fault.statement.seen for fault in (*first.blaming, *first.blameless)]
+    is_cut_short = first.more_faults or any(len(seen) > _LONGEST_SEEN for seen in seen_first)
     hosts, drawn = host_lines(report.verdict), _drawn(report)
     return environment.get_template("report.html").render(
         subject=_subject([run.run for run in counting]),
         verdict=report.verdict,
-        summary="" if is_summary_repeated else summary,
+        summary="" if summary in seen_first else summary,
         facts=dict(_facts(report, hosts)),
         first=first,
-        has_more_to_explain=first.more_faults or any(group.has_evidence for group in groups),
+        exclude_flag=_exclude_flag(report.verdict.blamed),
+        longest_seen=_LONGEST_SEEN,
+        has_more_to_explain=is_cut_short or any(group.has_evidence for group in groups),
         reruns=[f.text for stored in detailed for f in stored.findings if f.topic == Topic.WITHOUT_BLAMED],
         host_groups=alike(hosts),
         several=len(counting) > 1,
@@ -70,6 +75,12 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
         version=__version__,
         made=clock_time(utc_now()),
     )
+
+
+def _exclude_flag(blamed: Sequence[str]) -> str:
+    """Empty where it would crowd the first screen. It is never cut short, since it would then exclude too few."""
+    flag = f"--exclude={shlex.quote(','.join(blamed))}"
+    return flag if len(flag) <= _LONGEST_FLAG else ""
 
 
 def _subject(runs: Sequence[StoredRun]) -> str:

@@ -105,7 +105,7 @@ def date_axis(axes: Axes, title: str) -> None:
 
 
 def day_of(iso: str) -> float | None:
-    """A time of our records, as a place on a `date_axis`."""
+    """An ISO time as a position on a `date_axis`, or None if it cannot be read."""
     try:
         return datetime.fromisoformat(iso.replace("Z", "+00:00")).timestamp() / SECONDS_A_DAY
     except (ValueError, OverflowError):

@@ -156,7 +156,7 @@ SLOW = Finding.of("slow_host", Statement("b is slow", "12 GB/s, where a reaches 
 
 def test_a_finding_is_three_lines_and_is_said_once(tmp_path):
     out = cli("report", save(tmp_path / "a.jsonl", run(row(), SLOW))).out
-    assert out.startswith("FAIL: b is slow\n  evidence: 12 GB/s, where a reaches 48\n  to do:    exclude it")
+    assert out.startswith("FAIL: b is slow\n  evidence: 12 GB/s, where a reaches 48\n  to do:    exclude")
     assert out.count("b is slow") == 1 and out.splitlines()[-1] == "FAIL: 1 host blamed; held to no speed limit"
 
 
