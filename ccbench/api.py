@@ -31,8 +31,9 @@ _IN_PREFLIGHT = (
 
 
 def _refuse_unknown(function: str, given: Mapping[str, object], known: Collection[str]) -> None:
-    for key in given.keys() - known:
-        raise UsageError(f"{function} has no setting {key}; {suggestion(key, known)}")
+    for key in given:
+        if key not in known:
+            raise UsageError(f"{function} has no setting {key}; {suggestion(key, known)}")
 
 
 def _resolved(function: str, groups: Sequence[type], given: Mapping[str, object]) -> Settings:
@@ -41,10 +42,19 @@ def _resolved(function: str, groups: Sequence[type], given: Mapping[str, object]
 
 
 def sweep(*tests: str, process_group: dist.ProcessGroup | None = None, **settings: object) -> list[SweepRow]:
-    """Measures and checks on torch.distributed's default group, or the one given. All its ranks call this alike.
+    """Measures and checks collectives inside a job. All ranks of the group call this with the same arguments.
 
-    The settings are the keys of `ccbench run` that say what to measure, such as `max_size="1G"`; the environment is
-    not read. Every rank gets the rows. Wrong data is a row's status, and bad input raises UsageError.
+    Args:
+        tests: the collectives, such as `"all_reduce"`.
+        process_group: the group to measure on; None for torch.distributed's default group.
+        settings: the keys of `ccbench run` that say what to measure, such as `max_size="1G"`. The environment is not
+            read.
+
+    Returns:
+        The rows, on every rank. Wrong data is a row's status, and raises nothing.
+
+    Raises:
+        UsageError: for bad input.
     """
     group, given = group_given(process_group), {"test": tests or None} | settings
     _refuse_unknown("sweep()", given, [key for key in settings_of(SweepSettings) if key not in _NOT_IN_SWEEP])
@@ -61,13 +71,20 @@ def sweep(*tests: str, process_group: dist.ProcessGroup | None = None, **setting
 def preflight(
     budget_s: float = 10, *, process_group: dist.ProcessGroup | None = None, **settings: object
 ) -> Assessment:
-    """May this job go on? All ranks of the default group, or of the one given, call this alike.
+    """May this job go on? All ranks of the group call this with the same arguments. The group stays usable.
 
-    Within `budget_s` of the last rank's call, every rank gets the same assessment, even if a host hangs. Its
-    `stops_job` says whether a check failed, its `text` why, and its `blamed` on which hosts. The group stays usable.
+    Args:
+        budget_s: the longest it may take, in seconds from the last rank's call, even if a host hangs.
+        process_group: the group whose ranks to check; None for torch.distributed's default group.
+        settings: keys of `ccbench preflight`, such as `jsonl="preflight.jsonl"`. Of the environment's settings, only
+            CCBENCH_HOST_NAME is read.
 
-    The settings are keys of `ccbench preflight`, such as `jsonl="preflight.jsonl"`. Of the environment's, only
-    CCBENCH_HOST_NAME is read. Bad input raises UsageError.
+    Returns:
+        The same assessment on every rank. Its `stops_job` says whether a check failed, its `text` why, and its
+        `blamed` on which hosts.
+
+    Raises:
+        UsageError: for bad input.
     """
     group, benchmark = group_given(process_group), BENCHMARKS["preflight"]
     _refuse_unknown("preflight()", settings, _IN_PREFLIGHT)

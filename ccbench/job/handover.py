@@ -32,7 +32,7 @@ class Handover:
 
     @staticmethod
     def code_for(code: int) -> int:
-        """0 for a verdict that lets the job start."""
+        """INCONCLUSIVE lets the job start, so it becomes 0. Otherwise a restart by torchrun would take it as failed."""
         return Exit.OK if code in LETS_JOB_START else code
 
     def start_job(self) -> NoReturn:

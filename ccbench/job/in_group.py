@@ -16,8 +16,6 @@ from ccbench.job.control import Control
 from ccbench.job.join import GroupNames
 from ccbench.job.progress import Progress
 
-_CANCELLED = b"cancelled"  # which no line of JSON is
-
 
 class CancelledError(Exception):
     """Ends the thread that measures, once the verdict has been given without it."""
@@ -31,31 +29,43 @@ class StoreStar:
         self._awaited = ""
         self._is_cancelled = False
 
-    def _taken(self, key: str) -> bytes:
-        self._awaited = key
-        if self._is_cancelled or (line := bytes(self._store.get(key))) == _CANCELLED:
+    def cancel(self) -> None:
+        """From another thread. The next agreement raises CancelledError, and so does the one under way as it ends."""
+        self._is_cancelled = True
+
+    def wake(self, other_connection: dist.Store) -> None:
+        """After `cancel`, ends a wait for a key. The waiting thread holds its own connection to the store."""
+        if self._awaited:
+            other_connection.set(self._awaited, "cancelled")
+
+    def _raise_if_cancelled(self) -> None:
+        if self._is_cancelled:
             raise CancelledError
-        with contextlib.suppress(RuntimeError):  # not every store can
+
+    def _next_call(self) -> int:
+        self._raise_if_cancelled()
+        return next(self._calls)
+
+    def _take(self, key: str) -> bytes:
+        self._awaited = key
+        self._raise_if_cancelled()
+        line = bytes(self._store.get(key))
+        self._raise_if_cancelled()
+        with contextlib.suppress(RuntimeError):  # not every store can delete
             self._store.delete_key(key)
         return line
 
-    def cancel(self, same_store: dist.Store) -> None:
-        """From another thread, through a connection of its own."""
-        self._is_cancelled = True
-        if self._awaited:
-            same_store.set(self._awaited, _CANCELLED.decode())
-
     def collect(self, line: bytes) -> list[bytes]:
-        call = next(self._calls)
+        call = self._next_call()
         if self._rank:
             self._store.set(f"{call}/{self._rank}", line.decode())
             return []
-        return [self._taken(f"{call}/{rank}") for rank in self._others]
+        return [self._take(f"{call}/{rank}") for rank in self._others]
 
     def deliver(self, lines: Sequence[bytes]) -> bytes:
-        call = next(self._calls)
+        call = self._next_call()
         if self._rank:
-            return self._taken(f"{call}/{self._rank}")
+            return self._take(f"{call}/{self._rank}")
         for rank in self._others:
             self._store.set(f"{call}/{rank}", lines[rank].decode())
         return lines[0]
@@ -90,13 +100,14 @@ def group_given(process_group: object) -> dist.ProcessGroup:
 
 
 def device_of(group: dist.ProcessGroup) -> Device:
-    """The current one of the kind that the group's backend serves."""
+    """This thread's current device, of the kind that the group's backend serves."""
     libraries = [part.rpartition(":")[2] for part in dist.get_backend_config(group).split(",")]
     library = next((name for name in libraries if name not in ("gloo", "mpi")), "gloo")
     return devices.current_device(*devices.find(library, "auto"))
 
 
 def control_in(group: dist.ProcessGroup) -> Control:
+    """Each call gets keys of its own. Every rank counts its calls in the store, so all arrive at the same prefix."""
     store = store_of(group)
     own_part = dist.PrefixStore(f"ccbench/{store.add(f'ccbench/calls/{group.rank()}', 1)}", store)
     return Control(StoreStar(own_part, group.rank(), group.size()), group.rank(), group.size(), Progress())

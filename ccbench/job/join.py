@@ -30,7 +30,10 @@ from ccbench.results.records import HostInfo, RankInfo
 from ccbench.settings.job import JobSettings
 from ccbench.settings.tuning import affects_figures, nccl_allows
 
-_SHARES_A_GPU = 23000  # the version from which NCCL can
+_NCCL_THAT_SHARES_A_GPU = 23000  # from version 2.30, several ranks can use one GPU
+
+TORCH_NEVER_ABORTS = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0", "TORCH_NCCL_ENABLE_MONITORING": "0"}
+"""Without these, torch aborts the healthy neighbours of a lost rank, which then look like culprits."""
 
 
 def find_hub(identity: Identity, own_port: int) -> tuple[str, int]:
@@ -101,8 +104,7 @@ def prepare_libraries(device: Device, settings: JobSettings, rank: int, one_host
     if settings.backend != "mpi" and (wanted := os.environ.get(variable)):
         _check_interface(variable, wanted)
     if device.kind == "cuda":
-        # torch would otherwise abort the healthy neighbours of a lost rank, which then look like culprits.
-        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"
+        os.environ.update(TORCH_NEVER_ABORTS)
         if settings.share_device:
             _let_ranks_share_a_gpu(rank, one_host)
 
@@ -112,7 +114,9 @@ def _let_ranks_share_a_gpu(rank: int, one_host: bool) -> None:
     os.environ.setdefault("TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES", "1")
     if one_host:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    can_share = (path := mapped_nccl()) and "libnccl" in path and version_code(load_nccl(path)) >= _SHARES_A_GPU
+    can_share = (
+        (path := mapped_nccl()) and "libnccl" in path and version_code(load_nccl(path)) >= _NCCL_THAT_SHARES_A_GPU
+    )
     if os.environ.setdefault("NCCL_MULTI_RANK_GPU_ENABLE", "1" if can_share else "0") == "1":
         os.environ.setdefault("NCCL_MAX_CTAS", "8")  # the kernels of all ranks must fit on the GPU at once
     else:

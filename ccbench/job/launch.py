@@ -21,7 +21,16 @@ import psutil
 from ccbench.backends import accelerators
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.core.dtypes import DTYPES
-from ccbench.core.errors import BrokenError, DeviceError, Exit, Failure, FailureKind, UsageError, gravest
+from ccbench.core.errors import (
+    LETS_JOB_START,
+    BrokenError,
+    DeviceError,
+    Exit,
+    Failure,
+    FailureKind,
+    UsageError,
+    gravest,
+)
 from ccbench.core.interrupts import handle_interrupts
 from ccbench.core.masking import declare_public
 from ccbench.core.text import one_line
@@ -214,14 +223,20 @@ def launch(request: JobRequest) -> int:
     handover = Handover(request.job_command, job.backend, identity) if request.job_command else None
     deadline_at = _set_deadline(job.deadline) if job.deadline else None
     if identity is None and (code := _start_ranks(request, job)) is not None:
-        # With no launcher the ranks were ours, and the job runs once.
-        return handover.start_job() if handover and handover.code_for(code) == Exit.OK else code
+        # There was no launcher, and the ranks that this process started have ended. So the job runs once.
+        if handover and code in LETS_JOB_START:
+            handover.start_job()
+        return code
+    # This process is a rank: a launcher's, or one that `_start_ranks` has just forked.
     own_identity = identity or identity_of(settings)
     assert own_identity
     be_rank = partial(_be_rank, request, own_identity, deadline_at)
-    if handover and identity:
-        return unless_failed_before(lambda: handover.code_for(be_rank())) or handover.start_job()
-    return unless_failed_before(be_rank)
+    if not (handover and identity):
+        return unless_failed_before(be_rank)
+    code = unless_failed_before(lambda: handover.code_for(be_rank()))
+    if code == Exit.OK:
+        handover.start_job()
+    return code
 
 
 def _be_rank(request: JobRequest, identity: launchers.Identity, deadline_at: float | None) -> int:

@@ -41,3 +41,15 @@ def misconfigure(rank):
     down = DoctorRow(check="port_state", part="mlx5_0", value="DOWN", expected="ACTIVE", status="failed")
     if faults.is_rank(rank):
         inspection.host_rows = lambda *given: [*real(*given), down]
+
+
+def hang_in_gemm(rank):
+    """As a device does that takes very long to load its kernels."""
+    from ccbench.benchmarks.preflight import worker
+
+    if faults.is_rank(rank):
+        worker.gemms_on = lambda device: time.sleep(600)
+
+
+def connect_pairs_slowly():
+    faults.wrap_communicators(before=lambda ranks: len(ranks) == 2 and time.sleep(600))

@@ -20,7 +20,8 @@ from ccbench.benchmarks.links.wiring import Wiring, wiring_of
 from ccbench.benchmarks.links.worker import Endpoint, Scanner, buffer_sets, end_scan
 from ccbench.job.stage import Job
 
-_MOST_POOL_BYTES = {True: 2**24, False: 2**29}  # on the CPU and on a device, since every set is filled before its use
+# The buffers are kept small, since each set is filled before it is used, and that takes from the budget.
+_MOST_CPU_POOL_BYTES, _MOST_DEVICE_POOL_BYTES = 2**24, 2**29
 
 
 def quick_scan(job: Job, plan: LinksPlan, until_s: float) -> Generator[Any, None, list[LinkRow]]:
@@ -32,7 +33,8 @@ def quick_scan(job: Job, plan: LinksPlan, until_s: float) -> Generator[Any, None
     if not QuickCluster.of(job.topology, plan.options, on_cpu).pairs_in_scope():
         return []
     job.progress.mark("allocating", "")
-    sets = min(buffer_sets(job, plan, size_bytes), max(1, _MOST_POOL_BYTES[on_cpu] // size_bytes))
+    most_bytes = _MOST_CPU_POOL_BYTES if on_cpu else _MOST_DEVICE_POOL_BYTES
+    sets = min(buffer_sets(job, plan, size_bytes), max(1, most_bytes // size_bytes))
     scanner = Scanner(plan.options, Endpoint(job, size_bytes, sets, checking=True), brief=True)
     wirings = job.control.gather(_own_wiring(job), Wiring)
     if job.rank:
@@ -65,7 +67,7 @@ class _StepTimer:
         self.ran_out = False
 
     def while_there_is_time(self, steps: Iterable[ScanStep]) -> Iterator[ScanStep]:
-        """A step is begun only if it would end in time, were it as long as the last."""
+        """Each step is expected to take as long as the last, and is begun only if it would then end in time."""
         last_s = 0.0
         for step in steps:
             began_s = time.monotonic()

@@ -16,9 +16,12 @@ from ccbench.benchmarks.sweep.row import SweepRow
 BENCHMARK = Benchmark(
     command="preflight",
     question="May this job start on these hosts?",
-    help="Checks the hosts, an all_reduce, a GEMM and every NIC within a budget of time. With -- COMMAND it then "
-    "becomes the job, unless a check has failed.",
-    examples=("srun ccbench preflight --budget 10s --exclude-file bad-hosts -- python train.py",),
+    help="Checks the hosts, an all_reduce, a GEMM and every NIC within a budget of time. With -- COMMAND, it then "
+    "starts that command as the job, unless a check has failed.",
+    examples=(
+        "srun ccbench preflight --budget 10s -- python train.py",
+        "srun ccbench preflight --scaleout-bw 360Gb/s --exclude-file bad-hosts",
+    ),
     settings=PreflightSettings,
     row=PreflightRow,
     evidence=(DoctorRow, SweepRow, LinkRow),

@@ -1,8 +1,9 @@
-"""The rows of the GEMM and of the scan, from what they measured. Pure."""
+"""The rows of the GEMM and of the scan, from what they measured. These are pure functions."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
 
 from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan
@@ -17,7 +18,7 @@ from ccbench.verdict.compute import wrong_compute
 from ccbench.verdict.equals import Costs, Standard
 
 SLOW_COMPUTE = "slow_compute"
-GEMM_TRIES = 3  # before a device is called slow
+GEMM_TRIES = 3  # a device is called slow only if it is slow in this many tries
 # Wide, since healthy devices differ by their power caps, and a short GEMM meets them at different temperatures.
 _GEMM_TOLERANCE_PCT = 25.0
 
@@ -25,18 +26,20 @@ Tflops = Mapping[int, Sequence[float]]
 """By rank, one figure for each try."""
 
 
-def links_row(rows: Sequence[LinkRow], cluster: QuickCluster, lacks: str = "") -> PreflightRow:
+def links_row(
+    rows: Sequence[LinkRow], cluster: QuickCluster, lacks: str = "", further: Sequence[Symptom] = ()
+) -> PreflightRow:
+    """`lacks` says why the scan broke, if it did. `further` are symptoms that its rows do not show."""
     if not cluster.ranks_to_measure:
         return PreflightRow.of(LINKS, Assessment(), result="these ranks have no link between them")
     if not rows:
         return PreflightRow.out_of_time(LINKS)
-    rates = [row.bw_GBps for row in rows if row.bw_GBps]
-    result = counted(len(rows), "pair") + (
-        f", {figure(min(rates), 3)} to {figure(max(rates), 3)} GB/s" if rates else ""
-    )
+    result = counted(len(rows), "pair")
+    if rates := [row.bw_GBps for row in rows if row.bw_GBps]:
+        result += f", {figure(min(rates), 3)} to {figure(max(rates), 3)} GB/s"
     if rows[0].cut_short:
-        result += "; the budget ended first"
-    return PreflightRow.of(LINKS, assess_quick_scan(rows, cluster, lacks), result=result)
+        result += ", cut short"
+    return PreflightRow.of(LINKS, assess_quick_scan(rows, cluster, lacks).with_symptoms(further), result=result)
 
 
 def gemm_row(ranks: Sequence[RankInfo], faults: Sequence[ComputeFault], tflops: Tflops) -> PreflightRow:
@@ -51,30 +54,40 @@ def gemm_row(ranks: Sequence[RankInfo], faults: Sequence[ComputeFault], tflops: 
 
 
 def slow_devices(ranks: Sequence[RankInfo], tflops: Tflops) -> Iterator[Symptom]:
-    """Each device against the best level of its model."""
-    by_model = defaultdict(list)
-    for rank in tflops:
-        by_model[ranks[rank].device_name].append(rank)
-    for model, own in by_model.items():
-        costs = {rank: Costs.of(-math.log(max(rate, 1e-9)) for rate in tflops[rank]) for rank in own}
-        standard = Standard.of(list(costs.values()), _GEMM_TOLERANCE_PCT)
-        figure_verdicts = {rank: standard.figure_verdict(costs[rank]) for rank in own}
-        slow = [rank for rank in own if figure_verdicts[rank].pattern is Pattern.ALWAYS]
-        # A GEMM involves no other rank, so each device is a group of its own.
-        steady = (rank for rank in own if figure_verdicts[rank].pattern in (Pattern.ALWAYS, Pattern.GOOD))
-        blamed = blame_hosts(([str(rank)], figure_verdicts[rank].pattern) for rank in steady).blamed
-        by_host = defaultdict(list)
-        for rank in slow:
-            by_host[ranks[rank].host].append(rank)
-        for host, behind in by_host.items():
-            rate, best = min(median(tflops[rank]) for rank in behind), math.exp(-standard.level)
-            text = (
-                f"host {host} computes slowly on {ranks_named(behind)}: {figure(rate, 3)} TFLOP/s, where other "
-                f"{model} devices reach {figure(best, 3)}; `ccbench probe gemm` shows its clocks and throttling"
-            )
-            if any(len(tflops[rank]) < GEMM_TRIES for rank in behind):
-                yield Symptom("inconclusive", "inconclusive", f"not confirmed: {text}", suspects=(host,))
-            elif any(str(rank) in blamed for rank in behind):
-                yield Symptom("slow", SLOW_COMPUTE, text, (host,), (), tuple(behind))
-            else:
-                yield Symptom("slow", SLOW_COMPUTE, text, (), (host,), tuple(behind))
+    """Holds each device to the best level of its model. Among 700, 690, 610 and 300 TFLOP/s, only 300 is slow."""
+    by_model: dict[str, dict[int, Sequence[float]]] = defaultdict(dict)
+    for rank, tries in tflops.items():
+        by_model[ranks[rank].device_name][rank] = tries
+    for same_model in by_model.values():
+        yield from _slow_among_equals(ranks, same_model)
+
+
+def _slow_among_equals(ranks: Sequence[RankInfo], tflops: Tflops) -> Iterator[Symptom]:
+    costs = {rank: Costs.of(-math.log(max(rate, 1e-9)) for rate in tries) for rank, tries in tflops.items()}
+    standard = Standard.of(list(costs.values()), _GEMM_TOLERANCE_PCT)
+    patterns = {rank: standard.figure_verdict(cost).pattern for rank, cost in costs.items()}
+    steady = {rank: pattern for rank, pattern in patterns.items() if pattern in (Pattern.ALWAYS, Pattern.GOOD)}
+    # A GEMM involves no other rank, so each device is a group of its own.
+    blamed = blame_hosts(([str(rank)], pattern) for rank, pattern in steady.items()).blamed
+    slow_by_host = defaultdict(list)
+    for rank, pattern in patterns.items():
+        if pattern is Pattern.ALWAYS:
+            slow_by_host[ranks[rank].host].append(rank)
+    for host, slow in slow_by_host.items():
+        rate, best = min(median(tflops[rank]) for rank in slow), math.exp(-standard.level)
+        suspect = Symptom(
+            "slow",
+            SLOW_COMPUTE,
+            f"{host} computes slowly on {ranks_named(slow)}",
+            suspects=(host,),
+            ranks=tuple(slow),
+            evidence=f"{figure(rate, 3)} TFLOP/s, where others of its model reach {figure(best, 3)}",
+            advice="run `ccbench probe gemm` on it, to see its clocks and throttling",
+        )
+        if any(len(tflops[rank]) < GEMM_TRIES for rank in slow):
+            seen = f"{host} may compute slowly on {ranks_named(slow)}, but time ran out to confirm it"
+            yield replace(suspect, status="inconclusive", topic="inconclusive", seen=seen)
+        elif any(str(rank) in blamed for rank in slow):
+            yield replace(suspect, blamed=(host,), suspects=())
+        else:
+            yield suspect

@@ -19,12 +19,12 @@ _LEAST_BUDGET_S = 1.0
 @dataclass(frozen=True)
 class PreflightSettings(LinkCriteria, DoctorSettings):
     budget: float = setting(
-        10.0, units.seconds, "The most that it may take, from when the ranks have met.", metavar="TIME"
+        10.0, units.seconds, "The longest it may take, counted from when the ranks have met.", metavar="TIME"
     )
     size: int | None = setting(
         None,
         units.positive_size,
-        "Bytes in a transfer between a pair. The all_reduce has an eighth of that.",
+        "Bytes in each transfer between two ranks. The all_reduce uses an eighth of that.",
         metavar="SIZE",
         shown_default="32M, or 512K on CPU",
     )
@@ -43,8 +43,8 @@ class PreflightPlan(Plan):
         return self.settings.of(PreflightSettings).budget
 
     def default_env(self, job: JobSettings) -> dict[str, str]:
-        of_full_scan = LinksPlan(self.settings).default_env(job)
-        return {name: value for name, value in of_full_scan.items() if name in NCCL_CHANNELS}
+        full_scan_env = LinksPlan(self.settings).default_env(job)
+        return {name: value for name, value in full_scan_env.items() if name in NCCL_CHANNELS}
 
     def preview(self) -> Iterator[str]:
         yield f"steps: {', '.join(STEPS)}; within {self.verdict_within_s:g} s"

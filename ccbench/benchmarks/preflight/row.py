@@ -4,12 +4,29 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from ccbench.core.errors import Failure
+from ccbench.core.text import some
 from ccbench.results.records import Measurement
 from ccbench.verdict.assessment import Assessment, Symptom
 from ccbench.verdict.assessment_column import cell_of
 
 DOCTOR, ALL_REDUCE, GEMM, LINKS = STEPS = "doctor", "all_reduce", "gemm", "links"
 OUT_OF_TIME = "out_of_time"  # the topic of steps that the budget did not allow
+
+
+def laggards(ending: Failure | None) -> list[Symptom]:
+    """Names the hosts that the other ranks were waiting for when the budget ended, if there are any."""
+    if not ending or not ending.suspects:
+        return []
+    symptom = Symptom(
+        "inconclusive",
+        "inconclusive",
+        f"the other ranks were waiting for {some(ending.suspects)} when the budget ended",
+        suspects=ending.suspects,
+        evidence=ending.evidence,
+        advice="run `ccbench doctor` there, or raise --budget if it is only slow",
+    )
+    return [symptom]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,10 +37,10 @@ class PreflightRow(Measurement):
     step: str
     took_s: float | None = None  # None for a step that did not end
     result: str = ""  # in words
-    blamed: str = ""  # hosts, comma-separated, like the next
-    hosts: str = ""  # that it measured
-    connect_s: float | None = None  # for the communicator of all ranks to start, like the next for it to hold
-    communicator_bytes: int | None = None  # of device memory, the most on any rank
+    blamed: str = ""  # hosts, comma-separated
+    hosts: str = ""  # the hosts that it measured, comma-separated
+    connect_s: float | None = None  # how long the communicator of all ranks took to start
+    communicator_bytes: int | None = None  # the device memory that it held, the most on any rank
     job_ranks: int | None = None
     assessment: str = ""  # as JSON
 
@@ -40,9 +57,11 @@ class PreflightRow(Measurement):
         )
 
     @classmethod
-    def out_of_time(cls, step: str) -> "PreflightRow":
-        found = Assessment(symptoms=[Symptom("inconclusive", OUT_OF_TIME, "the budget ended first")])
-        return cls.of(step, found, result="not reached")
+    def out_of_time(cls, step: str, ending: Failure | None = None) -> "PreflightRow":
+        """`ending` is how the budget ended, if the ranks were still at work then."""
+        evidence = ending.evidence if ending and not ending.suspects else ""  # else the laggards' symptom says it
+        unreached = Symptom("inconclusive", OUT_OF_TIME, "the budget ended first", evidence=evidence)
+        return cls.of(step, Assessment(symptoms=[*laggards(ending), unreached]), result="not reached")
 
     @property
     def identity(self) -> tuple[Hashable, ...]:

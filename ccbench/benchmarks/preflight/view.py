@@ -6,7 +6,9 @@ from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import printable
 from ccbench.results.outcome import coverage
 from ccbench.results.records import Record, Run
-from ccbench.views.terminal import Terminal
+from ccbench.views.terminal import Terminal, show
+
+_STEP_WIDTH = max(map(len, STEPS))
 
 
 class PreflightView(Terminal[PreflightRow]):
@@ -15,15 +17,17 @@ class PreflightView(Terminal[PreflightRow]):
         self._budget_s = plan.verdict_within_s
 
     def __call__(self, record: Record) -> None:
-        if isinstance(record, Run):
+        topic = record.topic if isinstance(record, Finding) else ""
+        if isinstance(record, Run):  # a short header, since this is printed at the start of every job
+            self.run = record
             where = f"{record.backend} on {record.device}; {coverage(record)}"
-            for line in (f"ccbench preflight: {where}; budget {self._budget_s:g} s", *record.notes):
-                print(f"# {printable(line)}")
-        elif isinstance(record, Finding) and record.topic in (Topic.NOTE, Topic.ABANDONED):
-            print(f"# {printable(record.text)}")
-        else:
+            lines = [f"ccbench preflight: {where}; budget {self._budget_s:g} s", *record.notes]
+            show(*(f"# {printable(line)}" for line in lines))
+        elif isinstance(record, Finding) and topic == Topic.NOTE:
+            show(f"# {printable(record.text)}")
+        elif topic != Topic.ABANDONED:  # the steps and the verdict already say that the budget ended
             super().__call__(record)
 
     def show(self, row: PreflightRow) -> None:
         took = "" if row.took_s is None else f"{row.took_s:.1f} s"
-        print(f"{row.step:<{max(map(len, STEPS))}}  {took:>6}  {row.status:<6}  {printable(row.result)}")
+        show(f"{row.step:<{_STEP_WIDTH}}  {took:>6}  {row.status:<6}  {printable(row.result)}")

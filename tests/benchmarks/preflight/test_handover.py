@@ -69,6 +69,8 @@ def test_the_jobs_flags_are_not_taken_for_ours(ccbench, tmp_path):
         ("hang", {"INCOMPLETE"}, []),
         ("absent", {"INCOMPLETE"}, ["c"]),
         ("crawl", {"INCONCLUSIVE"}, []),
+        ("slow_judge", {"INCONCLUSIVE"}, []),
+        ("frozen", {"INCONCLUSIVE"}, []),
     ],
 )
 def test_inside_a_job_all_ranks_get_one_verdict_and_the_group_stays_usable(command, fault, words, blamed):
@@ -79,4 +81,5 @@ def test_inside_a_job_all_ranks_get_one_verdict_and_the_group_stays_usable(comma
     for word, _, stops_job, named, hosts in ranks[0]["said"]:
         assert word in words and stops_job == (word not in ("PASS", "INCONCLUSIVE")) and set(hosts) == set("abcd")
         assert named == blamed, ranks[0]
-    assert (result.folder / "bad").read_text().split() == (["unknown"] if fault == "hang" else blamed)
+    is_unknown = fault in ("hang", "slow_judge", "frozen")
+    assert (result.folder / "bad").read_text().split() == (["unknown"] if is_unknown else blamed)

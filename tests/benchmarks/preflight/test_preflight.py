@@ -82,6 +82,21 @@ def test_a_communicator_that_is_slow_to_start_blames_nobody_and_lets_the_job_sta
     result = job([*PREFLIGHT, "--budget", 5, *THEN_TOUCH], 3, hosts=HOSTS, inject="faults:connect_slowly", timeout=40)
     assert (result.code, excluded(result), has_started(result), result.left) == (0, "", True, []), result
     assert "the budget ended before all_reduce, gemm, links" in result.out and "INCONCLUSIVE" in result.out
+    assert "evidence: the ranks were still connecting" in result.out
+
+
+def test_a_host_that_lags_as_it_starts_is_named_as_a_suspect(job):
+    arguments = [*PREFLIGHT, "--budget", 8, *THEN_TOUCH]
+    result = job(arguments, 3, hosts=HOSTS, inject="preflight_faults:hang_in_gemm:2", env={"COLUMNS": 80})
+    assert (result.code, excluded(result), has_started(result)) == (0, "", True), result
+    assert "the other ranks were waiting for c" in result.out and max(map(len, result.out.splitlines())) <= 80, result
+    reasons = {host["host"]: host["reason"] for host in result.records("host_verdict") if host["status"] == "suspect"}
+    assert "rank 2 on c (cpu) was still starting the load" in reasons["c"] and "waiting" not in reasons["a"]
+
+
+def test_pairs_that_are_all_slow_to_connect_are_inconclusive(job):
+    result = job([*PREFLIGHT, "--budget", 8], 4, hosts=HOSTS, inject="preflight_faults:connect_pairs_slowly")
+    assert (result.code, excluded(result)) == (5, ""), result
 
 
 def test_the_budget_does_not_count_the_loading(job):
