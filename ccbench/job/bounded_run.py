@@ -18,21 +18,22 @@ Numbered = tuple[int, Any]  # a record and its place in the run
 
 
 class BoundedRun:
-    """It loses no fault: each measurement keeps its slowest row, its first of each status, and all counters' rises.
+    """Keeps enough of a run's records to judge it and to draw its page.
 
-    Of the other rows it keeps all up to MOST_REPEATS, and from then on a fair sample of that size.
+    No fault is lost: each measurement keeps its slowest row, its first row of each status, and every rise of a counter.
+    The other rows are all kept up to MOST_REPEATS, and from then on a uniform sample of that size is.
     """
 
     def __init__(self, for_page: bool) -> None:
-        """Only a page shows samples and metrics."""
+        """Samples and metrics are kept only `for_page`, since nothing else shows them."""
         self.row_counts: Counter[tuple[str, str]] = Counter()  # of all rows, by kind and status
         self._for_page = for_page
-        self._whole: list[Numbered] = []
+        self._whole: list[Numbered] = []  # the kinds of record that are never sampled
         self._notable: list[Numbered] = []
         self._first: dict[Hashable, Numbered] = {}
         self._slowest: dict[Hashable, Numbered] = {}
         self._samples: dict[type, list[Numbered]] = defaultdict(list)
-        self._offered: Counter[type] = Counter()
+        self._offered: Counter[type] = Counter()  # how many records each sample was drawn from
         self._count = 0
         self._random = random.Random(0)
 
@@ -51,10 +52,10 @@ class BoundedRun:
         key = series_key(row), row.point
         if (key, row.status) not in self._first:
             self._first[key, row.status] = self._count, row
-        elif row.wrong_compute or (row.is_notable and len(self._notable) < MOST_REPEATS):  # a device has few of those
-            self._notable.append((self._count, row))
+        elif row.wrong_compute or (row.is_notable and len(self._notable) < MOST_REPEATS):
+            self._notable.append((self._count, row))  # wrong compute needs no cap, since a device reports it seldom
         else:
-            if row.counters:
+            if row.counters:  # the sample may drop this row, so its counters' rises move to one that is kept
                 place, last = self._notable[-1]
                 self._notable[-1] = place, replace(last, counters=added(last.counters, row.counters))
                 row = replace(row, counters="")

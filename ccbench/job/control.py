@@ -1,6 +1,7 @@
 """Agreement among the workers, over connections of their own and never through the library under test.
 
-Every rank makes the same calls in the same order. A call costs each rank one message.
+Every rank makes the same calls in the same order. A call costs each rank one message. The connections form a star with
+rank 0 at its centre.
 """
 
 import contextlib
@@ -21,7 +22,8 @@ from ccbench.job.progress import Progress
 
 T = TypeVar("T")
 U = TypeVar("U")
-_COLLECT, _DELIVER, _REPORT, _END = b"c", b"d", b"r", b"e"  # what the first of some ranks asks of rank 0
+# When a subset of the ranks works without rank 0, its first member sends these requests to rank 0, which relays for it.
+_COLLECT, _DELIVER, _REPORT, _END = b"c", b"d", b"r", b"e"
 _PAST_EVERY_CALL = 2**62  # so that a rank that stands aside is never the one that a hang is blamed on
 
 
@@ -29,7 +31,7 @@ class Star(Protocol):
     """Carries lines between rank 0 and each other rank."""
 
     def collect(self, line: bytes) -> list[bytes]:
-        """Those of ranks 1 and up, on rank 0. The others do not wait."""
+        """Each rank gives a line. Rank 0 gets those of ranks 1 and up; the others get none, and do not wait."""
 
     def deliver(self, lines: Sequence[bytes]) -> bytes:
         """Rank 0 gives a line for each rank, and each gets its own."""
@@ -82,7 +84,7 @@ class SocketStar:
         return lines[0]
 
     def among(self, members: Sequence[int]) -> Star:
-        """For one of them. Where rank 0 is none, it must `relay`."""
+        """The star of these ranks alone, for one of them. If rank 0 is no member, it must call `relay` meanwhile."""
         if self._rank != members[0]:
             return self
         if self._rank:
@@ -103,7 +105,7 @@ class SocketStar:
                 target.write(source.read().rstrip(b"\n"))
 
     def report(self, lines: Iterable[bytes]) -> None:
-        """What `relay` yields on rank 0."""
+        """On the first member: sends lines for `relay` to yield on rank 0, and then ends the relay."""
         for line in lines:
             self._peers[0].write(_REPORT + line)
         self._peers[0].write(_END)
@@ -125,7 +127,11 @@ class _RelayedStar:
 
 
 class _Peer:
-    """When the other end is gone this waits to be ended. The supervisors say who is lost; an error is an echo."""
+    """A connection to another worker.
+
+    If the other end is gone, a read waits until the supervisor kills this worker. Raising an error would make this rank
+    look like a culprit, when the supervisors already know who was lost.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)
@@ -168,7 +174,7 @@ class Control:
 
     @contextlib.contextmanager
     def also_gathering(self, read: Callable[[], T], kind: Any, hear: Callable[[list[T]], None]) -> Iterator[None]:
-        """Meanwhile every gather also brings each rank's `read()` to rank 0's `hear`, in the same message."""
+        """Inside this block, every gather also brings each rank's `read()` to rank 0's `hear`, in the same message."""
         self._extra = read, kind, hear
         try:
             yield

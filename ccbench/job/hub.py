@@ -1,4 +1,4 @@
-"""Rank 0's supervisor hears every other: it starts each stage when all are ready, and judges when the run broke."""
+"""Rank 0's supervisor hears every other: it starts each stage when all are ready, and decides when the run broke."""
 
 import math
 import secrets
@@ -28,14 +28,15 @@ from ccbench.job.messages import (
     End,
     Go,
     Hello,
+    Message,
     RankFailure,
     RankFailureKind,
     Share,
 )
 
-SETTLE_S = 0.7  # from the first trouble to the report, so that the cause is heard and not only its echoes
-_CONCLUDING_S = 0.4  # of a budget, for the next look at the clock and for the verdict
-_MOST_CONCLUDING_S = 120.0  # rank 0 may also hang there, as on a dead file system
+SETTLE_S = 0.7  # the wait after the first failure, which may be only the echo of another rank's that is yet to be heard
+_CONCLUDING_S = 0.4  # kept at the end of a budget, for the supervisor's next tick and for the verdict
+_MOST_CONCLUDING_S = 120.0  # the others wait no longer for rank 0's verdict, since it may hang on a dead file system
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Hub:
     _now: Callable[[], float]
 
     def __post_init__(self) -> None:
-        self.stage_timeout_s = math.inf  # of the stage that runs, where it has a shorter one than the job
+        self.stage_timeout_s = math.inf  # the running stage's own timeout, where that is shorter than the job's
         self._abandoning: set[int] = set()  # the ranks that have yet to kill their workers
         self._channels: dict[int, Channel] = {}
         self._members: dict[int, RankState] = {}
@@ -59,7 +60,8 @@ class Hub:
         self._moved_at = self._now()
         self._failed_at: float | None = None
         self._refusal: Failure | None = None
-        self._woke: tuple[float, float] | None = None
+        self._woke_at = -math.inf  # when this process last woke from a stop longer than the timeout
+        self._frozen_s = 0.0
         self._offers: dict[str, Share] = {}
         self._askers: dict[str, list[Channel]] = defaultdict(list)
         self._budget_ends_at: float | None = None
@@ -85,23 +87,33 @@ class Hub:
     def _read(self, channel: Channel) -> None:
         messages = channel.receive()
         for message in messages or ():
-            if channel in self._ranks and isinstance(message, Beat):
-                self._hear(channel, self._members[self._ranks[channel]], message)
-            elif channel in self._ranks and isinstance(message, Share):
-                self._share(channel, message)
-            elif channel in self._ranks and isinstance(message, Abandon):
-                self._abandoning.discard(self._ranks[channel])
-                self._members[self._ranks[channel]].done = True
-                self._ready += 1
-            elif channel not in self._ranks and isinstance(message, Hello):
+            if channel in self._ranks:
+                self._hear_member(channel, self._members[self._ranks[channel]], message)
+            elif isinstance(message, Hello):
                 self._admit(channel, message)
         if messages is None:
-            self._selector.unregister(channel.socket)
-            channel.socket.close()
-            if channel in self._ranks and not (member := self._members[self._ranks[channel]]).rank_failure:
+            self._drop(channel)
+
+    def _hear_member(self, channel: Channel, member: RankState, message: Message) -> None:
+        if isinstance(message, Beat):
+            self._hear_beat(channel, member, message)
+        elif isinstance(message, Share):
+            self._share(channel, message)
+        elif isinstance(message, Abandon):
+            self._abandoning.discard(member.rank)
+            member.done = True
+            self._ready += 1
+
+    def _drop(self, channel: Channel) -> None:
+        self._selector.unregister(channel.socket)
+        channel.socket.close()
+        if channel in self._ranks:
+            member = self._members[self._ranks[channel]]
+            if not member.rank_failure:
                 self._note(member, RankFailure(RankFailureKind.DIED, SUPERVISOR_GONE))
 
     def _share(self, channel: Channel, share: Share) -> None:
+        """A value is passed on once it has been offered, and all its readers have asked for it."""
         key = share.key
         if share.value:
             self._offers[key] = share
@@ -130,7 +142,7 @@ class Hub:
         self._moved_at = self._now()
         channel.send(Alive(self._host))
 
-    def _hear(self, channel: Channel, member: RankState, beat: Beat) -> None:
+    def _hear_beat(self, channel: Channel, member: RankState, beat: Beat) -> None:
         member.heard_at = self._now()
         if member.rank in self._abandoning:
             return  # it speaks of the stage that has failed
@@ -142,7 +154,8 @@ class Hub:
             self._ready += 1
         elif not beat.rank_failure:
             channel.send(Alive(self._host, self._budget_left_s))
-        # A scheduler's SIGTERM may reach the worker a moment before its supervisor. That is no death.
+        # A rank's first failure counts, with one exception. A scheduler's SIGTERM may kill the worker a moment before
+        # it reaches the supervisor, and the interrupt then replaces the death.
         elif not member.rank_failure or (
             beat.rank_failure.kind is RankFailureKind.INTERRUPTED and member.rank_failure.signal == signal.SIGTERM
         ):
@@ -155,17 +168,16 @@ class Hub:
 
     @property
     def can_go_on(self) -> bool:
-        """After a failure: only workers are lost, and nobody has asked for the end."""
-        return (
-            self._started
-            and not self._abandoning
-            and all(channel.socket.fileno() >= 0 for channel in self._channels.values())
-            and all(self._now() - member.heard_at <= self._heartbeat.silence_s for member in self.members)
-            and not any(
-                member.rank_failure and member.rank_failure.kind is RankFailureKind.INTERRUPTED
-                for member in self.members
-            )
-        )
+        """Whether another stage can follow a failure: every supervisor still answers, and none was interrupted."""
+        if not self._started or self._abandoning:
+            return False
+        for member in self.members:
+            is_connected = self._channels[member.rank].socket.fileno() >= 0
+            is_silent = self._now() - member.heard_at > self._heartbeat.silence_s
+            is_interrupted = member.rank_failure and member.rank_failure.kind is RankFailureKind.INTERRUPTED
+            if not is_connected or is_silent or is_interrupted:
+                return False
+        return True
 
     def abandon_stage(self) -> None:
         """All ranks are ready again once each has killed its worker."""
@@ -198,7 +210,11 @@ class Hub:
         return None if self._budget_ends_at is None else self._budget_ends_at - self._now()
 
     def verdict_by_budget(self) -> Failure | None:
-        """Before it begins, loading may take its time, but a rank that is silent for a whole budget is lost."""
+        """Why the run must end for its budget, if it must.
+
+        The budget begins when the workers have met. Until then they may load for minutes, but a supervisor that is
+        silent for as long as a whole budget is lost.
+        """
         now, heartbeat, left_s = self._now(), self._heartbeat, self._budget_left_s
         if left_s is not None and left_s <= _CONCLUDING_S and not self.all_ready:
             return culprit.blame_at_budget(self.members, now, now - self._moved_at, heartbeat)
@@ -209,16 +225,16 @@ class Hub:
         return None
 
     def woke(self, frozen_s: float) -> None:
-        """This process has stood still. mpirun wakes a stopped rank to end it, and it must not blame those who left."""
+        """Notes a long stop. mpirun wakes a stopped rank 0 to end it, and it must not then blame the others."""
         if frozen_s > self._heartbeat.timeout_s and self._members:
-            self._woke = self._now(), frozen_s
+            self._woke_at, self._frozen_s = self._now(), frozen_s
 
     def verdict(self) -> Failure | None:
         """Why the run must end now, if it must."""
         now, heartbeat = self._now(), self._heartbeat
         if self._failed_at is not None:
-            if self._woke and self._failed_at - self._woke[0] < heartbeat.silence_s:
-                return culprit.blame_leader(self.members, self._woke[1])
+            if self._failed_at - self._woke_at < heartbeat.silence_s:
+                return culprit.blame_leader(self.members, self._frozen_s)
             if now - self._failed_at <= SETTLE_S or culprit.may_be_an_echo(self.members, now, heartbeat.silence_s):
                 return None
             return culprit.blame_rank_failure(self.members, now, heartbeat.silence_s)

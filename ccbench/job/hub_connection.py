@@ -38,27 +38,25 @@ class HubConnection:
         self._channel: Channel | None = None
         self._error: OSError | None = None
         self._leader = ""  # rank 0's host, once it has answered
-        self._unanswered: list[Message] = [hello]  # sent again on each connection, until then
+        self._unanswered: list[Message] = [hello]  # sent again on each new connection, until rank 0 answers
 
     @property
     def connected(self) -> bool:
         return self._channel is not None
 
     def connect(self) -> None:
-        """Tries once, if there is a need and an address."""
+        """Tries once, unless it is connected or has no address yet."""
         if self._channel or not self.address:
             return
         try:
             connection = socket.create_connection(self.address, timeout=2)
             connection.sendall(handshake(self._job_id))
-        except (OSError, UnicodeError) as error:  # the latter for what cannot be a host's name
+        except (OSError, UnicodeError) as error:  # UnicodeError is for text that cannot be a host's name
             self._error = error if isinstance(error, OSError) else socket.gaierror()
             return
-        self._channel, self._error, self.heard_at = (
-            Channel(connection),
-            ConnectionResetError(),
-            self.heard_at or self._now(),
-        )
+        self._channel = Channel(connection)
+        self._error = ConnectionResetError()  # the explanation, should the listener close without an answer
+        self.heard_at = self.heard_at or self._now()
         self._selector.register(connection, selectors.EVENT_READ, self._read)
         for message in self._unanswered:
             self._channel.send(message)
@@ -77,7 +75,8 @@ class HubConnection:
             self._selector.unregister(self._channel.socket)
             self._channel.socket.close()
             self.lost = bool(self._leader)
-            self._channel = self._channel if self.lost else None
+            if not self.lost:  # rank 0 has never answered, so `connect` tries again
+                self._channel = None
         if moved and self.address:
             self.address = moved.host, self.address[1]
         for message in messages or ():
@@ -115,9 +114,9 @@ class HubConnection:
 
 
 class Redirector:
-    """Slurm lists a step's hosts but does not say which has rank 0, and mostly it is the first.
+    """Slurm lists a step's hosts but does not say which has rank 0. Usually the first has, so all ranks call that.
 
-    Where it is not, a rank on the first host listens in its stead. Rank 0 calls there too, and the others are sent on
+    If it has not, a rank on the first host listens instead. Rank 0 calls there too, and the others are sent on
     to the address that it called from.
     """
 

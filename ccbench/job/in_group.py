@@ -38,19 +38,19 @@ class StoreStar:
         if self._awaited:
             other_connection.set(self._awaited, "cancelled")
 
-    def _raise_if_cancelled(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self._is_cancelled:
             raise CancelledError
 
     def _next_call(self) -> int:
-        self._raise_if_cancelled()
+        self.raise_if_cancelled()
         return next(self._calls)
 
     def _take(self, key: str) -> bytes:
         self._awaited = key
-        self._raise_if_cancelled()
+        self.raise_if_cancelled()
         line = bytes(self._store.get(key))
-        self._raise_if_cancelled()
+        self.raise_if_cancelled()
         with contextlib.suppress(RuntimeError):  # not every store can delete
             self._store.delete_key(key)
         return line

@@ -92,7 +92,7 @@ class Meeting(GroupNames):
         if self.rank:
             return dist.TCPStore(self._go.host, self._control.broadcast(None), timeout=NEVER)
         server = listen(self._master, 0, self.size)
-        port, libuv = server.getsockname()[1], TORCH_VERSION >= (2, 8)  # before that, libuv's takes no open socket
+        port, libuv = server.getsockname()[1], TORCH_VERSION >= (2, 8)  # before 2.8, libuv takes no open socket
         options = {"wait_for_workers": False, "master_listen_fd": server.detach(), "use_libuv": libuv}
         store = dist.TCPStore(self._go.host, port, is_master=True, timeout=NEVER, **options)  # type: ignore[arg-type]
         self._control.broadcast(port)
@@ -153,18 +153,22 @@ def join(
         versions=device_versions(device.accelerator) | backend.versions(),
         tuning=tuning,
     )
-    inventory, runs = None, None  # runs of ranks on one host, so that the message stays small
+    # Each rank's place is broadcast as (host, NVLink domain, count of neighbouring ranks), to keep the message small.
+    inventory, runs = None, None
     if gathered := control.gather((me, view), tuple[RankInfo, HostInfo]):
         ranks, views = zip(*gathered, strict=True)
         inventory = take_inventory(backend.name, ranks, views, settings.share_device)
         runs = [(*place, len(list(run))) for place, run in groupby((rank.host, rank.nvlink_domain) for rank in ranks)]
-    hosts, domains = zip(*(place for *place, count in control.broadcast(runs) for _ in range(count)), strict=True)
+    hosts, domains = [], []
+    for host, domain, count in control.broadcast(runs):
+        hosts += [host] * count
+        domains += [domain] * count
     topology = Topology.of(hosts, settings.ranks_per_node, settings.scaleup_group_size, domains)
     return Job(settings, device, backend, control, progress, topology, me, inventory, nics)
 
 
 def nics_of(accelerator: Accelerator, backend: str, tuning: dict[str, str]) -> JobNics:
-    if backend == "mpi":  # which reads none of NCCL's variables
+    if backend == "mpi":  # it reads none of NCCL's variables, so UCX's list of NICs is put in NCCL's terms
         devices = tuning.get("UCX_NET_DEVICES", "all")
         exactly = f"^={devices[1:]}" if devices.startswith("^") else f"={devices}"
         tuning = {} if devices == "all" else {"NCCL_IB_HCA": exactly}

@@ -51,11 +51,11 @@ from ccbench.settings.resolve import Settings
 CPU_RANKS = 2
 _PACKAGE = Path(__file__).parents[1]
 
-_STRAGGLER_S = 4.0
+_STRAGGLER_S = 4.0  # how long the other ranks may take to exit, once one has
 
 
 def own_environment() -> dict[str, str]:
-    """Ours, and a way to this very package where it runs from a checkout."""
+    """This process's environment. In a checkout, PYTHONPATH also leads to this package."""
     home = _PACKAGE.parent
     if not (home / "pyproject.toml").exists():
         return dict(os.environ)
@@ -84,7 +84,7 @@ def run_mpirun(options: Sequence[str], command: Sequence[str]) -> int:
 
 
 def _interrupt_ranks(mpirun: "subprocess.Popen[bytes]", number: int) -> None:
-    """Those on this host tell the others. Where all are on other hosts, or none answers, mpirun ends them."""
+    """Signals the ranks on this host, which tell the others. If that does not end mpirun, it is ended itself."""
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(mpirun.pid).children(recursive=True):
             if _is_rank(child) and not _is_rank(child.parent()):  # its supervisor, and not its worker
@@ -102,7 +102,7 @@ def _is_rank(process: psutil.Process | None) -> bool:
 
 
 def start_mpi_ranks(nranks: int, restartable: bool = False) -> int | None:
-    """Their exit code; or None in each rank, where it has forked them as `fork_ranks` does."""
+    """Returns the ranks' exit code. Where it forks them, it returns None in each rank, as `fork_ranks` does."""
     if not find_spec("mpi4py"):
         raise UsageError("--backend mpi needs mpi4py, which is not installed; install it, or the extra [mpi]")
     if restartable and has_placeholders():
@@ -156,7 +156,7 @@ def fork_ranks(variables: Sequence[Mapping[str, str]]) -> int | None:
 
 
 def share_torch(settings: JobSettings, stages: Sequence[Stage]) -> None:
-    """Before ranks are forked."""
+    """Imports torch once, before the ranks are forked, so that each need not."""
     if can_share_torch(settings, stages):
         with output_masked():
             Preload(settings, stages).wait(min(settings.timeout, settings.deadline or math.inf))
@@ -165,9 +165,10 @@ def share_torch(settings: JobSettings, stages: Sequence[Stage]) -> None:
 def count_devices(settings: JobSettings) -> int:
     """The accelerators that the settings select here; 0 means the CPU. A child asks, since asking wakes the driver."""
     likely = accelerators.likely(settings.backend, settings.device)
-    if not likely and (
-        settings.backend == settings.device == "auto" or accelerators.is_cpu(settings.backend, settings.device)
-    ):
+    may_use_cpu = settings.backend == settings.device == "auto" or accelerators.is_cpu(
+        settings.backend, settings.device
+    )
+    if may_use_cpu and not likely:
         return 0
     if likely and likely[0].counted_by and (count := accelerators.count_by_files(likely[0], os.environ)):
         return count
@@ -179,12 +180,10 @@ def count_devices(settings: JobSettings) -> int:
         os.dup2(2, 1)
         try:
             theirs.send(find(settings.backend, settings.device)[1])
+        except UsageError as error:
+            theirs.send(error)
         except Exception as error:
-            theirs.send(
-                error
-                if isinstance(error, UsageError)
-                else BrokenError(f"the devices cannot be counted: {one_line(error, 400)}")
-            )
+            theirs.send(BrokenError(f"the devices cannot be counted: {one_line(error, 400)}"))
         os._exit(0)
 
     if not (child := os.fork()):
@@ -211,8 +210,8 @@ def count_ranks(settings: JobSettings, devices: int) -> int:
     return nranks
 
 
-_STARTED = "_CCBENCH_STARTED"  # by the command that spawned this rank
-_LAST_RESORT_S = 8.0
+_STARTED = "_CCBENCH_STARTED"  # when the first command began, so that the ranks that it spawns share its deadline
+_LAST_RESORT_S = 8.0  # after the deadline, a process that has not ended exits without a report
 
 
 def launch(request: JobRequest) -> int:
@@ -275,13 +274,15 @@ def _vet(request: JobRequest, nranks: int) -> None:
 
 
 def _start_ranks(request: JobRequest, job: JobSettings) -> int | None:
-    """None in each rank that it has forked."""
+    """Starts the ranks on this host, and returns their exit code. In each rank that it forks, it returns None."""
     prepare_files(request)
     if job.nranks:
         _vet(request, job.nranks)  # before the seconds that loading torch takes
     if job.backend != "mpi":
         share_torch(job, request.stages)
-    asked = job.nranks if any(stage.needs_backend for stage in request.stages) else job.nranks or 1
+    asked = job.nranks
+    if not any(stage.needs_backend for stage in request.stages):
+        asked = asked or 1  # one rank can inspect a host
     try:
         nranks = asked or count_ranks(job, count_devices(job))  # too many are refused by the ranks themselves
     except DeviceError as error:
@@ -294,7 +295,7 @@ def _start_ranks(request: JobRequest, job: JobSettings) -> int | None:
 
 
 def _set_deadline(deadline_s: float) -> float:
-    """When it falls, on the monotonic clock."""
+    """Returns when the deadline falls, on the monotonic clock. It counts from the start of the first process."""
     # In a container the boot time, on which a process's start time rests, may be another machine's.
     age_s = min(5.0, max(0.0, time.time() - psutil.Process().create_time()))
     started = float(os.environ.setdefault(_STARTED, str(time.time() - age_s)))

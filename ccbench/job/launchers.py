@@ -69,7 +69,7 @@ class Identity:
     port: int = 0
     # How to learn where rank 0 listens: it is host:port, or torchrun's store there tells, or MPI does.
     meet_by: Literal["address", "torchrun", "mpi"] = "address"
-    # Where `host` is only likely to be rank 0's and is not: one rank there redirects the others to rank 0.
+    # Slurm's first host is taken for rank 0's. If that is wrong, a rank there keeps a `Redirector`, which rank 0 calls.
     redirector: Literal["", "keeps", "calls"] = ""
 
 
@@ -101,24 +101,30 @@ def _scheduler(environ: Mapping[str, str]) -> Launcher | None:
 
 
 def _launcher(environ: Mapping[str, str]) -> Launcher | None:
-    """Whose numbers count. RANK may be that of a launcher inside the scheduler's, or left over from one around it."""
+    """The launcher whose rank and size count, where RANK and a scheduler's variables may both be set.
+
+    RANK may come from a launcher inside the scheduler's, and then counts: srun starts 2 tasks, each of which starts 8
+    ranks with WORLD_SIZE=16. Or it may be left over from around it, and then does not: a container with WORLD_SIZE=1
+    runs `mpirun -np 8`.
+    """
     scheduler = _scheduler(environ)
     if not environ.get("RANK"):
         return scheduler or (_BY_HAND if environ.get(_BY_HAND.rank) else None)
     if not scheduler or SPAWNED_BY in environ or "TORCHELASTIC_RUN_ID" in environ:
         return _ENVIRONMENT
-    ours, theirs = (_number(environ, launcher.size, least=1) for launcher in (_ENVIRONMENT, scheduler))
+    world_size = _number(environ, _ENVIRONMENT.size, least=1)
+    tasks = _number(environ, scheduler.size, least=1)
     if scheduler is not _SRUN and scheduler.name != "flux" and "LOCAL_RANK" not in environ:
         return scheduler  # Kubeflow's RANK counts pods
-    if not ours or not theirs or (ours, environ["RANK"]) == (theirs, environ.get(scheduler.rank)):
+    if not world_size or not tasks or (world_size, environ["RANK"]) == (tasks, environ.get(scheduler.rank)):
         return _ENVIRONMENT
-    if scheduler is not _SRUN and ours <= theirs:
+    if scheduler is not _SRUN and world_size <= tasks:
         return scheduler  # as under enroot's hook for Slurm, where each container is rank 0 of 1
     # In one task of a step, such as an interactive shell, ranks may well be started by hand.
-    if ours % theirs == 0 or (scheduler is _SRUN and (ours > 1 or "SLURM_PTY_PORT" in environ)):
+    if world_size % tasks == 0 or (scheduler is _SRUN and (world_size > 1 or "SLURM_PTY_PORT" in environ)):
         return _ENVIRONMENT
     raise UsageError(
-        f"WORLD_SIZE={ours} contradicts {scheduler.name}'s {scheduler.size}={theirs}; unset RANK and WORLD_SIZE"
+        f"WORLD_SIZE={world_size} contradicts {scheduler.name}'s {scheduler.size}={tasks}; unset RANK and WORLD_SIZE"
     )
 
 
@@ -142,23 +148,31 @@ def detect(environ: Mapping[str, str], nranks: int | None = None) -> Identity | 
         raise UsageError(f"{launcher.rank} is set but {launcher.size} is not; set it, or pass --nranks")
     rank = _number(environ, launcher.rank, most=size - 1) or 0
     name, scheduler = launcher.name, _scheduler(environ)
-    if launcher is _ENVIRONMENT:
-        name = "local" if SPAWNED_BY in environ else "torchrun" if "TORCHELASTIC_RUN_ID" in environ else name
-    # Plain variables that only repeat the scheduler's numbers leave it to say where the ranks meet.
-    whole = scheduler if scheduler and environ.get(scheduler.size) in (str(size), None) and name != "torchrun" else None
+    if launcher is _ENVIRONMENT and SPAWNED_BY in environ:
+        name = "local"
+    elif launcher is _ENVIRONMENT and "TORCHELASTIC_RUN_ID" in environ:
+        name = "torchrun"
+    # Where RANK and WORLD_SIZE only repeat the scheduler's numbers, it started the ranks, and says where they meet.
+    is_schedulers_job = scheduler and environ.get(scheduler.size) in (str(size), None) and name != "torchrun"
     launch_id = ".".join(environ[part] for part in (scheduler.job_id if scheduler else ()) if environ.get(part))
-    job_id = launch_id if whole else environ.get("SLURM_JOB_ID", "")
-    job_id = environ.get("CCBENCH_JOB_ID") or {"torchrun": environ.get("TORCHELASTIC_RUN_ID", ""), "local": ""}.get(
-        name, job_id
-    )
+    job_id = launch_id if is_schedulers_job else environ.get("SLURM_JOB_ID", "")
+    if name == "torchrun":
+        job_id = environ.get("TORCHELASTIC_RUN_ID", "")
+    elif name == "local":
+        job_id = ""
+    job_id = environ.get("CCBENCH_JOB_ID") or job_id
     identity = Identity(name, rank, size, launcher.size, _number(environ, launcher.local_rank), launcher.rank, job_id)
     if size == 1:
         return identity
-    # Below the kernel's ephemeral ports, and another for each launch that may share a host.
-    seed = launch_id or environ.get("SLURM_JOB_ID", "")
     port = _number(environ, "MASTER_PORT", least=1, most=65535)
-    identity = replace(identity, port=port or (20000 + zlib.crc32(seed.encode()) % 9000 if seed else DEFAULT_PORT))
-    return _with_meeting(environ, identity, whole, one_node=_number(environ, launcher.local_size) == size)
+    identity = replace(identity, port=port or _port_for(launch_id or environ.get("SLURM_JOB_ID", "")))
+    one_node = _number(environ, launcher.local_size) == size
+    return _with_meeting(environ, identity, scheduler if is_schedulers_job else None, one_node)
+
+
+def _port_for(launch_id: str) -> int:
+    """Launches may share a host, so each gets a port of its own, below the kernel's ephemeral ones."""
+    return 20000 + zlib.crc32(launch_id.encode()) % 9000 if launch_id else DEFAULT_PORT
 
 
 def _with_meeting(
@@ -204,11 +218,11 @@ def launcher_process(identity: Identity) -> psutil.Process | None:
             ancestors = psutil.Process().parents()
             # It may be dead already, and then is no ancestor.
             return next((each for each in ancestors if str(each.pid) == pid), ancestors[0])
-        for ancestor in psutil.Process().parents() if identity.launcher in ("torchrun", "mpirun", "mpiexec") else ():
-            if (
-                "TORCHELASTIC_RUN_ID" if identity.launcher == "torchrun" else identity.rank_variable
-            ) not in ancestor.environ():
-                return ancestor
+        if identity.launcher in ("torchrun", "mpirun", "mpiexec"):
+            set_for_ranks = "TORCHELASTIC_RUN_ID" if identity.launcher == "torchrun" else identity.rank_variable
+            for ancestor in psutil.Process().parents():
+                if set_for_ranks not in ancestor.environ():
+                    return ancestor
     return None
 
 

@@ -49,7 +49,11 @@ class AskedLogging:
         return self.level in ("INFO", "ABORT", "TRACE")
 
     def variables(self, logs_calls: bool) -> dict[str, str]:
-        """With what we need added. Subsystems beside a lower level must stay silent: some log each call."""
+        """The user's logging, with what we need added.
+
+        We raise the level to INFO. If the user's level was lower, the user's subsystems are dropped: they were silent
+        at that level, and some would now log every call.
+        """
         needed = ["INIT", "TUNING"] if logs_calls else ["INIT"]
         asked = self.subsystems if self.is_verbose else _DEFAULT_SUBSYSTEMS
         names = [name for name in asked.removeprefix("^").split(",") if name and name not in needed]
@@ -150,7 +154,7 @@ class LibraryLog:
         return list(choices(self._read()))
 
     def with_cause(self, error: str) -> str:
-        """The library's error names only the last thing that went wrong, and the log the first. Any thread may ask."""
+        """Adds the log's first fatal fault, since the error names only the last. Any thread may call this."""
         lines = filter(None, map(log_line, _Tail(self._tail.descriptor, self._tail.offset).lines()))
         for line in lines:
             if (fault := fault_shown(line)) and fault.fatal:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 _GREETING = b"ccbench "
-MOST_STRANGERS = 256  # connections without a handshake yet. A rank that is dropped among them comes again
+MOST_STRANGERS = 256  # connections without a handshake yet. A rank that is dropped with them connects again
 
 
 def handshake(job_id: str) -> bytes:
@@ -49,13 +49,8 @@ class JobListener:
         refusal: bytes = b"",
     ) -> None:
         """`refusal` is the answer to a rank of another job."""
-        self._server, self._handshake, self._selector, self._admit, self._refusal = (
-            server,
-            handshake(job_id),
-            selector,
-            admit,
-            refusal,
-        )
+        self._server, self._selector = server, selector
+        self._handshake, self._admit, self._refusal = handshake(job_id), admit, refusal
         self._strangers: dict[socket.socket, bytes] = {}  # the oldest first, each with what it has sent
         server.setblocking(False)
         selector.register(server, selectors.EVENT_READ, self._accept)
@@ -84,9 +79,10 @@ class JobListener:
         with contextlib.suppress(OSError):
             data = connection.recv(len(self._handshake) - len(self._strangers[connection]))
         heard = self._strangers[connection] = self._strangers[connection] + data
+        may_be_ours = _GREETING.startswith(heard[: len(_GREETING)]) and len(heard) < len(self._handshake)
         if heard == self._handshake:
             self._admit(self._forget(connection))
-        elif not data or len(heard) == len(self._handshake) or not _GREETING.startswith(heard[: len(_GREETING)]):
+        elif not data or not may_be_ours:
             with contextlib.suppress(OSError), self._forget(connection):
                 connection.send(self._refusal if heard.startswith(_GREETING) else b"")
 

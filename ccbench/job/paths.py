@@ -20,7 +20,7 @@ class Paths:
         self._nics = {host.name: host.cards for host in hosts}
         self._tuning = {host.name: host.tuning for host in hosts}
         self._sent: RankLog | None = None
-        self._of_ranks: dict[int, RankLog] = {}  # on rank 0, like the next two
+        self._logs: dict[int, RankLog] = {}  # this and the next two are used on rank 0 alone
         self._columns: dict[tuple[int, ...], dict[str, str]] = {}
         self._said: set[object] = set()
 
@@ -31,9 +31,9 @@ class Paths:
         self._sent = own
         if not any(news):
             return []
-        self._of_ranks |= {rank: log for rank, log in enumerate(news) if log}
+        self._logs |= {rank: log for rank, log in enumerate(news) if log}
         self._columns.clear()
-        found = path.findings(list(self._of_ranks.values()), self._nics)
+        found = path.findings(list(self._logs.values()), self._nics)
         return [finding for finding in found if self._is_new((finding.cause, finding.hosts))]
 
     def _is_new(self, key: object) -> bool:
@@ -43,7 +43,7 @@ class Paths:
 
     def columns(self, members: Sequence[int]) -> dict[str, str]:
         if (key := tuple(members)) not in self._columns:
-            logs = [self._of_ranks[member] for member in members]
+            logs = [self._logs[member] for member in members]
             known = all(log.path.is_known for log in logs)
             self._columns[key] = path.columns(logs, {log.host for log in logs}) if known else {}
             self._columns[key]["fell_back"] = ",".join(self.fell_back(members))
@@ -51,7 +51,7 @@ class Paths:
 
     def fell_back(self, members: Iterable[int]) -> list[str]:
         """The hosts of these ranks on which NCCL uses TCP, though they have RDMA ports and nobody asked for it."""
-        logs = (self._of_ranks[member] for member in members if member in self._of_ranks)
+        logs = (self._logs[member] for member in members if member in self._logs)
         over_tcp = dict.fromkeys(log.host for log in logs if log.path.over_tcp and not self._shares_device)
         with_ports = (h for h in over_tcp if any(nic.kind == "infiniband" for nic in self._nics.get(h, ())))
         return [host for host in with_ports if not asks_for_tcp(self._tuning[host])]
@@ -59,7 +59,7 @@ class Paths:
     def close_stage(self, control: Control) -> Iterator[Finding]:
         """States the path that the stage took. The next one makes its own communicators."""
         yield from self.update(control)
-        connected = [log for log in self._of_ranks.values() if log.path.is_known or log.path.nvls]
+        connected = [log for log in self._logs.values() if log.path.is_known or log.path.nvls]
         if (text := path.statement(connected)) and self._is_new(text):
             yield Finding(topic=Topic.NOTE, text=text)
         self.log.forget_connections()

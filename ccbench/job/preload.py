@@ -19,7 +19,7 @@ from ccbench.settings.job import JobSettings
 
 # One thread, as under torchrun; and no warning from every rank whose address has no name.
 _DEFAULT_ENV = {"OMP_NUM_THREADS": "1", "TORCH_CPP_LOG_LEVEL": "ERROR"}
-# Read when a communicator is made. Any other variable may be read by the import itself.
+# These are read when a communicator is made. Any other variable may be read by the import itself.
 _READ_LATER = re.compile(r"(NCCL|RCCL|TORCH_[NX]CCL|GLOO|UCX|FI|CCL)_")
 
 
@@ -37,14 +37,14 @@ def can_share_torch(settings: JobSettings, stages: Sequence[Stage]) -> bool:
     needed = any(
         stage.needs_torch or (stage.needs_backend and backends.needs_torch(settings.backend)) for stage in stages
     )
-    # Such a plugin may load with torch whatever the settings say.
+    # A vendor's plugin may be imported with torch whatever the settings say, and pick its device then.
     eager = any(a.counted_by and find_spec(a.plugin.partition(".")[0]) for a in accelerators.ACCELERATORS)
     variables = (name for stage in stages for name in (*stage.env, *stage.varied))
     return needed and not eager and all(_READ_LATER.match(name) for stage in stages for name in variables)
 
 
 class Preload:
-    """In a thread, since on a slow file system it takes minutes, in which its process must answer."""
+    """Imports in a thread: on a slow file system that takes minutes, and the process must still answer meanwhile."""
 
     def __init__(self, settings: JobSettings, stages: Sequence[Stage]) -> None:
         set_defaults(settings)

@@ -61,20 +61,20 @@ class StageEnds: ...
 
 class Recorder:
     def __init__(self, request: JobRequest, launcher: str, nranks: int) -> None:
-        self.refusal: Failure | None = None  # only rank 0 knows of it, so it waits until the others can be sent home
+        self.refusal: Failure | None = None  # only rank 0 knows of it, so it is held until all ranks can be told
         self._request, self._settings = request, request.settings.of(JobSettings)
         described = {**request.settings.values, **request.described}
         self._run = new_run(request.command, self._settings, described, launcher, nranks)
         self._files = ResultFiles(request.row, self._settings.csv, self._settings.jsonl)
         self._kept = BoundedRun(for_page=bool(self._settings.html))
-        self._results = [self._settings.jsonl or self._settings.csv or STDOUT]  # of which a page gives the checksums
+        self._results = [self._settings.jsonl or self._settings.csv or STDOUT]  # a page gives their checksums
         self._view: View | None = None if self._files.take_stdout else request.view
         self._inventory: JobInventory | None = None
         self._stage = ""
-        self._rehearsed: dict[Hashable, Mapping[str, Any]] = {}
+        self._untimed_columns: dict[Hashable, Mapping[str, Any]] = {}
         self._described_stage: str | None = None
         self._begun = self._from_files = False
-        self._has_event = False  # which no row shows
+        self._has_event = False  # something failed the run that no row shows, such as a refused check
         self._began_at = time.monotonic()
         self._rows = 0
         self._statuses: Counter[str] = Counter()
@@ -82,12 +82,12 @@ class Recorder:
 
     def take(self, message: object) -> Failure | None:
         """Takes what the worker sent. Returns the failure, if output can no longer be written."""
-        if self._rehearsed and isinstance(message, Measurement):
-            message = replace(message, **self._rehearsed.get((series_key(message), message.point), {}))
+        if self._untimed_columns and isinstance(message, Measurement):
+            message = replace(message, **self._untimed_columns.get((series_key(message), message.point), {}))
         if isinstance(message, JobInventory):
             self._inventory = message
         elif isinstance(message, UntimedColumns):
-            self._rehearsed[series_key(message.row), message.row.point] = message.columns
+            self._untimed_columns[series_key(message.row), message.row.point] = message.columns
         elif isinstance(message, StageBegins):
             self._stage = message.name
         elif isinstance(message, Planned) and self._inventory:
@@ -124,14 +124,14 @@ class Recorder:
         return failure
 
     def replay(self, found: StoredRun, sources: Sequence[str] = ()) -> int:
-        """Rows and findings that were made from files, as a run of their own."""
+        """Writes and judges, as a run of their own, rows and findings that were made from files."""
         described = {name: getattr(found.run, name) for name in ("hosts", "ranks", "notes", "backend", "device")}
         started = found.run.started or self._run.started
         self._run = replace(self._run, rows_planned=len(found.rows), started=started, **described)
         self._results, self._from_files = list(sources) or self._results, True
         self._begin()
         if self._view:
-            print(*(folded(printable(f"# {note}")) for note in found.run.notes), sep="\n")
+            print(folded("\n".join(printable(f"# {note}") for note in found.run.notes)))
         for record in list[Record]([*found.findings, *found.rows]):
             self._pass_on(record)
         hosts, ranks = (found.outcome.hosts, found.outcome.ranks) if found.outcome else ((), ())
@@ -190,9 +190,11 @@ class Recorder:
             run = replace(run, rows_planned=self._statuses.total() + 1)
         if problem := self._files.write(run, record):
             self._lose_output(problem)
-        has_header = self._run.ranks and not self._from_files  # and none where no rank joined
-        if not isinstance(record, Outcome) and (has_header or not isinstance(record, Run)):
-            self._show(record)
+        if isinstance(record, Outcome):  # `finish` shows it, once all files are written
+            return
+        if isinstance(record, Run) and (self._from_files or not self._run.ranks):  # no ranks met, so it has no header
+            return
+        self._show(record)
 
     def _lose_output(self, problem: str) -> None:
         self._lost_output = self._lost_output or Failure(FailureKind.OUTPUT, problem)
@@ -210,6 +212,7 @@ class Recorder:
 
     def finish(self, failure: Failure | None) -> int:
         failure = self.refusal or failure
+        # Where the command needs its devices, a missing one fails the cluster, and is not the user's mistake.
         is_verdict = failure and failure.kind is FailureKind.NO_DEVICE and self._request.needs_devices
         if failure and failure.is_refusal and not self._begun and not is_verdict:
             say(failure.text)
@@ -239,7 +242,7 @@ class Recorder:
         return outcome.exit_code
 
     def _give_verdict(self, failure: Failure | None) -> Outcome:
-        """And writes it to all files."""
+        """Has the run judged, and writes the verdict to all files."""
         stored = self._kept.stored(self._run, self._outcome(Exit.BROKE if failure else Exit.OK, failure))
         assessment, said = self._request.assess(stored), {finding.text for finding in stored.findings}
         code = assessment.drop_in_exit_code if self._request.is_drop_in else assessment.exit_code

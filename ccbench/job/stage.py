@@ -26,7 +26,7 @@ from ccbench.verdict.events import Assess
 if TYPE_CHECKING:
     from ccbench.backends.device import Device
 RowCounts = Mapping[tuple[str, str], int]
-"""Of all rows of a run, by kind and status."""
+"""How many rows a run has, by kind and status."""
 View = Callable[[Record], None]
 """Shows a `Run`, then rows and findings, then an `Outcome`. A failure's finding is printed before it gets there."""
 Render = Callable[[Settings, StoredRun, Assessment, RowCounts, Sequence[str]], None]
@@ -90,7 +90,7 @@ class Planned:
 
     rows: int
     notes: tuple[str, ...] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)  # those that the backend or the hosts changed
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the settings that the backend or the hosts changed
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class UntimedColumns:
 
 @dataclass(frozen=True)
 class Extended:
-    """A soak goes on, so its CSV is not whole with fewer rows than these."""
+    """A soak has begun another pass. Its CSV is now incomplete until it has this many rows."""
 
     rows: int
 
@@ -122,25 +122,25 @@ Results = Iterator[JobInventory | Planned | UntimedColumns | Extended | Interim 
 class Stage:
     """Work for every rank. Only what rank 0 yields is kept.
 
-    Libraries read many variables once a process, so a stage gets fresh workers unless it has those of the one before.
+    Libraries read many variables only once in a process, so a stage with other variables gets fresh workers.
     """
 
     work: Callable[[Job], Results]
     name: str = ""
     env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets a variable
     default_env: Mapping[str, str] = field(default_factory=dict)  # set only where the user has not
-    device_index: Callable[[int], int] | None = None  # of a rank, where that is not the one of its local rank
-    needs_torch: bool = False  # whatever the backend
+    device_index: Callable[[int], int] | None = None  # maps a rank to its device, if not by its local rank
+    needs_torch: bool = False  # even with a backend that does not
     needs_backend: bool = True  # else no library is loaded, and no device is opened
     logs_calls: bool = False  # NCCL logs its choice at each call, for `job.paths.log.new_choices`; that slows calls
-    states_path: bool = True  # as it ends, by NCCL's log
-    fresh_workers: bool = False  # even where those of the one before would do
+    states_path: bool = True  # it ends with a note on the network path that NCCL's log shows
+    fresh_workers: bool = False  # even where the previous stage's workers would do
     timeout_s: float = math.inf  # instead of a longer --timeout, once its ranks have connected
     varied: Collection[str] = ()  # the variables that the stages chosen after it may set
-    module: str = ""  # which the work will import, so that it can be loaded once for many workers, or during a wait
+    module: str = ""  # what the work will import. It is loaded early: once for many workers, or during a wait
 
     def can_follow(self, earlier: Stage) -> bool:
-        """In the same workers."""
+        """Whether this stage can run in the workers that ran the earlier one."""
         alike = (self.env, self.default_env) == (earlier.env, earlier.default_env)
         return alike and self.logs_calls == earlier.logs_calls and not self.fresh_workers
 
@@ -155,8 +155,9 @@ class Controller:
         return ()
 
     def next_stage(self) -> str:
-        """What `JobRequest.chosen_stage` makes the next stage from, once the listed ones have run; empty to conclude.
+        """Describes the next stage, once the listed ones have run; empty to conclude.
 
+        `JobRequest.chosen_stage` makes the stage from this text on every rank.
         It may be asked again before that stage begins, and only its last answer counts.
         """
         return ""
@@ -202,8 +203,8 @@ class JobRequest:
     render: Render
     vet: Callable[[int], object]  # raises UsageError, without torch, for what cannot run on so many ranks
     outputs: Sequence[Output] = ()  # besides those that every command has
-    inputs: Sequence[str] = ()  # which no output may be
-    check_files: Callable[[], object] = lambda: None  # where rank 0 is, so that a bad file is refused early
+    inputs: Sequence[str] = ()  # the files that it reads, which no output may overwrite
+    check_files: Callable[[], object] = lambda: None  # runs on rank 0's host, so that a bad file is refused early
     described: Mapping[str, Any] = field(default_factory=dict)  # joins the settings; all ranks must agree on it
     needs_devices: bool = False  # a missing device is then a verdict on the cluster, and no slip of the user's
     chosen_stage: Callable[[str], Stage] | None = None  # on every rank, from what the controller's `next_stage` gave

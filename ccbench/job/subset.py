@@ -37,8 +37,9 @@ def without_hosts(
     if inventory := job.inventory:
         hosts = tuple(host for host in inventory.hosts if host.name not in left_out)
         yield (inventory := replace(inventory, ranks=ranks_without(inventory.ranks, left_out), hosts=hosts))
-    ranks = range(job.size if job.rank == 0 else 0)
-    inventory = job.control.scatter([inventory if rank == members[0] else None for rank in ranks], JobInventory | None)
+    # The first member becomes the subset's rank 0, so it alone gets the inventory.
+    inventories = [inventory if rank == members[0] else None for rank in range(job.size)] if job.rank == 0 else []
+    inventory = job.control.scatter(inventories, JobInventory | None)
     if job.rank not in members:
         job.progress.mark("standing aside", "")
     if job.rank in members:
@@ -59,7 +60,8 @@ def _on_members(
     job: Job, members: Sequence[int], inventory: JobInventory | None, work: Callable[[Job], Results]
 ) -> Results:
     whole = job.topology
-    nodes, groups = (numbered([of[rank] for rank in members]) for of in (whole.nodes, whole.scaleup_groups))
+    nodes = numbered([whole.nodes[rank] for rank in members])
+    groups = numbered([whole.scaleup_groups[rank] for rank in members])
     topology = Topology(tuple(whole.hosts[r] for r in members), nodes, tuple(whole.rails[r] for r in members), groups)
     part = replace(
         job,

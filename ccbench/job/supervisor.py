@@ -38,7 +38,7 @@ from ccbench.settings.job import JobSettings, host_name
 from ccbench.settings.resolve import show
 
 TICK_S = 0.25
-_STILL_S = 1.5  # longer than a block
+_STILL_S = 1.5  # a worker that has not moved for this long is asked for background errors; a block takes less
 PARTING_S = 3.0  # how long a rank in trouble waits for rank 0 to make the report
 
 
@@ -48,7 +48,7 @@ class _Ended(Exception):
 
 
 def _by_key(value: object, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each value within it, so that ranks that disagree can be told in which."""
+    """Flattens a suite into keys such as `checks.2.iters`, so that ranks that disagree can be told where."""
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = {str(place): item for place, item in enumerate(value, 1)}
     if isinstance(value, Mapping):
@@ -67,8 +67,8 @@ class Supervisor:
         self._identity, self._settings, self._recorder, self._deadline_at = identity, settings, recorder, deadline_at
         self._given = request.settings
         self._controller, self._chosen_stage = request.controller, request.chosen_stage
-        self._listed = deque(stages_by_worker(request.stages))  # and not yet begun
-        self._stage = request.stages[0]  # the first of the present workers'
+        self._listed = deque(stages_by_worker(request.stages))  # the stages not yet begun, grouped by their workers
+        self._stage = request.stages[0]  # the first stage of the present workers
         forks_again = len(self._listed) > 1 or bool(request.chosen_stage)
         self._preloads = forks_again and can_share_torch(settings, request.stages)
         self._host = host_name(settings)
@@ -82,10 +82,10 @@ class Supervisor:
         self._launcher = launcher_process(identity)
         self._worker: WorkerProcess | None = None
         self._waiting_for_go = self._running = False
-        self.lost_rank_0 = False  # so this rank ended the run by itself
-        self._interruption: RankFailure | None = None
+        self.lost_rank_0 = False  # this rank ended the run by itself, since rank 0 did not answer
+        self._interruption: RankFailure | None = None  # a signal that has yet to be reported
         self._interrupted: RankFailure | None = None  # the same, once it has been reported
-        self._holds_launchers_mpi = False  # the worker does, so that no other can take its place
+        self._holds_launchers_mpi = False  # the worker has started the launcher's MPI, which no later worker could
         self._own_failure = ""  # the first that this rank has reported to rank 0, in words
         self._own_failure_at = 0.0
         agreed = {"ccbench": __version__, "command": request.command} | request.settings.shared()
@@ -99,10 +99,12 @@ class Supervisor:
 
     @property
     def _tick_s(self) -> float:
-        """Short while it waits for what no descriptor announces."""
+        """How long to wait for a message. It is short while waiting for what sends none, such as an import's end."""
         if self._worker and self._worker.is_loading:
             return 0.02
-        return TICK_S if self._running and self._to_hub.connected else min(TICK_S, 0.01 + self._clock_s / 10)
+        if self._running and self._to_hub.connected:
+            return TICK_S
+        return min(TICK_S, 0.01 + self._clock_s / 10)
 
     def run(self) -> int:
         write_timeout.limit_s = 0.8 * self._settings.timeout  # before the other ranks give this one up
@@ -166,7 +168,8 @@ class Supervisor:
         return [key.fileobj for key in self._selector.get_map().values() if isinstance(key.fileobj, socket.socket)]
 
     def _fork(self, stages: Sequence[Stage], hub_port: int | None = None, preload: Preload | None = None) -> None:
-        if server := self._listen(0) if self._hub else None:
+        server = self._listen(0) if self._hub else None
+        if server:
             self._worker_port = server.getsockname()[1]
         identity, self._stage = self._identity, stages[0]
         meets_by_mpi = identity.meet_by == "mpi" and hub_port is not None
@@ -183,7 +186,7 @@ class Supervisor:
         return [self._chosen_stage(chosen)] if chosen and self._chosen_stage else self._listed.popleft()
 
     def _what_next(self) -> str:
-        """For the present workers."""
+        """The controller's next stage, if the present workers can run it; else empty."""
         assert self._hub
         if self._listed or not (chosen := self._controller.next_stage()):
             return ""
@@ -275,22 +278,10 @@ class Supervisor:
             self._interrupted, self._interruption = self._interruption, None
         for connection in filter(None, [self._to_hub, self._to_redirector]):
             connection.connect()
-        self._worker.look()
-        if self._running and not self._worker.alive:
-            self._hear_worker()
-            self._release_worker()
-            if death := self._worker.death:
-                self._report(death)
-            else:
-                self._beat(done=True)
-        elif self._running and not self._own_failure and (death := self._worker.death):
-            self._hear_worker()
-            self._report(death)
+        self._check_worker(self._worker)
         if self._to_hub.connected and self._now() - self._beat_at >= self._heartbeat.beat_s:
             self._beat_at = self._now()
-            position = self._worker.position
-            stands_still = self._now() - self._worker.moved_at > _STILL_S and not self._worker.stopped
-            if self._running and stands_still and not self._own_failure and position.phase not in (LOADING, LEAVING):
+            if self._may_have_failed_quietly(self._worker):
                 self._worker.tell(ErrorQuery())
             self._beat()
         overdue_s = time.monotonic() - self._deadline_at if self._deadline_at else -1
@@ -299,7 +290,29 @@ class Supervisor:
         else:
             self._follow(self._worker, overdue_s)
 
+    def _check_worker(self, worker: WorkerProcess) -> None:
+        worker.look()
+        if not self._running:
+            return
+        if not worker.alive:
+            self._hear_worker()
+            self._release_worker()
+            if death := worker.death:
+                self._report(death)
+            else:
+                self._beat(done=True)
+        elif not self._own_failure and (death := worker.death):  # it is dying, and a driver still holds it
+            self._hear_worker()
+            self._report(death)
+
+    def _may_have_failed_quietly(self, worker: WorkerProcess) -> bool:
+        """After an error in NCCL's background threads, a worker just stands still."""
+        stands_still = self._now() - worker.moved_at > _STILL_S and not worker.stopped
+        is_measuring = self._running and worker.position.phase not in (LOADING, LEAVING)
+        return stands_still and is_measuring and not self._own_failure
+
     def _lead(self, hub: Hub, overdue: bool) -> None:
+        """On rank 0: ends the run, abandons a stage that has failed, or starts the next."""
         assert self._recorder and self._worker
         if failure := hub.verdict_by_budget():
             self._conclude(self._recorder.breakage_at_budget(failure))
@@ -310,21 +323,26 @@ class Supervisor:
             hub.abandon_stage()
             self._kill_worker()  # at once, so that the controller hears no more of it
         if hub.all_ready:
-            if self._recorder.refusal:
-                self._conclude(self._recorder.refusal)
-            chosen = ""
-            if not self._waiting_for_go:
-                if not self._listed and not (chosen := self._controller.next_stage()):
-                    self._conclude(None)
-                if self._holds_launchers_mpi and self._settings.backend == "mpi":
-                    text = "the next stage needs fresh workers, and a launcher's process can start MPI only once"
-                    self._conclude(Failure(FailureKind.REFUSED, text))
-                self._fork(self._stages_of(chosen))
-                self._recorder.take(StageBegins(self._stage.name))  # its workers may fail before they can say so
-            hub.stage_timeout_s = self._stage.timeout_s
-            hub.start_stage(self._worker_port, chosen)
+            self._start_next_stage(hub)
         elif overdue and hub.members:
             self._conclude(hub.overdue(f"the deadline of {self._settings.deadline:g} s passed"))
+
+    def _start_next_stage(self, hub: Hub) -> None:
+        """Concludes the run if there is none. The first stage's workers were forked early, and wait for the word."""
+        assert self._recorder
+        if self._recorder.refusal:
+            self._conclude(self._recorder.refusal)
+        chosen = ""
+        if not self._waiting_for_go:
+            if not self._listed and not (chosen := self._controller.next_stage()):
+                self._conclude(None)
+            if self._holds_launchers_mpi and self._settings.backend == "mpi":
+                text = "the next stage needs fresh workers, and a launcher's process can start MPI only once"
+                self._conclude(Failure(FailureKind.REFUSED, text))
+            self._fork(self._stages_of(chosen))
+            self._recorder.take(StageBegins(self._stage.name))  # its workers may fail before they can say so
+        hub.stage_timeout_s = self._stage.timeout_s
+        hub.start_stage(self._worker_port, chosen)
 
     def _conclude(self, failure: Failure | None) -> NoReturn:
         assert self._hub and self._recorder

@@ -126,11 +126,12 @@ def _refusal(request: JobRequest, settings_of_ranks: Sequence[dict[str, str]]) -
     return failure.text if failure else ""
 
 
-def _start_thread(target: Callable[[], None], exit_waits_s: float) -> threading.Thread:
+def _start_thread(target: Callable[[], None], budget_s: float) -> threading.Thread:
     thread = threading.Thread(target=target, name="ccbench preflight", daemon=True)
     thread.start()
-    # A thread that comes back from torch while Python is shutting down aborts the process.
-    atexit.register(thread.join, exit_waits_s)
+    # A thread that comes back from torch while Python is shutting down aborts the process. So the exit waits for a
+    # little longer than gloo's timeout, which is the budget.
+    atexit.register(thread.join, budget_s + 2)
     return thread
 
 
@@ -140,6 +141,18 @@ def _keys_present(store: dist.Store, keys: list[str]) -> list[str]:
         return keys
     half = len(keys) // 2
     return _keys_present(store, keys[:half]) + _keys_present(store, keys[half:]) if half else []
+
+
+class _CancellableProgress(Progress):
+    """gloo cannot be aborted, so a slow pair would go on to the end of its round. This ends it at its next block."""
+
+    def __init__(self, star: StoreStar) -> None:
+        super().__init__()
+        self._star = star
+
+    def mark(self, *where: Any, **details: Any) -> None:
+        self._star.raise_if_cancelled()
+        super().mark(*where, **details)
 
 
 class _OwnBackend(TorchBackend):
@@ -214,7 +227,8 @@ class _Watcher:
         self._heartbeat = Heartbeat(settings.timeout, request.budget_s)
         connections = two_connections(store_of(group))
         self._store, workers_store = (dist.PrefixStore(f"ccbench/{own_id}", each) for each in connections)
-        self._star, self._progress = StoreStar(workers_store, rank, size), Progress()
+        self._star = StoreStar(workers_store, rank, size)
+        self._progress = _CancellableProgress(self._star)
         self._progress.mark(JOINING)
         self._progress.name_device(str(device))
         self._backend = _OwnBackend(device, StoreMeeting(workers_store, rank, size, own_id), request.budget_s)

@@ -23,7 +23,7 @@ from ccbench.core.communicator import Communicator
 from ccbench.core.errors import BrokenError, DeviceError, UsageError
 from ccbench.core.loading import load_modules
 from ccbench.core.masking import declare_public, masked_output
-from ccbench.core.text import one_line, printable
+from ccbench.core.text import first_given, one_line, printable
 from ccbench.hardware import affinity
 from ccbench.job.control import Control, SocketStar
 from ccbench.job.diagnostics import log
@@ -71,7 +71,7 @@ class HubAddress:
 
 
 class Finished:
-    """The work has ended, as an exit code of 0 alone would not prove."""
+    """The work has reached its end. An exit code of 0 alone would not prove that, since a library may call exit."""
 
 
 class WhatNext:
@@ -109,9 +109,10 @@ class _Parent:
         """Ends the worker if its supervisor is killed."""
         try:
             while True:
-                if not isinstance(message := self._pipe.recv(), ErrorQuery):
+                message = self._pipe.recv()
+                if not isinstance(message, ErrorQuery):
                     self.inbox.put(message)
-                elif error := next(filter(None, (comm.error() for comm in list(self.watched))), ""):
+                elif error := first_given(comm.error() for comm in list(self.watched)):
                     text = self.library_log.with_cause(one_line(error, 400))
                     self.send(RankFailure(RankFailureKind.ERROR, text, of_device=_is_of_device(error)))
         except (EOFError, OSError):
@@ -145,7 +146,7 @@ def rank_failure_from(error: Exception, host: str, library_log: LibraryLog | Non
 
 
 def _is_of_device(error: object) -> bool:
-    """The libraries raise one type for all, so only their words tell."""
+    """Whether it is a fault of the hardware. The libraries raise one type for every error, so only the words tell."""
     return bool(_DEVICE_FAULT.search(str(error))) and not _DEVICE_IN_USE.search(str(error))
 
 
@@ -175,7 +176,7 @@ def _run(task: Assignment, supervisor: _Parent) -> None:
             os.environ.setdefault(name, value)
     set_defaults(settings)
     os.environ.pop("HCCL_COMM_ID", None)  # rank 0's supervisor has that port, and Gaudi's library would bind it too
-    # Gaudi's torch picks its device from LOCAL_RANK as it is imported.
+    # Gaudi's torch picks its device from LOCAL_RANK as it is imported. If the launcher gave none, rank 0's Go has it.
     go = inbox.get() if identity.local_rank is None and task.hub_port is None else None
     local_rank = go.local_rank if go else identity.local_rank or 0
     os.environ["LOCAL_RANK"] = str(local_rank)

@@ -33,9 +33,9 @@ class WorkerProcess:
         now: Callable[[], float],
         preload: Preload | None = None,
     ) -> None:
-        """The worker closes what is `private`, so that the peers see the supervisor's connections end with it.
+        """The worker closes the supervisor's `private` sockets, or they would stay open when the supervisor dies.
 
-        With a `preload`, it is forked once that is done.
+        With a `preload`, the worker is forked only once that has finished.
         """
         self.pipe, theirs = multiprocessing.Pipe()
         self._progress = assignment.progress
@@ -63,18 +63,18 @@ class WorkerProcess:
 
         self._process = multiprocessing.get_context("fork").Process(target=start)
         self._preload, self._status = preload, psutil.Process()
-        self._only_the_workers = contextlib.ExitStack()
-        self._only_the_workers.callback(theirs.close)
-        self._only_the_workers.callback(os.close, writing)
+        self._workers_ends = contextlib.ExitStack()  # of the pipes and the server; closed here once it is forked
+        self._workers_ends.callback(theirs.close)
+        self._workers_ends.callback(os.close, writing)
         if assignment.server:
-            self._only_the_workers.callback(assignment.server.close)
+            self._workers_ends.callback(assignment.server.close)
         if not preload:
             self._start()
 
     def _start(self) -> None:
         self._process.start()
         self._preload, self._status = None, psutil.Process(self._process.pid)
-        self._only_the_workers.close()
+        self._workers_ends.close()
 
     @property
     def is_loading(self) -> bool:
@@ -125,7 +125,10 @@ class WorkerProcess:
         return RankFailure(RankFailureKind.DIED, f"its worker exited with code {code}")
 
     def _code_while_exiting(self) -> int:
-        """Its peers lose it at once, while a device's driver may keep it from being reaped for seconds. Linux tells."""
+        """The exit code of a worker that is exiting and cannot be reaped yet; else 0.
+
+        A device's driver may hold it for seconds, while its peers have lost it at once. /proc has the code early.
+        """
         with contextlib.suppress(OSError, IndexError, ValueError):
             after_name = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
             memory, status = int(after_name[20]), int(after_name[49])  # vsize and exit_code of proc_pid_stat(5)

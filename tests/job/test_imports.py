@@ -21,17 +21,21 @@ def imports(tmp_path, ccbench, monkeypatch):
     (tmp_path / "imports").touch()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hook"), prepend=":")
 
-    def count(*arguments):
+    def count(*arguments, code=0):
         result = ccbench(*arguments, *FILES)
-        assert result.code in (0, 5) and result.rows, result
+        assert result.code == code and result.rows, result
         return len((tmp_path / "imports").read_text().split())
 
     return count
 
 
-@pytest.mark.parametrize("line", ["all --size 4K -n 2", "links --size 64K -n 2", "all_reduce_perf -b 1K -e 1K"])
-def test_mpi_needs_no_torch(imports, line):
-    assert imports(*line.split(), "--backend", "mpi", "--nranks", 2) == 0
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [("all --size 4K -n 2", 0), ("links --size 64K -n 2 --tolerance 99.9", 5), ("all_reduce_perf -b 1K -e 1K", 0)],
+)
+def test_mpi_needs_no_torch(imports, line, code):
+    """A scan of one pair has nothing to compare it with."""
+    assert imports(*line.split(), "--backend", "mpi", "--nranks", 2, code=code) == 0
 
 
 def test_four_local_ranks_and_two_stages_share_one_import(imports, tmp_path):
