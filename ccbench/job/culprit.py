@@ -212,7 +212,7 @@ def _stuck(members: Sequence[RankState], limit_flag: str) -> Failure:
     kind = FailureKind.NOT_STARTED if where.is_starting else FailureKind.STUCK
     run_links = f"run `ccbench links`, or raise {limit_flag} if it is only slow"
     if _is_minority(behind, members):
-        seen = f"{'are' if len(behind) > 1 else 'is'} behind, still {where}"
+        seen = f"{'are' if len(behind) > 1 else 'is'} behind, {where}"
         if _wait_for_each_other(behind):
             said = Statement(seen, "either end may be at fault, or their link", run_links)
             failure = replace(_blame(kind, behind, said, members), hosts=())
@@ -280,14 +280,22 @@ def _blame(
 
 
 def _where_others_were(culprits: Sequence[RankState], members: Sequence[RankState]) -> str:
-    """The two commonest places."""
-    ranks, culprits_place = {member.rank for member in culprits}, str(culprits[0].position)
-    places = Counter(str(member.position) for member in members if member.rank not in ranks and not member.done)
-    clauses = [
-        f"{counted(count, 'other rank')} {_was(count)} {'there too' if place == culprits_place else place}"
-        for place, count in places.most_common(2)
-    ]
-    return "; ".join(clauses)
+    """The commonest place, without repeating what the culprit's own says."""
+    ranks, own = {member.rank for member in culprits}, culprits[0].position
+    places = Counter[str]()
+    for member in members:
+        if member.rank in ranks or member.done:
+            continue
+        if str(member.position) == str(own):
+            places["there too"] += 1
+        elif member.position.subject == own.subject:
+            places[str(replace(member.position, subject=""))] += 1
+        else:
+            places[str(member.position)] += 1
+    if not places:
+        return ""
+    place, count = places.most_common(1)[0]
+    return f"{counted(count, 'other rank')} {_was(count)} {place}"
 
 
 def _hosts(members: Iterable[RankState]) -> tuple[str, ...]:

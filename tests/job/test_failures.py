@@ -78,7 +78,7 @@ def test_a_rank_that_is_behind(job):
 
 def test_a_hang_at_shutdown(job):
     result = job(TWO_ROWS, 3, inject="faults:hang_at_shutdown:1", hosts=HOSTS)
-    assert_broke(result, "rank 1 on n1 (cpu) is behind, still shutting down", [1], rows=2)
+    assert_broke(result, "rank 1 on n1 (cpu) is behind, shutting down", [1], rows=2)
 
 
 @pytest.mark.parametrize("name", FATES)
