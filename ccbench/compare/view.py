@@ -17,6 +17,7 @@ from ccbench.views.findings import exclude_lines, finding_lines, last_lines
 from ccbench.views.grid import Grid, as_markdown, as_text, escaped, number
 
 MOST_ROWS = 2000
+_MOST_TESTS_OF_STEP = 4
 _WORDS = {
     "same": "",
     "noise": "within noise",
@@ -87,12 +88,23 @@ def cause_grids(comparison: Comparison) -> Iterator[Grid]:
     for step in comparison.steps:
         notes = [] if step.differences else ["Nothing that the runs record differed then."]
         notes.append(f"First slow run: {_first_slow_run(step)}")
-        notes.append("Rows: " + some((f"[{comparison.changes[row].name}]" for row in step.rows), 4))
+        notes += _rows_of_step(comparison, step)
         notes.append(f"To accept this level, compare with --since {step.stored.run.run_id}")
         yield Grid(_step_title(comparison, step), ("what differed", "before", "after"), step.differences, notes)
     if comparison.differences:
         title = "What differs from the run before" if comparison.history else "What differs"
         yield Grid(title, ("", "BASE", "NEW"), comparison.differences)
+
+
+def _rows_of_step(comparison: Comparison, step: HistoryStep) -> list[str]:
+    """A line for each test, such as `Rows: all_reduce float sum, 16 ranks, 256M, 1G`."""
+    points = defaultdict(list)
+    for change in (comparison.changes[row] for row in step.rows):
+        points[change.title].append(change.series.example.point_name(change.at))
+    lines = [f"Rows: {joined(title, some(filter(None, names), 4))}" for title, names in points.items()]
+    if more := lines[_MOST_TESTS_OF_STEP:]:
+        return [*lines[:_MOST_TESTS_OF_STEP], f"and {len(more)} more; --csv lists them all"]
+    return lines
 
 
 def _step_title(comparison: Comparison, step: HistoryStep) -> str:

@@ -33,7 +33,9 @@ def read_inventory(name: str) -> list[str]:
     hosts: dict[str, None] = {}
     for number, line in _lines(name):
         words = re.split(r"[\s,;]+", line)
-        if not hosts and _HEADING_WORD.fullmatch(words[0]):
+        if _HEADING_WORD.fullmatch(words[0]):
+            if hosts:  # a title above it would be taken for a host
+                raise ValueError(f"line {number} is a heading; remove the lines above it, or begin them with #")
             if any(words[1:]):
                 raise ValueError(f"line {number} heads several columns; keep only that of the hosts")
             continue

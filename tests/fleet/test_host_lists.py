@@ -53,6 +53,7 @@ def test_repairs(tmp_path, text, time):
         ("--inventory", "g[9-1]", "backwards"),
         ("--inventory", "g[1-4", "not a list"),
         ("--inventory", "$(reboot)", "not a host name"),
+        ("--inventory", "Hall B\n\nhost\ng1", "line 3 is a heading"),
         ("--inventory", "host,rack\ng1,r1", "several columns"),
         ("--inventory", "g1\n".encode("utf-16"), "UTF-8"),
         ("--repaired", "g1", "gpu07 2026-03-01"),
