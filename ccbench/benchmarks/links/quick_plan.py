@@ -1,6 +1,6 @@
 """Which pairs a quick scan measures, and what its rows say. Nothing here loads torch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ccbench.benchmarks.links.assess import assess
@@ -76,9 +76,14 @@ def quick_planner(cluster: QuickCluster, ledger: Ledger) -> RetestPlanner:
     return RetestPlanner(cluster, ledger, _TIMES_IN_ROUND)
 
 
-def assess_quick_scan(rows: Sequence[LinkRow], cluster: QuickCluster, lacks: str = "") -> Assessment:
-    """Judges the rows as `links` does, and is INCONCLUSIVE where they cover too little. `lacks` says why it broke."""
-    found = assess(StoredRun.of_rows("links", rows, lacks), rows, Criteria())
+def assess_quick_scan(
+    rows: Sequence[LinkRow], cluster: QuickCluster, lacks: str = "", written: Mapping[str, str] | None = None
+) -> Assessment:
+    """Judges the rows as `links` does, and is INCONCLUSIVE where they cover too little.
+
+    `lacks` says why the scan broke. `written` has the user's settings as typed, so that limits appear in their unit.
+    """
+    found = assess(StoredRun.of_rows("links", rows, lacks), rows, Criteria(written=written or {}))
     symptoms = [symptom for symptom in found.symptoms if symptom.topic != Topic.HEALTHY]
     if lacks:
         return replace(found, symptoms=symptoms)

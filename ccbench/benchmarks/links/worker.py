@@ -48,7 +48,7 @@ _PING_BLOCKS = 5
 _TRIPS_ON_CPU, _TRIPS_ON_DEVICE = 4, 32  # in a block. On a device its start and its end cost as much as a trip
 _PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, and must give up before the watchdog
 _ASKING_S = 0.2
-_LONG_TRANSFER_S = 0.1
+_ONE_BLOCK_ABOVE_S = 0.1  # a brief measurement times only one block where a transfer takes longer
 _LONG_SCAN_S = 30  # from which the user is told how long it will take
 PINGING = "pinging"
 
@@ -342,7 +342,7 @@ class Scanner:
                     needed = True
                 elif not self._pacing.iters:  # a pair that is done runs on, so that the others keep the same load
                     blocks = self._pacing.next_round(operation_s, 0, 0, 0.0, 0.0)
-                if self._is_brief and operation_s > _LONG_TRANSFER_S:
+                if self._is_brief and operation_s > _ONE_BLOCK_ABOVE_S:
                     blocks = blocks[:1]
                 if blocks:
                     orders |= dict.fromkeys(way.members, Round(TIMING, blocks))

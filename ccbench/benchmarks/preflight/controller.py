@@ -49,6 +49,7 @@ class UnfinishedSteps(Controller):
             pairs = [replace(row, cut_short=True) for row in pairs]
             if not self._has_link_rows:
                 yield from pairs
-            yield links_row(pairs, self._cluster, failure.text if failure else "", laggards(self._ending))
+            lacks = failure.text if failure else ""
+            yield links_row(pairs, self._cluster, self._plan.settings.written(), lacks, laggards(self._ending))
         elif not failure:
             yield from (PreflightRow.out_of_time(step, self._ending) for step in self._steps_left)

@@ -7,7 +7,9 @@ from dataclasses import replace
 from statistics import median
 
 from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan
+from ccbench.benchmarks.links.rate_units import rate_unit
 from ccbench.benchmarks.links.row import LinkRow
+from ccbench.benchmarks.links.settings import RAIL, SCALEUP
 from ccbench.benchmarks.preflight.row import GEMM, LINKS, PreflightRow
 from ccbench.core.text import counted, figure, ranks_named
 from ccbench.results.compute_column import ComputeFault, format_faults
@@ -27,19 +29,25 @@ Tflops = Mapping[int, Sequence[float]]
 
 
 def links_row(
-    rows: Sequence[LinkRow], cluster: QuickCluster, lacks: str = "", further: Sequence[Symptom] = ()
+    rows: Sequence[LinkRow],
+    cluster: QuickCluster,
+    written: Mapping[str, str],
+    lacks: str = "",
+    further: Sequence[Symptom] = (),
 ) -> PreflightRow:
-    """`lacks` says why the scan broke, if it did. `further` are symptoms that its rows do not show."""
+    """`written` and `lacks` are those of `assess_quick_scan`. `further` are symptoms that the rows do not show."""
     if not cluster.ranks_to_measure:
         return PreflightRow.of(LINKS, Assessment(), result="these ranks have no link between them")
     if not rows:
         return PreflightRow.out_of_time(LINKS)
     result = counted(len(rows), "pair")
     if rates := [row.bw_GBps for row in rows if row.bw_GBps]:
-        result += f", {figure(min(rates), 3)} to {figure(max(rates), 3)} GB/s"
+        unit = rate_unit(RAIL if cluster.settings.scaleout_bw else SCALEUP, cluster.settings, written)
+        result += f", {unit.number(min(rates))} to {unit.text(max(rates))}"
     if rows[0].cut_short:
         result += ", cut short"
-    return PreflightRow.of(LINKS, assess_quick_scan(rows, cluster, lacks).with_symptoms(further), result=result)
+    found = assess_quick_scan(rows, cluster, lacks, written)
+    return PreflightRow.of(LINKS, found.with_symptoms(further), result=result)
 
 
 def gemm_row(ranks: Sequence[RankInfo], faults: Sequence[ComputeFault], tflops: Tflops) -> PreflightRow:

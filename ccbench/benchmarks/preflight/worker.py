@@ -174,4 +174,5 @@ class _Steps:
         rows = yield from quick_scan(job, self.scan, self.until_s)
         if job.rank:
             return None
-        return links_row(rows, QuickCluster.of(job.topology, self.scan.options, job.device.is_cpu))
+        cluster = QuickCluster.of(job.topology, self.scan.options, job.device.is_cpu)
+        return links_row(rows, cluster, self.plan.settings.written())

@@ -56,6 +56,7 @@ def test_a_bad_host_is_named_and_stops_the_job(job, fault, code, step):
     result = job([*PREFLIGHT, *LOOPBACK, "--budget", 60, *THEN_TOUCH], 4, hosts=HOSTS, inject=fault)
     assert (result.code, excluded(result), has_started(result)) == (code, "c\n", False), result
     assert next(row for row in result.rows if row["step"] == step)["blamed"] == "c"
+    assert code != 1 or "held to --scaleout-bw 240kB/s; exit 1" in result.out, result
     for name in FILES[1::2]:
         said = cli("report", result.folder / name)
         assert "WRONG DATA" in said.out if code == 4 else "FAIL" in said.out
