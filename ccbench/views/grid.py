@@ -30,6 +30,19 @@ class Grid:
         rows = [[row[place] for place in kept] for row in self.rows]
         return Grid(self.title, [self.headers[place] for place in kept], rows, self.notes, self.flagged)
 
+    def without(self, *headers: str) -> "Grid":
+        kept = [place for place, header in enumerate(self.headers) if header not in headers]
+        rows = [[row[place] for place in kept] for row in self.rows]
+        return Grid(self.title, [self.headers[place] for place in kept], rows, self.notes, self.flagged)
+
+    def narrowed(self, *drop_order: str) -> "Grid":
+        """Leaves out the columns with these headers, one by one, until the table fits the terminal."""
+        grid = self
+        for header in drop_order:
+            if not fits(tabulate(grid.rows, grid.headers, disable_numparse=True)):
+                grid = grid.without(header)
+        return grid
+
     @property
     def aligns(self) -> list[str]:
         columns = range(len(self.headers))
