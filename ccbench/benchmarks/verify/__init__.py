@@ -1,13 +1,13 @@
 """`ccbench verify`: is the library right, on the inputs that no sweep tries?
 
-case, draw                    what a case is, and how one is drawn
-values, reference             the inputs, and the results that are right
-slots, image, runner          one case on one rank
-held_error                    an error that may need no fresh workers
-search, shrink, in_common     on rank 0: the next case, and what is made of a failure
-controller, avoided           on rank 0's supervisor: crashes and hangs
-ledger, command, assess       the rows and the verdict
-check                         the stored rows that count for a suite
+case, draw                    what a case is, and how cases are drawn at random
+values, reference             a case's inputs, and the results that count as right
+slots, image, runner          running one case on one rank, and checking its memory afterwards
+held_error                    surviving a library's error without starting fresh workers
+search, shrink, in_common     on rank 0's worker: choosing the next case, and shrinking and describing a failure
+controller, avoided           on rank 0's supervisor: going on after a crash or a hang
+ledger, command, assess       the rows, the command that reproduces a failure, and the verdict
+check                         which stored rows count for a suite's check
 """
 
 from ccbench.benchmarks.benchmark import Benchmark, Deferred
@@ -22,8 +22,13 @@ from ccbench.settings.implementations import ImplSettings
 BENCHMARK = Benchmark(
     command="verify",
     question="Is the library right, on the inputs that no sweep tries?",
-    help="Draws awkward cases, holds each to an independent reference, and shrinks a failure to one command.",
-    examples=("ccbench verify --budget 60s", "ccbench verify all_reduce --dtype bfloat16 --seed 7"),
+    help="Checks a library or your own kernel on awkward counts, offsets and values, against a reference computed "
+    "with numpy. Each failure comes with a small command that reproduces it.",
+    examples=(
+        "ccbench verify",
+        "srun ccbench verify all_reduce --dtype bfloat16 --budget 10m --seed 7",
+        "ccbench verify all_reduce --impl my_kernel.py",
+    ),
     settings=VerifySettings,
     command_settings=(ImplSettings,),
     row=VerifyRow,

@@ -1,22 +1,18 @@
-"""A search's verdict: no case failed, and every row that can run had a case."""
+"""The verdict of `ccbench verify`: it passes if no case failed, and every row that can run had a case."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ccbench.benchmarks.verify.result import FAILURES, UNFINISHED
-from ccbench.benchmarks.verify.row import CHANCE, INPUT, RANKS, REFUSED, VerifyRow
+from ccbench.benchmarks.verify.row import INPUT, RANKS, REFUSED, VerifyRow
+from ccbench.core.errors import Topic
 from ccbench.core.text import counted, joined, some
 from ccbench.results.stored import StoredRun
+from ccbench.settings.implementations import SYMM_MEM
 from ccbench.verdict.assessment import Assessment, Criteria, Symptom, remark
 from ccbench.verdict.rows import crosses_hosts, measured_hosts, nothing_measured, untested_hosts
 
-UNSPECIFIED, LACKING = "unspecified", "lacking"  # topics, like each of FAILURES
-_CAUSES = {
-    INPUT: "It follows the input, so the fault is in {impl}, and in no host",
-    RANKS: "So the cause is those ranks' hardware, or how {impl} numbers them; `ccbench links` tests the hardware",
-    CHANCE: "So the cause is a race or stale state in {impl}, or faulty hardware, which `ccbench links` tests",
-}
-_OPEN_CAUSE = "It is not shown whether {impl} or the hardware is at fault; `ccbench links` tests the hardware"
+UNSPECIFIED, LACKING = "unspecified", "lacking"  # topics. Each key of FAILURES is one too
 
 
 def assess(run: StoredRun, rows: Sequence[VerifyRow], criteria: Criteria) -> Assessment:
@@ -24,12 +20,13 @@ def assess(run: StoredRun, rows: Sequence[VerifyRow], criteria: Criteria) -> Ass
     for row in rows:
         by_impl[row.impl].append(row)
     checked = [row for row in rows if row.cases]
-    symptoms = [*_bugs(rows), *_not_covered(rows)]
+    symptoms = [*_failures(rows), *_not_covered(rows)]
+    # `symm-mem` names three kernels at once, and few machines have them all, so it is enough that one of them ran.
+    has_run_symm_mem = any(row.impl.startswith(SYMM_MEM) for row in checked)
     for impl, own in by_impl.items():
-        symptoms += [*_liberties(impl, own), *_refusals(impl, own)]
-        # The variants of symmetric memory are named together, and few machines have them all.
-        is_spared = impl.startswith("symm-mem") and any(row.impl.startswith("symm-mem") for row in checked)
-        symptoms += () if is_spared else nothing_measured(own)
+        symptoms += [*_unspecified(impl, own), *_refusals(impl, own)]
+        if not (impl.startswith(SYMM_MEM) and has_run_symm_mem):
+            symptoms += nothing_measured(own)
     hosts = measured_hosts(run, checked)
     return Assessment(
         symptoms=symptoms,
@@ -43,57 +40,76 @@ def assess(run: StoredRun, rows: Sequence[VerifyRow], criteria: Criteria) -> Ass
     )
 
 
-def _bugs(rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
-    """None blames a host: wrong data spreads from rank to rank, and `ccbench links` is the search for its source."""
+def _failures(rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
+    """None blames a host: wrong data spreads from rank to rank, and finding its source is the job of `links`."""
     by_bug: dict[tuple[str, str, str], list[VerifyRow]] = defaultdict(list)
     for row in rows:
         if row.is_wrong or row.crashed or row.status == "failed":
             by_bug[row.impl, row.test, row.failure].append(row)
-    for (impl, test, failure), own in by_bug.items():
-        row = next((row for row in own if row.shrunk), own[0])
-        failed = counted(sum((each.wrong or 0) + (each.crashed or 0) for each in own), "case")
-        what = joined(f"{impl}: {test} {FAILURES.get(failure, 'fails')} in {failed}", row.in_common, by="; ")
-        cause = _CAUSES.get(row.follows, _OPEN_CAUSE).format(impl=impl)
-        repeats = row.repeats[:1].upper() + row.repeats[1:]
-        text = joined(what, f"Smallest case: {row.reason}", repeats, cause, f"Reproduce: {row.command}", by=". ")
-        # A worker may die of anything, such as a lack of memory. Only a crash that repeats counts as a bug.
-        is_bug = failure not in UNFINISHED or sum(each.crashed or 0 for each in own) > 1 or any(r.is_wrong for r in own)
-        # Where the case does not tell where the fault lies, its own hosts are no more in doubt than the others.
-        suspects = tuple(row.case_hosts.split(",")) if row.follows == RANKS else None
-        if row.follows == INPUT:
-            yield Symptom("wrong", failure, text, suspects=(), of_library=True)
-        else:
-            yield Symptom("wrong" if is_bug else "failed", failure or "wrong", text, suspects=suspects)
+    unexplained = []
+    for (impl, test, _), own in by_bug.items():
+        yield (symptom := _failure(own))
+        if not symptom.of_library:
+            unexplained.append(f"{impl}'s {test}")
+    if unexplained:
+        seen = f"the fault in {some(unexplained, 3)} may lie in the code or in the hardware"
+        yield Symptom("ok", Topic.REMARK, seen, advice="run `ccbench links` on these hosts to test the hardware")
+
+
+def _failure(rows: Sequence[VerifyRow]) -> Symptom:
+    """Sums up the rows of one implementation and test that failed in the same way."""
+    smallest = next((row for row in rows if row.shrunk), rows[0])
+    wrong, crashed = sum(row.wrong or 0 for row in rows), sum(row.crashed or 0 for row in rows)
+    what = f"{smallest.test} {FAILURES.get(smallest.failure, 'fails')} in {counted(wrong + crashed, 'case')}"
+    evidence = joined(smallest.in_common, smallest.repeats, f"smallest case: {smallest.reason}", by="; ")
+    topic, command = smallest.failure or "wrong", smallest.command
+    if smallest.follows == INPUT:
+        seen = f"{smallest.impl} has a bug: {what}"
+        return Symptom("wrong", topic, seen, suspects=(), of_library=True, evidence=evidence, advice=command)
+    # A worker may die of anything, such as a lack of memory. Only a crash that repeats counts as wrong.
+    is_wrong = smallest.failure not in UNFINISHED or crashed > 1 or any(row.is_wrong for row in rows)
+    # Unless the failure stays with its ranks, their hosts are no more in doubt than the others.
+    suspects = tuple(smallest.case_hosts.split(",")) if smallest.follows == RANKS else None
+    seen = f"{smallest.impl}: {what}"
+    return Symptom("wrong" if is_wrong else "failed", topic, seen, suspects=suspects, evidence=evidence, advice=command)
 
 
 def _not_covered(rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
     if not rows:
-        yield Symptom("inconclusive", "inconclusive", "no case ran")
+        yield Symptom("inconclusive", "inconclusive", "no case ran", advice="run it again, and let it finish")
     settled = ("wrong", "failed", "unsupported")
-    untried = [row for row in rows if row.status not in settled and (row.status != "ok" or not row.cases)]
-    for impl, test in dict.fromkeys((row.impl, row.test) for row in untried if row.reason.startswith(REFUSED)):
-        text = f"{impl}: {test} raises an error in every case on the largest group, so it is not verified"
-        yield Symptom("inconclusive", "inconclusive", text, of_library=True)
-    if untried := [row for row in untried if not row.reason.startswith(REFUSED)]:
-        has_crashed = any(row.crashed for row in rows)
-        why = "since cases like a crash are left out" if has_crashed else "so raise --cases or let the run end"
-        text = f"no case ran of {some((row.title for row in untried), 3)}, {why}"
-        yield Symptom("inconclusive", "inconclusive", text, of_library=True)
+    unverified = [row for row in rows if row.status not in settled and (row.status != "ok" or not row.cases)]
+    refused = {(row.impl, row.test): row.reason for row in unverified if row.reason.startswith(REFUSED)}
+    for (impl, test), reason in refused.items():
+        seen = f"{impl}: {test} is not verified, since every case raised an error"
+        yield _inconclusive(seen, reason, "fix that error, or name only the other tests")
+    if untried := [row for row in unverified if not row.reason.startswith(REFUSED)]:
+        seen = f"no case ran in {len(untried)} of {counted(len(rows), 'row')}"
+        titles = some((row.title for row in untried), 2)
+        if any(row.crashed for row in rows):
+            yield _inconclusive(seen, titles, "fix the crash or hang first: cases like it were left out")
+        else:
+            yield _inconclusive(seen, titles, "raise --cases, or let the run finish")
+
+
+def _inconclusive(seen: str, evidence: str, advice: str) -> Symptom:
+    return Symptom("inconclusive", "inconclusive", seen, of_library=True, evidence=evidence, advice=advice)
 
 
 def _refusals(impl: str, rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
     by_reason: dict[str, list[str]] = defaultdict(list)
     for row in rows:
-        if row.reason.startswith(REFUSED):
+        if row.reason.startswith(REFUSED) and row.status != "inconclusive":  # that one has a finding of its own
             by_reason[row.reason].append(joined(row.test, row.dtype, row.op, by=" "))
     for reason, operations in by_reason.items():
         yield remark(LACKING, f"{impl} lacks {some(operations, 4)}; {reason}")
 
 
-def _liberties(impl: str, rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
+def _unspecified(impl: str, rows: Sequence[VerifyRow]) -> Iterator[Symptom]:
+    """Remarks on what the library did where no standard says what is right."""
     tests: dict[str, list[str]] = defaultdict(list)
     for row in rows:
-        for liberty in filter(None, row.unspecified.split("; ")):
-            tests[liberty].append(row.test)
-    for liberty, own in tests.items():
-        yield remark(UNSPECIFIED, f"{impl}, where no standard binds it: {liberty} ({some(own)})")
+        for behaviour in filter(None, row.unspecified.split("; ")):
+            tests[behaviour].append(row.test)
+    for behaviour, own in tests.items():
+        yield remark(UNSPECIFIED, f"not a failure: {behaviour} ({impl}'s {some(own)})")

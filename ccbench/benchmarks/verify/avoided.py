@@ -7,10 +7,11 @@ from ccbench.benchmarks.verify.case import PLAIN, Case
 
 
 def _features(case: Case) -> set[str]:
-    """What a crash may depend on."""
-    extras = ("placement", "skewed", "uneven", "values", "mode")
-    found = {f"{name}={getattr(case, name)}" for name in extras if getattr(case, name) != PLAIN[name]}
-    found |= {case.dtype, case.op, f"remainder {case.count % 8}" if case.count else "empty"}
+    """Everything about a case that a crash may depend on, such as `bfloat16`, `offset` or `2 ranks`."""
+    found = {case.dtype, case.op, f"{case.nranks} ranks", f"remainder {case.count % 8}" if case.count else "empty"}
+    for name in ("placement", "skewed", "uneven", "values", "mode"):
+        if getattr(case, name) != PLAIN[name]:
+            found.add(f"{name}={getattr(case, name)}")
     flags = {
         "offset": case.input_offset or case.output_offset,
         "root": case.root,
@@ -19,12 +20,16 @@ def _features(case: Case) -> set[str]:
         "several ranks": case.nranks > 1,
         "renumbered": case.ranks != tuple(range(case.nranks)),
     }
-    return found | {f"{case.nranks} ranks"} | {name for name, is_so in flags.items() if is_so}
+    return found | {name for name, applies in flags.items() if applies}
 
 
 @dataclass(frozen=True)
 class Avoided:
-    """Cases with all that the crashes so far have shared. Each further crash widens it."""
+    """The cases that have every feature which the crashes so far share, and a count at least as large.
+
+    After a crash in half at count 200, float is still tried. If that crashes too, the dtype is no longer shared, and
+    such cases are left out in every dtype.
+    """
 
     impl: str
     test: str

@@ -1,4 +1,4 @@
-"""A case: all that decides the calls which the ranks make and the data in them, and its text for --case."""
+"""A case says which calls the ranks make, and with what data. `--case` takes it as text."""
 
 import random
 import re
@@ -52,7 +52,7 @@ class OperationKey(NamedTuple):
 class Call:
     count: int
     root: int
-    shift: int  # how far into the ranks' values its input starts
+    shift: int  # elements by which its input is rotated, so that no two calls have the same data
 
 
 @dataclass(frozen=True)  # with slots, it takes ten times as long to pickle
@@ -63,10 +63,10 @@ class Case:
     dtype: str = ""
     op: str = ""
     count: int = 0  # as in nccl-tests: a rank's share for the collectives that divide a buffer
-    ranks: tuple[int, ...] = (0,)  # of the job, in the group's order
+    ranks: tuple[int, ...] = (0,)  # the job's numbers for the group's members, in the group's order
     placement: str = "out"
-    root: int = 0  # within the group, like `late`
-    input_offset: int = 0  # elements past an aligned address. In place, it is that of the one buffer
+    root: int = 0  # a place in `ranks`, as `late` is
+    input_offset: int = 0  # elements past an aligned address. In place, it moves the one buffer
     output_offset: int = 0
     skewed: bool = False  # only every other rank has the offsets
     uneven: bool = False  # all_to_allv's splits, or send_recv's pairs, are drawn from the seed
@@ -75,7 +75,7 @@ class Case:
     calls: int = 1
     late: int | None = None  # the rank that enters after the others
     seed: int = 0
-    impl: str = ""  # the command names it, and the text does not
+    impl: str = ""  # not part of the text: a command gives it as --impl or --backend
 
     @property
     def collective(self) -> Collective:
@@ -104,7 +104,7 @@ class Case:
 
     @property
     def total_bytes(self) -> int:
-        """At most, of all its calls."""
+        """An upper bound for the sizes of all its calls together."""
         return self.size_bytes * (3 if self.mode == "repeated" else self.calls)
 
     @property
@@ -119,7 +119,7 @@ class Case:
 
     def each_call(self) -> list[Call]:
         if self.mode == "repeated":
-            return [Call(count, self.root, 0) for count in (self.count, self.count, *self._fewer())]
+            return [Call(count, self.root, 0) for count in (self.count, self.count, *self._quartered_counts())]
         calls = [Call(self.count, self.root, shift) for shift in range(self.calls)]
         if self.mode == "mixed":
             draw = random.Random(self.seed).random
@@ -127,17 +127,21 @@ class Case:
                 calls[place] = Call(round(self.count * draw() ** 2), (self.root + place) % self.nranks, place)
         return calls
 
-    def _fewer(self) -> list[int]:
-        """Counts that are each a quarter of the one before, since a library changes its algorithm at some size."""
+    def _quartered_counts(self) -> list[int]:
+        """The smaller counts of the mode `repeated`: 4096 gives 1024, 256, 64 and 16.
+
+        A library changes its algorithm at some size, and may then add the same elements in another order.
+        """
         quarters = [self.count >> bits for bits in range(2, self.count.bit_length() - 4, 2)]
         if self.shares == 1:
             return [count // 4 * 4 for count in quarters]
-        # By whole periods, so that every share still starts with the same values.
+        # Where the buffer is divided, shrink by whole periods, so that every share still starts with the same values.
         rest = (self.count - 1) % self.period + 1
         alike = (rest + max(0, count - rest) // (4 * self.period) * 4 * self.period for count in quarters)
         return [count for count in dict.fromkeys(alike) if count < self.count]
 
     def on(self, ranks: tuple[int, ...]) -> "Case":
+        """The same case on another group."""
         late = None if self.late is None else min(self.late, len(ranks) - 1)
         return replace(self, ranks=ranks, root=min(self.root, len(ranks) - 1), late=late)
 
@@ -151,6 +155,7 @@ PLAIN: dict[str, Any] = {field.name: field.default for field in fields(Case)}
 
 
 def _shown(value: object) -> str:
+    """A value as --case takes it: `on` for True, and `0-3` or `3-0` for ranks in a row."""
     if not isinstance(value, tuple):
         return "on" if value is True else str(value)
     step = 1 if value[-1] > value[0] else -1
@@ -161,7 +166,8 @@ def _shown(value: object) -> str:
 def _ranks(text: str) -> tuple[int, ...]:
     ranks: list[int] = []
     for part in text.split(","):
-        first, last = map(units.rank, found.groups() if (found := re.fullmatch(r"(\d+)-(\d+)", part)) else (part, part))
+        span = re.fullmatch(r"(\d+)-(\d+)", part)
+        first, last = map(units.rank, span.groups() if span else (part, part))
         ranks += range(first, last + 1) if first <= last else range(first, last - 1, -1)
     if len(set(ranks)) < len(ranks):
         raise ValueError("names a rank twice; name each once")

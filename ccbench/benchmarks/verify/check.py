@@ -13,8 +13,9 @@ _WANTED = "run of `ccbench verify`", ""
 
 
 def select(plan: VerifyPlan, stage: StageRows) -> Selection:
-    """Rows of another implementation say nothing of the backend."""
-    asked = {operation[1:] for operation in [case.operation for case in plan.cases] or plan.operations([""])}
+    """Only the backend's own rows count. Those of a user's kernel say nothing about it."""
+    operations = [case.operation for case in plan.cases] or plan.operations([""])
+    asked = {(operation.test, operation.dtype, operation.op) for operation in operations}
     found = [row for row in stage.rows if isinstance(row, VerifyRow)]
     own = [row for row in found if not row.own_impl]
     if not (rows := [row for row in own if (row.test, row.dtype, row.op) in asked]):
@@ -31,7 +32,7 @@ def _absent(asked: set[tuple[str, str, str]], rows: Sequence[VerifyRow]) -> Iter
 
 
 def _less_than(plan: VerifyPlan, stage: StageRows) -> Iterator[str]:
-    """A CSV holds no settings, so only its rows can fall short."""
+    """Each way in which the stored run's settings searched less. A CSV holds no settings, so it has none."""
     if not stage.settings and not stage.name:
         return
     written = {key: Given(text, "file") for key in settings_of(VerifySettings) if (text := stage.settings.get(key))}
@@ -42,7 +43,7 @@ def _less_than(plan: VerifyPlan, stage: StageRows) -> Iterator[str]:
         return
     if asked.case or ran.case:
         if asked.case != ran.case or asked.repeat > ran.repeat:
-            yield "its case is another, or was repeated less"
+            yield "it ran another case, or repeated it less often"
         return
     drawn = ran.cases or sum(row.cases for row in stage.rows if isinstance(row, VerifyRow))
     if drawn < (asked.cases or 0):

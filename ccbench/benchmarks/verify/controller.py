@@ -1,4 +1,11 @@
-"""On rank 0: keeps the ledger, shrinks a crash or a hang in fresh workers, and confirms each shrunk case in them."""
+"""On rank 0's supervisor, which outlives the workers: keeps the ledger, and tells each set of workers what to do.
+
+Say that a case crashes at count 4096. The next workers run a control case on the job's own backend, then simpler cases,
+the simplest first. If count 128 crashes too, the workers after them try cases simpler than that, and so on. The last
+set runs the smallest case alone, to see whether it crashes again. Then the search goes on, without cases like it.
+
+When the search is over, each wrong result's smallest case runs once more in fresh workers, as the user's command will.
+"""
 
 import math
 import time
@@ -23,19 +30,19 @@ from ccbench.job.stage import Controller
 from ccbench.results.records import Record, Row, Run
 from ccbench.settings.job import JobSettings
 
-_MOST_STEPS = {"crash": 6, "hang": 2}  # of shrinking, each of which costs fresh workers, and a hang its timeout
+_MOST_STEPS = {"crash": 6, "hang": 2}  # of shrinking. Each costs fresh workers, and a hang costs its timeout too
 _SHARE_OF_RESTARTS = 1 / 3
-"""Of the budget. Once crashes have cost so much, none is shrunk, and a test that has crashed gets no further case."""
-_MOST_CONFIRMED = 8
+"""Once crashes have cost this share of the budget, none is shrunk, and a test that has crashed gets no further case."""
+_MOST_CONFIRMED = 8  # runs in fresh workers after the search
 
 
 @dataclass
 class _Crash:
-    """One that is being shrunk: the next workers try simpler cases, and last the case itself."""
+    """A crash or a hang that is being shrunk. The next workers try simpler cases, and last the case itself."""
 
     key: BugKey
     case: Case
-    shrinks: bool  # else they try it alone
+    shrinks: bool  # if not, they try only the case itself
     steps: int = 0
 
 
@@ -53,9 +60,9 @@ class VerifyController(Controller):
         self._has_failed_again = False  # the case that is being confirmed
         self._is_search_over = False
         self._drawing_s = 0.0  # the rest of the time went on hangs, restarts and their shrinking
-        self._slow_tests: set[tuple[str, str]] = set()  # by implementation. They may compile in fresh workers
+        self._slow_tests: set[tuple[str, str]] = set()  # (impl, test): in fresh workers these may compile again
         self._order: SearchOrder | None = None
-        self._unsaid: list[Finding] = []
+        self._pending_findings: list[Finding] = []
 
     @property
     def _left_s(self) -> float:
@@ -70,8 +77,8 @@ class VerifyController(Controller):
         if isinstance(record, Run):
             self._run = record
         elif isinstance(record, Finding) and record.topic == Topic.ABANDONED:
-            yield from self._unsaid
-            self._unsaid = []
+            yield from self._pending_findings
+            self._pending_findings = []
         elif isinstance(record, SearchStep):
             yield from self._see_step(record)
 
@@ -87,7 +94,7 @@ class VerifyController(Controller):
             self._has_failed_again = bug_key(step.ended[0], step.ended[1].failure) == self._confirming[0]
         if step.is_last and self._crash:
             self._close_crash(self._ledger, repeats=False)
-            self._order = self._going_on(self._ledger)
+            self._order = self._next_order(self._ledger)
         elif step.is_last:
             self._order = self._after_search(self._ledger)
 
@@ -103,40 +110,40 @@ class VerifyController(Controller):
         return msgspec.json.encode(self._order).decode() if self._order else ""
 
     def survives(self, stage: str, failure: Failure) -> bool:
-        """Only a failure within a case is the case's."""
+        """The run goes on if the workers failed while a case was running. Any other failure ends it."""
         ledger, case, self._running = self._ledger, self._running, None
-        if not (ledger and case and (fate := _fate_of_case(failure))):
+        if not (ledger and case and (kind := _fatal_kind(failure))):
             return False
         if failure.kind is FailureKind.NOT_STARTED:
             self._slow_tests.add((case.impl, case.test))
         if case.impl == CONTROL and self._crash:
             return False  # the backend itself fails in fresh workers, so the cluster is at fault
-        is_first_crash = not any(kind in FATAL for _, _, kind in ledger.bugs)
-        is_new = bug_key(case, fate) not in ledger.bugs
-        self._unsaid = list(ledger.add(case, Result(fate, _without_case(failure))))
+        is_first_crash = not any(key.failure in FATAL for key in ledger.bugs)
+        is_new = bug_key(case, kind) not in ledger.bugs
+        self._pending_findings = list(ledger.add(case, Result(kind, _without_case(failure))))
         if self._confirming:
             self._order = self._after_search(ledger)
             return True
         if self._crash:
-            self._shrink(self._crash, case, fate, ledger)
+            self._shrink(self._crash, case, kind, ledger)
         elif is_new and case.impl != CONTROL and (self._may_restart_freely or is_first_crash):
             # The first is always tried again, since the verdict depends on whether it repeats.
             shrinks = self._may_restart_freely and not self._plan.cases
-            self._crash = _Crash(bug_key(case, fate), case, shrinks)
-        self._order = self._going_on(ledger)
+            self._crash = _Crash(bug_key(case, kind), case, shrinks)
+        self._order = self._next_order(ledger)
         return True
 
-    def _shrink(self, crash: _Crash, case: Case, fate: str, ledger: CaseLedger) -> None:
-        """After this trial has failed. That may be due to the calls before it, so the last must fail again alone."""
-        is_same_fate = fate == crash.key[2]
+    def _shrink(self, crash: _Crash, case: Case, kind: str, ledger: CaseLedger) -> None:
+        """Notes that a trial has failed. The calls before it may be the cause, so the smallest must fail alone too."""
+        is_same_kind = kind == crash.key.failure
         if not crash.shrinks:
-            self._close_crash(ledger, repeats=is_same_fate)
+            self._close_crash(ledger, repeats=is_same_kind)
             return
-        is_simpler = is_same_fate and case != crash.case
+        is_simpler = is_same_kind and case != crash.case
         if is_simpler:
             crash.case = case
         crash.steps += 1
-        crash.shrinks = is_simpler and self._may_restart_freely and crash.steps < _MOST_STEPS[fate]
+        crash.shrinks = is_simpler and self._may_restart_freely and crash.steps < _MOST_STEPS[kind]
 
     def _close_crash(self, ledger: CaseLedger, repeats: bool) -> None:
         crash, self._crash = self._crash, None
@@ -144,12 +151,12 @@ class VerifyController(Controller):
         passes_on = ledger.passes_on(crash.case)
         ledger.bugs[crash.key].diagnosis = BugDiagnosis(crash.key, (crash.case,), int(repeats), 1, passes_on=passes_on)
 
-    def _going_on(self, ledger: CaseLedger) -> SearchOrder | None:
+    def _next_order(self, ledger: CaseLedger) -> SearchOrder | None:
         if crash := self._crash:
             smaller = simpler(crash.case, ledger.scope.groups) if crash.shrinks else []
             trials = control_of(crash.case), *smaller, crash.case
-            is_quick = crash.case.total_bytes <= MiB and crash.key[:2] not in self._slow_tests
-            return SearchOrder(is_first=False, trials=trials, retries_hang=crash.key[2] == "hang" and is_quick)
+            is_quick = crash.case.total_bytes <= MiB and (crash.key.impl, crash.key.test) not in self._slow_tests
+            return SearchOrder(is_first=False, trials=trials, retries_hang=crash.key.failure == "hang" and is_quick)
         if self._plan.cases or self._left_s <= 0 or ledger.drawn >= (self._plan.options.cases or math.inf):
             return self._after_search(ledger)
         avoid = Avoided.like if self._may_restart_freely else Avoided.whole_test
@@ -158,13 +165,14 @@ class VerifyController(Controller):
             index=ledger.drawn,
             ends_at=None if self._left_s == math.inf else self._began_at + self._plan.budget_s,
             known=tuple(ledger.bugs),
-            avoided=tuple(avoid(list(bug.failures)) for key, bug in ledger.bugs.items() if key[2] in FATAL),
+            avoided=tuple(avoid(list(bug.failures)) for key, bug in ledger.bugs.items() if key.failure in FATAL),
         )
 
     def _after_search(self, ledger: CaseLedger) -> SearchOrder | None:
-        """The printed command starts fresh processes, so each is tried in such.
+        """Notes how the last confirmation went, and orders the next one.
 
-        There a case that failed after thousands of others may pass, and one that fails only the first time fails again.
+        The printed command starts fresh processes, so each shrunk case is tried in fresh workers. There, a case that
+        failed after thousands of others may pass, and a case that fails only once in a process fails again.
         """
         self._is_search_over = True
         if self._confirming:
@@ -180,7 +188,9 @@ class VerifyController(Controller):
         if self._plan.cases or not can_restart or len(self._confirmed) >= _MOST_CONFIRMED:
             return None
         for key, bug in ledger.bugs.items():
-            for cases in _to_confirm(bug.diagnosis) if bug.diagnosis and key[2] not in FATAL else ():
+            if not bug.diagnosis or key.failure in FATAL:  # a crash was shrunk in fresh workers already
+                continue
+            for cases in _to_confirm(bug.diagnosis):
                 if (key, cases) not in self._confirmed:
                     self._confirming = key, cases
                     self._confirmed.append(self._confirming)
@@ -190,31 +200,36 @@ class VerifyController(Controller):
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
         if not (ledger := self._ledger):
             return
-        if failure and self._running and (fate := _fate_of_case(failure)):
+        if failure and self._running and (kind := _fatal_kind(failure)):
             # The launch cannot go on, as under a launcher's MPI. The row still says which case it was.
-            yield from ledger.add(self._running, Result(fate, _without_case(failure)))
-        yield from (rows := list(ledger.rows()))
-        if not failure and (cases := sum(row.cases for row in rows)):
+            yield from ledger.add(self._running, Result(kind, _without_case(failure)))
+        rows = list(ledger.rows())
+        yield from rows
+        cases = sum(row.cases for row in rows)
+        if cases and not failure and not self._plan.cases:
             elapsed_s = self._searched_until - self._began_at
             text = f"{counted(cases, 'case')} in {elapsed_s:.1f} s, {cases / elapsed_s:.0f} a second"
             yield Finding(topic=Topic.REMARK, text=text)
 
 
 def _to_confirm(diagnosis: BugDiagnosis) -> list[tuple[Case, ...]]:
+    """The sequences of cases to try in fresh workers."""
     if diagnosis.is_reliable:
         return [diagnosis.cases]
-    return [] if diagnosis.failed else [diagnosis.cases, (*diagnosis.history, *diagnosis.cases)]
+    if diagnosis.failed:  # it fails by chance, so one more try would prove nothing
+        return []
+    return [diagnosis.cases, (*diagnosis.history, *diagnosis.cases)]
 
 
-def _fate_of_case(failure: Failure) -> str:
-    """Empty where the failure came between cases, or where no implementation can have caused it."""
+def _fatal_kind(failure: Failure) -> str:
+    """`crash` or `hang`. Empty if the failure came between cases, or if no implementation can have caused it."""
     if not failure.subject or not failure.kind.fate:
         return ""
     return "hang" if failure.kind.is_hang else "crash"
 
 
 def _without_case(failure: Failure) -> str:
-    """The command names it. A hang's usual advice is for a network, and not for a library."""
+    """The failure's text without the case, which the command names, and without the advice to test the network."""
     text = failure.text.replace(f"{OPENING} {failure.subject}", "making its first call")
     text = text.replace(f" {failure.subject}", "")
     if failure.kind.is_hang:

@@ -18,19 +18,19 @@ Ranks = tuple[int, ...]
 
 _SMALL_BYTES = 16 * KiB
 _SIZE_BANDS = {(1, _SMALL_BYTES): 55, (_SMALL_BYTES, 2 * MiB): 37, (2 * MiB, 16 * MiB): 7, (16 * MiB, 2**62): 1}
-"""The share of cases in each. A band's share of the time grows with its sizes, so the last three take most of it."""
+"""The percentage of the random cases in each band of sizes. The large ones still take most of the time."""
 _TEST_WEIGHTS = {"all_reduce": 5.0, "reduce_scatter": 3.0, "reduce": 2.0, "barrier": 0.2}  # the others have 1
 _DTYPE_WEIGHTS = {"float": 3.0, "bfloat16": 3.0, "half": 2.0}
 _VALUE_WEIGHTS = dict.fromkeys(VALUES, 1) | {"normal": 3, "wide": 3, "special": 3, "whole": 2, "tiny": 2}
 _MODE_WEIGHTS = {"": 59, "serial": 6, "mixed": 10, "overlapped": 5, "grouped": 3, "reused": 10, "graph": 6}
 _SHARE_OF_TWINS = 0.12
-_SEEDS = 10_000  # of a case's values: few, for a short command
+_SEEDS = 10_000  # for a case's values. A short number keeps the printed command short
 _MOST_GROUP_SIZES = 12
 _SURVEY_BYTES = MiB, 3 * MiB
-_ROUNDS_ALONE = 16
+_ROUNDS_ALONE = 16  # of the survey's reductions on the smallest group
 _BOUNDARY_BYTES = [factor * KiB << power for factor in (1, 3) for power in range(9)]
-_TURN = 8  # so many other cases, then so many of the survey
-_TRIES = 50  # for one index, where an implementation takes few cases
+_TURN = 8  # the survey and the other cases take turns of this many cases
+_TRIES = 50  # draws for one index, in case an implementation declines most cases
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Abilities:
 
 
 class _Surveyed(NamedTuple):
-    """Of the survey: a case of one of these operations, with a size between these."""
+    """An entry of the survey. It stands for one case, with any of these operations and a size in this range."""
 
     operations: Sequence[OperationKey]
     ranks: Ranks
@@ -52,9 +52,10 @@ class _Surveyed(NamedTuple):
 
 
 def groups_of(nranks: int, seed: int, sizes: Sequence[int] = ()) -> list[Ranks]:
-    """The largest first. A communicator is dear, so there is one group of each size, and two of the end sizes.
+    """The groups that run cases, the largest first. On 4 ranks: 0-3, 3-0, a random three, a random two, 0, and 3.
 
-    Subgroups are shuffled, since a library can mistake a rank of the group for one of the job.
+    A communicator is expensive, so each size gets one group, and only the largest and the smallest get two. Subgroups
+    are shuffled, since a library can mistake a rank's number in the group for its number in the job.
     """
     draw = random.Random(seed)
     if not sizes:
@@ -76,9 +77,15 @@ def groups_of(nranks: int, seed: int, sizes: Sequence[int] = ()) -> list[Ranks]:
 class Space:
     """All cases that a run may draw.
 
-    First comes a small case of each row, and then cases at random. Chance alone reaches some kinds too seldom, so two
-    lists are gone through as well. A survey of large awkward counts in every test and op takes half of the cases from
-    the start. The sizes at which a library may change its protocol take every other place of the random ones.
+    Chance alone reaches some kinds of case too seldom, so there are four sources:
+
+    - The first cases: a small one for each row, and one for the numerics of each row that rounds.
+    - The survey: large awkward counts in every test and op.
+    - The boundaries: sizes at which a library may change its protocol.
+    - Random cases. Some are a twin of the case before, with one thing changed.
+
+    Indices 0-7 are first cases, 8-15 are of the survey, 16-23 are first cases again, and so on until the survey is
+    done. Once the first cases are used up, random cases and boundaries alternate in their places.
     """
 
     seed: int
@@ -101,7 +108,10 @@ class Space:
                 self._first_cases.append(repeated)
 
     def _for_numerics(self, case: Case) -> Case:
-        """Two ranks can add in only one order. With more, libraries change their order with the size."""
+        """The case that fills `repeatable` and `size_dependent`.
+
+        Two ranks can add in only one order. With more, libraries change their order with the size, so it is larger.
+        """
         count = min(self.max_bytes, MiB if case.nranks > 2 else 256 * KiB) // case.shares // case.element_bytes
         # The smallest call then gets most of a period, and each a multiple of 4, which any implementation takes.
         fewer, step = case.period // 4 * 4, 4 * case.period
@@ -111,7 +121,7 @@ class Space:
 
     @property
     def first_cases(self) -> int:
-        """So many indices hold one case of each operation, and one for the numerics of each that rounds."""
+        """How many indices it takes to get through the first cases, with the survey's turns between them."""
         count = len(self._first_cases)
         return count + min(max(count - 1, 0) // _TURN * _TURN, self._survey_cases)
 
@@ -120,7 +130,7 @@ class Space:
         return not is_of_survey and number < len(self._first_cases)
 
     def _place_of(self, index: int) -> tuple[bool, int]:
-        """Whether it is of the survey, and its number within the survey or among the others."""
+        """Whether this index belongs to the survey, and its number within the survey or among the other cases."""
         if index >= 2 * self._survey_cases:
             return False, index - self._survey_cases
         turns, place = divmod(index, _TURN)
@@ -158,7 +168,7 @@ class Space:
         return f"{case.impl} has no graphs" if case.mode == "graph" and not own.has_graphs else ""
 
     def may_try(self, case: Case) -> bool:
-        """As an experiment on a failure. It keeps to the dtypes and ops that were asked for."""
+        """Whether it may run as an experiment on a failure. Those keep to the dtypes and ops that were asked for."""
         is_wanted = case.impl == CONTROL or case.operation in self._wanted
         return is_wanted and self.fits(case) and not self.lacks(case)
 
@@ -172,7 +182,10 @@ class Space:
 
     @cached_property
     def _weighted(self) -> tuple[list[OperationKey], list[float]]:
-        """Each implementation gets an equal share, and each test its own whatever dtypes and ops it has."""
+        """The operations that can run, and their cumulative weights.
+
+        Each implementation gets an equal share. A test's share does not grow with its number of dtypes and ops.
+        """
         by_test: dict[str, dict[str, list[OperationKey]]] = defaultdict(lambda: defaultdict(list))
         for operation in self.wanted:
             if operation not in self.lacking:
@@ -212,7 +225,7 @@ class Space:
 
     @cached_property
     def _by_test(self) -> dict[tuple[str, str], list[OperationKey]]:
-        """Those with data, by implementation and test."""
+        """The operations that move data, by implementation and test."""
         found: dict[tuple[str, str], list[OperationKey]] = defaultdict(list)
         for operation in self._weighted[0]:
             if operation.dtype:
@@ -221,7 +234,7 @@ class Space:
 
     @cached_property
     def _boundaries(self) -> list[tuple[tuple[str, str], int, int]]:
-        """Each test with each size, and the elements past it: a message that just fits, and one that just does not."""
+        """(test, size, 0 or 1 more elements), shuffled: a message that just fits a protocol, and one that does not."""
         sizes = [size for size in _BOUNDARY_BYTES if size * len(self.groups[0]) < self.max_bytes]
         found = list(product(self._by_test, sizes, (0, 1)))
         return random.Random(self.seed).sample(found, len(found))
@@ -267,7 +280,7 @@ class Space:
 
     @property
     def _survey_cases(self) -> int:
-        """In whole turns, so the last goes round again."""
+        """Rounded up to whole turns. The last turn is filled from the start of the survey."""
         return math.ceil(len(self._survey) / _TURN) * _TURN
 
     def _surveyed(self, number: int) -> Case | None:
@@ -357,14 +370,16 @@ def _count(draw: random.Random, case: Case, max_bytes: int) -> int:
 
 
 def _awkward(draw: random.Random, case: Case, size_bytes: float) -> int:
-    """Libraries cut a buffer into packs, chunks and shares, and go wrong at the cuts and in what is left over."""
+    """A count for about this size. Libraries cut a buffer into chunks, and go wrong at the cuts and in the remainder.
+
+    For about 1100 elements it gives 1100 itself (35% of the time), the next prime (8%), a count at or near 1024 or a
+    like multiple of a power of two (37%), or one at or near a multiple of a round unit, such as 1000 (20%).
+    """
     about, dice = max(1, int(size_bytes / case.element_bytes / case.shares)), draw.random()
     if dice < 0.35:
         return about
     if dice < 0.43:
-        return next(
-            n for n in range(max(2, about), 2 * about + 2) if all(n % factor for factor in range(2, math.isqrt(n) + 1))
-        )
+        return _next_prime(about)
     # A boundary of a rank's share, or of the whole buffer.
     of_whole = case.shares if draw.random() < 0.5 else 1
     if dice < 0.8:
@@ -377,13 +392,21 @@ def _awkward(draw: random.Random, case: Case, size_bytes: float) -> int:
     return max(1, boundary // of_whole + past)
 
 
+def _next_prime(least: int) -> int:
+    number = max(2, least)
+    while any(number % factor == 0 for factor in range(2, math.isqrt(number) + 1)):
+        number += 1
+    return number
+
+
 def _offset(draw: random.Random, element_bytes: int) -> int:
-    """So that the address is a multiple of each power of two, from the element's size up."""
+    """In elements. The choices give every alignment, from that of one element up to 128 bytes."""
     in_bytes = (4, 8, 16, 32, 64, 128)
     return draw.choice((0, 0, 1, 1, 1, 3, draw.randrange(128), *(max(1, each // element_bytes) for each in in_bytes)))
 
 
 def _calls(draw: random.Random, size_bytes: int, has_graphs: bool) -> tuple[str, int]:
+    """A mode, and a number of calls."""
     mode = _weighted(draw, _MODE_WEIGHTS)
     if not mode:
         return "serial", 1

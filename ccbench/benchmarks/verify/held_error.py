@@ -6,7 +6,7 @@ from typing import NoReturn
 
 
 class HeldError:
-    """Where only some members raise, the others may wait for them for ever. An alarm then lets the error go on."""
+    """If only some members raise, the others may wait for them for ever. So after `wait_s` an alarm raises it."""
 
     def __init__(self, error: Exception, wait_s: float) -> None:
         if threading.current_thread() is not threading.main_thread():  # the only one that an alarm can interrupt

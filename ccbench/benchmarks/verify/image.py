@@ -1,4 +1,7 @@
-"""One rank's memory for a case, on the host: the bytes before the calls, and the judgement of those after them."""
+"""A host copy of one rank's memory for a case. It is filled before the calls, and checked after them.
+
+The inputs repeat with a short period, so the reference is computed for one period only, however large the case is.
+"""
 
 import zlib
 from collections.abc import Iterator
@@ -27,11 +30,11 @@ _SHOWN_INPUTS = 8
 
 @cache
 def _noise() -> Bytes:
-    """Two periods, so that one from any point lies in a row."""
+    """The guards' bytes, twice over, so that a slice can start anywhere in the first copy."""
     return np.tile(np.random.default_rng(0).integers(1, 256, _NOISE_BYTES, np.uint8), 2)
 
 
-def _from(period: NDArray[Any], start: int) -> NDArray[Any]:
+def _rotated(period: NDArray[Any], start: int) -> NDArray[Any]:
     start %= len(period)
     return np.concatenate((period[start:], period[:start])) if start else period
 
@@ -59,7 +62,7 @@ def _places_to_judge(words: Words, period: int) -> NDArray[Any]:
 
 
 class _Reduced(NamedTuple):
-    """An output of a reduction, at the places that tell all of it."""
+    """The elements of a reduction's output that must be judged: their places, those in the period, and their values."""
 
     places: NDArray[Any]
     in_period: NDArray[Any]
@@ -68,7 +71,7 @@ class _Reduced(NamedTuple):
 
 class Image:
     def __init__(self, case: Case, rank: int) -> None:
-        """For this rank of the group."""
+        """`rank` is a place in the case's group."""
         self._case, self._rank, self._dtype = case, rank, DTYPES[case.dtype]
         self._word = word_of(self._dtype)
         self._inputs = inputs_of(case)
@@ -78,29 +81,34 @@ class Image:
         self.nbytes = self.slots[-1].stop
 
     def write(self, memory: Bytes) -> None:
-        """No two guards are alike, here or on a peer, so that a copy which runs too far shows. Outputs start wrong."""
+        """Fills in the guards, the poisoned outputs and the inputs.
+
+        Each guard differs from the others, also from a peer's, so that a copy which runs too far changes it.
+        """
         for slot in self.slots:
             for guard in _around(slot, [slot.input, *map(slot.place_of, slot.layout.pieces)]):
                 start = (guard.start + 101 * self._rank + self._case.seed) % _NOISE_BYTES
                 _repeat_into(memory[guard], _noise()[start : start + _NOISE_BYTES])
             for piece in slot.layout.pieces:
                 _repeat_into(memory[slot.place_of(piece)].view(self._word), self._poison(slot, piece))
-            _repeat_into(memory[slot.input].view(self._word), _from(self._inputs[self._rank], slot.call.shift))
+            _repeat_into(memory[slot.input].view(self._word), _rotated(self._inputs[self._rank], slot.call.shift))
 
     def _poison(self, slot: Slot, piece: Piece) -> Words:
+        """What an output holds before the call. It is wrong, so an element that is never written fails."""
         if self._reference is None:
             return ~self._moved(slot, piece)
         if self._dtype.floating:
             byte = _FLOAT_POISONS[self._case.seed % 2]
             return np.full(self._period * self._dtype.size_bytes, byte, np.uint8).view(self._word)
-        return _from(self._reference.exact.astype(self._word) ^ 0x55, slot.call.shift + piece.source_at)
+        return _rotated(self._reference.exact.astype(self._word) ^ 0x55, slot.call.shift + piece.source_at)
 
     def _moved(self, slot: Slot, piece: Piece) -> Words:
+        """One period of what must arrive in this piece, in a collective that only moves data."""
         assert piece.source is not None
-        return _from(self._inputs[piece.source], slot.call.shift + piece.source_at)
+        return _rotated(self._inputs[piece.source], slot.call.shift + piece.source_at)
 
     def judge(self, before: Bytes, after: Bytes) -> Result:
-        case, liberties, error, digest = self._case, set[str](), 0.0, 0
+        case, unspecified, error, digest = self._case, set[str](), 0.0, 0
         for number, slot in enumerate(self.slots, 1):
             call = f" of call {number}" if len(self.slots) > 1 else ""
             for piece in self._blocks(slot):
@@ -113,12 +121,12 @@ class Image:
                 if not self._reference.allows(found.values, found.in_period).all():
                     return Result("wrong_result", self._described(slot, piece, before, after, call))
                 if case.values not in ("whole", "normal", "equal"):
-                    liberties.update(self._reference.liberties(found.values, found.in_period, self._dtype, case.op))
+                    unspecified.update(self._reference.unspecified(found.values, found.in_period, self._dtype, case.op))
                 if case.values == "normal":
                     error = max(error, self._reference.relative_error(found.values, found.in_period))
                 if case.test == "all_reduce" and case.nranks > 1:
                     digest = self._digest(words, found, slot, piece, digest)
-            if stray := next(self._stray_writes(slot, before, after, call, liberties), None):
+            if stray := next(self._stray_writes(slot, before, after, call, unspecified), None):
                 return stray
         repeatable, size_dependent = self._numerics(after) if case.mode == "repeated" else (None, None)
         return Result(
@@ -126,7 +134,7 @@ class Image:
             error=error if case.values == "normal" else None,
             repeatable=repeatable,
             size_dependent=size_dependent,
-            liberties=tuple(sorted(liberties)),
+            unspecified=tuple(sorted(unspecified)),
         )
 
     def _blocks(self, slot: Slot) -> Iterator[Piece]:
@@ -145,13 +153,14 @@ class Image:
         return _Reduced(places, in_period, numbers(words[places], self._dtype))
 
     def _comparable(self, words: Words, found: _Reduced) -> Words:
-        """Without what ranks may differ in: the bits of a NaN, the sign of a zero, and results that nothing fixes."""
+        """The words, with all that ranks may differ in made equal: a NaN's bits, a zero's sign, unspecified results."""
         assert self._reference
         kept = np.where((found.values == 0) | self._reference.is_open[found.in_period], 0, words[found.places])
         kept[(found.values != found.values) & ~self._reference.is_open[found.in_period]] = np.iinfo(kept.dtype).max
         return np.asarray(kept)
 
     def _digest(self, words: Words, found: _Reduced, slot: Slot, piece: Piece, so_far: int) -> int:
+        """A checksum that is the same on all ranks if they hold the same result."""
         own, places = self._comparable(words, found), found.places
         if len(later := places[self._period :]):
             earlier = self._comparable(words, self._reduced(words, later - self._period, slot, piece))
@@ -166,10 +175,12 @@ class Image:
         first, second, *smaller = (after[slot.output] for slot in self.slots)
         if not np.array_equal(first, second):
             return False, None
-        return True, any(not np.array_equal(first[: len(each)], each) for each in smaller) if smaller else None
+        if not smaller:
+            return True, None
+        return True, any(not np.array_equal(first[: len(each)], each) for each in smaller)
 
     def _stray_writes(
-        self, slot: Slot, before: Bytes, after: Bytes, call: str, liberties: set[str]
+        self, slot: Slot, before: Bytes, after: Bytes, call: str, unspecified: set[str]
     ) -> Iterator[Result]:
         for part in _around(slot, [slot.output] if slot.layout.pieces else []):
             if _are_equal(before[part], after[part]):
@@ -179,7 +190,7 @@ class Image:
             if not is_input.all():
                 yield Result("out_of_bounds", _out_of_bounds(slot, changed[~is_input], call))
             elif self._case.op and self._case.placement == "in":
-                liberties.add("a reduction in place can change its buffer where no result is due")
+                unspecified.add("a reduction in place can change its buffer where no result is due")
             else:
                 element = (changed[0] - slot.input_at) // self._dtype.size_bytes
                 text = f"{counted(len(changed), 'byte')} of the input{call} changed, first in element {element}"
@@ -190,7 +201,7 @@ class Image:
         if self._reference is None:
             wanted = np.resize(self._moved(slot, piece), len(words))
             wrong = np.flatnonzero(words != wanted)
-            expected = f"{self._spelt(wanted[wrong[:1]])} from rank {self._case.ranks[piece.source or 0]}"
+            expected = f"{self._with_bits(wanted[wrong[:1]])} from rank {self._case.ranks[piece.source or 0]}"
         else:
             found = self._reduced(words, np.arange(len(words)), slot, piece)
             wrong = np.flatnonzero(~self._reference.allows(found.values, found.in_period))
@@ -199,7 +210,7 @@ class Image:
         part = f" from element {piece.at} on" if piece.count < slot.layout.recv_count else ""
         return (
             f"{len(wrong)} of {counted(piece.count, 'element')}{part}{call} wrong, first at {piece.at + wrong[0]}: "
-            f"expected {expected}, found {self._spelt(words[wrong[:1]])}{untouched}"
+            f"expected {expected}, found {self._with_bits(words[wrong[:1]])}{untouched}"
         )
 
     def _expected(self, at: int) -> str:
@@ -214,13 +225,13 @@ class Image:
         digits = {8: 17, 4: 9}.get(self._dtype.size_bytes, 6)
         return f"{float(value):.{digits}g}" if self._dtype.floating else str(value)
 
-    def _spelt(self, word: Words) -> str:
+    def _with_bits(self, word: Words) -> str:
         bits = f" ({int(word[0]):#0{2 + 2 * word.itemsize}x})" if self._dtype.floating else ""
         return self._number(numbers(word, self._dtype)[0]) + bits
 
 
 def _around(slot: Slot, parts: list[slice]) -> Iterator[slice]:
-    """The rest of the slot."""
+    """The stretches of the slot that lie outside these parts."""
     at = slot.start
     for part in sorted(parts, key=lambda part: part.start):
         if part.start > at:

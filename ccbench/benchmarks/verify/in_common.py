@@ -1,7 +1,8 @@
 """What failures have in common, such as "only avg; only when count % 8 is 4".
 
 A statement holds for every failure. It is made only with proof that the thing matters: a case that passed, and that
-differs from a failure in that thing alone.
+differs from a failure in that thing alone. So "only avg" needs every failure to be an avg, and one of those cases to
+have passed with another op.
 """
 
 import math
@@ -44,6 +45,8 @@ def _one_of(wording: dict[Any, str]) -> Callable[[set[Any]], str]:
 
 @dataclass(frozen=True)
 class _Trait:
+    """One thing that failures may have in common, and the fields of a case that make it up."""
+
     fields: tuple[str, ...]
     of: Callable[[Case], Hashable]
     phrase: Callable[[set[Any]], str]  # for the values that failed, to follow "only"; empty to say nothing
@@ -76,12 +79,12 @@ def _counterparts(failures: Sequence[Case], passes: Sequence[Case], fields: Sequ
 
 
 def in_common(failures: Sequence[Case], passes: Sequence[Case]) -> str:
-    """Of cases of one test."""
+    """All cases are of one test. Empty if nothing is proven."""
     found = []
     for trait in _TRAITS:
         failed = {trait.of(case) for case in failures}
         counterparts = _counterparts(failures, passes, trait.fields)
-        if trait.fields == _GROUP:  # that one rank alone passes is no news
+        if trait.fields == _GROUP:  # a pass on one rank, where nothing is sent, proves nothing
             counterparts = [case for case in counterparts if case.nranks > 1]
         if trait.fields == ("dtype",):  # a narrower dtype may pass only because its message is smaller
             counterparts = [case for case in counterparts if case.size_bytes >= min(f.size_bytes for f in failures)]
@@ -97,6 +100,11 @@ def in_common(failures: Sequence[Case], passes: Sequence[Case]) -> str:
 
 
 def _of_counts(failures: Sequence[Case], passes: Sequence[Case]) -> Iterator[str]:
+    """Rules about the count.
+
+    If 4, 12, 20 and 36 fail, their distances share the factor 8. If 13 has passed, the rule is `count % 8 is 4`.
+    If 17, 18, 24 and 100 fail, and 32, 48 and 64 pass, it is `count is no multiple of 16`.
+    """
     # The calls of these modes have other counts than the case's.
     failures = [case for case in failures if case.mode not in ("mixed", "repeated")]
     failed = sorted({case.count for case in failures})

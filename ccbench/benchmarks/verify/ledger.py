@@ -22,7 +22,7 @@ _MOST_KEPT = 3000  # failures of a bug, and experiments on a test
 
 @dataclass
 class Bug:
-    drawn: int  # how many cases had been, when it was first seen
+    drawn: int  # how many cases had been drawn when it was first seen
     failures: dict[Case, str] = field(default_factory=dict)  # each with what was seen
     diagnosis: BugDiagnosis | None = None
     needs_history: bool = False  # its shrunk case passed in fresh workers
@@ -31,12 +31,12 @@ class Bug:
 @dataclass
 class _RowTally:
     passed: int = 0
-    failed: dict[str, int] = field(default_factory=dict)  # by the kind of failure, like the next
-    smallest: dict[str, tuple[Case, str]] = field(default_factory=dict)
+    failed: dict[str, int] = field(default_factory=dict)  # by the kind of failure
+    smallest: dict[str, tuple[Case, str]] = field(default_factory=dict)  # for each kind, a case and what was seen
     error: float | None = None
     repeatable: bool | None = None
     size_dependent: bool | None = None
-    liberties: set[str] = field(default_factory=set)
+    unspecified: set[str] = field(default_factory=set)
     largest_bytes: int = 0
     group_sizes: set[int] = field(default_factory=set)  # on which a case with data has passed
     refusals: dict[int, str] = field(default_factory=dict)  # the library's words, by the size of the group
@@ -58,7 +58,7 @@ class _RowTally:
         self.passed += 1
         if case.count:
             self.group_sizes.add(case.nranks)
-        self.liberties.update(result.liberties)
+        self.unspecified.update(result.unspecified)
         if result.error is not None:
             self.error = max(self.error or 0.0, result.error)
         if result.repeatable is not None and self.repeatable is not False:
@@ -69,7 +69,7 @@ class _RowTally:
 
 class CaseLedger:
     def __init__(self, plan: VerifyPlan, job: JobSettings, hosts: Sequence[str], device: str) -> None:
-        """`hosts` has each rank's."""
+        """`hosts` has the host of each rank."""
         self._commands, self._hosts, self._device = Commands(plan, job, hosts, device), hosts, device
         self._shared_device = job.share_device and device != "cpu"
         self.scope = Scope({}, {}, (), 0, 0)
@@ -94,7 +94,7 @@ class CaseLedger:
             if case.nranks not in tally.group_sizes:
                 tally.refusals[case.nranks] = result.refusal
                 return
-            result = Result("raised", result.refusal)  # earlier workers ran it
+            result = Result("raised", result.refusal)  # earlier workers ran this operation, so it is no lack
         if not result.failure and not case.uneven:
             ranks = frozenset(case.ranks)
             self._largest_passed[ranks] = max(self._largest_passed.get(ranks, 0), case.size_bytes)
@@ -122,7 +122,7 @@ class CaseLedger:
             yield from self._rows_of(operation, lack)
 
     def _refuses_whole_test(self, operation: OperationKey) -> bool:
-        """Even in float, on the largest group. That is as likely a bug as a lack, and nothing was verified there."""
+        """Whether the largest group refuses its test in every dtype, even float. That may well be a bug."""
         size = len(self.scope.groups[0])
         if operation.dtype != "float" or size not in self._tallies[operation].refusals:
             return False
@@ -152,15 +152,17 @@ class CaseLedger:
             yield replace(row, status="inconclusive", reason="no case of it ran")
             return
         row = replace(row, wrong=0, crashed=0, largest_bytes=tally.largest_bytes)
-        liberties = joined(*sorted(tally.liberties), by="; ")
-        first = replace(row, cases=tally.passed, unspecified=liberties, reason=tally.refusal)
+        unspecified = joined(*sorted(tally.unspecified), by="; ")
+        first = replace(row, cases=tally.passed, unspecified=unspecified, reason=tally.refusal)
         if operation.dtype and is_rounded(operation):
-            numerics = tally.repeatable, tally.size_dependent
-            first = replace(first, repeatable=numerics[0], size_dependent=numerics[1], max_rel_error=tally.error)
+            first = replace(
+                first, repeatable=tally.repeatable, size_dependent=tally.size_dependent, max_rel_error=tally.error
+            )
         elif operation.dtype and not tally.failed:  # every result was the exact one
             first = replace(first, repeatable=True, size_dependent=False, max_rel_error=0.0)
         if not tally.failed:
             yield first
+        # Each kind of failure gets a row. The first also carries the cases that passed.
         for place, kind in enumerate(kind for kind in FAILURES if kind in tally.failed):
             yield self._with_failure(row if place else first, tally, kind)
 
@@ -168,7 +170,7 @@ class CaseLedger:
         (case, text), failed = tally.smallest[kind], tally.failed[kind]
         key = bug_key(case, kind)
         bug = self.bugs[key]
-        # Without one, the run ended first, or the failure showed only in an experiment on another.
+        # There is no diagnosis if the run ended first, or if this failure showed only in an experiment on another.
         diagnosis = bug.diagnosis or BugDiagnosis(key, (min(bug.failures, key=lambda each: each.total_bytes),), 0, 0)
         cases = (*diagnosis.cases[:-1], case)
         if diagnosis.cases[-1].operation == case.operation:
@@ -176,11 +178,14 @@ class CaseLedger:
             row = replace(row, shrunk=True, repeats=_repeats(bug, diagnosis))
             fails_each_time = diagnosis.tries and diagnosis.is_reliable and not diagnosis.once
             if fails_each_time and len(cases) == 1 and not bug.needs_history:  # else a case that passed proves nothing
-                row = replace(row, in_common=in_common(list(bug.failures), self._passed_experiments[key[:2]]))
+                row = replace(
+                    row, in_common=in_common(list(bug.failures), self._passed_experiments[key.impl, key.test])
+                )
         if bug.needs_history or (diagnosis.tries and not diagnosis.failed):
             command = self._commands.of_search(bug.drawn)
         else:
-            # Ten failures are then due, so that a run with none is a chance of 1 in 20000.
+            # A case that failed in 1 of 40 tries is repeated 400 times. Ten failures are then due, and the chance of
+            # seeing none is 1 in 20,000.
             repeat = 1 if diagnosis.is_reliable else math.ceil(10 * diagnosis.tries / diagnosis.failed)
             command = self._commands.of_cases(cases, row.backend, repeat)
         if kind in UNFINISHED:
@@ -198,7 +203,10 @@ class CaseLedger:
         )
 
     def _follows(self, bug: Bug, diagnosis: BugDiagnosis) -> str:
-        """The input, only where it fails each time and its hosts have shown that they are not the cause."""
+        """A failure follows the input only if it comes each time, and its hosts are shown not to be the cause.
+
+        They are if it also fails without them, or if they have carried as large a message with right data.
+        """
         case = diagnosis.cases[-1]
         if not diagnosis.tries or bug.needs_history:
             return UNKNOWN
@@ -212,7 +220,7 @@ class CaseLedger:
 
 def _repeats(bug: Bug, diagnosis: BugDiagnosis) -> str:
     if bug.needs_history:
-        return "its smallest case passes in fresh processes, so it depends on earlier calls"
+        return "it needs the earlier calls of the search"
     if not diagnosis.is_reliable:
         return f"it failed again in {diagnosis.failed} of {diagnosis.tries} tries"
     if diagnosis.passes_on:

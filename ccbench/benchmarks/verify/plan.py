@@ -19,9 +19,9 @@ from ccbench.job.stage import Stage
 from ccbench.settings.implementations import check_implementation_files, is_file, with_backend_for
 from ccbench.settings.resolve import Settings, setting
 
-HANG_S = 10.0  # of one case, unless --timeout is given
+HANG_S = 10.0  # without progress, after which a case counts as hung. --timeout replaces it
 WORKER = f"{__package__}.worker"
-OF_THE_SEARCH = ("test", "dtype", "op", "group_size", "seed", "max_size", "graphs")
+SEARCH_KEYS = ("test", "dtype", "op", "group_size", "seed", "max_size", "graphs")
 """The settings that decide which cases are drawn."""
 
 
@@ -54,27 +54,30 @@ class VerifySettings:
     dtype: tuple[str, ...] = _names(parse_dtype, list(DTYPES), short="-d", metavar="LIST")
     op: tuple[str, ...] = _names(parse_op, OPS, short="-o", metavar="LIST")
     budget: float = setting(
-        60.0, units.seconds, "How long to draw cases. Each row gets one, however short this is.", metavar="TIME"
+        60.0,
+        units.seconds,
+        "How long to search. Each test, dtype and op gets one case even if this runs out.",
+        metavar="TIME",
     )
-    seed: int = setting(0, units.whole(0, 2**32 - 1), "Seed of the cases.", metavar="N")
+    seed: int = setting(0, units.whole(0, 2**32 - 1), "Another seed draws other cases.", metavar="N")
     cases: int | None = setting(
-        None, units.whole(1), "Stop after so many cases.", metavar="N", shown_default="at the end of --budget"
+        None, units.whole(1), "Stop after drawing this many cases.", metavar="N", shown_default="at the end of --budget"
     )
     max_size: int = setting(
-        64 * 2**20, _max_size, "The largest of a rank's buffers.", metavar="SIZE", shown_default="64M"
+        64 * 2**20, _max_size, "The largest buffer that a case may have on a rank.", metavar="SIZE", shown_default="64M"
     )
     group_size: tuple[int, ...] | None = setting(
         None,
         units.listed(units.rank_count),
-        "Ranks in the groups that run a case.",
+        "Run cases only on groups of these numbers of ranks.",
         metavar="LIST",
         shown_default="from 1 to all",
     )
     graphs: bool = setting(True, units.boolean, "Also replay graphs with new data, where the device has them.")
     case: str = setting(
-        "", _cases, "Run this case, as a failure prints it, and draw none. Several are joined by ;.", metavar="TEXT"
+        "", _cases, "Run only this case, written as a failure prints it. Join several with semicolons.", metavar="TEXT"
     )
-    repeat: int = setting(1, units.whole(1), "Run --case so many times, or until it fails.", metavar="N")
+    repeat: int = setting(1, units.whole(1), "Run --case this many times, or until it fails.", metavar="N")
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,8 @@ class VerifyPlan(Plan):
         settings, options = self.settings, self.options
         if not options.case and options.repeat > 1:
             raise settings.refuse("repeat", "is for --case; add that, or use --budget or --cases for a search")
-        for key in (*OF_THE_SEARCH, "budget", "cases") if options.case else ():
-            if key in settings.given and settings.given[key].layer == "flag":
+        for key in (*SEARCH_KEYS, "budget", "cases"):
+            if options.case and key in settings.given and settings.given[key].layer == "flag":
                 raise settings.refuse(key, "is for a search, and --case draws nothing; keep one")
 
     @cached_property
@@ -97,11 +100,12 @@ class VerifyPlan(Plan):
 
     @cached_property
     def cases(self) -> tuple[Case, ...]:
-        """Of --case."""
+        """The cases that --case gives. Empty in a search."""
         return parse_cases(self.options.case) if self.options.case else ()
 
     @property
     def budget_s(self) -> float:
+        """--cases lifts the default budget, so that such a run does the same on a slow machine."""
         return math.inf if self.options.cases and "budget" not in self.settings.given else self.options.budget
 
     def given_cases(self, implementations: Sequence[str]) -> list[Case]:

@@ -35,26 +35,29 @@ class Reference:
     may_be_nan: Array | None = None
 
     def allows(self, found: Array, at: Array) -> Array:
-        """For results `found` at these places of the period."""
+        """Whether each of the results `found` is right. `at` has their places in the period."""
         allowed = ((found >= self.low[at]) & (found <= self.high[at])) | self.is_open[at]
         if allowed.all():
             return np.asarray(allowed)
-        others = (self.may_be_inf, found == np.inf), (self.may_be_minus_inf, found == -np.inf)
-        for may_be, is_so in (*others, (self.may_be_nan, found != found)):
+        for may_be, is_found in (
+            (self.may_be_inf, found == np.inf),
+            (self.may_be_minus_inf, found == -np.inf),
+            (self.may_be_nan, found != found),
+        ):
             if may_be is not None:
-                allowed |= may_be[at] & is_so
+                allowed |= may_be[at] & is_found
         return np.asarray(allowed)
 
     def relative_error(self, found: Array, at: Array) -> float:
-        """The largest, of results that are finite."""
+        """The largest error among the finite results."""
         if self.scale is None:
             return 0.0
         with np.errstate(all="ignore"):
             errors = abs(found - self.exact[at]) / self.scale[at]
         return float(errors.max(initial=0, where=np.isfinite(errors) & ~self.is_open[at]))
 
-    def liberties(self, found: Array, at: Array, dtype: Dtype, op: str) -> Iterator[str]:
-        """What the library did where no standard binds it."""
+    def unspecified(self, found: Array, at: Array, dtype: Dtype, op: str) -> Iterator[str]:
+        """What the library did where no standard says what is right."""
         exact, is_open = self.exact[at], self.is_open[at]
         if not dtype.floating:
             if is_open.any():
@@ -73,7 +76,7 @@ class Reference:
 
 
 def reference(inputs: Words, dtype: Dtype, op: str) -> Reference:
-    """Of a line of inputs for each rank."""
+    """`inputs` has a row for each rank."""
     values = numbers(inputs, dtype)
     if not dtype.floating:
         return _of_integers(values, op)
@@ -88,7 +91,8 @@ def reference(inputs: Words, dtype: Dtype, op: str) -> Reference:
     # Conversions to fp8 may saturate, or give infinity or NaN. After that, anything can follow.
     beyond = np.isinf(values).any(0)
     for may_overflow in (found.may_be_inf, found.may_be_minus_inf):
-        beyond = beyond if may_overflow is None else beyond | may_overflow
+        if may_overflow is not None:
+            beyond = beyond | may_overflow
     return replace(found, is_open=found.is_open | (beyond & ~np.isnan(values).any(0)))
 
 
@@ -114,7 +118,7 @@ def _limits(dtype: Dtype) -> tuple[Any, Any, Any]:
 
 
 def _growth(roundings: Any, dtype: Dtype) -> Any:
-    """(1 + u)^k - 1."""
+    """The most relative error that k roundings can add up to: (1 + u)^k - 1."""
     return np.expm1(roundings * np.log1p(_TWICE_ROUNDED / dtype.exact_to))
 
 

@@ -15,29 +15,29 @@ FAILURES = {
     "crash": "crashes",
     "hang": "hangs",
 }
-"""Where a case shows several, it counts as the first."""
-FATAL = ("crash", "hang")  # which cost fresh workers
-UNFINISHED = ("raised", *FATAL)  # which leave no result to judge
+"""The kinds of failure. A case that shows several counts as the one that comes first here."""
+FATAL = ("crash", "hang")  # after these, the search needs fresh workers
+UNFINISHED = ("raised", *FATAL)  # these leave no result to judge
 
 
 @dataclass(frozen=True)
 class Result:
     failure: str = ""  # one of FAILURES
     text: str = ""  # where it was seen, and what
-    digest: int | None = None  # of one rank's outputs, where all ranks' must be the same
-    error: float | None = None  # the largest relative one, where the values are ordinary
+    digest: int | None = None  # a checksum of this rank's outputs, where every rank must have the same
+    error: float | None = None  # the largest relative error; only with `normal` values
     repeatable: bool | None = None
     size_dependent: bool | None = None
-    liberties: tuple[str, ...] = ()  # what the library did where no standard binds it
+    unspecified: tuple[str, ...] = ()  # what the library did where no standard says what is right
     may_be_refusal: bool = False  # it raised an error such as a library gives for what it lacks
-    refusal: str = ""  # that error, where plain cases of the same operation and group size all give one too
+    refusal: str = ""  # the error's text, once plain cases of the same operation and group size have all raised too
 
 
 def of_group(ranks: Sequence[int], results: Sequence[Result]) -> Result:
-    """From the result of each of these ranks."""
+    """The group's result, from the result of each of its ranks."""
     if failed := [(rank, result) for rank, result in zip(ranks, results, strict=True) if result.failure]:
         rank, first = min(failed, key=lambda entry: list(FAILURES).index(entry[1].failure))
-        if first.failure == "raised":  # on every member
+        if first.failure == "raised":  # every member raised, so no rank is named
             return first
         return Result(first.failure, f"on rank {rank}, {first.text}")
     if others := [rank for rank, result in zip(ranks, results, strict=True) if result.digest != results[0].digest]:
@@ -49,5 +49,5 @@ def of_group(ranks: Sequence[int], results: Sequence[Result]) -> Result:
         error=max((result.error for result in results if result.error is not None), default=None),
         repeatable=all(repeats) if repeats else None,
         size_dependent=any(changes) if changes else None,
-        liberties=tuple(dict.fromkeys(liberty for result in results for liberty in result.liberties)),
+        unspecified=tuple(dict.fromkeys(behaviour for result in results for behaviour in result.unspecified)),
     )

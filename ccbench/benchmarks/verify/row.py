@@ -7,7 +7,11 @@ from typing import ClassVar
 from ccbench.core.text import joined
 from ccbench.results.records import Measurement
 
-INPUT, RANKS, CHANCE, UNKNOWN = "input", "ranks", "chance", "unknown"  # what a failure follows
+# The values of the column `follows`.
+INPUT = "input"  # the case fails each time, and its hosts are not the cause
+RANKS = "ranks"  # the same case passes on other ranks
+CHANCE = "chance"  # it fails only sometimes
+UNKNOWN = "unknown"
 REFUSED = "refused on"  # starts the reason of a row that raises an error in every case on groups of some size
 
 
@@ -21,7 +25,7 @@ class VerifyRow(Measurement):
     test: str
     dtype: str = ""
     op: str = ""
-    cases: int = 0  # with those that shrinking ran
+    cases: int = 0  # including those that shrinking ran
     wrong: int | None = None  # cases. Those that raised an error, crashed or hung are in `crashed`
     repeatable: bool | None = None  # the same input gave the same bits
     size_dependent: bool | None = None  # the same elements gave other bits in a message of another size
@@ -29,11 +33,11 @@ class VerifyRow(Measurement):
     crashed: int | None = None
     failure: str = ""  # one of `FAILURES`
     follows: str = ""
-    shrunk: bool = False  # of the rows that share a failure, this has the smallest case and the next two columns
-    in_common: str = ""
+    shrunk: bool = False  # among the rows with this failure, it has the smallest case and the next two columns
+    in_common: str = ""  # what the failures share, such as "only avg"
     repeats: str = ""  # how often the case failed again, where it was not each time
     command: str = ""  # which reproduces it
-    unspecified: str = ""  # what the library did where no standard binds it, joined by ;
+    unspecified: str = ""  # what the library did where no standard says what is right, joined by semicolons
     largest_bytes: int | None = None  # of its cases
     backend: str = ""
     device: str = ""
@@ -72,4 +76,6 @@ class VerifyRow(Measurement):
 
 
 def yes_or_no(answer: bool | None) -> str:
-    return "" if answer is None else "yes" if answer else "no"
+    if answer is None:
+        return ""
+    return "yes" if answer else "no"

@@ -1,4 +1,4 @@
-"""Runs a case on one rank: copies its image to the device, makes the calls, and has what they left judged."""
+"""Runs a case on one rank: copies its image to the device, makes the calls, and checks what they left."""
 
 import contextlib
 import re
@@ -26,14 +26,14 @@ from ccbench.job.progress import CONNECTING, LEAVING, OPENING
 from ccbench.job.stage import Job
 
 _NO_MEMORY = re.compile("out of memory|can(no|')t allocate memory", re.IGNORECASE)
-_SLIPS = (NameError, AttributeError, IndexError, ArithmeticError, ImportError)  # no library refuses with these
+_CODING_ERRORS = (NameError, AttributeError, IndexError, ArithmeticError, ImportError)  # never a library's refusal
 _LATE_S = 0.003
-_MOST_QUEUED = 32  # calls between two signs of life
-_WAIT_FOR_PEERS_S = 2.0  # to raise an error too
+_MOST_QUEUED = 32  # calls, after which the host waits for the device, so that progress stays true
+_WAIT_FOR_PEERS_S = 2.0  # for the other ranks to raise an error too
 
 
 class _CallError(Exception):
-    """Its cause came from the implementation, as a call was bound or made."""
+    """Wraps an error that the implementation raised as a call was bound or made, to tell it from one of ours."""
 
     def __init__(self, cause: Exception) -> None:
         self.cause = cause
@@ -44,7 +44,8 @@ class Runner:
         """With `may_compile`, a function's first call of each operation and group size has the job's whole timeout."""
         self._job, self._implementations, self._may_compile = job, implementations, may_compile
         self._comms: dict[tuple[str, Ranks], Communicator | None] = {}  # None where this rank is no member
-        # The last is in use. A library may hold registrations of the earlier ones, so none is freed.
+        # The last pool of each list is in use. A library may hold registrations of the earlier ones, so none
+        # is freed.
         self._pools: dict[object, list[Buffer]] = defaultdict(list)
         self._before = np.empty(0, np.uint8)
         self._called: set[tuple[OperationKey, int]] = set()
@@ -74,13 +75,13 @@ class Runner:
             return self._with_data(case, comm, memory) if comm else Result()
         except Exception as caught:
             error, is_of_call = (caught.cause, True) if isinstance(caught, _CallError) else (caught, False)
-        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):  # a crash would be laid to the library
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):  # else the library would get the blame
             raise UsageError(f"memory ran out in a case of {format_memory(case.total_bytes)}; lower --max-size")
         if not is_of_call or isinstance(error, OSError | UsageError | BrokenError):
             raise error
         self._held = HeldError(error, min(_WAIT_FOR_PEERS_S, self._job.settings.timeout / 2))
         text = f"{type(error).__name__}: {printable(one_line(error, 300))}"
-        return Result("raised", text, may_be_refusal=not isinstance(error, _SLIPS))
+        return Result("raised", text, may_be_refusal=not isinstance(error, _CODING_ERRORS))
 
     def recover(self, case: Case) -> None:
         """Returns if every member raised an error and their group still works. Else the error ends the workers."""
@@ -197,7 +198,11 @@ class Runner:
                 work.wait()
 
     def _barrier(self, case: Case, comm: Communicator | None, memory: Memory) -> Result:
-        """Needs no common clock: the late rank starts its wait after every other has read its own."""
+        """Checks that no rank leaves the barrier before the late one enters.
+
+        It needs no common clock. Every rank reads its own before the control barrier, and the late one sleeps after
+        it. So a rank that has waited for less than that sleep has left early.
+        """
         began_at = time.monotonic()
         self._job.control.barrier()
         if comm is None:

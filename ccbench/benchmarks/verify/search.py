@@ -1,4 +1,14 @@
-"""On rank 0: which case runs next. It draws them, and looks into the first failure of each kind."""
+"""On rank 0: which case runs next. It draws them, and looks into the first failure of each kind.
+
+A new failure goes through these steps:
+
+1. Repeat it, to see whether it fails each time, only sometimes, or only after certain earlier cases.
+2. Shrink it: take the first simpler case that fails too, until there is none.
+3. Locate it: run it on other ranks, and send as much data between its own ranks with the job's backend.
+4. Vary it, one thing at a time, so that `in_common` can say what it needs.
+
+The methods are generators. They yield a `SearchStep` before each case, and return their result.
+"""
 
 import math
 import time
@@ -37,7 +47,7 @@ class CaseSearch:
         self._index, self._known = order.index, set(order.known)
         self._recent: deque[Case] = deque(maxlen=_MOST_EARLIER + 1)
         self._alike: dict[object, deque[Case]] = defaultdict(lambda: deque(maxlen=_MOST_ALIKE + 1))  # by test and group
-        self._most_bytes: dict[tuple[str, int], float] = {}
+        self._most_bytes: dict[tuple[str, int], float] = {}  # that take _LONGEST_CASE_S, by (impl, group size)
         # Each operation with the size of a group on which it has run, or has been refused.
         self._offered: set[tuple[OperationKey, int]] = set()
         self._refused: set[tuple[OperationKey, int]] = set()
@@ -47,7 +57,7 @@ class CaseSearch:
         self._connecting_s = 0.0
 
     def _now(self) -> float:
-        """It stands still while a new group connects, which can take longer than all the shrinking on it."""
+        """A clock that stops while a new group connects, since that can take longer than all the shrinking on it."""
         return time.monotonic() - self._connecting_s
 
     def trials(self) -> Steps[None]:
@@ -68,11 +78,11 @@ class CaseSearch:
                 yield from self._check(case)
 
     def given(self, cases: Sequence[Case], repeat: int) -> Steps[None]:
-        """On each implementation, until one fails."""
+        """Runs the cases of --case. An implementation gets no further case once it has failed."""
         self._offered.update((case.operation, case.nranks) for case in cases)
         while self._index < repeat * len(cases):
             case, self._index = cases[self._index % len(cases)], self._index + 1
-            if all(impl != case.impl for impl, _, _ in self._known) and not self._space.lacks(case):
+            if all(key.impl != case.impl for key in self._known) and not self._space.lacks(case):
                 yield from self._check(case)
 
     def last_step(self) -> SearchStep:
@@ -92,7 +102,7 @@ class CaseSearch:
         )
 
     def _may_run(self, case: Case) -> bool:
-        """A case that a slow network would take long over could pass for a hang."""
+        """Leaves out what is refused or has crashed, and what is so large that a slow network would seem to hang."""
         is_quick = case.total_bytes <= max(_SAFE_BYTES, self._most_bytes.get((case.impl, case.nranks), 0))
         is_refused = (case.operation, case.nranks) in self._refused
         return is_quick and not is_refused and not any(each.covers(case) for each in self._order.avoided)
@@ -149,8 +159,8 @@ class CaseSearch:
     def _check(self, case: Case) -> Steps[None]:
         yield from self._attempt(case, was_drawn=True)
         while self._unexplained:
-            (_, _, failure), case = self._unexplained.popitem()
-            diagnosis = yield from self._diagnosed(case, failure)
+            key, case = self._unexplained.popitem()
+            diagnosis = yield from self._diagnosed(case, key.failure)
             yield self._step(diagnosis=diagnosis)
             if diagnosis.is_reliable and len(diagnosis.cases) == 1:
                 yield from self._vary(diagnosis.cases[0], case)
@@ -164,7 +174,8 @@ class CaseSearch:
     def _failures_in(self, tries: int, cases: Sequence[Case], failure: str) -> Steps[int]:
         failed = 0
         for _ in range(tries):
-            failed += yield from self._fails(cases, failure)
+            if (yield from self._fails(cases, failure)):
+                failed += 1
         return failed
 
     def _diagnosed(self, case: Case, failure: str) -> Steps[BugDiagnosis]:
@@ -172,9 +183,10 @@ class CaseSearch:
         earlier = [each for each in self._recent if each.impl == case.impl][:-1]
         alike = list(self._alike[case.impl, case.test, case.ranks])[:-1]
         failed = yield from self._failures_in(tries, [case], failure)
-        for history in () if failed else (alike, earlier):
-            if sequence := (yield from self._with_history(history, case, failure)):
-                return (yield from self._located(BugDiagnosis(key, sequence)))
+        if not failed:  # it may need what ran before it
+            for history in (alike, earlier):
+                if sequence := (yield from self._with_history(history, case, failure)):
+                    return (yield from self._located(BugDiagnosis(key, sequence)))
         if failed == tries:
             shrunk = yield from self._shrunk(case, failure, 1)
             # By luck, a race can fail several times running. The smaller case is cheap to try more often.
@@ -182,15 +194,21 @@ class CaseSearch:
             if again == _RETRIES:
                 return (yield from self._located(BugDiagnosis(key, (shrunk,))))
             return BugDiagnosis(key, (shrunk if again else case,), failed + again, 2 * _RETRIES)
+        # It fails only sometimes. Measure how often, to know how many tries each simpler case needs.
         ends_at = self._now() + _REPEATING_S
         while failed < 5 and self._now() < ends_at:
-            failed, tries = failed + (yield from self._fails([case], failure)), tries + 1
+            failed += yield from self._failures_in(1, [case], failure)
+            tries += 1
         if failed > 1:
             case = yield from self._shrunk(case, failure, math.ceil(2 * tries / failed))
         return BugDiagnosis(key, (case,), failed, tries, history=tuple(alike))
 
     def _with_history(self, earlier: Sequence[Case], case: Case, failure: str) -> Steps[tuple[Case, ...]]:
-        """The fewest of the cases before it after which it fails each time, as where a library keeps a stale plan."""
+        """The shortest sequence found after which the case fails each time, as where a library keeps a stale plan.
+
+        It puts the last 1, 2, 4, ... earlier cases in front until the case fails, and then drops each that is not
+        needed. The sequence ends with the case itself. It is empty if none was found.
+        """
         ends_at, length = self._now() + _REPEATING_S, 1
         while length < 2 * len(earlier) and self._now() < ends_at:
             sequence = [*earlier[-length:], case]
@@ -239,7 +257,7 @@ class CaseSearch:
         return replace(diagnosis, fails_elsewhere=is_each_left_out)
 
     def _vary(self, shrunk: Case, drawn: Case) -> Steps[None]:
-        """The drawn case too: what holds around a small count and its few values may not hold for others."""
+        """Varies the drawn case as well as the shrunk one: what holds near a small count may not hold for others."""
         groups, ends_at = self._space.groups, self._now() + _VARYING_S
         varied = chain(variations(shrunk, groups), other_counts(shrunk), variations(drawn, groups), other_counts(drawn))
         for case in self._runnable(dict.fromkeys(varied)):
@@ -248,6 +266,6 @@ class CaseSearch:
 
 
 def control_of(case: Case) -> Case:
-    """As much traffic between the same ranks, in a call that every backend has."""
+    """A case that sends as much data between the same ranks, in a call that every backend has."""
     count = math.ceil(case.size_bytes / 4) or 1
     return Case("all_reduce", "float", "sum", count, case.ranks, "in", values="normal", impl=CONTROL)

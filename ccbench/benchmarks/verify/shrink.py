@@ -47,7 +47,10 @@ def simpler(case: Case, groups: Sequence[Ranks]) -> list[Case]:
 
 
 def _smaller_counts(count: int) -> list[int]:
-    """Those that keep its remainder by a power of two, those at a boundary, and those that bisect a threshold."""
+    """Counts that keep its remainder by a power of two, counts at a boundary, and counts that bisect a threshold.
+
+    For 1003 they include 3, 11 and 43 (remainders), 256 and 257 (boundaries), and 502, 753 and 878 (bisection).
+    """
     powers = [2**power for power in range(count.bit_length())]
     counts = {1, 2, 3, 5, 7, *(count - count // power for power in powers[1:]), count - 1}
     for power in powers:
@@ -64,7 +67,10 @@ def _smaller_groups(ranks: Ranks, groups: Sequence[Ranks]) -> list[Ranks]:
 
 
 def other_groups(ranks: Ranks, nranks: int) -> Iterator[Ranks]:
-    """A few of the same size, which between them leave out each of these ranks, where the job has others."""
+    """Up to three groups of the same size that swap these ranks for others of the job.
+
+    For (0, 1) in a job of 3 they are (2, 1) and (0, 2). If the case fails on both, it needs neither 0 nor 1.
+    """
     others = [rank for rank in range(nranks) if rank not in ranks]
     if not others:
         return
@@ -88,7 +94,8 @@ def variations(case: Case, groups: Sequence[Ranks]) -> Iterator[Case]:
     changes += [{"placement": placement} for placement in ("out", "in")]
     changes += [{"values": values} for values in VALUES]
     changes += [{"root": root} for root in range(min(case.nranks, 8)) if case.collective.rooted]
-    changes += [{"uneven": not case.uneven}] if case.test in WITH_SPLITS else []
+    if case.test in WITH_SPLITS:
+        changes.append({"uneven": not case.uneven})
     changes += [{"input_offset": at, "output_offset": at, "skewed": False} for at in (0, 1)]
     changes += [{"mode": mode, "calls": max(2, case.calls)} for mode in MODES if mode != "repeated"]
     changes += [{"mode": "serial", "calls": 1}, {"late": 0 if case.late is None else None}]

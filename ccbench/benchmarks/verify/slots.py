@@ -46,17 +46,19 @@ class Slot(NamedTuple):
 
 
 def slots_of(case: Case, rank: int) -> list[Slot]:
-    """For this rank of the group."""
-    width, pairs = case.element_bytes, _pairs(case) if case.test == "send_recv" and case.uneven else None
+    """A slot for each call. `rank` is a place in the case's group."""
+    width = case.element_bytes
+    pairs = _pairs(case) if case.test == "send_recv" and case.uneven else None
     has_offsets = not case.skewed or rank % 2 == 1 or case.nranks == 1
     shifted = width if has_offsets else 0
     slots: list[Slot] = []
     for call in case.each_call():
         if not slots or (call.count, call.root) != (slots[-1].call.count, slots[-1].call.root):
             shape = Shape(call.count, width, case.nranks, rank, call.root, case.op, pairs)
-            layout, splits = (
-                _split(case, shape) if case.test == "all_to_allv" else (case.collective.layout(shape), None)
-            )
+            if case.test == "all_to_allv":
+                layout, splits = _split(case, shape)
+            else:
+                layout, splits = case.collective.layout(shape), None
         room = (call.count * case.shares + max(case.input_offset, case.output_offset)) * width
         room += -room % ALIGN_BYTES + GUARD_BYTES
         start = slots[-1].stop if slots else 0
@@ -71,7 +73,7 @@ def slots_of(case: Case, rank: int) -> list[Slot]:
 
 
 def _pairs(case: Case) -> tuple[tuple[int, int], ...]:
-    """Most ranks receive from one, which may be any, themselves too. So some send to several, and some to none."""
+    """(sender, receiver) pairs. Most ranks receive from a random rank, so some send to several and some to none."""
     draw = random.Random(case.seed)
     pairs = [(draw.randrange(case.nranks), target) for target in range(case.nranks)]
     return (pairs[0], *(pair for pair in pairs[1:] if draw.random() < 0.8))

@@ -26,7 +26,7 @@ class FloatFormat:
     sign: int
     binade: int  # the patterns that share an exponent; also the smallest normal number's
     one: int
-    largest: int  # the finite one. Infinity follows it, or NaN in f8e4m3
+    largest: int  # the largest finite number. Infinity follows it, or NaN in f8e4m3
 
 
 @cache
@@ -45,9 +45,9 @@ def numbers(words: Words, dtype: Dtype) -> NDArray[Any]:
 
 
 def inputs_of(case: Case) -> Words:
-    """A line for each rank of the group: one period of its input, or as much of one as the calls reach.
+    """A row for each rank of the group: one period of its input, or as much of one as the calls reach.
 
-    A smaller count gives the start of the same lines, so that shrinking keeps the values that matter.
+    A smaller count gives the start of the same rows, so that shrinking keeps the values that matter.
     """
     dtype, length = DTYPES[case.dtype], min(case.period, case.count * case.shares + case.calls)
     raw = np.random.PCG64(case.seed).random_raw((length, case.nranks, 2))
@@ -113,12 +113,13 @@ def _special_integers(dtype: Dtype) -> NDArray[np.uint64]:
 
 
 def _integers(kind: str, noise: NDArray[Any], dice: NDArray[Any], dtype: Dtype, op: str) -> NDArray[Any]:
-    """Only the low bits count."""
+    """As 64-bit words. The caller keeps as many low bits as the dtype has."""
     if kind == "wide":
         return noise | np.uint64(1) if op == "prod" else noise  # a product of many even numbers wraps to zero
     if kind == "special":
         return np.where(dice & 24, _picked(_special_integers(dtype), dice), noise)
     most = {"whole": 12, "tiny": 2}.get(kind, dtype.exact_to // 8)
-    sizes = (noise % np.uint64(most)).astype(np.int64) + (kind == "whole")
+    least = 1 if kind == "whole" else 0
+    sizes = (noise % np.uint64(most)).astype(np.int64) + least
     is_signed = not dtype.name.startswith("u")
     return np.asarray(np.where(dice & is_signed, -sizes, sizes).astype(np.uint64))

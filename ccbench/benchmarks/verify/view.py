@@ -1,18 +1,16 @@
 """The terminal's view of `ccbench verify`: each failure as it is found, then a line for each test, and the numerics."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ccbench.benchmarks.verify.plan import VerifyPlan
-from ccbench.benchmarks.verify.result import FAILURES
 from ccbench.benchmarks.verify.row import VerifyRow, yes_or_no
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import Finding, Topic
-from ccbench.core.text import joined, printable
+from ccbench.core.text import counted, printable
 from ccbench.core.units import format_memory
-from ccbench.core.width import folded_command
 from ccbench.results.records import Outcome, Record, Run
-from ccbench.views.findings import finding_lines, outcome_lines
 from ccbench.views.grid import Grid, as_text
 from ccbench.views.terminal import Terminal, show
 
@@ -24,25 +22,29 @@ def tests_grid(rows: Sequence[VerifyRow]) -> Grid:
             by_test[row.impl, row.test].append(row)
     lines, flagged = [], set()
     for place, ((impl, test), own) in enumerate(by_test.items()):
-        kinds = [str(len({getattr(row, name) for row in own} - {""}) or "") for name in ("dtype", "op")]
-        cases, wrong, crashed = (sum(getattr(row, name) or 0 for row in own) for name in ("cases", "wrong", "crashed"))
+        dtypes, ops = {row.dtype for row in own if row.dtype}, {row.op for row in own if row.op}
+        wrong, crashed = sum(row.wrong or 0 for row in own), sum(row.crashed or 0 for row in own)
+        counts = [len(dtypes) or "", len(ops) or "", sum(row.cases for row in own), wrong, crashed or ""]
         largest = max(row.largest_bytes or 0 for row in own)
-        figures = [str(cases), str(wrong), str(crashed or ""), format_memory(largest) if largest else ""]
-        lines.append([impl, test, *kinds, *figures])
-        flagged |= {place} if wrong or crashed else set()
+        lines.append([impl, test, *map(str, counts), format_memory(largest) if largest else ""])
+        if wrong or crashed:
+            flagged.add(place)
     headers = ["impl", "test", "dtypes", "ops", "cases", "wrong", "no result", "largest"]
     return Grid("Cases", headers, lines, flagged=frozenset(flagged)).trimmed()
 
 
-def numerics_grid(rows: Sequence[VerifyRow]) -> Grid:
-    """Of sums, or of whichever op was asked for in their place. The files have every row."""
+def numerics_grids(rows: Sequence[VerifyRow]) -> Iterator[Grid]:
+    """A table for each implementation's sums. Only a run without sums shows avg and prod. The files have every row."""
     rounded = [row for row in rows if row.op in ("sum", "avg", "prod") and DTYPES[row.dtype].floating and row.cases]
-    lines = []
-    for row in [row for row in rounded if row.op == "sum"] or rounded:
+    sums = [row for row in rounded if row.op == "sum"]
+    lines = defaultdict(list)
+    for row in sums or rounded:
         if row.max_rel_error is not None:
-            answers = map(yes_or_no, (row.repeatable, row.size_dependent))
-            lines.append([row.impl, row.test, row.dtype, row.op, *answers, f"{row.max_rel_error:.1e}"])
-    return Grid("Numerics", ["impl", "test", "dtype", "op", "repeatable", "size dependent", "max rel. error"], lines)
+            answers = yes_or_no(row.repeatable), yes_or_no(row.size_dependent)
+            lines[row.impl, row.op].append([row.test, row.dtype, *answers, f"{row.max_rel_error:.1e}"])
+    headers = ["test", "dtype", "repeatable", "size dependent", "max rel. error"]
+    for (impl, op), own in lines.items():
+        yield Grid(f"Numerics of {op} in {impl}", headers, own)
 
 
 class VerifyView(Terminal[VerifyRow]):
@@ -53,31 +55,25 @@ class VerifyView(Terminal[VerifyRow]):
 
     def __call__(self, record: Record) -> None:
         if isinstance(record, Finding) and record.topic == Topic.PROGRESS:
-            print(f"# {printable(record.text)}", flush=True)
-        elif not isinstance(record, Finding) or record.topic != Topic.ABANDONED:  # its row says so
+            show(f"# {printable(record.text)}")
+        elif not isinstance(record, Finding) or record.topic != Topic.ABANDONED:  # a crash is told by its row
             super().__call__(record)
 
     def begin(self, run: Run) -> None:
         options = self._plan.options
-        if not options.case:
-            for_long = f"for {options.budget:g} s" if self._plan.budget_s == options.budget else ""
-            drawing = joined(
-                "drawing", str(options.cases or ""), "cases from seed", str(options.seed), for_long, by=" "
-            )
-            print(f"# {drawing}", flush=True)
+        if options.case:
+            return
+        cases = counted(options.cases, "case") if options.cases else "cases"
+        for_how_long = f" for {options.budget:g} s" if math.isfinite(self._plan.budget_s) else ""
+        show(f"# drawing {cases} from seed {options.seed}{for_how_long}")
 
     def show(self, row: VerifyRow) -> None:
         self._rows.append(row)
 
     def end(self, outcome: Outcome) -> None:
-        for grid in (tests_grid(self._rows), numerics_grid(self._rows)):
+        cases = tests_grid(self._rows).narrowed("ops", "dtypes", "largest")
+        for grid in (cases, *numerics_grids(self._rows)):
             if grid.rows:
-                print(f"\n{as_text(grid)}")
-        print()
-        show(*finding_lines([finding for finding in self.findings if finding.topic not in FAILURES], outcome))
-        for finding in self.findings:
-            if finding.topic in FAILURES:
-                words, _, command = printable(finding.text).rpartition(" Reproduce: ")
-                show("", words)
-                print(folded_command(command, "  "), end="\n\n")
-        show(*outcome_lines(outcome))
+                show("", as_text(grid))
+        show("")
+        super().end(outcome)

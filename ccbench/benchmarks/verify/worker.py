@@ -97,11 +97,12 @@ def _steps(job: Job, plan: VerifyPlan, order: SearchOrder, may_compile: bool) ->
 
 
 def _follow(job: Job, runner: Runner) -> None:
-    """On every rank but 0."""
+    """What every rank but 0 does: it runs each case that rank 0 sends, until that sends None."""
     told: Case | str | None
     while told := job.control.broadcast(None, Case | str | None):
         if isinstance(told, Case):
-            runner.connect(case := told)
+            case = told
+            runner.connect(case)
             job.control.gather(runner.run(case))
         else:
             runner.recover(case)
@@ -120,7 +121,7 @@ def _opened(job: Job, plan: VerifyPlan) -> Mapping[str, Implementation]:
 
 
 def _fitting_size(job: Job, plan: VerifyPlan, pools: int) -> int:
-    """The largest buffer to draw. The default is lowered to fit the memory, and what the user asked for is refused."""
+    """The largest buffer to draw. If memory is short, the default is lowered, but a size that was given is refused."""
     sharers = job.local_size if job.shares_device or job.device.is_cpu else 1
     own = min(job.device.memory.free_bytes() // sharers // pools, free_memory_bytes() // job.local_size)
     free_bytes, cases = job.control.decide(own, min), plan.cases

@@ -1,9 +1,10 @@
 """`ccbench verify` on real gloo and MPI ranks, with bugs in an implementation's file and at the communicator."""
 
+import re
 import shlex
 import shutil
 
-from tests.support.harness import FILES, ROOT
+from tests.support.harness import CCBENCH, FILES, ROOT
 from tests.support.stored_runs import cli
 
 PLAIN = ["verify", "--device", "cpu", "--sched-batch", *FILES]
@@ -40,7 +41,7 @@ def test_gloo_is_right_and_its_files_serve_every_command(job, tmp_path):
     more = cli("accept", tmp_path / "more.yaml", "--results", tmp_path / "run.jsonl")
     assert more.code == 1 and "it had max_size 65536" in " ".join(more.out.split()), more
     for name in (tmp_path / "rows.csv", tmp_path / "run.jsonl"):
-        assert "PASS" in cli("report", name).out and cli("compare", name, name).code in (0, 5)
+        assert "PASS" in cli("report", name).out
         assert cli("accept", tmp_path / "suite.yaml", "--results", name).code == 0
 
 
@@ -69,6 +70,18 @@ def test_bugs_are_shrunk_to_commands_that_reproduce_them(job, tmp_path):
     assert job(shlex.split(found["all_reduce"]["command"])[1:-2]).code == 0
 
 
+def test_at_80_columns_a_failure_fits_and_its_command_can_be_pasted(job, command, tmp_path):
+    shutil.copy(ROOT / "tests/support/verify_bugs.py", tmp_path / IMPL)
+    case = "all_reduce op=avg count=4 ranks=0,1 input_offset=1 values=special"
+    env = {"VERIFY_BUGS": "tail", "COLUMNS": 80}
+    result = job([*PLAIN, "--impl", IMPL, "--case", case], env=env)
+    assert result.code == 4 and max(map(len, result.out.splitlines())) <= 80, result
+    assert "\nit_s_mine has a bug: all_reduce gives a wrong result in " in result.out
+    pasted = re.search(r"to do: +(ccbench .*?--nranks[\s\\]+2)", result.out, re.S)[1]
+    again = command(["sh", "-c", f'ccbench() {{ {shlex.join(CCBENCH)} "$@"; }}\n{pasted}'], env=env)
+    assert "\n" in pasted and again.code == 4, again
+
+
 def test_disagreement_a_rare_failure_and_a_bad_rank(job, tmp_path):
     arguments = ["all_reduce", "reduce_scatter", "all_gather", "-d", "float", "-o", "sum", "--cases", 250]
     result = with_bugs(job, tmp_path, "own_order,rare,bad_rank", arguments, 3, hosts="abc")
@@ -80,6 +93,7 @@ def test_disagreement_a_rare_failure_and_a_bad_rank(job, tmp_path):
         "all_gather": ("wrong_result", "ranks"),
     }
     assert found["all_gather"]["case_hosts"] == "b" and "--repeat" in found["reduce_scatter"]["command"]
+    assert result.out.count("run `ccbench links`") == 1 and result.out.count(" has a bug: ") == 1
 
 
 def test_a_changing_order_of_summation_and_a_dtype_that_torch_lacks_are_not_wrong(job, tmp_path):
