@@ -1,7 +1,7 @@
 """`ccbench tune`: variants of the settings against the current ones, in one launch.
 
 variants, nccl, open_mpi   what to try
-search, gain               which trial comes next, and what is proven. Pure
+search, gain               which trial comes next, and what the trials prove
 controller                 on rank 0: gives the launch each trial as its next stage, and makes the rows
 assess                     the verdict
 worker                     one trial
@@ -19,8 +19,12 @@ from ccbench.benchmarks.tune.view import TuneTable, winners_grid
 BENCHMARK = Benchmark(
     command="tune",
     question="Which settings are fastest, and is the gain real?",
-    help="Tries variants against the current settings, checks their data, and confirms each winner on fresh runs.",
-    examples=("srun ccbench tune all_reduce --vary NCCL_ALGO=Ring,Tree --budget 5m --export best.sh",),
+    help="Tries variants of a library's settings against your current ones, checks their data, and confirms each "
+    "winner on fresh runs.",
+    examples=(
+        "srun ccbench tune all_reduce -b 1M -e 1G --export best.sh",
+        "srun ccbench tune all_gather --vary NCCL_BUFFSIZE=4194304,16777216 --budget 10m",
+    ),
     settings=TuneSettings,
     command_settings=(TuneOutputs,),
     row=TuneRow,

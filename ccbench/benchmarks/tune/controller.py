@@ -1,6 +1,7 @@
 """On rank 0: hands the launch one trial after another, and sums them up as rows, findings and files."""
 
 import random
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
@@ -15,20 +16,21 @@ from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.benchmarks.tune import nccl, open_mpi, outputs
 from ccbench.benchmarks.tune.assess import NO_GAIN, UNTRIED
 from ccbench.benchmarks.tune.plan import Purpose, TunePlan, VariantTrial
-from ccbench.benchmarks.tune.row import STEP, TuneRow, sizes_of
+from ccbench.benchmarks.tune.row import TuneRow, where_measured
 from ccbench.benchmarks.tune.search import Proposal, Search, Times
 from ccbench.benchmarks.tune.variants import CURRENT, Variant
 from ccbench.core.errors import Failure, FailureKind, Finding, Topic
-from ccbench.core.text import counted, joined
+from ccbench.core.statement import Statement
+from ccbench.core.text import counted
 from ccbench.job.stage import Controller
 from ccbench.results.records import Record, Row, Run, Status
 from ccbench.results.stored import median_row
 
 RECOMMENDED, RULED_OUT = "recommended", "ruled_out"  # topics
 LEAST_TIMEOUT_S = 10.0
-_NOTICEABLE_LOSS = 0.95
-_NO_VARIANT_S_FAULT = (FailureKind.INTERRUPTED, FailureKind.DEADLINE, FailureKind.OUTPUT)
-_OF_A_TRIAL = [column.name for column in fields(SweepRow) if column.name not in ("stage", "row")]
+_NOTICEABLE_LOSS = 0.95  # a speedup below this, at any size, is mentioned beside the recommendation
+_NOT_THE_VARIANTS_FAULT = (FailureKind.INTERRUPTED, FailureKind.DEADLINE, FailureKind.OUTPUT)
+_TRIAL_COLUMNS = [column.name for column in fields(SweepRow) if column.name not in ("stage", "row")]
 _WHAT_WAS_MEASURED = ("test", "backend", "device", "nranks", "group", "hosts", "dtype", "op", "root", "placement")
 
 Trials = Generator[VariantTrial, None, None]
@@ -38,21 +40,22 @@ class TuneController(Controller):
     def __init__(self, plan: TunePlan) -> None:
         self._plan, self._began_s = plan, time.monotonic()
         self._run = Run(run_id="", command="tune")
-        self._trial: VariantTrial | None = VariantTrial()  # that runs, or is to
+        self._trial: VariantTrial | None = VariantTrial()  # the one that is running, or is about to
         self._previous: VariantTrial | None = None  # whose workers may yet fail as they shut down
         self._trials = self._all_trials()
-        self._count = 1
-        self._ended_at: float | None = None  # the trial before, by the wall clock
+        self._trials_begun = 1
+        self._ended_at: float | None = None  # when the previous trial ended, by the wall clock
         self._timeout_s: float | None = None
-        self._latest: dict[int, SweepRow] = {}  # of this trial. All these are by point
-        self._first: dict[int, SweepRow] = {}
+        # In the keys below, an int is a point: the place of a test and size among the sweep's rows.
+        self._latest: dict[int, SweepRow] = {}  # the rows of the running trial
+        self._first: dict[int, SweepRow] = {}  # the rows of the first trial, which has the current settings
         self._timed: dict[tuple[Variant, int], list[tuple[Purpose, SweepRow]]] = defaultdict(list)
         self._lacks: dict[tuple[Variant, int], str] = {}  # why a row is unsupported
-        self._choices: dict[Variant, dict[int, SweepRow]] = {}
-        self._survey: list[SweepRow] = []
+        self._choices: dict[Variant, dict[int, SweepRow]] = {}  # how NCCL's log says that it ran each point
+        self._survey: list[SweepRow] = []  # NCCL's own choices, for --tuner-file
         self._changes_s: dict[Variant, list[float]] = defaultdict(list)
         self._failed: dict[Variant, tuple[Status, str]] = {}
-        self._unsaid: list[Finding] = []
+        self._pending_findings: list[Finding] = []
         self._search: Search | None = None
 
     def _elapsed_s(self) -> float:
@@ -64,8 +67,8 @@ class TuneController(Controller):
         if isinstance(record, Run):
             self._run = record
         elif isinstance(record, Finding) and record.topic == Topic.ABANDONED:
-            yield from self._unsaid
-            self._unsaid = []
+            yield from self._pending_findings
+            self._pending_findings = []
         if not self._trial or getattr(record, "stage", None) != str(self._trial):
             return
         if isinstance(record, SweepRow):
@@ -75,7 +78,7 @@ class TuneController(Controller):
             self._latest, self._ended_at = {}, time.time()
 
     def _see_row(self, trial: VariantTrial, row: SweepRow) -> Iterator[Finding]:
-        """Its `row` is its point. One without a point says why the whole variant cannot run."""
+        """The column `row` holds the point. A row without one says why the whole variant cannot run."""
         if row.row is None:
             yield from self._rule_out(trial, "unsupported", row.reason)
             return
@@ -110,14 +113,16 @@ class TuneController(Controller):
         if not trial or trial.variant == CURRENT:
             return False
         fate = "hung" if failure.kind.is_hang else "failed"
-        self._unsaid = self._rule_out(trial, "unsupported", f"it {fate}: {failure.text}")
+        self._pending_findings = self._rule_out(trial, "unsupported", f"it {fate}: {failure.text}")
         return True
 
     def _trial_of(self, variant: Variant, purpose: Purpose, points: Sequence[int] | None) -> VariantTrial:
-        self._count += 1
+        self._trials_begun += 1
         left_s, timeout_s = self._plan.options.budget - self._elapsed_s(), self._timeout_s
         own = None if points is None else tuple(points)
-        return VariantTrial(self._count, variant, purpose, own, left_s, None if variant == CURRENT else timeout_s)
+        return VariantTrial(
+            self._trials_begun, variant, purpose, own, left_s, None if variant == CURRENT else timeout_s
+        )
 
     def _times(self) -> Times:
         return {point: row.time_us for point, row in self._latest.items() if row.time_us}
@@ -130,7 +135,7 @@ class TuneController(Controller):
         return msgspec.convert(self._run.settings.get("variants", []), list[Variant], from_attributes=True)
 
     def _all_trials(self) -> Trials:
-        """It is resumed as each trial ends, and starts as the first does."""
+        """Yields every trial after the first. It is resumed as each trial ends, when `_latest` holds its rows."""
         if not (first := self._times()) or self._failed:
             return
         series = defaultdict(list)
@@ -143,13 +148,13 @@ class TuneController(Controller):
         self._search = Search(candidates, list(series.values()), first, budget_s, self._elapsed_s, random.Random())
         on_nccl = self._run.backend in nccl.BACKENDS
         if on_nccl:
-            yield from self._prove(CURRENT, list(first))
+            yield from self._read_choices(CURRENT, list(first))
         orders = self._search.orders()
         order = next(orders, None)
         while order and CURRENT not in self._failed:
             variant, times = order.variant, {}
             if on_nccl and variant not in self._choices:
-                yield from self._prove(variant, order.points)
+                yield from self._read_choices(variant, order.points)
             if variant not in self._failed and order.points:
                 yield self._trial_of(variant, Purpose.CONFIRM if order.confirms else Purpose.SCREEN, order.points)
                 times = dict(self._times())
@@ -162,28 +167,29 @@ class TuneController(Controller):
             yield replace(self._trial_of(nccl.OWN_CHOICE, Purpose.SURVEY, None), left_s=None)
             self._survey = list(self._latest.values())
 
-    def _prove(self, variant: Variant, points: Sequence[int]) -> Trials:
+    def _read_choices(self, variant: Variant, points: Sequence[int]) -> Trials:
         yield self._trial_of(variant, Purpose.PROVE, points)
         self._choices[variant] = self._latest
 
     # The result
 
     def conclude(self, failure: Failure | None) -> Iterator[Row | Finding]:
-        is_sound = self._search and not failure and CURRENT not in self._failed
-        proposals = (
-            [n for n in self._search.proposals if n.variant not in self._failed] if is_sound and self._search else []
-        )
-        if failure and failure.kind not in _NO_VARIANT_S_FAULT and self._trial and self._trial.variant != CURRENT:
+        # Nothing is recommended from a search that broke, or in which the current settings failed.
+        is_sound = self._search is not None and not failure and CURRENT not in self._failed
+        proposals = []
+        if self._search and is_sound:
+            proposals = [proposal for proposal in self._search.proposals if proposal.variant not in self._failed]
+        if failure and failure.kind not in _NOT_THE_VARIANTS_FAULT and self._trial and self._trial.variant != CURRENT:
             yield from self._rule_out(self._trial, "failed", f"the launch ended in its trial: {failure.text}")
         rows = {
-            (variant, point): self._row(variant, point, proposals, bool(is_sound))
+            (variant, point): self._row(variant, point, proposals, is_sound)
             for variant in (CURRENT, *self._variants)
             for point in self._points_of(variant)
         }
         for proposal in (proposal for proposal in proposals if proposal.is_undecided):
             own = [rows[proposal.variant, point] for point in proposal.points]
             for point, row in zip(proposal.points, own, strict=True):
-                rows[proposal.variant, point] = replace(row, undecided=row.undecided or _doubt(proposal, own))
+                rows[proposal.variant, point] = replace(row, undecided=row.undecided or _doubt(proposal, own).sentence)
         yield from rows.values()
         if not is_sound:
             return
@@ -207,7 +213,7 @@ class TuneController(Controller):
         ran = self._choices.get(variant, {}).get(point, typical)
         typical = replace(typical, algorithm=ran.algorithm, protocol=ran.protocol, channels=ran.channels)
         row = TuneRow(
-            **{name: getattr(typical, name) for name in _OF_A_TRIAL},
+            **{name: getattr(typical, name) for name in _TRIAL_COLUMNS},
             variant=str(variant),
             trials=len(trials),
             fresh=bool(fresh),
@@ -216,9 +222,10 @@ class TuneController(Controller):
         )
         if variant in self._failed:
             status, reason = self._failed[variant]
-            return (
-                row if row.is_wrong else replace(row, status="failed" if status == "wrong" else status, reason=reason)
-            )
+            if row.is_wrong:
+                return row
+            # Only the row that had wrong data is `wrong`. The variant's other rows are `failed`.
+            return replace(row, status="failed" if status == "wrong" else status, reason=reason)
         here = [proposal for proposal in proposals if point in proposal.points]
         winner = next((proposal for proposal in here if proposal.of_range and proposal.is_confirmed), None)
         if variant == CURRENT:
@@ -229,7 +236,8 @@ class TuneController(Controller):
         else:
             current = self._trials_at(CURRENT, point, Purpose.SCREEN)
             speedup = median(each.time_us or 0 for each in current) / median(each.time_us or 0 for each in trials)
-        row = replace(row, speedup=speedup, exported=any(n.is_single_choice and n.is_confirmed for n in own))
+        is_exported = any(proposal.is_single_choice and proposal.is_confirmed for proposal in own)
+        row = replace(row, speedup=speedup, exported=is_exported)
         if winner and winner.variant == variant and (gain := winner.gain):
             return replace(
                 row, best=True, range_speedup=gain.speedup, range_speedup_low=gain.low, range_speedup_high=gain.high
@@ -237,10 +245,13 @@ class TuneController(Controller):
         return row
 
     def _is_decided(self, point: int, proposals: Sequence[Proposal]) -> bool:
-        """The trials have sufficed for this point."""
-        rivals = (variant for variant in self._variants if variant.only_for in ("", self._first[point].test))
-        tried = all((v, point) in self._timed or (v, point) in self._lacks or v in self._failed for v in rivals)
-        return tried and not any(proposal.is_undecided for proposal in proposals)
+        """Whether every variant was tried at this point, or cannot run there, and no proposal is left in doubt."""
+        for variant in self._variants:
+            applies = variant.only_for in ("", self._first[point].test)
+            was_tried = (variant, point) in self._timed or (variant, point) in self._lacks or variant in self._failed
+            if applies and not was_tried:
+                return False
+        return not any(proposal.is_undecided for proposal in proposals)
 
     def _unmeasured(self, variant: Variant, point: int) -> TuneRow:
         first = self._first[point]
@@ -255,37 +266,48 @@ class TuneController(Controller):
         )
 
     def _findings(self, proposals: Sequence[Proposal], rows: dict[tuple[Variant, int], TuneRow]) -> Iterator[Finding]:
+        confirmed = [proposal for proposal in proposals if proposal.is_confirmed]
+        yield from self._cautions(confirmed)
+        yield Finding(topic=Topic.REMARK, text=self._time_spent())
         for proposal in proposals:
             own = [rows[proposal.variant, point] for point in proposal.points]
-            where = _where_of(proposal, own)
             if not proposal.is_confirmed and not proposal.is_undecided:
-                text = f"no gain shown for {proposal.variant} {where}: {proposal.gain} on fresh runs"
+                text = f"no gain shown for {proposal.variant} {_where_of(proposal, own)}: {proposal.gain} on fresh runs"
                 yield Finding(topic=NO_GAIN, text=text)
             elif proposal.is_confirmed and proposal.is_single_choice:
-                worst = min(own, key=lambda row: row.speedup or 0)
-                loss = f"but {worst.speedup:.2f}x {_where([worst])}" if (worst.speedup or 0) < _NOTICEABLE_LOSS else ""
-                text = joined(f"best single choice: {proposal.variant}, {proposal.gain} {where}", loss, by="; ")
-                yield Finding(topic=RECOMMENDED, text=text)
-        untried = any(row.status == "inconclusive" for row in rows.values())
-        confirmed = [proposal for proposal in proposals if proposal.is_confirmed]
-        decided = not untried and not any(proposal.is_undecided for proposal in proposals)
+                yield Finding.of(RECOMMENDED, self._recommendation(proposal, own))
+        has_untried = any(row.status == "inconclusive" for row in rows.values())
+        is_decided = not has_untried and not any(proposal.is_undecided for proposal in proposals)
         if confirmed and not any(proposal.is_single_choice for proposal in confirmed):
-            yield Finding(topic=NO_GAIN, text="no single choice was shown to beat the current settings over all rows")
-        elif decided and not confirmed:
-            ran = any(variant not in self._failed for variant in self._variants)
-            text = "no real difference for the better" if ran else "every variant is ruled out"
-            yield Finding(topic=NO_GAIN, text=f"{text}: keep the current settings")
+            seen = "no single variant beats the current settings over all sizes"
+            yield Finding.of(NO_GAIN, Statement(seen, advice="tune only the sizes that your job uses"))
+        elif is_decided and not confirmed:
+            has_run = any(variant not in self._failed for variant in self._variants)
+            seen = "no variant is measurably faster" if has_run else "every variant is ruled out"
+            yield Finding.of(NO_GAIN, Statement(seen, advice="keep the current settings"))
+
+    def _recommendation(self, proposal: Proposal, rows: list[TuneRow]) -> Statement:
+        evidence = f"{proposal.gain} {_where_of(proposal, rows)}"
+        worst = min(rows, key=lambda row: row.speedup or 0)
+        if (worst.speedup or 0) < _NOTICEABLE_LOSS:
+            evidence += f"; but {worst.speedup:.2f}x {where_measured([worst])}"
+        export = self._plan.settings.values["export"]
+        advice = f"source {shlex.quote(export)} in your job" if export else "use it in your job; --export writes it"
+        return Statement(f"best single choice: {proposal.variant}", evidence, advice)
+
+    def _cautions(self, confirmed: Sequence[Proposal]) -> Iterator[Finding]:
         for variant in dict.fromkeys(proposal.variant for proposal in confirmed):
             if "ll128" in variant.variables.get(nccl.PROTOCOL, "").lower():
-                text = f"{variant} gave right data here, but a forced LL128 can corrupt data on a path that lacks it"
-                yield Finding(topic=Topic.REMARK, text=f"{text}; soak it with ccbench run --duration")
+                seen = f"{variant} was right here, but LL128 can corrupt data on a path that lacks it"
+                yield Finding.of(Topic.REMARK, Statement(seen, advice="soak it first, with `ccbench run --duration`"))
             if set(variant.variables) & set(nccl.VARIABLES) and self._choices.get(variant) == {}:
                 yield Finding(topic=Topic.REMARK, text=f"NCCL logged no choice, so it is not proven to obey {variant}")
-        changes_s = [change_s for own in self._changes_s.values() for change_s in own]
-        usually = (
-            f"; changing the variant took {median(changes_s):.2f} s, at most {max(changes_s):.2f}" if changes_s else ""
-        )
-        yield Finding(topic=Topic.REMARK, text=f"{counted(self._count, 'trial')} in {self._elapsed_s():.0f} s{usually}")
+
+    def _time_spent(self) -> str:
+        text = f"{counted(self._trials_begun, 'trial')} in {self._elapsed_s():.0f} s"
+        if changes_s := [change_s for own in self._changes_s.values() for change_s in own]:
+            text += f"; changing the variant took {median(changes_s):.2f} s, at most {max(changes_s):.2f}"
+        return text
 
     def _write_files(
         self, proposals: Sequence[Proposal], rows: dict[tuple[Variant, int], TuneRow], findings: Sequence[Finding]
@@ -293,8 +315,9 @@ class TuneController(Controller):
         export, tuner_file = (self._plan.settings.values[key] for key in ("export", "tuner_file"))
         chosen = [proposal.variant for proposal in proposals if proposal.is_single_choice and proposal.is_confirmed]
         if export:
-            said = [finding.text for finding in findings if finding.topic == RECOMMENDED] or ["nothing is recommended"]
-            outputs.write(export, self._run, said, outputs.export_lines(chosen))
+            recommended = [finding.statement for finding in findings if finding.topic == RECOMMENDED]
+            comments = [line for said in recommended for line in (said.seen, said.evidence)]
+            outputs.write(export, self._run, comments or ["nothing is recommended"], outputs.export_lines(chosen))
         if tuner_file:
             winners = [(variant, row) for (variant, _), row in rows.items() if row.best]
             try:
@@ -312,18 +335,14 @@ class TuneController(Controller):
                 )
 
 
-def _where(rows: list[TuneRow]) -> str:
-    return "on the step" if rows[0].test == STEP else joined(f"in {rows[0].operation}", sizes_of(rows), by=" at ")
-
-
 def _where_of(proposal: Proposal, rows: list[TuneRow]) -> str:
-    return _where(rows) if proposal.of_range else f"over all {counted(len(rows), 'row')}"
+    return where_measured(rows) if proposal.of_range else f"over all {counted(len(rows), 'row')}"
 
 
-def _doubt(proposal: Proposal, rows: list[TuneRow]) -> str:
+def _doubt(proposal: Proposal, rows: list[TuneRow]) -> Statement:
     where = _where_of(proposal, rows)
     if not proposal.gain:
-        seen = f"{proposal.variant} looked faster {where}"
-        return f"{seen}, but the budget ran out before that was confirmed; raise --budget"
-    fix = "run it on quieter hosts, or with a larger --budget"
-    return f"{proposal.variant} measured {proposal.gain} {where}, but the trials scatter too much to tell; {fix}"
+        seen = f"the budget ran out before {proposal.variant} was confirmed"
+        return Statement(seen, f"it looked faster {where}", "raise --budget")
+    seen = f"{proposal.variant} may be faster, but its trials scatter too much to tell"
+    return Statement(seen, f"{proposal.gain} {where}", "run it on quieter hosts, or with a larger --budget")

@@ -1,4 +1,4 @@
-"""A speedup and its interval, from trials that ran in pairs. Pure."""
+"""A speedup and its interval, from trials that ran in pairs."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ class Gain:
 
     @classmethod
     def of(cls, log_ratios: Sequence[float], intervals: int) -> "Gain":
-        """Student's interval, widened by Bonferroni's rule for being one of several. It needs two ratios or more."""
+        """Student's interval, widened by Bonferroni's rule for being one of so many `intervals`.
+
+        It needs two ratios or more. Three rounds with speedups of 1.48, 1.50 and 1.52 give 1.50x (1.39 to 1.62).
+        """
         mean, error = fmean(log_ratios), stdev(log_ratios) / math.sqrt(len(log_ratios))
         half = min(30.0, error * student_t(1 - (1 - CONFIDENCE) / intervals, len(log_ratios) - 1))
         return cls(math.exp(mean), math.exp(mean - half), math.exp(mean + half))

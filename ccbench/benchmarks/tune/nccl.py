@@ -29,12 +29,13 @@ def _bare(name: str) -> str:
 
 
 def default_variants(tests: Collection[str], version: tuple[int, ...], nhosts: int) -> list[Variant]:
-    """Each replaces all four variables, and the first leaves everything to NCCL."""
+    """Each variant sets or unsets all four variables. The first unsets them all, which leaves everything to NCCL."""
     choices: list[dict[str, str]] = [{}]
     if set(tests) & set(COLLECTIVES):
         choices += [{PROTOCOL: protocol} for protocol in _PROTOCOLS]
-    for name, able in {"Ring": COLLECTIVES, **_BESIDES_RING, **(_BETWEEN_HOSTS if nhosts > 1 else {})}.items():
-        if own := [test for test in tests if test in able]:
+    algorithms = {"Ring": COLLECTIVES, **_BESIDES_RING, **(_BETWEEN_HOSTS if nhosts > 1 else {})}
+    for name, collectives in algorithms.items():
+        if own := [test for test in tests if test in collectives]:
             # From 2.24 a collective that lacks the algorithm fails, in the user's job too. So name the collectives.
             named = name != "Ring" and version >= (2, 24)
             value = ";".join(f"{_bare(test)}:{name}" for test in own) if named else name
@@ -46,7 +47,10 @@ def default_variants(tests: Collection[str], version: tuple[int, ...], nhosts: i
 
 
 def _allows(value: str, test: str, chosen: str) -> bool:
-    """By a list such as `ring;allreduce:^tree,nvls`. The last entry that concerns the collective decides."""
+    """Whether a variable's value allows what NCCL chose. The last entry that concerns the collective decides.
+
+    `ring;allreduce:^tree,nvls` allows all_reduce anything but tree and nvls, and other collectives only ring.
+    """
     allowed = True
     for entry in filter(None, value.split(";")):
         collective, _, names = entry.rpartition(":")
@@ -80,6 +84,7 @@ def tuner_lines(winners: Sequence[SweepRow], survey: Sequence[SweepRow]) -> Iter
         if not seen or not all(row.channels and row.algorithm != "SYMMETRIC" for row in rows.values()):
             raise ValueError(f"NCCL's log gives no algorithm and channels for {test}, as it does from 2.24")
         sizes = sorted(rows)
+        # A choice reaches to the geometric mean with the next size: one made at 1K and another at 4K meet at 2K.
         ends = [*(math.isqrt(size * larger) for size, larger in pairwise(sizes)), _EVERY_SIZE]
         choices = (f"{rows[size].algorithm},{rows[size].protocol},{rows[size].channels}".lower() for size in sizes)
         start = 0

@@ -49,7 +49,10 @@ def with_dynamic_rules(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def rules_lines(algorithms: Mapping[str, Sequence[tuple[int, int]]], nranks: int) -> Iterator[str]:
-    """From each test's sizes, ascending, with the number of the algorithm for each. Other communicators keep 0."""
+    """`algorithms` has each test's (size, number of the algorithm), by ascending size.
+
+    The rules apply to communicators of `nranks` ranks. Others keep algorithm 0, which is Open MPI's own choice.
+    """
     yield f"{len(algorithms)} # collectives"
     for test in sorted(algorithms, key=lambda test: COLLECTIVES[test].number):
         sizes, numbers = zip(*algorithms[test], strict=True)

@@ -37,8 +37,11 @@ def tuner_file(
 
     `chosen` are the rows of the best single choice, if there is one, and then those of the current settings.
     """
-    first_series: dict[str, str] = {}  # neither library's rules know a dtype or an op
-    rows = [row for _, row in winners if first_series.setdefault(row.test, row.series_name) == row.series_name]
+    # Neither library's rules know a dtype or an op, so only the first that was tuned counts for each test.
+    first_series: dict[str, str] = {}
+    for _, row in winners:
+        first_series.setdefault(row.test, row.series_name)
+    rows = [row for _, row in winners if row.series_name == first_series[row.test]]
     changed = {name for variant, _ in winners for name, _ in variant.changes}
     algorithms: Mapping[str, Sequence[str]] = run.settings.get("algorithms", {})
     expressible = {open_mpi.COLLECTIVES[test].variable for test in algorithms}
@@ -66,6 +69,6 @@ def tuner_file(
 
 
 def _for_every_size(best: Sequence[SweepRow], chosen: Sequence[SweepRow]) -> str:
-    """The winner at the smallest size may lose at the others."""
+    """The algorithm that wins at every size, if one does. Else the algorithm of the first row in `chosen`."""
     wins_everywhere = len({row.algorithm for row in best}) == 1
     return next((row.algorithm for row in (best if wins_everywhere else chosen)), "") or open_mpi.OWN_CHOICE

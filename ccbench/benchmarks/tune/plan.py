@@ -35,7 +35,7 @@ class Purpose(Enum):
     SCREEN = "screening"
     CONFIRM = "confirming"
     PROVE = "reading NCCL's choices"  # untimed, since its log then has a line for each call
-    SURVEY = "surveying NCCL's choices"  # its own, for all collectives and sizes: for --tuner-file
+    SURVEY = "surveying NCCL's choices"  # what NCCL picks unaided, at all collectives and sizes: for --tuner-file
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class TunePlan(Plan):
             self._refuse_beside_workload()
         if self.options.placement == "both":
             raise settings.refuse("placement", "is two variants; write --vary placement=in,out")
-        self.sweep(CURRENT)
-        self.current  # noqa: B018  # before a worker changes it
+        self.sweep(CURRENT)  # refuses bad tests and sizes
+        self.current  # noqa: B018  # caches the environment, before a worker changes it
         if self.options.vary and not self.listed_variants:
             raise settings.refuse("vary", "is the current setting; add a value to try against it")
 
@@ -107,7 +107,7 @@ class TunePlan(Plan):
 
     @cached_property
     def listed_variants(self) -> list[Variant]:
-        """Those of --vary."""
+        """The combinations of --vary, except one that equals the current settings."""
         return [each for each in combinations(self.options.vary) if each.within(self.current).changes]
 
     @property
@@ -121,7 +121,7 @@ class TunePlan(Plan):
 
     @property
     def sets_algorithms(self) -> bool:
-        """Through MPI_T."""
+        """Whether the workers set Open MPI's algorithms through MPI_T."""
         return self.keeps_workers and bool(self._variables or not self.options.vary)
 
     def chosen_stage(self, described: str) -> Stage:
@@ -146,7 +146,8 @@ class TunePlan(Plan):
         (self.replay if self.options.workload else self.sweep(CURRENT)).vet(nranks)
         if self.settings.values["backend"] == "mpi" and not self.keeps_workers:
             identity = identity_of(self.settings)
-            if identity.launcher != "local" if identity else not has_placeholders():
+            can_restart = identity.launcher == "local" if identity else has_placeholders()
+            if not can_restart:
                 fix = "on one host, start ccbench without a launcher on Open MPI; else make two runs and compare them"
                 raise self.settings.refuse(
                     "vary", f"needs MPI to start again, which a launcher's process cannot; {fix}"

@@ -24,7 +24,7 @@ class TuneRow(SweepRow):
     speedup: float | None = None  # the current settings' time over this variant's
     best: bool = False  # a confirmed winner, or the current settings where there is none
     trials: int = 0
-    fresh: bool = False  # its trials are those made after it was nominated
+    fresh: bool = False  # its figures come only from trials made after it was nominated
     # For a confirmed winner, over its whole range of sizes:
     range_speedup: float | None = None
     range_speedup_low: float | None = None
@@ -32,7 +32,7 @@ class TuneRow(SweepRow):
     exported: bool = False  # it is the best single choice
     undecided: str = field(default="", metadata=ADDED)  # why it is not known whether it wins here
     trial_times_us: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # of all its trials, in their order
-    changes_s: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # from the trial before, for each of them
+    changes_s: tuple[float, ...] = field(default=(), metadata=JSONL_ONLY)  # the pause before each trial
 
     @property
     def identity(self) -> tuple[Hashable, ...]:
@@ -59,7 +59,7 @@ class TuneRow(SweepRow):
 
     @property
     def choice(self) -> str:
-        """How the library ran it."""
+        """The algorithm and the protocol with which the library ran it."""
         return joined(self.algorithm, self.protocol, by=" ")
 
     def cells(self) -> dict[str, object]:
@@ -88,3 +88,10 @@ def winning_ranges(rows: Iterable[TuneRow]) -> Iterator[list[TuneRow]]:
 def sizes_of(rows: list[TuneRow]) -> str:
     """Such as `8 to 64K`."""
     return " to ".join(dict.fromkeys(row.point_name(row.size_bytes or 0) for row in (rows[0], rows[-1])))
+
+
+def where_measured(rows: list[TuneRow]) -> str:
+    """Such as `in all_reduce float sum at 8 to 64K`."""
+    if rows[0].test == STEP:
+        return "on the step"
+    return joined(f"in {rows[0].operation}", sizes_of(rows), by=" at ")

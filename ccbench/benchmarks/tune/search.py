@@ -1,4 +1,4 @@
-"""Which trial comes next, and what the trials prove. Pure.
+"""Which trial comes next, and what the trials prove. Nothing here runs a trial, so tests can make up the times.
 
 A point is one row of the sweep, such as all_reduce at 1M. A trial runs one variant at some points and gives one time
 for each. Its blocks share a process and a moment, and so agree better than two runs would: only whole trials count as
@@ -17,20 +17,26 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import itemgetter
 from statistics import fmean, median, variance
 
 from ccbench.benchmarks.tune.gain import Gain
 from ccbench.benchmarks.tune.variants import CURRENT, Variant
 
-LEAST_GAIN = 1.02  # to be nominated
-LEAST_PROVEN = 1.01  # for the interval's low end. Less can come from the length of a variable alone
-LARGE_GAIN = 1.25
-SWITCH_GAIN = 1.05  # that a change of winner between sizes must bring, so that equal variants do not take turns
-CLEARLY_BEHIND = (1.25, 1.1, 1.05, 1.0)  # after each round of screening, unless the trials scatter more
-FAR_BEHIND = 3.0
-FEWEST_ROUNDS, HOPEFUL_ROUNDS, MOST_ROUNDS = 3, 5, 16  # of confirming
-UNSTEADY, FEWEST_UNSTEADY_ROUNDS = 1.25, 8  # where equal trials lie so far apart, three may well all be lucky
-FIRST_ROUND_SHARE, SCREENING_SHARE = 0.7, 0.4  # of the budget
+LEAST_GAIN = 1.02  # a variant must look this much faster to be nominated
+LEAST_PROVEN = 1.01  # the interval's low end must exceed this. Less can come from the length of a variable alone
+LARGE_GAIN = 1.25  # an unproven speedup of this much makes the run inconclusive
+SWITCH_GAIN = 1.05  # a change of winner between sizes must gain this, so that equal variants do not take turns
+# After each round of screening, a variant that takes this many times the best one's time is dropped at that point.
+# Where the trials scatter, the margin is wider.
+CLEARLY_BEHIND = (1.25, 1.1, 1.05, 1.0)
+FAR_BEHIND = 3.0  # a variant that is this much slower at every point gets no further screening
+# Rounds of confirming. From HOPEFUL_ROUNDS on, a proposal whose speedup is below LEAST_GAIN is given up.
+FEWEST_ROUNDS, HOPEFUL_ROUNDS, MOST_ROUNDS = 3, 5, 16
+# Where trials of one variant lie this far apart, three may all be lucky, so confirming takes more rounds.
+UNSTEADY, FEWEST_UNSTEADY_ROUNDS = 1.25, 8
+# The shares of the budget by which the first round of screening, and the later ones, must end.
+FIRST_ROUND_SHARE, SCREENING_SHARE = 0.7, 0.4
 
 Times = Mapping[int, float]  # by point
 
@@ -43,7 +49,7 @@ class Order:
 
 
 Orders = Generator[Order, Times, None]
-"""Is sent the times of each trial that it orders."""
+"""A generator that yields a trial to run, and is then sent that trial's times."""
 
 
 @dataclass
@@ -52,11 +58,11 @@ class Proposal:
 
     variant: Variant
     points: tuple[int, ...]
-    of_range: bool = False
-    is_single_choice: bool = False
+    of_range: bool = False  # it is the nominee for a range of sizes
+    is_single_choice: bool = False  # it is the nominee for all sizes together
     log_ratios: list[list[float]] = field(default_factory=list)  # for each round, at each point
     gain: Gain | None = None  # once there are enough rounds
-    fewest_rounds: int = FEWEST_ROUNDS  # for that to prove anything
+    fewest_rounds: int = FEWEST_ROUNDS  # before the gain counts as proof
 
     @property
     def is_confirmed(self) -> bool:
@@ -69,6 +75,7 @@ class Proposal:
 
     @property
     def is_open(self) -> bool:
+        """Another round could still change its result."""
         if self.gain is None:
             return True
         hopeless = len(self.log_ratios) >= HOPEFUL_ROUNDS and self.gain.speedup < LEAST_GAIN
@@ -98,15 +105,16 @@ class Search:
         self._series, self._budget_s, self._elapsed_s, self._rng = series, budget_s, elapsed_s, rng
         self._logs: dict[int, dict[Variant, list[float]]] = {point: defaultdict(list) for point in first}
         self._confirming: dict[tuple[int, Variant], list[float]] = defaultdict(list)
-        self._took_s: dict[Variant, float] = {}  # its latest trial
+        self._took_s: dict[Variant, float] = {}  # how long each variant's latest trial took
         self._screened(CURRENT, first)
 
     def orders(self) -> Orders:
         yield from self._screen()
         while True:
-            ruled_out, self.proposals = len(self.ruled_out), self._nominate()
+            ruled_out_before = len(self.ruled_out)
+            self.proposals = self._nominate()
             yield from self._confirm()
-            if len(self.ruled_out) == ruled_out:
+            if len(self.ruled_out) == ruled_out_before:  # else a nominee failed, and others take its place
                 return
 
     def _run(self, order: Order) -> Generator[Order, Times, Times]:
@@ -141,7 +149,7 @@ class Search:
                 return
 
     def _is_far_behind(self, variant: Variant) -> bool:
-        """At every point. That spares the second trial of current settings which are very slow."""
+        """Whether it is so at every point. That saves a second trial of current settings which are very slow."""
         each = [self._estimates(point) for point in self._candidates[variant]]
         return all(variant in logs and logs[variant] - min(logs.values()) > math.log(FAR_BEHIND) for logs in each)
 
@@ -157,7 +165,11 @@ class Search:
         return {point: max(usual, own.get(point, 0.0)) for point in self._logs}
 
     def _contenders(self, left: Mapping[Variant, Sequence[int]], behind: float) -> dict[Variant, tuple[int, ...]]:
-        """Each with the points at which it may yet be the best, and has a rival."""
+        """The variants that stay in the screening, each with the points at which it may yet be the best.
+
+        With times of 100, 120 and 140 us after the first round, the first two stay, since the margin is 25%. A point
+        at which only one variant is left needs no more screening.
+        """
         kept = defaultdict(list)
         for point, scatter in self._scatter().items():
             estimates = {
@@ -168,32 +180,35 @@ class Search:
             trials = min(len(self._logs[point][variant]) for variant in estimates)
             limit = min(estimates.values()) + max(behind, 2.5 * scatter * math.sqrt(2 / trials))
             close = [variant for variant, log in estimates.items() if log <= limit]
-            for variant in close if len(close) > 1 else ():
-                kept[variant].append(point)
+            if len(close) > 1:
+                for variant in close:
+                    kept[variant].append(point)
         return {variant: tuple(points) for variant, points in kept.items()}
 
     def _nominate(self) -> list[Proposal]:
         costs = {point: self._estimates(point) for point in self._logs}
         for own in costs.values():
-            own[CURRENT] -= math.log(LEAST_GAIN)
+            own[CURRENT] -= math.log(LEAST_GAIN)  # a head start, so that a smaller gain nominates nothing
         switch = math.log(SWITCH_GAIN) + median(self._scatter().values())
         proposals = []
         for series in self._series:
             winners = dict(zip(series, _cheapest_path([costs[point] for point in series], switch), strict=True))
-            proposals += [Proposal(v, tuple(own), of_range=True) for v, own in groupby(series, winners.__getitem__)]
+            for variant, own_points in groupby(series, winners.__getitem__):
+                proposals.append(Proposal(variant, tuple(own_points), of_range=True))
         # Variants that affect different tests do not compete, so each test can have its own single choice.
         for points in dict.fromkeys(own for variant, own in self._candidates.items() if own and variant != CURRENT):
-            rivals = [v for v, own in self._candidates.items() if v == CURRENT or own == points]
-            whole = [variant for variant in rivals if all(variant in costs[point] for point in points)]
-            best = min(whole, key=lambda variant: sum(costs[point][variant] for point in points))
-            same = next((n for n in proposals if n.variant == best and set(n.points) == set(points)), None)
+            competing = [variant for variant, own in self._candidates.items() if variant == CURRENT or own == points]
+            fully_timed = [variant for variant in competing if all(variant in costs[point] for point in points)]
+            best = min(fully_timed, key=lambda variant: sum(costs[point][variant] for point in points))
+            same = next((each for each in proposals if each.variant == best and set(each.points) == set(points)), None)
             if not same:
-                proposals.append(same := Proposal(best, points))
+                same = Proposal(best, points)
+                proposals.append(same)
             same.is_single_choice = True
         return [proposal for proposal in proposals if proposal.variant != CURRENT]
 
     def _confirm(self) -> Orders:
-        """Ends early where a proposal fails, since others must then be named."""
+        """Ends early if a nominee is ruled out, since others must then be nominated."""
         for _ in range(MOST_ROUNDS):
             undecided = [proposal for proposal in self.proposals if proposal.is_open]
             points: dict[Variant, set[int]] = defaultdict(set)
@@ -216,7 +231,8 @@ class Search:
                 if len(proposal.log_ratios) >= FEWEST_ROUNDS:
                     is_unsteady = self._is_unsteady(proposal)
                     proposal.fewest_rounds = FEWEST_UNSTEADY_ROUNDS if is_unsteady else FEWEST_ROUNDS
-                    looks = MOST_ROUNDS - FEWEST_UNSTEADY_ROUNDS if is_unsteady else 1  # each gives chance a try
+                    # Each look at the interval gives luck another try, so on unsteady hosts it is widened for them.
+                    looks = MOST_ROUNDS - FEWEST_UNSTEADY_ROUNDS if is_unsteady else 1
                     proposal.gain = Gain.of([fmean(each) for each in proposal.log_ratios], looks * len(self.proposals))
 
     def _is_unsteady(self, proposal: Proposal) -> bool:
@@ -230,11 +246,20 @@ class Search:
 
 
 def _cheapest_path(costs: Sequence[Mapping[Variant, float]], switch: float) -> list[Variant]:
-    """A variant for each size in turn, with the least sum of costs, where each change of variant costs `switch`."""
+    """A variant for each size in turn, with the least sum of costs, where each change of variant costs `switch`.
+
+    Costs are logarithms of times. Say that A is 20% faster than B at 1K and 4K, and B is 3% faster at 2K. Going over to
+    B and back would cost twice 5% and gain 3%, so A wins all three sizes. This is Viterbi's algorithm.
+    """
+    # For each variant: the cheapest path so far that ends in it, after that path's cost.
     paths: dict[Variant, tuple[float, list[Variant]]] = {CURRENT: (0.0, [])}
-    for here in costs:
-        total, path = min(paths.values(), key=lambda own: own[0])
-        switched = total + (switch if path else 0.0), path
-        before = {variant: min(paths.get(variant, switched), switched, key=lambda own: own[0]) for variant in here}
-        paths = {variant: (total + here[variant], [*path, variant]) for variant, (total, path) in before.items()}
-    return min(paths.values(), key=lambda own: own[0])[1]
+    for costs_here in costs:
+        least_cost, cheapest = min(paths.values(), key=itemgetter(0))
+        by_switching = least_cost + (switch if cheapest else 0.0), cheapest
+        longer = {}
+        for variant, cost in costs_here.items():
+            by_staying = paths.get(variant, by_switching)
+            cost_before, path = min(by_staying, by_switching, key=itemgetter(0))
+            longer[variant] = cost_before + cost, [*path, variant]
+        paths = longer
+    return min(paths.values(), key=itemgetter(0))[1]

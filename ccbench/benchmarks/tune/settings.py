@@ -51,7 +51,11 @@ class TuneSettings:
 @dataclass(frozen=True)
 class TuneOutputs:
     export: str | None = setting(
-        None, str, "Write the export lines of the best single choice, for a shell.", metavar="FILE", per_rank=True
+        None,
+        str,
+        "Write the variant that is best over all sizes, for a shell to source.",
+        metavar="FILE",
+        per_rank=True,
     )
     tuner_file: str | None = setting(
         None,

@@ -12,7 +12,7 @@ from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import plain_key, settings_of
 
 OWN_SETTINGS = ("graph", "register", "placement", "same_buffers")
-"""Those that change how an operation is made, and not which."""
+"""ccbench's own settings that can be varied. They change how an operation is run, and not which one it is."""
 MOST_VARIANTS = 256
 _UNSET = ("none", "off")  # for one of our own settings that has no such value
 # A worker is forked, so it never reads what a process reads at its start. The others say who a rank is.

@@ -23,7 +23,7 @@ from ccbench.results.records import with_faults
 
 _FIRST = VariantTrial()
 _CPU_ROTATION_BYTES = 2**26  # more than a rank's share of a cache. Filling a sweep's would take longer than the trial
-_runners: dict[object, RowRunner] = {}  # the latest, by our own settings: workers that go on keep its buffers
+_runners: dict[object, RowRunner] = {}  # only the latest, by the variant's settings. Kept workers reuse its buffers
 
 
 def run_trial(job: Job, plan: TunePlan, trial: VariantTrial = _FIRST) -> Results:
@@ -73,7 +73,10 @@ def _pool_bytes(job: Job, sweep: SweepPlan, cases: Sequence[SweepCase]) -> int:
 
 
 def _rehearsed(runner: RowRunner, case: SweepCase) -> Iterator[SweepRow]:
-    for rehearsed in () if case.unsupported else runner.rehearse(case):
+    """Runs the case untimed, and yields its rows with the choices from NCCL's log."""
+    if case.unsupported:
+        return
+    for rehearsed in runner.rehearse(case):
         if isinstance(rehearsed.row, SweepRow):
             yield replace(rehearsed.row, **rehearsed.columns)
 
@@ -106,7 +109,7 @@ def _step_trial(job: Job, plan: TunePlan, trial: VariantTrial) -> Results:
 
 
 def _planned(job: Job, plan: TunePlan, tests: Sequence[str]) -> Planned:
-    """`tests` has that of each point. Only now is the library known, and with it what to search."""
+    """`tests` has the test of each point. Only now is the library known, and with it the variants to try."""
     distinct, found = list(dict.fromkeys(tests)), dict[str, Any]()
     if plan.sets_algorithms:
         found["algorithms"] = {test: _variable(test).names for test in distinct if test in open_mpi.COLLECTIVES}
@@ -156,7 +159,7 @@ def _with_algorithm(row: SweepRow) -> SweepRow:
 
 
 def _set_algorithms(job: Job, plan: TunePlan, variant: Variant) -> None:
-    """The next communicator reads them."""
+    """Sets the variant's variables through MPI_T. They take effect in the next communicator."""
     from ccbench.backends.mpi_tools import control_variable, restore_all
 
     if not job.backend.versions()["mpi"].startswith("Open MPI"):

@@ -20,7 +20,9 @@ def by_variant(result, column):
 
 def test_wrong_data_an_error_and_a_hang_each_cost_only_their_variant(job):
     arguments = ["tune", "--size", 64, "--vary", "GLOO_PLANTED=wrong,raise,hang,fine", *BRIEF]
-    result = job(arguments, env={"GLOO_PLANTED": "ms9+ms9+ms9+ms9"}, inject=PLANTED, timeout=400)
+    result = job(arguments, env={"GLOO_PLANTED": "ms9+ms9+ms9+ms9", "COLUMNS": 80}, inject=PLANTED, timeout=400)
+    assert "\nwrong data with GLOO_PLANTED=wrong\n  evidence: " in result.out, result
+    assert max(map(len, result.out.splitlines())) <= 80 and "to do:    source best.sh" in result.out, result
     assert result.code == 4 and not result.left and result.records("outcome")[0]["complete"], result
     statuses = {"current": "ok", "wrong": "wrong", "raise": "unsupported", "hang": "unsupported", "fine": "ok"}
     assert by_variant(result, "status") == statuses, result
@@ -43,7 +45,8 @@ def test_the_winner_changes_with_the_size_and_the_page_shows_it(job, ccbench, tm
     page = (tmp_path / "page.html").read_text()
     assert "Speedup over the current settings" in page and "Winners" in page and "<svg" in page
     (tmp_path / "suite.yaml").write_text("checks:\n- {name: fast, size: 64, max_time_us: 1e9}\n")
-    assert ccbench("accept", "suite.yaml", "--results", "run.jsonl").code, "a variant's row is no evidence for a suite"
+    # A variant's row is no evidence for a suite.
+    assert ccbench("accept", "suite.yaml", "--results", "run.jsonl").code == 1
 
 
 def test_a_slower_variant_takes_back_an_earlier_recommendation(job, tmp_path):
