@@ -57,13 +57,17 @@ class FunctionCommunicator(TorchCommunicator):
         if not is_as_asked or pool.shape != (nbytes,) or not pool.is_contiguous():
             raise BrokenError(f"its empty() must return a flat tensor of {nbytes} torch.uint8 on {where}")
         self._own_pools.append(pool)
-        return self._device.memory.upload(pool.numpy()) if self._device.is_cpu else pool  # the host's copies nothing
+        if self._device.is_cpu:
+            return self._device.memory.upload(pool.numpy())  # on the CPU this wraps the memory, and copies nothing
+        return pool
 
     def _tensor(self, buffer: Buffer) -> Tensor:
-        """A view of what `empty` returned, where the buffer lies in that."""
-        for pool in self._own_pools if isinstance(buffer, Span) else ():
-            if 0 <= (at := buffer.address - pool.data_ptr()) < pool.nbytes:
-                return pool[at : at + buffer.nbytes].view(getattr(torch, buffer.dtype.torch_name))
+        """The buffer as a tensor. If it lies in memory from the user's `empty`, the tensor is a view of theirs."""
+        if isinstance(buffer, Span):
+            for pool in self._own_pools:
+                at = buffer.address - pool.data_ptr()
+                if 0 <= at < pool.nbytes:
+                    return pool[at : at + buffer.nbytes].view(getattr(torch, buffer.dtype.torch_name))
         return as_tensor(buffer)
 
     def _call(self, test: str, send: Buffer, recv: Buffer, *more: object) -> Launch:
@@ -94,4 +98,4 @@ class FunctionCommunicator(TorchCommunicator):
         return self._call("broadcast", send, recv, root)
 
     def direct(self) -> None:
-        """NCCL's calls are not these functions."""
+        """There is no `library_us`: calling NCCL directly would time NCCL, and not these functions."""

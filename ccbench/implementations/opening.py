@@ -35,7 +35,7 @@ FUNCTIONS = (
     *("all_gather_gemm", "gemm_reduce_scatter"),
     *("dispatch", "combine", "redispatch"),
 )
-"""Those that an implementation may define."""
+"""The functions that an implementation may define."""
 _PATHS_OF_PYTHON = len(sys.path)  # a file's folder goes after them, so that it hides no installed module
 
 
@@ -46,10 +46,12 @@ def open_implementations(
     all_reduce_variants: bool = True,
     shipped: Mapping[str, Callable[[Job], Implementation]] = {},
 ) -> list[Implementation]:
-    """Without --impl, the job's backend alone. Those that are named in `broken` are not loaded, and are missing.
+    """Opens each implementation that --impl names, or without it the job's backend alone. All ranks call this.
 
-    On a GPU `symm-mem` stands for its three all_reduces, unless `all_reduce_variants` is off. `shipped` opens the
-    command's own, by name. Those among them that have `functions` get a process group, as a user's file does.
+    broken: the names of those that failed in earlier workers. They are not loaded, and come back as `missing`.
+    all_reduce_variants: on a GPU, `symm-mem` stands for its three all_reduces. If off, it is the fused GEMMs.
+    shipped: how to open each of the command's own implementations, such as moe's DeepEP. One that has `functions`
+        gets a process group, as a user's file does.
     """
     listed: list[str] = []
     for given in settings.values.get("impl", ()):
@@ -90,13 +92,16 @@ class _Opener:
 
     @cached_property
     def _through_torch(self) -> Job:
-        """Once, since the ranks make torch's store together."""
+        """The job with torch's backend for its device. It is opened once, since the ranks make its store together."""
         return self._with_backend(self._job.device.accelerator.backend)
 
     def _backend(self, backend: str, name: str) -> Implementation:
         job, accelerator = self._job, self._job.device.accelerator
-        on_cpu = accelerators.is_cpu(backend, "auto")
-        if not (job.device.is_cpu if on_cpu else accelerator in accelerators.candidates(backend, "auto")):
+        if accelerators.is_cpu(backend, "auto"):
+            suits_device = job.device.is_cpu
+        else:
+            suits_device = accelerator in accelerators.candidates(backend, "auto")
+        if not suits_device:
             return Implementation(name, job, f"{backend} does not run on this job's device, {job.device.kind}")
         if backend == "mpi" and job.backend.name != "mpi":
             return Implementation(name, job, "mpi needs mpi4py, --backend mpi, and mpirun, srun or no launcher")
@@ -149,20 +154,18 @@ class _Opener:
             problem = f"finds no collective in {given}; define one of {', '.join(FUNCTIONS)}"
             raise self._settings.refuse("impl", problem)
         placements = getattr(functions, "PLACEMENTS", ["out"])
-        if (
-            not isinstance(placements, tuple | list)
-            or not placements
-            or not all(p in ("in", "out") for p in placements)
-        ):
+        is_list = isinstance(placements, tuple | list) and bool(placements)
+        if not is_list or not all(placement in ("in", "out") for placement in placements):
             problem = f"finds PLACEMENTS = {placements!r:.40} in {given}; write ('in',), ('out',) or ('out', 'in')"
             raise self._settings.refuse("impl", problem)
         return self._of_functions(name, functions, partial(_declined_by, functions))
 
 
 def _load_file(path: str, name: str, ambiguous: Collection[str]) -> Any:
-    """As a module, so that it can import the files beside it, and Triton can find its source.
+    """Loads it as a module, so that it can import the files beside it, and Triton can find its source.
 
-    It gets its own of the `ambiguous` modules while it loads. Importing one later fails, since it might be a rival's.
+    If v1/kernel.py and v2/kernel.py each import a helper.py beside them, `helper` is `ambiguous`. Each file gets its
+    own while it loads. A later import of it fails, since it might get the other candidate's.
     """
     source, module_name = Path(path).absolute(), f"ccbench_impl_{name}"
     spec = importlib.util.spec_from_loader(module_name, importlib.machinery.SourceFileLoader(module_name, str(source)))
@@ -177,7 +180,7 @@ def _load_file(path: str, name: str, ambiguous: Collection[str]) -> Any:
 
 
 def _ambiguous_modules(listed: Sequence[str]) -> set[str]:
-    """Those that lie beside files in different folders, as when v1/kernel.py races v2/kernel.py."""
+    """The names of the modules that lie in more than one of the candidates' folders, and are not installed."""
     folders = {str(Path(given).absolute().parent) for given in listed if is_file(given)}
     times_found = Counter(module.name for folder in folders for module in pkgutil.iter_modules([folder]))
     several = (name for name, times in times_found.items() if times > 1 and name not in sys.modules)

@@ -65,7 +65,7 @@ class ImplSettings:
     impl: tuple[str, ...] = setting(
         (),
         implementation_list(SYMM_MEM, *SYMM_MEM_VARIANTS),
-        f"Implementations to measure side by side: backends, {SYMM_MEM}, Python files or installed plug-ins.",
+        f"Implementations to run side by side: backends, {SYMM_MEM}, your own FILE.py, or installed plug-ins.",
         metavar="LIST",
         shown_default="the backend",
     )
@@ -77,7 +77,7 @@ def names_of(listed: Sequence[str], own_names: Collection[str] = ()) -> list[str
     for given in listed:
         name = re.sub(r"[^\w.+-]", "_", Path(given).stem)[:_LONGEST_NAME] if is_file(given) else given
         if is_file(given) and name in (*NAMED_BACKENDS, *own_names):
-            name += ".py"  # its rows must not pass for those of what ships
+            name += ".py"  # so that a user's nccl.py cannot be mistaken for the backend
         taken[name] += 1
         names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
     return names
@@ -91,8 +91,9 @@ def with_backend_for(settings: Settings) -> Settings:
         return settings
     if values["device"] == "auto" and not named <= {"gloo", "mpi"}:
         return settings
-    can_start_mpi = find_spec("mpi4py") and "WORLD_SIZE" not in os.environ  # as torchrun's ranks cannot
-    return replace(settings, values={**values, "backend": "mpi" if "mpi" in named and can_start_mpi else "gloo"})
+    can_start_mpi = find_spec("mpi4py") and "WORLD_SIZE" not in os.environ  # torchrun's ranks cannot start it
+    backend = "mpi" if "mpi" in named and can_start_mpi else "gloo"
+    return replace(settings, values={**values, "backend": backend})
 
 
 def check_implementation_files(settings: Settings) -> None:

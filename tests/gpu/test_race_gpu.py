@@ -29,7 +29,7 @@ def test_the_library_s_own_time_is_given_where_the_host_bounds_a_row(ccbench, re
     result = ccbench(*raced, *FILES, env=p2p)
     assert result.code == 0 and [row["bound_by"] for row in result.rows] == ["host"] * 2 + ["library"] * 2, result
     assert all(0 < float(row["library_us"]) < float(row["time_us"]) for row in result.rows[:2]), result
-    assert result.out.count("That is library_us") == 1 and result.rows[0]["network"] == "none", result
+    assert result.out.count("limits go by library_us") == 1 and result.rows[0]["network"] == "none", result
 
 
 def test_every_test_through_nccl_s_own_calls_on_torch_s_communicator(ccbench, real_times, p2p):

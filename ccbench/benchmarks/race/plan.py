@@ -20,7 +20,7 @@ class RacePlan(Plan):
     """A benchmark's plan under --impl derives from this and from its usual plan."""
 
     WORK: ClassVar[Deferred]  # takes the job, the plan and a `RaceSoFar`
-    NEEDS_TORCH: ClassVar[bool] = False  # whatever is raced
+    NEEDS_TORCH: ClassVar[bool] = False  # even if no candidate does
 
     @property
     def inputs(self) -> Sequence[str]:

@@ -25,26 +25,29 @@ class Candidate(Protocol):
 
     @property
     def cases(self) -> Sequence[object]:
-        """Each names itself in `str`."""
+        """`str` of a case names it in the progress, and so in the message about a failure."""
 
     @property
     def lacks(self) -> Sequence[str]:
         """For each case, why it is unsupported; empty where it runs."""
 
-    def connect(self) -> None: ...
+    def connect(self) -> None:
+        """Makes its communicators. All ranks call this once, before any case."""
 
-    def task(self, place: int) -> RowTask[Any]: ...
+    def task(self, place: int) -> RowTask[Any]:
+        """What the engine times and checks for this case."""
 
-    def rows(self, place: int, row_state: RowState[Any]) -> Iterable[Measurement]:
-        """On rank 0, as many for each group of ranks as `run_race` was told; like the next."""
+    def rows(self, place: int, state: RowState[Any], /) -> Iterable[Measurement]:
+        """The case's rows. On rank 0 there must be `rows_per_group` of them for each group of ranks."""
 
-    def unmeasured(self, place: int, status: Status, reason: str) -> Iterable[Measurement]: ...
+    def unmeasured(self, place: int, status: Status, reason: str) -> Iterable[Measurement]:
+        """As many rows as `rows` gives, with this status and reason in place of figures."""
 
     def close(self) -> None: ...
 
 
 def agreed_lacks(implementation: Implementation, lack_of: Callable[[T], str], cases: Sequence[T]) -> list[str]:
-    """A case that it declines on one rank is unsupported on all."""
+    """For each case, why it is unsupported. A case that the implementation declines on one rank is so on all."""
 
     def first_reasons(of_ranks: Sequence[Sequence[str]]) -> list[str]:
         return list(map(first_given, zip(*of_ranks, strict=True)))
@@ -57,9 +60,10 @@ def agreed_lacks(implementation: Implementation, lack_of: Callable[[T], str], ca
 
 
 def room_for_each(job: Job, lacks: Iterable[Sequence[str]]) -> FreeMemory:
-    """The implementations that run anything hold their buffers at the same time."""
+    """An equal share of the memory for each candidate that runs anything, since all hold their buffers at once."""
     free_memory = FreeMemory.agreed(job)
-    return replace(free_memory, free_bytes=free_memory.free_bytes // max(1, sum(not all(own) for own in lacks)))
+    running = [own for own in lacks if not all(own)]
+    return replace(free_memory, free_bytes=free_memory.free_bytes // max(1, len(running)))
 
 
 def run_alone(job: Job, candidate: Candidate, verified: type) -> Results:
@@ -73,10 +77,10 @@ def run_alone(job: Job, candidate: Candidate, verified: type) -> Results:
             yield from candidate.unmeasured(place, "unsupported", reason)
             continue
         job.progress.mark("preparing", str(case))
-        (row_state,) = engine.measure_in_turns([candidate.task(place)], verified)
-        rows = list(candidate.rows(place, row_state))
+        (state,) = engine.measure_in_turns([candidate.task(place)], verified)
+        rows = list(candidate.rows(place, state))
         yield from engine.finish(rows, [range(job.size)]) if place == running[-1] else rows
-        yield from row_state.metrics
+        yield from state.metrics
     job.leave_together()
     candidate.close()
 
@@ -96,13 +100,16 @@ def run_race(
         candidate.connect()
         _end_turn(job)
     engine = Engine.of(job, short_rows=True)
-    ncases, rows_each = len(next(iter(candidates.values())).cases), len(candidates) * len(groups) * rows_per_group
+    ncases = len(next(iter(candidates.values())).cases)
+    # Three candidates in two groups write six rows a case. So after 14 rows, fresh workers go on with the third case,
+    # which has rows 12 to 17, and do not write its first two again.
+    rows_each = len(candidates) * len(groups) * rows_per_group
     for place in range(so_far.rows_done // rows_each, ncases):
-        numbers = range(place * rows_each, (place + 1) * rows_each)
-        failed = {name: so_far.why_failed(name, numbers) for name in candidates}
-        if so_far.has_doubtful_crash(numbers):
+        row_numbers = range(place * rows_each, (place + 1) * rows_each)
+        failed = {name: so_far.why_failed(name, row_numbers) for name in candidates}
+        if so_far.has_doubtful_crash(row_numbers):
             for name, candidate in starters.items():
-                if not candidate.lacks[place] and not so_far.surely_failed(name, numbers):
+                if not candidate.lacks[place] and not so_far.surely_failed(name, row_numbers):
                     _try_alone(job, engine, name, candidate, place, verified)
         running = {
             name: candidate for name, candidate in starters.items() if not failed[name] and not candidate.lacks[place]
@@ -112,7 +119,7 @@ def run_race(
         for name, candidate in candidates.items():
             status: Status = "failed" if failed[name] else "unsupported"
             rows += measured.get(name) or candidate.unmeasured(place, status, failed[name] or candidate.lacks[place])
-        rows = rows[max(0, so_far.rows_done - numbers.start) :]  # the workers before may have written some
+        rows = rows[max(0, so_far.rows_done - row_numbers.start) :]
         yield from engine.finish(rows, groups) if place == ncases - 1 else rows
     job.leave_together()
     for name, candidate in starters.items():
@@ -124,22 +131,22 @@ def run_race(
 def _measure(
     job: Job, engine: Engine, running: Mapping[str, Candidate], place: int, verified: type
 ) -> Generator[Metric | Finding, None, dict[str, list[Measurement]]]:
-    """Returns each one's rows. The tasks end here with their graphs, which must go before their communicators."""
+    """Returns each candidate's rows. The tasks are dropped here, since a graph must go before its communicator."""
     if not running:
         return {}
     tasks = [_in_turns(name, candidate, place) for name, candidate in running.items()]
-    row_states = engine.measure_in_turns(tasks, verified)
+    states = engine.measure_in_turns(tasks, verified)
     _end_turn(job)
-    yield from row_states[0].metrics
+    yield from states[0].metrics
     yield from job.paths.update(job.control)
     return {
-        name: list(map(with_range, running[name].rows(place, row_state)))
-        for name, row_state in zip(running, row_states, strict=True)
+        name: list(map(with_range, running[name].rows(place, state)))
+        for name, state in zip(running, states, strict=True)
     }
 
 
 def with_range(row: Measurement) -> Measurement:
-    """A fifth of the way in from each end of its samples: of 15, the third quickest and the third slowest."""
+    """Adds p20_us and p80_us, which decide the race. Of 15 turns, they are the third fastest and the third slowest."""
     times_us, fifth = sorted(row.samples_us), len(row.samples_us) // 5
     if not fifth:
         return row
@@ -157,10 +164,10 @@ def _try_alone(job: Job, engine: Engine, name: str, candidate: Candidate, place:
 
 def _in_turns(name: str, candidate: Candidate, place: int) -> RowTask[Any]:
     task, subject = candidate.task(place), subject_of(name, candidate.cases[place])
-    return replace(task, subject=subject, policy=lambda row_state: block_by_block(task.policy(row_state)))
+    return replace(task, subject=subject, policy=lambda state: block_by_block(task.policy(state)))
 
 
 def _end_turn(job: Job) -> None:
-    """From here on, a failure is no implementation's."""
+    """From here on, no candidate is blamed for a failure."""
     job.control.barrier()
     job.progress.mark("between turns", "")

@@ -41,7 +41,7 @@ def test_gloo_is_right_and_its_files_serve_every_command(job, tmp_path):
     more = cli("accept", tmp_path / "more.yaml", "--results", tmp_path / "run.jsonl")
     assert more.code == 1 and "it had max_size 65536" in " ".join(more.out.split()), more
     for name in (tmp_path / "rows.csv", tmp_path / "run.jsonl"):
-        assert "PASS" in cli("report", name).out
+        assert "PASS" in cli("report", name).out and cli("compare", name, name).code == 5  # it holds no earlier run
         assert cli("accept", tmp_path / "suite.yaml", "--results", name).code == 0
 
 
