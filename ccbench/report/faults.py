@@ -73,7 +73,8 @@ def faults_of(stored: StoredRun, assessment: Assessment) -> list[ReportedFault]:
             told = [finding.text for finding in findings if finding.stage == symptom.stage]
             if not _is_told(symptom.text, told):
                 faults += _faults_of_check(symptom, checks.get(symptom.stage), told)
-    return list(dict.fromkeys(_with_worst_figure(fault, stored, checks.get(fault.check)) for fault in faults))
+    faults = [_with_worst_figure(fault, stored, checks.get(fault.check)) for fault in faults]
+    return list(dict.fromkeys(_with_rerun_advice(fault, checks.values()) for fault in faults))
 
 
 def remarks_of(stored: StoredRun, assessment: Assessment) -> list[Finding]:
@@ -118,3 +119,13 @@ def _with_worst_figure(fault: ReportedFault, stored: StoredRun, check: CheckRow 
         return fault
     evidence = f"the worst is {limit.in_unit(check.measured)}, which misses {limit.key} by {short_pct:.1f}%"
     return replace(fault, statement=replace(fault.statement, evidence=evidence))
+
+
+def _with_rerun_advice(fault: ReportedFault, checks: Iterable[CheckRow]) -> ReportedFault:
+    """If a limit was missed and then met without the blamed hosts, there is no slow host left to look for."""
+    if fault.topic != LIMIT or fault.hosts or not fault.check:
+        return fault
+    if not any(row.rerun_of == fault.check and row.status == "ok" for row in checks):
+        return fault
+    advice = "exclude the blamed hosts; the check passed without them"
+    return replace(fault, statement=replace(fault.statement, advice=advice))

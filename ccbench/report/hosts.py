@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ccbench.core.text import joined, some
 from ccbench.verdict.assessment import Assessment
+from ccbench.verdict.host_names import natural_order
 
 
 @dataclass(frozen=True)
@@ -49,4 +50,4 @@ def alike(lines: Sequence[HostLine]) -> list[tuple[HostLine, list[str]]]:
     groups = defaultdict(list)
     for line in lines:
         groups[HostLine("", line.word, line.basis)].append(line.host)
-    return list(groups.items())
+    return [(shared, sorted(hosts, key=natural_order)) for shared, hosts in groups.items()]

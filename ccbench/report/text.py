@@ -19,6 +19,7 @@ from ccbench.views.grid import MOST_LISTED, Grid, as_markdown, as_text, escaped
 from ccbench.views.verdicts import check_lines, checks_grid
 
 _MOST_REASONS = 8  # below one table
+_MINOR_COLUMNS = ("count", "worst (us)", "algBW (GB/s)", "spread", "channels")  # in the order that they are left out
 
 
 class _Said(NamedTuple):
@@ -165,11 +166,14 @@ def _narrowed(grid: Grid, drop_order: Sequence[str]) -> Grid:
 
 
 def _table_text(grid: Grid) -> str:
-    """A table that is too wide first loses its padding, then its reasons move below it, and only then is it split."""
+    """A table that is too wide loses its padding, its reasons and its minor columns. Only then is it split."""
     if not _is_too_wide(grid):
         return as_text(grid)
     if not fits(_unpadded(grid)) and REASON in grid.headers:
         grid = _with_reasons_below(grid)
+    for heading in _MINOR_COLUMNS:
+        if not fits(_unpadded(grid)):
+            grid = _without(grid, heading)
     if fits(table := _unpadded(grid)):
         return joined(printable(grid.title), table, *map(printable, grid.notes), by="\n")
     return as_text(grid)
@@ -187,12 +191,17 @@ def _unpadded(grid: Grid) -> str:
 
 
 def _with_reasons_below(grid: Grid) -> Grid:
-    """Each reason once, after the first cells of the rows that have it."""
-    rows_with: dict[str, list[str]] = {}
+    """Lists each reason once. Its rows are named by their first cell if that tells them apart, and else counted."""
+    rows_with: dict[str, list[Sequence[str]]] = {}
     for row in grid.rows:
         if row[-1]:
-            rows_with.setdefault(row[-1], []).append(row[0])
-    notes = [f"{some(names, 3)}: {reason}" for reason, names in rows_with.items()]
+            rows_with.setdefault(row[-1], []).append(row)
+    is_named = len({row[0] for row in grid.rows}) == len(grid.rows)
+    notes = []
+    for reason, rows in rows_with.items():
+        status = rows[0][grid.headers.index("status")]
+        which = some((row[0] for row in rows), 3) if is_named else f"{counted(len(rows), 'row')} ({status})"
+        notes.append(f"{which}: {reason}")
     if len(notes) > _MOST_REASONS:
         notes[_MOST_REASONS:] = [f"and {counted(len(notes) - _MOST_REASONS, 'more reason')}; --csv has all"]
     return replace(_without(grid, REASON), notes=[*notes, *grid.notes])

@@ -70,6 +70,14 @@ def test_a_host_that_a_later_run_cleared_is_not_to_be_acted_on(tmp_path):
     assert "The host to act on FAIL node7" in first and "FAIL node2" not in first
 
 
+@pytest.mark.parametrize("status", ["ok", "slow"])
+def test_a_limit_that_was_met_without_the_blamed_hosts_sends_nobody_searching(tmp_path, status):
+    *records, outcome = cluster(tmp_path, TimedFabric(4).host(2, 0.25), busbw=90)
+    again = CheckRow(check="again", rerun_of="all_reduce bandwidth", status=status)
+    first = words(part(page_of(tmp_path, [*records, again, replace(outcome, rows=outcome.rows + 1)]), ""))
+    assert ("the check passed without them" in first) == (status == "ok")
+
+
 def test_remarks_are_folded_away_and_still_printed(slow_host):
     on_screen, _, on_paper = part(slow_host, "Remarks").partition("</details>")
     assert '<details class="on-screen">' in on_screen and BUSY in on_screen and BUSY in on_paper
