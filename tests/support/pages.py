@@ -11,10 +11,12 @@ import pytest
 
 from ccbench.accept import suite as suites
 from ccbench.accept.assess import assess_suite
+from ccbench.benchmarks.links.assess import assess
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.text import utc_time
-from ccbench.results.records import Outcome, Row
+from ccbench.results.records import Outcome, Row, Run
 from ccbench.results.stored import StoredRun
+from ccbench.verdict.assessment import Criteria
 from ccbench.verdict.checks import assess_checks
 from tests.support.links_fabric import Fabric
 from tests.support.stored_runs import cli, row, run, save
@@ -69,8 +71,10 @@ def cluster(folder, fabric, busbw=350.0, passes=1, more=(), **options):
     scan = fabric.scan(passes, scaleout_bw=35.0)
     hosts = [f"node{rank // fabric.per_host}" for rank in range(fabric.hosts * fabric.per_host)]
     links = [replace(link, nominal_GBps=450.0 if link.path == "scaleup" else 50.0) for link in scan.rows]
+    stored = StoredRun(run=Run(run_id="", command="links"), rows=tuple(scan.rows))
+    findings = assess(stored, scan.rows, Criteria(written={"scaleout_bw": "280Gb/s"})).findings  # in SUITE's unit
     measured = {
-        "every link": [*(fabric.samples if passes > 1 else ()), *links, *scan.findings, *more],
+        "every link": [*(fabric.samples if passes > 1 else ()), *links, *findings, *more],
         "all_reduce bandwidth": [row(busbw, nranks=len(hosts), hosts=",".join(dict.fromkeys(hosts)))],
     }
     return accepted(folder, measured, hosts, **options)
