@@ -1,4 +1,4 @@
-"""A suite as the stages of one launch. Each verdict is out before the next check can hang."""
+"""Runs a suite as the stages of one launch. Each verdict is stored before the next check, which may hang, begins."""
 
 import json
 import os
@@ -31,7 +31,7 @@ _FROM_VARIABLES = ("timeout", "deadline", "csv", "jsonl", "prometheus", "html", 
 
 
 def stray_variables(environ: Mapping[str, str]) -> list[str]:
-    """Those that are set and would steer another command. A suite does not listen to them."""
+    """The variables that are set, and would change what another command measures. A suite ignores them."""
     steering = (s for s in all_settings() if s.key not in (*_FROM_VARIABLES, *settings_of(AcceptSettings)))
     names = {"CCBENCH_CONFIG", *(name for s in steering for name in (s.variable, *s.declared.hccl))}
     return sorted(name for name in names if environ.get(name, "").strip())
@@ -46,8 +46,10 @@ def run(suite: Suite, settings: Settings, without_blamed: bool = False) -> int:
     job = settings.of(JobSettings)
 
     def vet(nranks: int) -> None:
-        # A rank that is not there is the verdict, and no slip.
-        for check in suite.checks if nranks >= (suite.min_ranks or 0) else ():
+        # Too few ranks are no mistake in the suite. They fail its checks, so they are not refused here.
+        if nranks < (suite.min_ranks or 0):
+            return
+        for check in suite.checks:
             with suppress(TooFewRanksError):
                 check.plan.vet(nranks)
 
@@ -84,14 +86,15 @@ def _stage(suite: Suite, check: Check, settings: JobSettings) -> Stage:
             yield Finding(topic=Topic.REFUSED, text=str(error), exit_code=Exit.VERDICT)
         yield from (record for record in records if not isinstance(record, Extended))  # the suite's rows are its checks
 
-    # The run's record of its devices comes from its first workers, whichever check they have.
     defaults = {**own.default_env, **default_env(check.require, settings.backend)}
+    # The run's list of devices comes from its first workers. So they open the backend if any check needs it.
     return replace(
         own, work=work, name=check.name, env=check.env, default_env=defaults, needs_backend=suite.needs_backend
     )
 
 
 def _stage_without_blamed(suite: Suite, settings: JobSettings, chosen: str) -> Stage:
+    """`chosen` is what `SuiteController.next_stage` sent to all ranks: the rerun's name and the blamed hosts."""
     name, blamed = json.loads(chosen)
     check = next(replace(check, name=name) for check in suite.checks if check.name + WITHOUT_BLAMED == name)
     stage, rows = _stage(suite, check, settings), [check.benchmark.row, *sample_kinds()]
@@ -128,7 +131,8 @@ class SuiteController(Controller):
         yield from self._kept(self._own_controller.see(record))
         if isinstance(record, Finding) and record.topic == Topic.FINISHED:
             yield from self._close(None)
-            if self._without_blamed and not self._rerun and not self._check and self._so_far().faults:
+            first_round_is_over = not self._check and not self._rerun
+            if self._without_blamed and first_round_is_over and self._so_far().faults:
                 self._rerun = Rerun.of(self._suite, self._run, self._verdicts)
                 self._run = self._rerun.run
                 self._begin_check()
@@ -145,8 +149,9 @@ class SuiteController(Controller):
 
     def _kept(self, derived: Iterable[Row | Finding]) -> Iterator[Row | Finding]:
         for record in derived:
-            self._keep(record := replace(record, stage=self._check.name if self._check else ""))
-            yield record
+            staged = replace(record, stage=self._check.name if self._check else "")
+            self._keep(staged)
+            yield staged
 
     def _keep(self, record: Record) -> None:
         if isinstance(record, Measurement) and self._check:
@@ -157,6 +162,7 @@ class SuiteController(Controller):
             self._stages.append(record)
 
     def _close(self, failure: Failure | None) -> Iterator[Row | Finding]:
+        """Judges the check that has just ended, and moves on to the next."""
         check = self._check
         assert check
         yield from self._kept(self._own_controller.conclude(failure))
@@ -165,10 +171,10 @@ class SuiteController(Controller):
         assessment, row = assess_live_check(suite, check, stored, failure)
         said = {finding.text for finding in self._findings} | {failure and failure.text}
         yield from (replace(finding, stage=check.name) for finding in assessment.findings if finding.text not in said)
-        yield self._given(row)
+        yield self._recorded(row)
         self._begin_check()
 
-    def _given(self, row: CheckRow) -> CheckRow:
+    def _recorded(self, row: CheckRow) -> CheckRow:
         self._verdicts.append(row)
         return row
 
@@ -180,8 +186,9 @@ class SuiteController(Controller):
             is_interrupted, was_running = failure.kind is FailureKind.INTERRUPTED, bool(self._check)
             if was_running and not is_interrupted:
                 yield from self._close(failure)
+            # If the last check broke, its own row says so. In every other case, further rows must.
             if self._checks_left or is_interrupted or not was_running:
-                yield from map(self._given, rows_after(self._suite, self._checks_left, failure, is_interrupted))
+                yield from map(self._recorded, rows_after(self._suite, self._checks_left, failure, is_interrupted))
         if self._rerun:
             yield self._rerun.finding(self._verdicts[len(self._suite.checks) :])
         if (found := self._so_far()).faults:

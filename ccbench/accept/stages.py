@@ -20,9 +20,9 @@ def stages_of(stored: StoredRun) -> list[StageRows]:
         rows[row.stage].append(row)
     if not checks:
         settings = _mapping(run.settings)
-        by_name = rows or {"": []}
         return [
-            StageRows(stored, n, own, stored.findings, stored.lacks, settings, run.tuning) for n, own in by_name.items()
+            StageRows(stored, name, own_rows, stored.findings, stored.lacks, settings, run.tuning)
+            for name, own_rows in (rows or {"": []}).items()
         ]
     tunings = {stage.name: stage.tuning for stage in stored.stages}
     # Files of 0.1.0 have only the variables of the first workers, with the first check's own among them.
@@ -44,12 +44,19 @@ def _mapping(node: object) -> dict[str, str]:
 
 
 def other_env(stage: StageRows, env: Mapping[str, str]) -> str:
-    """A variable that is known to have had another value. Only our JSONL proves one unset."""
-    stored = stage.stored
-    for name, value in env.items():
-        recorded = is_tuning(name) and stored.run.tool == "ccbench" and bool(stored.run.ranks)
-        recorded &= bool(stored.stages) or not TUNING_OF_DEVICES.match(name)
+    """Such as `NCCL_ALGO=Tree`: a variable that the stage is known to have had otherwise than `env`. Else empty."""
+    for name, wanted in env.items():
         had = masked_variable(name, stage.tuning.get(name, ""))
-        if (name in stage.tuning or recorded) and had.lower() != masked_variable(name, value).lower():
-            return f"{name}={had}" if name in stage.tuning else f"{name} unset"
+        if had.lower() == masked_variable(name, wanted).lower():
+            continue
+        if name in stage.tuning:
+            return f"{name}={had}"
+        if _would_have_recorded(stage.stored, name):
+            return f"{name} unset"
     return ""
+
+
+def _would_have_recorded(stored: StoredRun, variable: str) -> bool:
+    """Only our own JSONL proves that a variable was not set. Files without stages lack those that tune devices."""
+    is_our_jsonl = stored.run.tool == "ccbench" and bool(stored.run.ranks)
+    return is_our_jsonl and is_tuning(variable) and (bool(stored.stages) or not TUNING_OF_DEVICES.match(variable))

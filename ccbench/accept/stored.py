@@ -38,7 +38,7 @@ def judge_stored(suite: Suite, runs: Sequence[StoredRun], settings: Settings) ->
 
 
 def _covered(used: Sequence[StoredRun]) -> Run:
-    """What the evidence covered: each host as the latest run on it had it."""
+    """A run that describes the evidence. Each host and its ranks are taken from the latest run on that host."""
     latest = {host: stored.run for stored in used for host in stored.hosts}
     runs = list({id(run): run for run in latest.values()}.values()) or [stored.run for stored in used[-1:]]
     ranks = tuple(rank for run in runs for rank in run.ranks if latest.get(rank.host) is run)

@@ -23,6 +23,7 @@ from ccbench.verdict.assessment import Criteria
 T = TypeVar("T")
 SHIPPED = Path(__file__).parents[1] / "suites"
 
+# The keys that are no settings: of a check or a suite, of a check only, and of a suite only.
 _OF_BOTH = ("name", "source", "env", "min_ranks", "require")
 _OF_CHECK = (*_OF_BOTH, "allow_unsupported")
 _OF_SUITE = (*_OF_BOTH, "device_name", "checks")
@@ -33,13 +34,13 @@ _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 class Check:
     name: str
     limits: Mapping[str, float]
-    env: Mapping[str, str]  # the suite's too
-    min_ranks: int | None  # of each group
+    env: Mapping[str, str]  # including the suite's
+    min_ranks: int | None  # that each of its groups must have
     benchmark: Benchmark[Any, Any]
     plan: Plan
-    written: Mapping[str, Any]
-    allows_unsupported: bool = False  # so long as the backend has some of its rows
-    require: Requirement = field(default_factory=dict)  # the suite's too, where it applies
+    written: Mapping[str, Any]  # its keys as text, as the suite has them
+    allows_unsupported: bool = False  # the backend may lack some of its rows, though not all
+    require: Requirement = field(default_factory=dict)  # including those keys of the suite's that apply
     rerun_of: str = ""  # the check that it repeats without the blamed hosts
 
     @property
@@ -54,16 +55,16 @@ class Check:
 
     @property
     def record(self) -> dict[str, Any]:
-        return dict(
-            masked_settings({**self.written, "name": self.name, **({"env": dict(self.env)} if self.env else {})})
-        )
+        """What a run stores of it, without secrets."""
+        env = {"env": dict(self.env)} if self.env else {}
+        return dict(masked_settings({**self.written, "name": self.name, **env}))
 
 
 @dataclass(frozen=True)
 class Suite:
     name: str
     checks: tuple[Check, ...]  # in the order in which they run
-    job: Layer
+    job: Layer  # the settings of the whole launch, such as `timeout`
     min_ranks: int | None
     device: str  # empty for any, like the next two
     backend: str
@@ -118,7 +119,7 @@ def load(path: Path) -> Suite:
             raise UsageError(f"{node.where(next(iter(node)))}: {kept}; rename {check.name[:60]!r}")
         if checks.setdefault(check.name, check) is not check:
             raise UsageError(f"{node.where(next(iter(node)))}: two checks are named {check.name[:60]!r}; rename one")
-    _value(top, "source", str)
+    _value(top, "source", str)  # only checked: it is a note for readers
     for key in read_requirement(top):
         if not any(key in check.require for check in checks.values()):
             fix = "add one with a `test:`" + (" and without `split: node`" if key in BETWEEN_HOSTS else "")
@@ -136,7 +137,7 @@ def load(path: Path) -> Suite:
 
 
 def _plain(table: YamlTable) -> YamlTable:
-    """With its keys spelt our way."""
+    """A copy with its keys in their standard spelling: `Min-BusBW` becomes `min_busbw`."""
     plain = YamlTable(table.path)
     for written, node in table.items():
         if (key := plain_key(written)) in plain:
@@ -190,13 +191,20 @@ def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
     if others:
         raise UsageError(f"{table.where(others[0])}: a check has either {command} or {others[0]}; make two checks")
     benchmark = BENCHMARKS[command]
-    known, own = benchmark.limits, table if command == DEFAULT else _inner(table, benchmark)
-    if own is not table:
-        file_layer([], table, besides=[*_OF_CHECK, *known, command])
+    known = benchmark.limits
+    # `own` holds the benchmark's settings: the check itself for `run`, and else the mapping under the command's name.
+    # A limit may stand in either.
+    if command == DEFAULT:
+        own, besides = table, [*known, *_OF_CHECK, *named]
+    else:
+        own, besides = _inner(table, benchmark), list(known)
+        file_layer([], table, besides=[*_OF_CHECK, *known, command])  # refuses any other key
         _refuse_misplaced(own, [key for key in table if key in known], "is given twice; keep one")
-    besides = [*known, *_OF_CHECK, *named] if own is table else known
     layers = [file_layer([benchmark.settings], own, besides)]
-    if len(given := [key for key in known if key in own or key in table]) == 1:  # beside another, it would sway that
+    # A lone limit brings the settings that it needs, as max_p99_us does `measure: latency`. Beside another limit,
+    # those would change the other's figure too.
+    given = [key for key in known if key in own or key in table]
+    if len(given) == 1:
         layers.append({key: Given(text, "file", given[0]) for key, text in known[given[0]].needs.items()})
     plan = benchmark.plan.of(resolve([benchmark.settings], layers))
     limits = {}
@@ -228,7 +236,9 @@ def _requirement(table: YamlTable, top: YamlTable, benchmark: Benchmark[Any, Any
             f"{table.where('require')}: {benchmark.command} does not show the path; move require to a test"
         )
     inherited = read_requirement(top) if shows_path(benchmark) else {}
-    return {key: value for key, value in inherited.items() if not (plan.within_nodes and key in BETWEEN_HOSTS)} | own
+    if plan.within_nodes:  # it uses no network
+        inherited = {key: value for key, value in inherited.items() if key not in BETWEEN_HOSTS}
+    return inherited | own
 
 
 def _inner(table: YamlTable, benchmark: Benchmark[Any, Any]) -> YamlTable:

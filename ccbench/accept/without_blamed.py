@@ -28,8 +28,11 @@ class Rerun:
         ranks = ranks_without(run.ranks, blamed)
 
         def share(needed: int | None) -> int | None:
-            """By hosts and not by ranks, since a blamed host may be one that lacks a device."""
-            return needed and needed * len(hosts) // len(run.hosts)
+            """Scales `min_ranks` to the hosts that are left: 32 becomes 24 where 3 hosts of 4 are.
+
+            It goes by hosts and not by ranks, since a blamed host may be one that lacks a device.
+            """
+            return None if needed is None else needed * len(hosts) // len(run.hosts)
 
         failed = {row.check for row in verdicts if row.status != "ok"}
         checks, impossible = [], {}
@@ -46,12 +49,12 @@ class Rerun:
         return cls(blamed, smaller, run, impossible)
 
     def finding(self, verdicts: Sequence[CheckRow]) -> Finding:
-        """From the verdicts of the checks that ran again. It has no hosts: those of a finding are the blamed."""
+        """Says whether the other hosts pass, from the verdicts of the checks that ran again. It blames nobody."""
         if not self.blamed:
             return Finding(topic=Topic.WITHOUT_BLAMED, text="no host is blamed, so no check was run again")
-        names = {row.rerun_of: row.status for row in verdicts}
-        failed = [name for name, status in names.items() if status not in ("ok", "inconclusive")]
-        undecided = [name for name, status in names.items() if status == "inconclusive"]
+        statuses = {row.rerun_of: row.status for row in verdicts}
+        failed = [name for name, status in statuses.items() if status not in ("ok", "inconclusive")]
+        undecided = [name for name, status in statuses.items() if status == "inconclusive"]
         doubts = joined(
             f"{some(failed, 3)} failed again" if failed else "",
             f"{some(undecided, 3)} could not be decided" if undecided else "",
@@ -64,7 +67,7 @@ class Rerun:
             cause, result = "inconclusive", f"it is not known whether the rest pass: {doubts}"
         else:
             rest = f"{counted(len(self.run.ranks), 'rank')} on {counted(len(self.run.hosts), 'host')}"
-            cause, result = "passed", f"the rest pass: {rest} passed {counted(len(names), 'repeated check')}"
+            cause, result = "passed", f"the rest pass: {rest} passed {counted(len(statuses), 'repeated check')}"
         return Finding(topic=Topic.WITHOUT_BLAMED, text=f"without {some(self.blamed)}, {result}", cause=cause)
 
 
@@ -73,6 +76,7 @@ def _is_of_one_host(check: Check) -> bool:
 
 
 def _obstacle(check: Check, hosts_left: int) -> str:
+    """Why the check cannot run again; empty if it can."""
     if not hosts_left:
         return "no host is left"
     if hosts_left == 1 and not _is_of_one_host(check):

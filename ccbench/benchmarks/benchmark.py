@@ -1,4 +1,4 @@
-"""All that the commands know of a benchmark."""
+"""The contract of a benchmark: a `Plan` made from its settings, and a `Benchmark` that names its parts."""
 
 import math
 import pkgutil
@@ -28,8 +28,12 @@ from ccbench.verdict.rows import assess_rows
 from ccbench.views.grid import Grid
 from ccbench.views.terminal import Terminal
 
+if TYPE_CHECKING:
+    from ccbench.views.chart import Chart
+
 
 def without_empty(written: dict[str, Any]) -> dict[str, Any]:
+    """For the keys of a suite that is being written. False stays, since `check: false` means something."""
     return {key: value for key, value in written.items() if value or value is False}
 
 
@@ -37,13 +41,12 @@ def rounded_limit(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-if TYPE_CHECKING:
-    from ccbench.views.chart import Chart
-
-
 @dataclass(frozen=True)
 class Plan:
-    """What a benchmark's settings ask for. Making one raises UsageError where they contradict each other."""
+    """What a benchmark's settings ask for. Making one raises UsageError where they contradict each other.
+
+    A benchmark overrides only what it needs. Overriding some of the methods also gives its command a flag.
+    """
 
     settings: Settings
 
@@ -63,12 +66,12 @@ class Plan:
 
     @property
     def verdict_within_s(self) -> float:
-        """From when the ranks have met, even if a host hangs. A plan that has this gives its command `-- COMMAND`."""
+        """The time to a verdict once the ranks have met, even if a host hangs. Overriding it adds `-- COMMAND`."""
         return math.inf
 
     @property
     def rehearses(self) -> bool:
-        """Its benchmark's `rehearsal` runs before it."""
+        """Whether the benchmark's `rehearsal` runs first."""
         return False
 
     def vet(self, nranks: int) -> None:
@@ -76,15 +79,16 @@ class Plan:
 
     @property
     def outputs(self) -> Sequence[Output]:
-        """Its own, besides those that every command has."""
+        """The files that it writes, besides those that every command has."""
         return ()
 
     @property
     def inputs(self) -> Sequence[str]:
+        """The files that it reads, which no output may replace."""
         return ()
 
     def check_files(self) -> None:
-        """Where rank 0 is, so that a bad file is refused before any rank has loaded torch."""
+        """Runs on rank 0's host, so that a bad file is refused before any rank has loaded torch."""
 
     def needs_fresh_workers(self, job: JobSettings) -> bool:
         return False
@@ -98,19 +102,20 @@ class Plan:
         return None
 
     def from_results(self, runs: Sequence[StoredRun]) -> StoredRun:
-        """Its rows from those of other runs. A plan that has this gives its command --results."""
+        """Makes its rows from those of stored runs. Overriding it adds --results."""
         raise NotImplementedError
 
     def chosen_stage(self, described: str) -> Stage:
-        """A plan that has this leaves its stages to the controller. The first is that of ""."""
+        """Overriding it lets the controller choose each next stage. The first stage has an empty description."""
         raise NotImplementedError
 
     def listing(self) -> str:
-        """A plan that has this gives its command --list, which prints it."""
+        """What --list prints. Overriding it adds that flag."""
         raise NotImplementedError
 
     @classmethod
     def has(cls, method: str) -> bool:
+        """Whether this plan overrides the method."""
         return getattr(cls, method) is not getattr(Plan, method)
 
     def preview(self) -> Iterable[str]:
@@ -139,36 +144,40 @@ class Baseline(Generic[M]):
     """How --from-baseline writes a check from a known-good run."""
 
     key: Callable[[M], Hashable]  # equal for the rows of one check; None for a row that no check can ask for
-    write: Callable[[list[M], StageRows, float], tuple[str, dict[str, Any]]]  # its name and keys, given the slack
+    write: Callable[
+        [list[M], StageRows, float], tuple[str, dict[str, Any]]
+    ]  # (rows, stage, slack such as 0.1): name and keys
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Generic[P, M]):
-    command: str  # and its key in a suite's check
-    question: str  # which it answers, for the list of commands
+    """All that the commands know of a benchmark. `P` is its plan, and `M` its kind of row."""
+
+    command: str  # its name on the command line, and its key in a suite's check
+    question: str  # the question that it answers, for the list of commands
     help: str
     examples: tuple[str, ...] = ()  # command lines for --help, which lists their flags first
     settings: type  # a dataclass of `setting` fields
-    command_settings: tuple[type, ...] = ()  # further ones, which a check does not have
-    row: type[M]  # with the identity by which rows are matched
-    evidence: tuple[type[Measurement], ...] = ()  # other benchmarks' kinds that it stores too, and its rows sum up
-    limits: Mapping[str, Limit] = field(default_factory=dict)
+    command_settings: tuple[type, ...] = ()  # further settings that only the command has, and a check does not
+    row: type[M]  # its `identity` says which rows of two runs are compared
+    evidence: tuple[type[Measurement], ...] = ()  # other benchmarks' rows that it stores too, and that its own sum up
+    limits: Mapping[str, Limit] = field(default_factory=dict)  # the limits that a check may have, by their key
     plan: type[P]
-    work: Callable[[Job, P], Results]  # on every rank. It alone may load a device library
+    work: Callable[[Job, P], Results]  # runs on every rank. Only this may load a device library
     rehearsal: Callable[[Job, P], Results] | None = None  # untimed, in workers whose library logs every call
-    needs_torch: bool = False  # whatever the backend
-    needs_backend: bool = True  # else it times nothing, and its rows have no figure
-    controller: Callable[[P], Controller] = lambda plan: Controller()
-    assess: Callable[[StoredRun, Sequence[M], Criteria], Assessment] | None = None  # else by `assess_rows` alone
-    select: Callable[[P, StageRows], Selection] | None = None  # the rows that a check asks for; else all
+    needs_torch: bool = False  # even with a backend that does not
+    needs_backend: bool = True  # False for one that times nothing, so that its rows have no figure
+    controller: Callable[[P], Controller] = lambda plan: Controller()  # on rank 0, sees the records as they come
+    assess: Callable[[StoredRun, Sequence[M], Criteria], Assessment] | None = None  # by default, `assess_rows`
+    select: Callable[[P, StageRows], Selection] | None = None  # the rows that a check asks for; by default, all
     baseline: Baseline[M] | None = None
-    view: Callable[[P], View] | None = None  # else a line for each row
+    view: Callable[[P], View] | None = None  # by default, a line for each row
     summary: Callable[[Sequence[Curve[M]]], Grid] | None = None  # a table for a report
     charts: Callable[[Sequence[Curve[M]]], Iterable["Chart"]] = lambda curves: ()
 
     @property
     def groups(self) -> tuple[type, ...]:
-        """Of its command's settings."""
+        """The dataclasses that hold its command's settings."""
         return self.settings, *self.command_settings, JobSettings
 
     @property
@@ -179,8 +188,11 @@ class Benchmark(Generic[P, M]):
         def work(joined_job: Job) -> Results:
             return self.work(joined_job, plan)
 
+        def work_under_load(joined_job: Job) -> Any:
+            return _under_load(joined_job, plan.settings, work)
+
         return Stage(
-            (lambda joined_job: _under_load(joined_job, plan.settings, work)) if plan.load else work,
+            work_under_load if plan.load else work,
             module=self.work_module,
             default_env=plan.default_env(job),
             fresh_workers=plan.needs_fresh_workers(job),
@@ -195,7 +207,7 @@ class Benchmark(Generic[P, M]):
         found = self.assess(run, rows, criteria) if self.assess else assess_rows(run, rows, criteria, self.limits)
         if not (loaded_stages := {row.stage for row in rows if row.load or row.wrong_compute}):
             return found
-        # A wrong GEMM stands in whichever row came next, and a check may have no use for that one.
+        # A wrong GEMM is recorded in whichever row came next. A check may not ask for that row, so all are searched.
         of_stages = (row for row in run.measurements if row.stage in loaded_stages)
         faults = list(wrong_compute([*rows, *of_stages]))
         others = [symptom for symptom in found.symptoms if not (faults and symptom.topic == Topic.HEALTHY)]
@@ -208,7 +220,8 @@ class Benchmark(Generic[P, M]):
 
     def selected(self, plan: P, stage: StageRows) -> Selection:
         selection = self.select(plan, stage) if self.select else all_rows(self.command, self.row, stage)
-        if others := {row.load for matched_rows in selection.matches for row in matched_rows.rows} - {plan.load}:
+        # A figure that was measured under another load does not stand for the one that the check asks for.
+        if others := {row.load for match in selection.matches for row in match.rows} - {plan.load}:
             return Selection(selection.wanted, near_misses=[f"load {load or 'unset'}" for load in sorted(others)])
         return selection
 
@@ -228,9 +241,8 @@ class Benchmark(Generic[P, M]):
         chosen = plan.chosen_stage if plan.has("chosen_stage") else None
         stages = [chosen("") if chosen else self.stage(plan, plan.settings.of(JobSettings))]
         if plan.rehearses and (rehearsal := self.rehearsal):
-            stages.insert(
-                0, replace(stages[0], work=lambda job: _for_load(rehearsal(job, plan), plan), logs_calls=True)
-            )
+            untimed = replace(stages[0], work=lambda job: _for_load(rehearsal(job, plan), plan), logs_calls=True)
+            stages.insert(0, untimed)
         return JobRequest(
             command=self.command,
             row=self.row,

@@ -18,9 +18,9 @@ class StageRows:
     name: str
     rows: Sequence[Measurement]
     findings: Sequence[Finding]
-    lacks: str
+    lacks: str  # why it is incomplete; empty if it is not
     settings: Mapping[str, str]
-    tuning: Mapping[str, str]
+    tuning: Mapping[str, str]  # the library's environment variables
 
     @cached_property
     def _series(self) -> list[tuple[Measurement, dict[int, list[Any]]]]:
@@ -32,8 +32,8 @@ class StageRows:
 
     def series(self, kind: type[M]) -> list[tuple[M, dict[int, list[M]]]]:
         """An example of each series of this kind, and its rows by point."""
-        own = ((example, points) for example, points in self._series if example.KIND == kind.KIND)  # and no subclass's
-        return [(example, points) for example, points in own if isinstance(example, kind)]
+        # A subclass of the row is another kind, so `isinstance` is not enough.
+        return [(row, points) for row, points in self._series if isinstance(row, kind) and row.KIND == kind.KIND]
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,18 @@ class MatchedRows:
 
     measurement: tuple[str, str]  # such as all_reduce float sum, and 8M. The second may be empty
     rows: Sequence[Any]
-    ranks: int | None  # of its smallest group; None where it has no groups
-    job_ranks: int | None  # of the job that it speaks for; None where that is unknown
-    shortfall: str = ""  # how it is less than the check asks for
+    ranks: int | None  # in its smallest group; None where it has no groups
+    job_ranks: int | None  # in the whole job that it stands for; None where that is unknown
+    shortfall: str = ""  # how it falls short of the check, such as a soak that was too short
     is_whole_run: bool = False  # its rows make sense only together, and not among those of other runs
     is_one_host: bool = False  # the check takes hosts one by one, and their `job_ranks` add up
 
 
 @dataclass(frozen=True)
 class Selection:
-    wanted: Sequence[tuple[str, str]]
+    """What one stage of a run has for a check."""
+
+    wanted: Sequence[tuple[str, str]]  # every measurement that the check asks for, whether the stage has it or not
     matches: Sequence[MatchedRows] = ()
     near_misses: Sequence[str] = ()  # what the run has instead, such as `dtype half`
 

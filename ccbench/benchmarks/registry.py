@@ -76,19 +76,17 @@ def assess_stored(stored: StoredRun) -> Assessment:
 
 
 def assess_measurements(stored: StoredRun, rows: Sequence[Measurement]) -> Assessment:
-    """As their own commands judge them, with no suite. Each check of a suite has measured its own."""
+    """Judges rows as their own commands would, with no suite. The rows of each stage are judged apart."""
+    by_row = {benchmark.row: benchmark for benchmark in BENCHMARKS.values()}
     parts: dict[tuple[type, str], list[Measurement]] = defaultdict(list)
     for row in rows:
-        parts[type(row), row.stage].append(row)
-    for kind, stage in list(parts):
-        for benchmark in (benchmark for benchmark in BENCHMARKS.values() if benchmark.row is kind):
-            for summed_up in benchmark.evidence:
-                parts.pop((summed_up, stage), None)
+        if type(row) in by_row:
+            parts[type(row), row.stage].append(row)
+    for kind, stage in list(parts):  # rows that another benchmark's rows sum up are not judged twice
+        for summed_up in by_row[kind].evidence:
+            parts.pop((summed_up, stage), None)
     found = [
-        benchmark.assessed(replace(stored, rows=tuple(own)), own, Criteria())
-        for (kind, _), own in parts.items()
-        for benchmark in BENCHMARKS.values()
-        if benchmark.row is kind
+        by_row[kind].assessed(replace(stored, rows=tuple(own)), own, Criteria()) for (kind, _), own in parts.items()
     ]
     return found[0] if len(found) == 1 else combined(found)
 
@@ -106,7 +104,7 @@ def all_settings() -> list[Setting]:
 
 
 def known_variables() -> Iterator[str]:
-    """Those of the benchmarks and of accept, and those that other software makes for any package."""
+    """The CCBENCH_* variables that are no misspellings: our own, and those that other software sets for any package."""
     # Module systems set ROOT, HOME and the like; a Kubernetes service sets PORT and SERVICE_*.
     others = ("CONFIG", "JOB_ID", "JUNIT", "ROOT", "HOME", "DIR", "PATH", "HOST", "PORT", "VERSION")
     yield from (f"CCBENCH_{name}" for name in others)

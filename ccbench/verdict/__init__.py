@@ -1,12 +1,22 @@
-"""The one judge. It asks two questions, in order, and the second can never soften the first.
+"""The judge that all commands share. It asks two questions, in order, and the second never softens the first.
 
-Is it healthy?     rows       every row was measured, checked and right, and meets its limits
-                   equals     equal figures agree with each other, and with themselves over time
-                   counters   no error counter rose
-Who is to blame?   blame      the fault follows a host
-                   cuts       or it lies between two sets of hosts, at a switch
+Is it healthy?
+    rows        every row was measured and checked, and its data was right
+    limits      every row meets the limits of its check
+    equals      figures that should be equal agree with each other, and each with itself over time
+    counters    no error counter rose
+    compute     no matrix product under `--load` was wrong
+    events      the run did not break
+    history     a figure is no worse than in earlier runs; `levels` finds the steps in it
 
-`history` and `levels` hold a figure to its past. `assessment` holds the answer; `checks` makes one of a suite's
-verdicts, and `overall` one of several runs. `runs` says which runs count, `host_names` which names are one host, and
-`noise` what chance explains. `fleet` gives each host one status from runs on many groups. All of it is pure.
+Who is to blame?
+    blame       the fault follows a host
+    cuts        or it lies between two sets of hosts, at a switch
+
+The answer is an `Assessment`, in `assessment`. `checks` stores one as a suite's row and reads it back, and `advice`
+says what to do about its findings. Over several runs, `runs` says which of them count, `overall` gives them one
+verdict, and `fleet` gives each host one status. `noise` says what chance explains, and `host_names` which names are
+one host.
+
+Nothing here starts a rank or writes a file. docs/verdicts.md explains the rules, with examples.
 """

@@ -11,7 +11,7 @@ from ccbench.core.statement import Statement
 from ccbench.core.text import joined, some
 from ccbench.results.records import HostVerdict, Measurement, Status
 
-LATENCY = "latency"  # begins the name of a level that is no row's figure
+LATENCY = "latency"  # the prefix of the names in `Assessment.levels` that are latencies, and not bandwidths
 INCOMPLETE = "incomplete"  # the topic of a run that did not reach its end
 GRAVITY: tuple[Status, ...] = ("wrong", "missing", "unsupported", "failed", "slow", "unchecked", "inconclusive", "ok")
 _CODES: dict[str, Exit] = {"ok": Exit.OK, "wrong": Exit.WRONG_DATA, "inconclusive": Exit.INCONCLUSIVE}
@@ -26,12 +26,12 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Criteria:
-    """What rows are held to. The default is that of a plain run, or of rows that say themselves what it was."""
+    """What rows are held to. The default is for a plain run, and for rows that store their own limits."""
 
     limits: Mapping[str, float] = field(default_factory=dict)  # a check's, such as min_busbw
     settings: Mapping[str, Any] = field(default_factory=dict)  # the benchmark's own, such as a scan's tolerance
-    is_check: bool = False  # of a suite, where every row must be measured and checked
-    allows_unsupported: bool = False  # so long as all hosts lack the same rows, and have some
+    is_check: bool = False  # it is a suite's check, so every row must be measured and checked
+    allows_unsupported: bool = False  # rows may be unsupported, if some are not and all hosts lack the same
     written: Mapping[str, Any] = field(default_factory=dict)  # the check or the flags as the user wrote them
 
 
@@ -46,7 +46,7 @@ class Symptom:
     suspects: tuple[str, ...] | None = None  # the other hosts that it casts doubt on; None for all
     ranks: tuple[int, ...] = ()
     stage: str = ""
-    code: Exit | None = None  # where the status does not tell, as for a run that broke
+    code: Exit | None = None  # overrides the status's exit code, as for a run that broke
     of_library: bool = False  # it follows an implementation or its input, and so casts doubt on no host
     evidence: str = ""
     advice: str = ""  # empty for the usual advice on its topic, in verdict/advice.py
@@ -65,7 +65,7 @@ class Symptom:
 
     @classmethod
     def of(cls, finding: Finding) -> "Symptom":
-        """Of something that happened, and that no row shows."""
+        """From a stored finding about something that no row shows, such as a file that could not be written."""
         code, said = Exit(finding.exit_code), finding.statement
         status: Status = next((status for status in GRAVITY if _CODES.get(status) == code), "failed")
         return cls(
@@ -104,23 +104,28 @@ class Margin(NamedTuple):
     required: float
     unit: str
     row: Measurement
-    blame_above: float = -math.inf  # where the limit is relative to equals: what noise could explain
+    blame_above: float = -math.inf  # for a limit relative to equals: the most that noise could explain
 
     @property
     def stands_out(self) -> bool:
+        """Noise cannot explain it. That always holds under an absolute limit."""
         return self.measured > self.blame_above
 
     @property
     def margin_pct(self) -> float:
+        """Positive where the limit is met, and negative where it is missed."""
         ahead = self.measured - self.required
         return 100 * (ahead if self.limit.startswith("min") else -ahead) / self.required
 
 
 class BestLevel(NamedTuple):
-    """Of equals that were held only to each other, as costs. It lets other runs show that all of them were slow."""
+    """The best level among equals that were held only to each other. Both fields are costs, as in `noise`.
+
+    It is kept so that another run can show that all of these equals were slow.
+    """
 
     cost: float
-    slow_above: float
+    slow_above: float  # a figure with a higher cost than this is slow beside this level
 
     def is_slow_beside(self, other: "BestLevel") -> bool:
         return self.cost > other.slow_above
@@ -129,12 +134,14 @@ class BestLevel(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
     symptoms: Sequence[Symptom] = ()
-    hosts: Sequence[str] = ()  # that were measured
-    untested: Sequence[str] = ()  # that were there, and were not
+    hosts: Sequence[str] = ()  # the hosts that were measured
+    untested: Sequence[str] = ()  # the hosts that were in the job, and were not measured
     held_to: str = ""  # what it takes to pass, in words. Empty where only the data is judged: that is never a PASS
     margins: Sequence[Margin] = ()
     rows: Sequence[Measurement] = ()  # with the statuses that they have under these criteria
-    asked: Mapping[Hashable, float] = field(default_factory=dict)  # each thing that it asked, and how much of it
+    # What the run demanded of its hosts, such as each row and limit; a larger amount is stricter. Only a later run
+    # that asks at least as much replaces it.
+    asked: Mapping[Hashable, float] = field(default_factory=dict)
     levels: Mapping[str, BestLevel] = field(default_factory=dict)  # for each class of equals
     ranks: int = 0  # the most that took part in one measurement
     headline: str = ""  # where the gravest fault does not sum up the others
@@ -171,11 +178,15 @@ class Assessment:
 
     @property
     def word(self) -> str:
-        return _WORDS[self.faults[0].exit_code] if self.faults else "PASS" if self.held_to else "MEASURED"
+        if self.faults:
+            return _WORDS[self.faults[0].exit_code]
+        return "PASS" if self.held_to else "MEASURED"
 
     @property
     def text(self) -> str:
-        return self.headline or self.faults[0].text if self.faults else self.all_clear or self.held_to
+        if self.faults:
+            return self.headline or self.faults[0].text
+        return self.all_clear or self.held_to
 
     @property
     def findings(self) -> list[Finding]:
@@ -189,8 +200,9 @@ class Assessment:
         """A symptom that points nowhere casts doubt on every host."""
         if fault.of_library:
             return ()
-        points_nowhere = fault.suspects is None or not (fault.suspects or fault.blamed)
-        return [*self.hosts, *self.untested] if points_nowhere else fault.suspects or ()
+        if fault.suspects is None or not (fault.suspects or fault.blamed):
+            return [*self.hosts, *self.untested]
+        return fault.suspects
 
     @cached_property
     def host_verdicts(self) -> list[HostVerdict]:
@@ -201,20 +213,21 @@ class Assessment:
                 found.setdefault(host, HostVerdict(host=host, status="blamed", reason=_reason(fault)))
         untested = set(self.untested)
         for fault in self.faults:
-            for host in (host for host in self.doubted_by(fault) if host not in found and host not in untested):
-                found[host] = HostVerdict(host=host, status="suspect", reason=_reason(fault))
-        for host in (host for host in self.untested if host not in found):
-            found[host] = HostVerdict(host=host, status="untested", reason="nothing was measured on it")
+            for host in self.doubted_by(fault):
+                if host not in found and host not in untested:
+                    found[host] = HostVerdict(host=host, status="suspect", reason=_reason(fault))
+        for host in self.untested:
+            found.setdefault(host, HostVerdict(host=host, status="untested", reason="nothing was measured on it"))
         passed = self.held_to or "no fault; its speed was not judged"
-        for host in (host for host in self.hosts if host not in found):
-            found[host] = HostVerdict(host=host, status="pass", reason=passed)
+        for host in self.hosts:
+            found.setdefault(host, HostVerdict(host=host, status="pass", reason=passed))
         return list(found.values())
 
     def with_symptoms(self, more: Iterable[Symptom]) -> "Assessment":
         return replace(self, symptoms=[*self.symptoms, *more])
 
     def for_hosts(self, hosts: Collection[str]) -> "Assessment":
-        """What is left of it where later runs speak for its other hosts. No later run clears wrong data."""
+        """Keeps what concerns these hosts, as later runs have replaced it for the others. Wrong data always stays."""
         kept = []
         for symptom in self.symptoms:
             blamed = tuple(host for host in symptom.blamed if host in hosts)
@@ -225,7 +238,8 @@ class Assessment:
                 kept.append(replace(symptom, blamed=blamed, suspects=suspects))
             elif suspects:  # the host that it blamed is fine again, and nothing has been shown of these
                 kept.append(replace(symptom, status="inconclusive", code=None, blamed=(), suspects=suspects))
-        own_hosts, untested = ([host for host in some if host in hosts] for some in (self.hosts, self.untested))
+        own_hosts = [host for host in self.hosts if host in hosts]
+        untested = [host for host in self.untested if host in hosts]
         margins = [margin for margin in self.margins if all(host in hosts for host in margin.row.host_names)]
         return replace(self, symptoms=kept, hosts=own_hosts, untested=untested, margins=margins)
 
@@ -236,13 +250,17 @@ def _reason(fault: Symptom) -> str:
 
 def best_levels(parts: Sequence[Assessment]) -> dict[str, BestLevel]:
     best: dict[str, BestLevel] = {}
-    for name, level in (entry for part in parts for entry in part.levels.items()):
-        best[name] = min(level, best.get(name, level))
+    for part in parts:
+        for name, level in part.levels.items():
+            best[name] = min(level, best.get(name, level))
     return best
 
 
 def held_to_each_other(parts: Sequence[Assessment]) -> Iterator[Assessment]:
-    """Of runs that all count. One whose hosts agree may still be far behind another, as a slow rack is."""
+    """Compares runs that all count with each other.
+
+    A rack whose hosts all reach 17 GB/s passes by itself. Beside a rack that reaches 48, it is INCONCLUSIVE.
+    """
     best = best_levels(parts)
     for part in parts:
         behind = [
@@ -262,20 +280,19 @@ def held_to_each_other(parts: Sequence[Assessment]) -> Iterator[Assessment]:
 
 
 def combined(parts: Sequence[Assessment]) -> Assessment:
-    """Of several runs that all count. Each symptom keeps to the hosts of its own run."""
+    """One assessment for several runs that all count. A symptom casts doubt only on the hosts of its own run."""
     symptoms = [
         replace(symptom, suspects=tuple(part.doubted_by(symptom))) if symptom.exit_code else symptom
         for part in parts
         for symptom in part.symptoms
     ]
     hosts = dict.fromkeys(host for part in parts for host in part.hosts)
+    standards = dict.fromkeys(part.held_to for part in parts)  # one part that was held to nothing keeps all from PASS
     return Assessment(
         symptoms=list(dict.fromkeys(symptoms)),
         hosts=list(hosts),
         untested=list(dict.fromkeys(host for part in parts for host in part.untested if host not in hosts)),
-        held_to=joined(*dict.fromkeys(part.held_to for part in parts), by="; ")
-        if all(p.held_to for p in parts)
-        else "",
+        held_to=joined(*standards, by="; ") if all(standards) else "",
         margins=[margin for part in parts for margin in part.margins],
         rows=[row for part in parts for row in part.rows],
         asked={key: amount for part in parts for key, amount in part.asked.items()},

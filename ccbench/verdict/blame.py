@@ -25,9 +25,9 @@ from typing import Any, NamedTuple
 
 from ccbench.verdict.noise import chance_of_at_least
 
-CHANCE = 0.001  # that any innocent part of a run looks as guilty
-FEWEST_SCATTERED = 3  # bad trials between good parts, for them to show that trials go bad by chance
-_FAR_MORE = 5
+CHANCE = 0.001  # the accepted chance that any innocent part of a run looks guilty
+FEWEST_SCATTERED = 3  # it takes this many bad trials between good parts to show that trials go bad by chance
+_FAR_MORE = 5  # a part that is bad at times must be bad this many times as often as the rest
 _FEW_PARTS = 4  # with more parts than this, blame needs two good ones to compare with
 
 Part = Hashable
@@ -35,7 +35,7 @@ Part = Hashable
 
 class Pattern(Enum):
     GOOD = "good in every measurement"
-    UNCLEAR = "not bad, and not good enough to speak for its parts"
+    UNCLEAR = "not bad, and not good enough to clear its parts"
     AT_TIMES = "bad in some measurements"
     ALWAYS = "bad in nearly all"
 
@@ -43,8 +43,8 @@ class Pattern(Enum):
 class Trial(NamedTuple):
     parts: tuple[Part, ...]
     pattern: Pattern
-    bad: int = 0  # of its measurements
-    tries: int = 1
+    bad: int = 0  # how many of its measurements were bad
+    tries: int = 1  # how many it had
 
     @property
     def is_bad(self) -> bool:
@@ -61,31 +61,45 @@ def always_at_fault(trials: Sequence[Trial]) -> set[Part]:
 
     Where nearly all parts are bad by themselves, they share a cause, such as a library or a limit that is too high.
     """
-    cleared, accusations = cleared_parts(trials), defaultdict[Part, int](int)
+    cleared = cleared_parts(trials)
     parts = {part for trial in trials for part in trial.parts}
     at_fault: set[Part] = set()
-    for trial in (trial for trial in trials if trial.pattern is Pattern.ALWAYS):
+    accusations: dict[Part, int] = defaultdict(int)  # the bad trials in which a part is the only one not cleared
+    for trial in trials:
+        if trial.pattern is not Pattern.ALWAYS:
+            continue
+        if len(trial.parts) == 1:
+            if len(cleared - set(trial.parts)) >= witnesses_needed(len(parts)):
+                at_fault.update(trial.parts)
+            continue
         doubtful = [part for part in trial.parts if part not in cleared]
-        if len(trial.parts) == 1 and (len(cleared - set(trial.parts)) >= witnesses_needed(len(parts))):
-            at_fault.update(trial.parts)
-        elif len(doubtful) == 1 and len(trial.parts) > 1:
+        if len(doubtful) == 1:
             accusations[doubtful[0]] += 1
+    # Trials whose parts are all cleared show how often a trial goes bad with no part at fault.
     among_cleared = [
         trial for trial in trials if trial.pattern is not Pattern.UNCLEAR and cleared.issuperset(trial.parts)
     ]
-    bad = sum(1 if trial.pattern is Pattern.ALWAYS else trial.bad / trial.tries for trial in among_cleared)
-    return at_fault | {
-        part for part, count in accusations.items() if is_beyond_chance(count, len(parts), bad, len(among_cleared))
-    }
+    scattered = sum(1 if trial.pattern is Pattern.ALWAYS else trial.bad / trial.tries for trial in among_cleared)
+    for part, count in accusations.items():
+        if is_beyond_chance(count, len(parts), scattered, len(among_cleared)):
+            at_fault.add(part)
+    return at_fault
 
 
 def witnesses_needed(parts: int) -> int:
-    """The good parts that it takes to blame one which is bad by itself."""
-    return 0 if parts == 1 else 1 if parts <= _FEW_PARTS else 2
+    """How many good parts it takes to blame one that is bad by itself."""
+    if parts == 1:
+        return 0
+    return 1 if parts <= _FEW_PARTS else 2
 
 
 def is_beyond_chance(accusations: int, parts: int, scattered: float, trials: int) -> bool:
-    """Of a part in so many bad trials, where `scattered` of the `trials` were bad though all their parts are good."""
+    """Whether a part that is alone to blame in `accusations` bad trials can have been merely unlucky.
+
+    `scattered` of the `trials` between good parts were bad too, which gives the chance that a trial is bad by itself.
+    If that is 10 in 100, and there are 64 parts, some part has 3 accusations with a chance of 64 * 0.1**3 = 6%, which
+    proves nothing. It has 5 with a chance of 0.06%, which is below CHANCE.
+    """
     by_chance = scattered / trials if round(scattered) >= FEWEST_SCATTERED else 0.0
     return accusations >= 2 and parts * by_chance**accusations <= CHANCE
 
@@ -93,7 +107,11 @@ def is_beyond_chance(accusations: int, parts: int, scattered: float, trials: int
 def at_fault_at_times(trials: Sequence[Trial], owner: Callable[[Any], Hashable]) -> set[Part]:
     """The parts that the bad measurements fall on far more often than chance would have it.
 
-    `owner` gives what a part belongs to, such as the host of a sending side. A part is not compared with its siblings.
+    If one part has a tenth of all measurements and 19 of the 20 bad ones, spread over several partners, the fault
+    follows it. If those 19 are all with one partner, it is the link between the two, and no part is returned.
+
+    `owner` gives what a part belongs to, such as the host of a sending side. Parts of one owner may share the fault,
+    so they are not compared with each other.
     """
     # A trial that is always bad says the same each time that it is repeated, so it counts once.
     trials = [trial._replace(bad=1, tries=1) if trial.pattern is Pattern.ALWAYS else trial for trial in trials]
@@ -106,7 +124,7 @@ def at_fault_at_times(trials: Sequence[Trial], owner: Callable[[Any], Hashable])
     total = _Count.of(trials)
 
     def chance(part: Part, own: Sequence[Trial]) -> float:
-        """That any part would have so many of the bad measurements, had they fallen at random."""
+        """The chance that any part would have so many of the bad measurements, had they fallen at random."""
         mine, others = _Count.of(own), total.less(_Count.of(of_owner[owner(part)]))
         share = mine.tries / ((mine.tries + others.tries) or 1)
         return len(of_part) * chance_of_at_least(mine.bad, mine.bad + others.bad, share)
@@ -115,20 +133,22 @@ def at_fault_at_times(trials: Sequence[Trial], owner: Callable[[Any], Hashable])
     doubted_owners = set(map(owner, doubted))
     rest = _Count.of([trial for trial in trials if doubted_owners.isdisjoint(map(owner, trial.parts))])
 
-    def is_followed(part: Part) -> bool:
+    def fault_follows(part: Part) -> bool:
         own = of_part[part]
         rate, bad = _Count.of(own).rate, [trial for trial in own if trial.bad]
-        with_enough_partners = len(bad) >= max(2, min(3, len(own)))
+        has_enough_partners = len(bad) >= max(2, min(3, len(own)))
         # One bad link is no bad host, so the evidence must hold without its worst partner.
-        but_worst = sorted(own, key=lambda trial: trial.bad)[:-1]
-        is_too_often = chance(part, but_worst) <= CHANCE and rate >= _FAR_MORE * rest.rate
-        # Hosts behind one switch are all bad with the rest, and fine with each other.
+        without_worst = sorted(own, key=lambda trial: trial.bad)[:-1]
+        is_too_often = chance(part, without_worst) <= CHANCE and rate >= _FAR_MORE * rest.rate
+        # The last two tell a host from its switch. Hosts behind a bad switch are bad with the rest and fine with each
+        # other. So a bad host has no partner that it spares for too long to be luck, and is bad with the other
+        # doubted hosts too.
         spares_a_partner = any(not trial.bad and (1 - rate) ** trial.tries < CHANCE for trial in own if trial.tries > 2)
         bad_with = {owner(other) for trial in bad for other in trial.parts}
-        is_bad_with_fellows = len(own[0].parts) == 1 or doubted_owners <= bad_with
-        return with_enough_partners and is_too_often and not spares_a_partner and is_bad_with_fellows
+        is_bad_with_other_doubted = len(own[0].parts) == 1 or doubted_owners <= bad_with
+        return has_enough_partners and is_too_often and not spares_a_partner and is_bad_with_other_doubted
 
-    return set(filter(is_followed, doubted))
+    return set(filter(fault_follows, doubted))
 
 
 class _Count(NamedTuple):
@@ -153,9 +173,10 @@ class Blame(NamedTuple):
 
 
 def blame_hosts(groups: Iterable[tuple[Sequence[str], Pattern]]) -> Blame:
-    """For groups of hosts that were measured together. A group that stands twice is as bad as its worse entry.
+    """Blame from groups of hosts that were measured together. A group that is given twice counts as its worse entry.
 
-    The suspects are those of a bad group that are not known to be good; all of it, if each one is.
+    The suspects are the hosts of a bad group that no good group clears. If all its hosts are cleared and none is
+    blamed, the whole group is suspect: something made it bad.
     """
     patterns: dict[tuple[str, ...], Pattern] = {}
     for hosts, pattern in groups:
@@ -168,8 +189,9 @@ def blame_hosts(groups: Iterable[tuple[Sequence[str], Pattern]]) -> Blame:
     ]
     blamed, cleared = always_at_fault(trials), cleared_parts(trials)
     suspects: set[Part] = set()
-    for trial in (trial for trial in trials if trial.is_bad and blamed.isdisjoint(trial.parts)):
-        suspects.update(set(trial.parts) - cleared or trial.parts)
-    # In a group with a blamed host, the others have shown nothing.
-    suspects.update(part for trial in trials if trial.is_bad for part in trial.parts if part not in cleared)
+    for trial in trials:
+        if trial.is_bad:
+            not_cleared = set(trial.parts) - cleared
+            is_unexplained = not not_cleared and blamed.isdisjoint(trial.parts)
+            suspects.update(trial.parts if is_unexplained else not_cleared)
     return Blame(tuple(sorted(map(str, blamed))), tuple(sorted(map(str, suspects - blamed))))

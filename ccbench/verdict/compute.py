@@ -29,6 +29,7 @@ def wrong_compute(rows: Iterable[Measurement]) -> Iterator[Symptom]:
         yield Symptom(
             "wrong", Topic.WRONG_COMPUTE, "wrong compute, by a cell that cannot be read", evidence=cells[0][:100]
         )
+    # A device is blamed at once if another of its model was right, or if it is the only one of its model.
     blamed, by_model = [], defaultdict(list)
     for fault in faults:
         if fault.right_peers or not fault.peers:
@@ -38,7 +39,8 @@ def wrong_compute(rows: Iterable[Measurement]) -> Iterator[Symptom]:
     unblamed = []  # of each model that no device got right, the devices that may share a cause
     for alike in by_model.values():
         agreeing = _steady_majority(alike)
-        blamed += [fault for fault in alike if agreeing and fault not in agreeing]
+        if agreeing:
+            blamed += [fault for fault in alike if fault not in agreeing]
         unblamed.append(agreeing or alike)
     by_host = defaultdict(list)
     for fault in blamed:

@@ -21,23 +21,26 @@ def is_event(finding: Finding) -> bool:
 
 
 def beyond_the_rows(findings: Sequence[Finding], rows: Sequence[Measurement]) -> list[Finding]:
-    """The events, and any other stored failure that the rows cannot show again."""
-    is_remade = bool(rows) and rows[0].REMAKES_FINDINGS
-    others = (f for f in findings if f.exit_code and not (is_remade or f.from_rows or f.topic == Topic.VERDICT))
-    return list(dict.fromkeys([*filter(is_event, findings), *others]))
+    """The stored findings that still count when a run is judged again. Those that come from its rows are made anew."""
+    kept = list(filter(is_event, findings))
+    if not (rows and rows[0].REMAKES_FINDINGS):
+        kept += (f for f in findings if f.exit_code and not f.from_rows and f.topic != Topic.VERDICT)
+    return list(dict.fromkeys(kept))
 
 
 def not_judged(stored: StoredRun, why: str) -> Finding:
-    """For an input that says nothing of what was asked."""
-    code = Exit.INCONCLUSIVE if stored.complete else Exit.VERDICT
-    code = Exit.WRONG_DATA if any(row.is_wrong or row.wrong_compute for row in stored.measurements) else code
+    """For an input that says nothing of what was asked. It still fails if it broke or has wrong data."""
+    if any(row.is_wrong or row.wrong_compute for row in stored.measurements):
+        code = Exit.WRONG_DATA
+    else:
+        code = Exit.INCONCLUSIVE if stored.complete else Exit.VERDICT
     return Finding(topic=Topic.NOT_JUDGED, text=f"{stored.source} {why}", exit_code=int(code))
 
 
 def with_events(assessment: Assessment, run: StoredRun) -> Assessment:
-    """A suite's checks have already taken in what happened during them."""
+    """Adds what happened to the run to the verdict on its rows."""
     said = {symptom.text for symptom in assessment.symptoms if not symptom.stage}
-    if run.verdicts:
+    if run.verdicts:  # a suite's checks have already taken in what happened during them
         stored = beyond_the_rows([f for f in run.findings if not f.stage or f.exit_code == Exit.BROKE], ())
     else:
         stored = beyond_the_rows(run.findings, run.measurements)

@@ -19,31 +19,31 @@ from ccbench.verdict.noise import scatter as robust_scatter
 from ccbench.verdict.noise import sigmas
 
 FALSE_ALARMS = 0.001  # the chance that a test of each row finds a step in any, where there is none
-LEAST_SCATTER = 0.001
+LEAST_SCATTER = 0.001  # so that figures which repeat exactly do not make every change a step
 _OUTLIER_SIGMAS = 3.5
-LIKELY = 8.0  # misfit of an onset: the true one is within it about 19 times in 20
-POSSIBLE = 24.0
+LIKELY = 8.0  # the run at which a step truly began has at most this misfit, about 19 times in 20
+POSSIBLE = 24.0  # a run with a larger misfit is ruled out
 
 Onset = dict[int, float]
 """The runs at which a step may have begun, each with its misfit: how far its squared score is below the best."""
 
 
 def scatter_of(costs: Sequence[float]) -> float:
-    """The standard deviation between equal runs. From each run to the next, so that a step is no noise."""
+    """The standard deviation between equal runs. It is taken from each run to the next, so a step hardly adds to it."""
     jumps = [abs(after - before) for before, after in pairwise(costs)]
     usual = max(robust_scatter(jumps), LEAST_SCATTER)
     return max(math.sqrt(fmean(jump**2 for jump in jumps if jump <= _OUTLIER_SIGMAS * usual) / 2), LEAST_SCATTER)
 
 
 def segmented(costs: Sequence[float], rows: int) -> tuple[float, list[range], list[float]]:
-    """Their scatter, their levels, and the costs without lone outliers. `rows` are searched together."""
+    """Their scatter, their levels, and the costs without lone outliers. `rows` is how many series are searched."""
     scatter, sure = scatter_of(costs), sure_score(len(costs) - 1, rows)
     smooth = without_outliers(costs, sure * scatter)
     return scatter, levels_of(smooth, scatter, sure), smooth
 
 
 def sure_score(runs: float, rows: int) -> float:
-    """The standard errors that make a step. More rows give chance more tries, and few runs tell the scatter poorly."""
+    """How many standard errors make a step. It takes more where many rows are searched, or the runs are few."""
     z = sigmas(rows, FALSE_ALARMS)
     freedom = 2 * runs / 3  # neighbouring jumps share a run
     return z + (z**3 + z) / (4 * freedom)  # Student's t, to its first term
@@ -57,7 +57,7 @@ def without_outliers(costs: Sequence[float], most: float) -> list[float]:
 
 
 def score(rise: float, before: int, after: int, scatter: float) -> float:
-    """A rise between so many runs and so many, in standard errors."""
+    """A rise from the mean of `before` runs to the mean of `after` runs, in standard errors."""
     return rise / (scatter * math.sqrt(1 / before + 1 / after))
 
 
@@ -72,10 +72,11 @@ def _cut_scores(costs: Sequence[float], span: range, scatter: float) -> dict[int
 
 
 def levels_of(costs: Sequence[float], scatter: float, sure: float) -> list[range]:
-    """Oldest first."""
+    """The runs of each level, oldest first. A span is cut at its clearest step, until no step scores above `sure`."""
     levels, uncut = [], [range(len(costs))]
     while uncut:
-        scores = _cut_scores(costs, span := uncut.pop(), scatter)
+        span = uncut.pop()
+        scores = _cut_scores(costs, span, scatter)
         cut = max(scores, key=lambda at: abs(scores[at]), default=None)
         if cut is not None and abs(scores[cut]) > sure:
             uncut += [range(cut, span.stop), range(span.start, cut)]
@@ -85,7 +86,7 @@ def levels_of(costs: Sequence[float], scatter: float, sure: float) -> list[range
 
 
 def onset_in(costs: Sequence[float], span: range, scatter: float) -> Onset:
-    """Of the one step up that the span holds."""
+    """Where the one step up in this span may have begun."""
     fits = {at: max(0.0, value) ** 2 for at, value in _cut_scores(costs, span, scatter).items()}
     best = max(fits.values())
     return {at: best - fit for at, fit in fits.items() if best - fit <= POSSIBLE}

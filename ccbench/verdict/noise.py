@@ -31,9 +31,10 @@ def sigmas(comparisons: int, chance: float) -> float:
 
 
 def chance_of_at_least(hits: int, tries: int, each: float) -> float:
-    """The binomial distribution's upper tail."""
+    """The chance of `hits` or more in so many `tries`, if `each` is the chance of one: the binomial's upper tail."""
     if hits <= tries * each or not 0 < each < 1:
-        return 1.0 if each or not hits else 0.0  # at or below the mean there is no need to know how near to 1
+        is_impossible = hits and not each
+        return 0.0 if is_impossible else 1.0  # at or below the mean, callers need only know that it is likely
     ways = math.lgamma(tries + 1) - math.lgamma(hits + 1) - math.lgamma(tries - hits + 1)
     term, total = math.exp(ways + hits * math.log(each) + (tries - hits) * math.log1p(-each)), 0.0
     for more in range(hits, min(tries, hits + 1000) + 1):
@@ -52,7 +53,7 @@ def rank_test_z(samples: Sequence[float], others: Sequence[float]) -> float:
 def student_t(share: float, freedom: int) -> float:
     """The t for which -t to t holds this share of the distribution. No approximation holds for so few samples."""
     low, high = 0.0, math.pi / 2
-    for _ in range(50):
+    for _ in range(50):  # bisection
         angle = (low + high) / 2
         low, high = (angle, high) if _share_within(angle, freedom) < share else (low, angle)
     return math.sqrt(freedom) * math.tan(high)
