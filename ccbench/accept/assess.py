@@ -205,7 +205,7 @@ def _as_cause(event: Finding) -> Symptom:
 
 
 def _broke(failure: Failure) -> Symptom:
-    return Symptom("failed", INCOMPLETE, failure.text, failure.hosts)
+    return Symptom("failed", INCOMPLETE, failure.seen, failure.hosts, evidence=failure.evidence, advice=failure.advice)
 
 
 def rows_after(suite: Suite, checks: Sequence[Check], failure: Failure, is_interrupted: bool) -> Iterator[CheckRow]:
