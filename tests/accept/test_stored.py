@@ -19,6 +19,7 @@ from ccbench.core.errors import Finding
 from ccbench.read import read_results
 from ccbench.results.records import Fault, Outcome
 from ccbench.results.stored import StoredRun
+from ccbench.verdict.assessment import remark
 from tests.support import nccl_logs as nccl
 from tests.support.stored_runs import G, cli, nodes, row, run, save
 
@@ -171,6 +172,7 @@ def test_nodes_are_blamed(accept):
     assert outcome(400, 395, 405) == outcome(400) == (0, [])
     assert outcome(400, 350, 405, 250) == (1, ["d"])  # so few cannot show that 12% is no noise
     assert outcome(400, 350) == (1, [])
+    assert outcome(250, 250, 250, 250) == (1, [])
     assert outcome(100, 400, 100, 100) == (1, ["a", "c", "d"])
     assert accept("{size: 1G, split: node, max_below_median: 10%}", run(*nodes(400), hosts="a" * 8)).code == 5
 
@@ -419,3 +421,32 @@ def test_a_latest_run_that_broke_before_its_first_row_fails_unless_another_is_pi
     good = run(row())
     assert accept(FAST, good, run(end=None)).code == 1
     assert accept(FAST, good, run(end=None), more=["--run-id", good[0].run_id]).code == 0
+
+
+@pytest.mark.parametrize(
+    ("limit", "evidence"),
+    [
+        ("min_busbw: 3Tb/s", "2.400 Tb/s, needs at least 3 Tb/s (-20.0%)"),
+        ("min_busbw: 85%", "300.00 GB/s, needs at least 85% of expected, 340.00 GB/s (-11.8%)"),
+        ("min_busbw: 85% of ring", "300.00 GB/s, needs at least 85% of ring, "),
+        ("min_busbw: 3Tb/s, max_time_us: 6000", "6710.89 us, needs at most 6000 us (-11.8%)"),
+    ],
+)
+def test_each_missed_limit_is_shown_once_as_the_suite_wrote_it(accept, limit, evidence):
+    said = accept(f"{{size: 1G, {limit}}}", run(row(300, expected_GBps=400)))
+    assert said.out.count(evidence) == 1 and f"evidence: {evidence}" in said.out and evidence in said.rows[0]["reason"]
+    assert "1 of 1 rows" not in said.out
+
+
+def test_a_remark_that_several_checks_have_is_shown_once(accept, monkeypatch):
+    monkeypatch.setattr("ccbench.accept.assess._gaps", lambda evidence: [remark("note", "worth knowing")])
+    said = accept(f"{FAST}, {{size: 1G}}", run(row()))
+    assert said.code == 0 and said.out.count("worth knowing") == 1 and "\n# worth knowing\n" in said.out
+
+
+@pytest.mark.parametrize("columns", [80, 120])
+def test_no_line_is_wider_than_the_terminal(accept, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    records = run(*nodes(400, 350, 405, 250), hosts=sorted(8 * "abcd"))
+    shown = accept(f"{NODES}, {FAST}", records).out + cli("accept", "8xMI300X", "--dry-run").out
+    assert "to do:" in shown and max(map(len, shown.splitlines())) <= columns

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.harness import CCBENCH, FILES, SHARED
+from tests.support.harness import CCBENCH, FILES, NETLAB, SHARED
 
 pytestmark = [pytest.mark.lab, pytest.mark.parametrize("repeat", range(int(os.environ.get("REPEATS", 1))))]
 SCAN = ["links", "--size", "1M"]
@@ -23,20 +23,16 @@ CASES = {  # the lab, the command, its exit codes, who may be blamed, who must b
 }
 
 
-@pytest.fixture
-def lab(command, netlab):
-    """The lab in ../shared has more faults than ours."""
-    if not (path := SHARED / "lab/netlab").exists():
-        pytest.skip("needs ../shared/lab")
-    return lambda options, arguments: command(
-        [path, *options, "--", *CCBENCH, *arguments, "--exclude-file", "bad", *FILES]
-    )
+NEED_LARGER_LAB = ("the fabric flaps", "latency", "another program's losses")  # our own netlab lacks these faults
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_verdict(lab, case, repeat):
+def test_the_verdict(command, netlab, case, repeat):
     options, arguments, codes, may, must, topic = CASES[case]
-    result = lab(options, arguments)
+    lab = SHARED / "lab/netlab" if case in NEED_LARGER_LAB else NETLAB
+    if not lab.exists():
+        pytest.skip("needs ../shared/lab")
+    result = command([lab, *options, "--", *CCBENCH, *arguments, "--exclude-file", "bad", *FILES])
     blamed = {host.removeprefix("node") for host in (result.folder / "bad").read_text().split()}
     assert result.code in codes and set(must) <= blamed <= set(may), result.out
     assert not topic or topic in [finding["topic"] for finding in result.records("finding")], result.out
@@ -44,9 +40,8 @@ def test_the_verdict(lab, case, repeat):
 
 @pytest.mark.parametrize("spared", [0, 3, 20])
 def test_one_flipped_bit_in_a_small_transfer_is_found(command, tmp_path, spared, repeat):
-    if not (source := SHARED / "lab/flip.c").exists():
-        pytest.skip("needs ../shared/lab")
+    source = NETLAB.with_name("flip.c")
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", tmp_path / "flip.so", source, "-ldl"], check=True)
     fault = {"LD_PRELOAD": tmp_path / "flip.so", "FLIP_RANK": 1, "FLIP_COUNT": 1, "FLIP_SKIP": spared + repeat}
     result = command([*CCBENCH, "links", "--size", "32K", "--nranks", 3], env=fault)
-    assert result.code == 4 and "one bit is flipped" in result.out, result.out
+    assert result.code == 4 and "one bit is flipped" in " ".join(result.out.split()), result.out

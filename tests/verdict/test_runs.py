@@ -404,7 +404,8 @@ def test_a_bad_log_in_a_folder_is_never_passed_over(tmp_path, bad):
     for folder in (base, new):
         log_in(folder, "y", "z")
     (new / "a.log").symlink_to("absent") if bad == "dangling" else pair_log(new, "a", "b", **bad)
-    assert cli("compare", base, new).code in (1, 4) and cli("accept", "--from-baseline", new).code == 2
+    assert cli("compare", base, new).code == (4 if bad == {"wrong": "3"} else 1)
+    assert cli("accept", "--from-baseline", new).code == 2
 
 
 @pytest.mark.parametrize(
