@@ -29,12 +29,14 @@ class ReportedFault:
     @classmethod
     def of(cls, finding: Finding) -> "ReportedFault":
         statement = statement_of(finding)
-        first_line, _, other_lines = statement.seen.partition("\n")  # a hang's second line says where the ranks waited
+        first_line, _, other_lines = statement.seen.partition("\n")  # 0.2.0 stored a hang in two lines
         statement = Statement(first_line, joined(other_lines, statement.evidence, by="; "), statement.advice)
         return cls(finding.topic, statement, finding.exit_code, finding.stage, finding.hosts, finding.ranks)
 
     @property
     def word(self) -> str:
+        if self.exit_code == Exit.BROKE and not self.hosts:  # such as an interrupt, which fails nothing
+            return "INCOMPLETE"
         words = {Exit.INCONCLUSIVE: "INCONCLUSIVE", Exit.WRONG_DATA: "WRONG DATA"}
         return words.get(Exit(self.exit_code), "FAIL")
 
