@@ -33,7 +33,7 @@ def command(settings: Settings) -> int:
     host = host_name(job)
     show(f"host: {host}")
     show(f"launcher: {f'{identity.launcher}, rank {identity.rank} of {identity.size}' if identity else 'none'}")
-    show(f"network: {listed_nics(HostInfo(name=host, cards=JobNics.of({}, ()).cards('', '')))}")
+    show(f"network: {listed_nics(HostInfo(name=host, cards=JobNics.of({}, ()).for_record('', '')))}")
     variables = " ".join(f"{name}={value}" for name, value in tuning(os.environ).items())
     show(printable(f"tuning: {variables or 'none'}"))
     show("backends:", *(f"  {name:12}{_state(name)}" for name in BACKENDS[1:]))

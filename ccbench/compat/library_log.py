@@ -35,14 +35,16 @@ class _LibraryLines:
 
 
 class Processes:
-    """A reader for each. A process's rank differs from communicator to communicator, so it has none."""
+    """A reader for each process of a log. They have no ranks, since those differ from communicator to communicator."""
 
     def __init__(self) -> None:
         self.readers: dict[tuple[str, int | None], RankLogReader] = {}
 
     def see(self, line: LoggedLine) -> bool:
         """Whether the line told anything new."""
-        if is_new := (process := (line.host, line.pid)) not in self.readers:
+        process = line.host, line.pid
+        is_new = process not in self.readers
+        if is_new:
             self.readers[process] = RankLogReader(line.host)
         return self.readers[process].see(line) or is_new
 
@@ -74,18 +76,18 @@ class TellingLines:
             self._lines.append(logged)
 
     def between(self, first: float, end: float) -> list[RankLog]:
-        """By the lines' numbers."""
+        """The processes' logs from line number `first` up to `end`."""
         return _logs_of(self._lines[bisect_left(self._numbers, first) : bisect_left(self._numbers, end)])
 
 
 def path_findings(logs: Sequence[RankLog], edges: Mapping[bool, int] | None = None) -> list[Finding]:
-    # Lines that met in one, and so lost their host, would read as a further rank.
+    # Two lines that ran into each other have no host, and would otherwise count as a further rank.
     text = path.statement([log for log in logs if log.host and log.path.is_known], edges)
     return [*path.findings(logs, None), *([Finding(topic=Topic.NOTE, text=text)] if text else [])]
 
 
 def without_fatal(findings: Iterable[Finding]) -> list[Finding]:
-    """For a log whose errors are explained in their order, which these findings do not know."""
+    """Drops the fatal faults. `explain_log` reports those itself, and also knows which of them came first."""
     fatal = {fault.name for fault in KNOWN_FAULTS if fault.fatal}
     return [finding for finding in findings if finding.cause not in fatal]
 
@@ -96,8 +98,11 @@ def with_path(stored: StoredRun, logs: Sequence[RankLog]) -> StoredRun:
         return stored
     # Another rank's output may be glued to the front of a host's name.
     hosts = sorted(stored.hosts, key=len, reverse=True)
-    named = [(next((h for h in hosts if log.host.lower().endswith(short_name(h))), log.host), log) for log in logs]
-    logs = [replace(log, host=host) for host, log in named]
+
+    def host_of(log: RankLog) -> str:
+        return next((host for host in hosts if log.host.lower().endswith(short_name(host))), log.host)
+
+    logs = [replace(log, host=host_of(log)) for log in logs]
     columns = path.columns(logs, hosts) if hosts else {}
     rows = [replace(row, **columns) if isinstance(row, SweepRow) else row for row in stored.rows]  # type: ignore[arg-type]
     downed = {(log.host, Key(RDMA, port, "link_downed")): 1.0 for log in logs if log.host for port in log.downed_ports}

@@ -9,10 +9,10 @@ from collections.abc import Container, Iterable, Mapping
 
 from ccbench.hardware.counters import Key, Severity, meaning_of
 
-FEWEST_LOST = 30  # packets, for a loss to be judged, and so for the column to hold how many were sent
+FEWEST_LOST = 30  # a loss of fewer packets is not judged
 Rises = dict[tuple[str, Key], float]
-"""By host and counter."""
-SENT = "packets_sent"  # by a host over a source, in the whole run; it is there only where some host lost many
+"""By how much a counter rose, by host and counter."""
+SENT = "packets_sent"  # by one host in the whole run. It is stored only if some host lost FEWEST_LOST or more
 IDLE = "idle"  # a port that carried nothing while its siblings did
 
 _ENTRY = re.compile(r"\s*([^;]+) (\w+)/([^\s/;]*)/(\w+)=([0-9]{1,20})\s*(?:;|$)")
@@ -20,11 +20,13 @@ _MOST_CHARS = 120_000  # Python's csv module reads no cell that is much longer
 
 
 def parse_rises(cells: Iterable[str]) -> Rises:
-    """Their sum."""
+    """Adds up the rises in these cells."""
     rises: Rises = defaultdict(float)
-    for entry in (entry for cell in cells if cell for entry in cell.split(";")):
-        if found := _ENTRY.match(entry):
-            rises[found[1], Key(found[2].lower(), found[3], found[4].lower())] += int(found[5])
+    for cell in filter(None, cells):
+        for entry in cell.split(";"):
+            if found := _ENTRY.match(entry):
+                host, source, device, name, rise = found.groups()
+                rises[host, Key(source.lower(), device, name.lower())] += int(rise)
     return dict(rises)
 
 

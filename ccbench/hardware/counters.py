@@ -12,6 +12,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from ccbench.hardware.sysfs import read_file, system_path
 
 RDMA, ETHERNET, TCP, PCIE, GPU, CGROUP = "rdma", "ethernet", "tcp", "pcie", "gpu", "cgroup"
 XID = "xid_"  # and its number
-# Those that NVIDIA's Kubernetes device plugin takes for an application's error. With any other, the GPU is unfit.
+# NVIDIA's Kubernetes device plugin treats these Xids as the application's errors. Any other makes the GPU unfit.
 _APPLICATION_XIDS = ("13", "31", "32", "43", "45", "68", "69", "109")
 _NUMBER = re.compile(r"^(?:TOTAL_ERR_\w+ )?([0-9]{1,20})\Z", re.MULTILINE)
 _NOT_KEPT = (2**32 - 1, 2**64 - 1)  # what drivers give for a counter that the device lacks
@@ -139,8 +140,9 @@ class Meter:
 
     def rises(self, totals: bool) -> dict[Key, float]:
         rises = {}
-        for key, value in (found for reader in self._readers for found in reader(totals)):
-            if value in _NOT_KEPT or not (meaning := meaning_of(key)) or (is_total(key) and not totals):
+        for key, value in chain.from_iterable(reader(totals) for reader in self._readers):
+            meaning = meaning_of(key)
+            if not meaning or value in _NOT_KEPT or (is_total(key) and not totals):
                 continue
             # Xids are counted from the start of the run. Any other counter may hold an old total when first seen.
             before = self.known.get(key, 0 if key.name.startswith(XID) else value)
@@ -172,7 +174,7 @@ def pcie_reader(address: str) -> Files:
 
 
 def host_readers(ports: Sequence[Port]) -> list[Reader]:
-    """`ports` are the job's. What happens on another is no part of its verdict."""
+    """Reads only the RDMA `ports` that the job uses, since errors on another port must not fail it."""
     paths: dict[Key, Path] = {}
     for port in ports:
         nic, function = port.nic_folder, Path(port.pci_path or port.nic_folder / "device")
@@ -192,7 +194,7 @@ def host_readers(ports: Sequence[Port]) -> list[Reader]:
 
 
 class OwnSockets:
-    """TCP's retransmits and segments on the sockets of this process. The kernel's totals have every other program's.
+    """TCP's retransmits and segments on the sockets of this process. The kernel's totals include other programs'.
 
     Only retransmits that were needed count. A busy CPU makes others, which the receiver then reports as duplicates.
     """
@@ -201,7 +203,7 @@ class OwnSockets:
 
     def __init__(self) -> None:
         self._latest: dict[int, tuple[int, int]] = {}  # by inode
-        self._of_closed = 0, 0
+        self._of_closed = 0, 0  # the retransmits and segments of sockets that have been closed
         self._needed = 0
 
     def __call__(self, totals: bool) -> Values:
@@ -210,7 +212,8 @@ class OwnSockets:
             self._of_closed = self._of_closed[0] + self._latest[inode][0], self._of_closed[1] + self._latest[inode][1]
         self._latest = now
         needed, sent = map(sum, zip(self._of_closed, *now.values(), strict=True))
-        self._needed = max(self._needed, needed)  # a report of a duplicate comes after its retransmit
+        # The report of a duplicate comes after its retransmit, so the sum may fall again. A counter must not.
+        self._needed = max(self._needed, needed)
         yield Key(TCP, "", "retransmits"), self._needed
         yield Key(TCP, "", "segments_sent"), sent
 

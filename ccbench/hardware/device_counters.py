@@ -18,7 +18,7 @@ _NVML_FIELDS = {
     "thermal_throttling": 75,
     "power_brake": 271,
 }
-# The sum over all links, and the count for one link, which is all that Hopper has.
+# Each has two fields: the sum over all links, and the count for one link. Hopper has only the second.
 _NVLINK_FIELDS = {
     "nvlink_replay_errors": (52, 161),
     "nvlink_recovery_errors": (59, 162),
@@ -58,7 +58,10 @@ class _Nvidia:
             yield from ((name, (field, link)) for name, field in newer.items() for link in links)
             return
         for name, (of_all, of_each) in _NVLINK_FIELDS.items():
-            yield from [(name, (of_all, 0))] if has(of_all, 0) else ((name, (of_each, link)) for link in links)
+            if has(of_all, 0):
+                yield name, (of_all, 0)
+            else:
+                yield from ((name, (of_each, link)) for link in links)
 
     def __call__(self, totals: bool) -> Values:
         with contextlib.suppress(pynvml.NVMLError):  # which is also how it says that no event waits

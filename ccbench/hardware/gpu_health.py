@@ -1,4 +1,4 @@
-"""The state of each NVIDIA GPU that NVML shows. Asking opens no CUDA context. None is what NVML would not tell."""
+"""The state of each NVIDIA GPU that NVML shows. Asking opens no CUDA context. A field is None if NVML has none."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,9 +85,15 @@ def _health(index: int, handle: object) -> GpuHealth:
 
 def _remapping(handle: object) -> str:
     corrected, uncorrected, pending, failed = pynvml.nvmlDeviceGetRemappedRows(handle)
-    return "failed" if failed else "pending" if pending else "done" if corrected or uncorrected else "none"
+    if failed:
+        return "failed"
+    if pending:
+        return "pending"
+    return "done" if corrected or uncorrected else "none"
 
 
 def _fabric(handle: object) -> str | None:
     info = nvml.fabric_info(handle)
-    return {1: "not started", 2: "in progress", nvml.FABRIC_READY: "failed" if info.status else "ready"}.get(info.state)
+    if info.state == nvml.FABRIC_READY:
+        return "failed" if info.status else "ready"
+    return {1: "not started", 2: "in progress"}.get(info.state)

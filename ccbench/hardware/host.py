@@ -12,7 +12,11 @@ from ccbench.results.records import Nic
 
 
 def interfaces() -> list[Nic]:
-    """Those that are up. Bridges and the like have no device behind them, but neither has a container's only link."""
+    """The Ethernet interfaces that are up.
+
+    Bridges and the like are left out, since they have no device behind them. A container's only link has none either,
+    so it is recognised by its name.
+    """
     up = sorted(name for name, stats in psutil.net_if_stats().items() if stats.isup)
     real = (n for n in up if system_path("sys/class/net", n, "device").exists() or n.startswith(("eth", "en", "net")))
     return [Nic(name=name, rate_Gbps=ethernet_Gbps(name)) for name in real]
@@ -23,7 +27,7 @@ def free_memory_bytes() -> int:
 
 
 def cgroup_folders(controller: str) -> Iterator[tuple[Path, bool]]:
-    """Of this process's cgroup and of those above it, each with whether it is of version 1."""
+    """The folders of this process's cgroup and of those above it, each with whether it is a cgroup v1."""
     for line in read_file(system_path("proc/self/cgroup")).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -19,13 +19,13 @@ from ccbench.hardware.log_errors import (
 from ccbench.hardware.log_phases import JobPhase, phase_marked
 from ccbench.hardware.nccl_log import LoggedLine, log_line
 
-_MOST_ERRORS = 8  # kept of each kind, for each process of each file
-_MOST_WAITING = 64  # warnings, of which it is not yet known whether the job outlives them
-_TRACEBACK_LINES = 2000  # within which its exception follows; the tracebacks of many ranks run into each other
-_QUOTE_LINES = 100  # of other ranks, that may stand between "Last error:" and that error
-_SURVIVAL_LINES = 200  # of the program, after an exception, that show it to have been caught
-_GARBLED_SHARE = 0.02  # of the lines of the host that has the most
-_OUTPUT_LINES = 3  # of the program, after NCCL's last, that show it to have gone on
+_MOST_ERRORS = 8  # this many of each kind are kept, for each process of each file
+_MOST_WAITING = 64  # this many warnings are watched to see whether the job outlives them
+_TRACEBACK_LINES = 2000  # a traceback's exception comes within this many lines; many ranks' tracebacks interleave
+_QUOTE_LINES = 100  # this many lines of other ranks may stand between "Last error:" and the error that it quotes
+_SURVIVAL_LINES = 200  # a program that prints this many lines after an exception or a warning has survived it
+_GARBLED_SHARE = 0.02  # a host with fewer lines than this share of the busiest host's may be a garbled name
+_OUTPUT_LINES = 3  # a program that prints this many lines after NCCL's last one has gone on running
 
 _RANK_TAG = re.compile(r"\[rank(\d{1,7})\]")
 _GROUP_RANK = re.compile(r"\[(?:PG [^\]]*)?Rank (\d{1,7})\]")
@@ -59,16 +59,16 @@ class LoggedProcess:
     nranks: int = 0
     phase: JobPhase = JobPhase.BOOTSTRAP  # of its latest communicator
     has_begun_setup: bool = False
-    is_set_up: bool = False  # at least one communicator
-    is_in_setup: bool = True  # of its latest
+    is_set_up: bool = False  # it has set up at least one communicator
+    is_in_setup: bool = True  # it is still setting up its latest communicator
     has_aborted: bool = False  # as torch does after an error, and in older releases at any exit
-    file: str = ""  # with the number of the last line that showed its phase
+    file: str = ""  # this and `line` are the place of the last line that showed its phase
     line: int = 0
 
 
 @dataclass(frozen=True)
 class LoggedError:
-    """An error with its place. Of who logged it, it has only what the line itself says."""
+    """An error and its place in the log. The rank, task and time are only those that the line itself has."""
 
     error: ErrorLine
     file: str
@@ -78,8 +78,8 @@ class LoggedError:
     task: int | None = None  # srun's or mpirun's number, which under torchrun is not the rank
     time: str = ""  # such as 01-31 19:28:05
     is_warning: bool = False  # of NCCL
-    is_group_rank: bool = False  # so it may be another number in the job
-    is_subgroup_rank: bool = False  # and it surely is of another group than the whole job's
+    is_group_rank: bool = False  # `rank` is a number within a group, and may differ from that in the job
+    is_subgroup_rank: bool = False  # that group is known not to be the whole job
 
 
 class TimedOutCall(NamedTuple):
@@ -104,7 +104,10 @@ class JobLog:
     lines_of_host: Counter[str] = field(default_factory=Counter)  # of NCCL
 
     def garbled_hosts(self) -> set[str]:
-        """Names made of two lines that ran into each other. A real process that got past bootstrap has logged more."""
+        """False host names, such as `xnode0`, which arise where the end of one line runs into the next.
+
+        They have very few lines. A real host may have few too, but only if it failed or is stuck in bootstrap.
+        """
         few = max(self.lines_of_host.values(), default=0) * _GARBLED_SHARE
         real = {who.host for who, own in self.errors.items() if own}
         real |= {who.host for who, p in self.processes.items() if p.has_begun_setup and p.phase is JobPhase.BOOTSTRAP}
@@ -117,7 +120,8 @@ class JobLogReader:
         self.begin_file("")
 
     def begin_file(self, name: str) -> None:
-        self._file, self.has_told = name, False  # whether this file has a line of NCCL's, or an error
+        self._file = name
+        self.file_is_relevant = False  # it has a line of NCCL's, or an error
         self._kept: dict[ProcessId, Counter[object]] = defaultdict(Counter)
         self._traceback_until = self._output_lines = 0
         self._quoting: dict[str, int] = {}  # by a rank's tags, the line of its "Last error:"; the error is its next
@@ -127,7 +131,7 @@ class JobLogReader:
         self._has_failed = self._ignores_traceback = False
         self._previous, self._previous_number = "", 0  # the last line that was not blank; the last number
         self._printed = 0  # lines of the program
-        self._warnings: deque[tuple[int, LoggedError]] = deque()  # that failed no call, each with `_printed` before it
+        self._warnings: deque[tuple[int, LoggedError]] = deque()  # those that failed no call, with `_printed` then
 
     def see(self, number: int, text: str) -> None:
         self._see(number, text)
@@ -135,13 +139,14 @@ class JobLogReader:
 
     @property
     def _is_labelled(self) -> bool:
+        """Whether the line before had a launcher's label too."""
         return not self._previous or bool(_LABEL.match(f"{self._previous} "))
 
     def _see(self, number: int, text: str) -> None:
         if (" WARN " in text or " INFO " in text) and " NCCL " not in text:
             text = _BARE_LEVEL.sub(r"\1NCCL ", text)
         if "NCCL " in text and (line := log_line(text)):
-            self.has_told = True
+            self.file_is_relevant = True
             self._see_nccl(number, text, line)
         elif text.endswith("Last error:"):
             self._quoting[_tags_of(text)] = number
@@ -159,7 +164,8 @@ class JobLogReader:
             self._see_output(number, text)
 
     def _see_output(self, number: int, text: str) -> None:
-        self.has_told |= "ProcessGroupNCCL" in text
+        """Takes a line that is no error: the table of nccl-tests, or output that shows that the program went on."""
+        self.file_is_relevant |= "ProcessGroupNCCL" in text
         if "#" in text:
             if listed := _LISTED_RANK.search(text):
                 process = self.log.processes[ProcessId(listed[3], int(listed[2]), int(listed[4]))]
@@ -170,15 +176,16 @@ class JobLogReader:
                 self.log.table_phase = JobPhase.ENDED
         elif self.log.table_phase is JobPhase.FIRST_COLLECTIVE and _TABLE_ROW.match(without_tags(text)):
             self.log.table_phase = JobPhase.RUNNING
-        elif self.has_told and (number > self._traceback_until or not _OF_TRACEBACK.search(text)):
+        elif self.file_is_relevant and (number > self._traceback_until or not _OF_TRACEBACK.search(text)):
             self.log.lines_after_exception[self._file] += 1
             if self.log.lines_after_exception[self._file] > _SURVIVAL_LINES and not self._has_failed:
                 self._mark_survived(self._exceptions)
                 self._exceptions = []
-            self._printed += not self._has_failed
+            if not self._has_failed:
+                self._printed += 1
+                self._output_lines += 1
             while self._warnings and self._printed - self._warnings[0][0] > _SURVIVAL_LINES:
                 self._mark_survived([self._warnings.popleft()[1]])
-            self._output_lines += not self._has_failed
             self.log.went_on |= self._output_lines >= _OUTPUT_LINES
 
     def _see_nccl(self, number: int, text: str, line: LoggedLine) -> None:
@@ -198,6 +205,7 @@ class JobLogReader:
             self._see_progress(number, who, line.message)
 
     def _see_progress(self, number: int, who: ProcessId, message: str) -> None:
+        """Takes one of NCCL's INFO lines, which may show the process's rank and how far its setup got."""
         member = _MEMBER.search(message)
         if member and member[3]:
             who = who._replace(device=int(member[3]))
@@ -253,45 +261,47 @@ class JobLogReader:
         return replace(logged, is_subgroup_rank=is_group_rank and bool(_SUBGROUP.search(text)))
 
     def _keep(self, logged: LoggedError) -> None:
-        self.has_told = True
+        self.file_is_relevant = True
         if logged.error.may_be_caught:
             self.log.lines_after_exception[self._file] = 0
         else:
             self._has_failed |= logged.error.is_fatal
-        self._kept[logged.process][key := _sort_of(logged)] += 1
-        if self._kept[logged.process][key] <= _MOST_ERRORS:
-            self.log.errors[logged.process].append(logged)
-            self._exceptions += [logged] if logged.error.may_be_caught else []
-            if (
-                logged.error.kind is ErrorKind.WARNING
-                and not logged.error.is_fatal
-                and len(self._warnings) < _MOST_WAITING
-            ):
-                self._warnings.append((self._printed, logged))
+        counts, key = self._kept[logged.process], _quota_key(logged)
+        counts[key] += 1
+        if counts[key] > _MOST_ERRORS:
+            return
+        self.log.errors[logged.process].append(logged)
+        if logged.error.may_be_caught:
+            self._exceptions.append(logged)
+        may_be_survived = logged.error.kind is ErrorKind.WARNING and not logged.error.is_fatal
+        if may_be_survived and len(self._warnings) < _MOST_WAITING:
+            self._warnings.append((self._printed, logged))
 
     def _confirm(self, warning: LoggedError) -> None:
-        """NCCL logs each function that an error is returned through, so a call did fail for this warning."""
+        """Makes a warning fatal. NCCL logs each function that returns an error, so a call trace proves a failure."""
         if warning in (own := self.log.errors[warning.process]):
             own.remove(warning)
-            self._kept[warning.process][_sort_of(warning)] -= 1
+            self._kept[warning.process][_quota_key(warning)] -= 1
         kind = ErrorKind.ERROR if warning.error.kind is ErrorKind.WARNING else warning.error.kind
         self._keep(replace(warning, error=replace(warning.error, kind=kind, is_fatal=True)))
 
     def _mark_survived(self, errors: list[LoggedError]) -> None:
-        for logged in (logged for logged in errors if logged in self.log.errors[logged.process]):
+        for logged in errors:
+            if logged not in self.log.errors[logged.process]:
+                continue
             self.log.errors[logged.process].remove(logged)
-            self._kept[logged.process].pop(_sort_of(logged), None)
+            self._kept[logged.process].pop(_quota_key(logged), None)
             if all(other.is_warning != logged.is_warning for other in self.log.survived):
                 self.log.survived.append(logged)
 
 
-def _sort_of(logged: LoggedError) -> tuple[object, ...]:
-    """Sorts are counted apart, so that lesser lines cannot crowd out the one with a known cause."""
+def _quota_key(logged: LoggedError) -> tuple[object, ...]:
+    """Each key has its own quota of kept errors, so that lesser lines cannot crowd out one with a known cause."""
     return logged.rank, logged.task, logged.error.kind, logged.error.fault
 
 
 def _tags_of(text: str) -> str:
-    """Those that tell one rank's lines from another's."""
+    """The tag or label that tells this rank's lines from another's."""
     tag = _RANK_TAG.search(text) or _LABEL.match(f"{text} ")
     return tag[0] if tag else ""
 

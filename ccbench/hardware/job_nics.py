@@ -42,16 +42,16 @@ class JobNics:
         # EFA is reached through libfabric, which knows nothing of that list.
         allowed = _one_for_each_cable([p for p in openable if p.kind == "efa" or nccl_allows(p.name, wanted)])
         if not gpus or not allowed or not all(port.pci_path for port in allowed):
-            return cls(variables, present, allowed, tuple(_like_the_usual(allowed)))
+            return cls(variables, present, allowed, tuple(_compute_ports(allowed)))
         tree = PciTree(variables)
         nearness = [{port: tree.nearness(gpu, Path(port.pci_path)) for port in allowed} for gpu in gpus]
         chosen = _nearest(allowed, nearness)
-        # A pod's GPUs are those beside its ports; sysfs shows the others too.
+        # sysfs shows a pod all of its host's GPUs. Its own are those that share a PCIe switch with one of its ports.
         served = sum(any(of_gpu[port].shared_bridges for port in chosen) for of_gpu in nearness) or len(gpus)
         return cls(variables, present, allowed, chosen, max(1, sum(bool(port.rate_Gbps) for port in chosen) // served))
 
     def is_asked_for(self, port: Port) -> bool:
-        """By its whole name. A prefix such as mlx5 only allows ports, whether or not they are cabled."""
+        """Whether NCCL_IB_HCA has the port's whole name. A prefix such as mlx5 also matches ports with no cable."""
         wanted = self.variables.get("NCCL_IB_HCA", "")
         return port.kind == "interface" or (not wanted.startswith("^") and port.device in nccl_names(wanted))
 
@@ -63,18 +63,23 @@ class JobNics:
         tree = PciTree(self.variables)
         return {port.name: tree.nearness(gpu, Path(port.pci_path)) for port in self.chosen if port.pci_path}
 
-    def cards(self, backend: str, interface_variable: str) -> tuple[Nic, ...]:
-        """For a run's record. Where it is not known which would carry the data, none is `chosen`."""
-        direct = {port.name for port in self.direct_ports(backend)}
-        ports = (port for port in self.present if port.kind != "interface")
-        cards = [*(Nic(name=port.name, rate_Gbps=port.rate_Gbps, kind="infiniband") for port in ports), *interfaces()]
+    def for_record(self, backend: str, interface_variable: str) -> tuple[Nic, ...]:
+        """The host's NICs as a run stores them. Those that carry the data are `chosen`, if that is known."""
+        rdma_nics = [
+            Nic(name=port.name, rate_Gbps=port.rate_Gbps, kind="infiniband")
+            for port in self.present
+            if port.kind != "interface"
+        ]
+        nics = [*rdma_nics, *interfaces()]
+        chosen = {port.name for port in self.direct_ports(backend)}
         wanted = self.variables.get(interface_variable, "")
-        over_tcp = [nic for nic in cards if nic.kind == "ethernet" and nccl_allows(nic.name, wanted)]
-        # gloo takes one interface, and the others may take several. Unless told, each may take an RDMA port's too.
-        is_known = len({nic.rate_Gbps for nic in over_tcp} if backend == "gloo" else over_tcp) == 1
-        if not direct and is_known and (wanted or not self.present):
-            direct = {over_tcp[0].name}
-        return tuple(replace(nic, chosen=nic.name in direct) for nic in cards)
+        over_tcp = [nic for nic in nics if nic.kind == "ethernet" and nccl_allows(nic.name, wanted)]
+        # gloo takes one interface, so only their rates need agree. Other libraries may take several.
+        is_rate_known = len({nic.rate_Gbps for nic in over_tcp}) == 1 if backend == "gloo" else len(over_tcp) == 1
+        may_take_rdma_interface = bool(self.present) and not wanted
+        if not chosen and is_rate_known and not may_take_rdma_interface:
+            chosen = {over_tcp[0].name}
+        return tuple(replace(nic, chosen=nic.name in chosen) for nic in nics)
 
 
 def _one_for_each_cable(ports: Sequence[Port]) -> tuple[Port, ...]:
@@ -85,7 +90,7 @@ def _one_for_each_cable(ports: Sequence[Port]) -> tuple[Port, ...]:
     return tuple(port for port in ports if best[port.physical] is port)
 
 
-def _like_the_usual(ports: Sequence[Port]) -> list[Port]:
+def _compute_ports(ports: Sequence[Port]) -> list[Port]:
     """The compute ports: the model with the most bandwidth, and any port that is as fast on the same kind of link.
 
     The rest are for storage and management. NCCL cannot mix InfiniBand and Ethernet, so a tie goes to InfiniBand.
@@ -101,14 +106,21 @@ def _like_the_usual(ports: Sequence[Port]) -> list[Port]:
 
 
 def _nearest(ports: Sequence[Port], nearness: Sequence[Mapping[Port, Proximity]]) -> tuple[Port, ...]:
-    """For each GPU its nearest compute ports, and the nearest that are up, which NCCL takes in their place."""
-    usual, chosen = _like_the_usual(ports), set[Port]()
-    without_own = [of_gpu for of_gpu in nearness if not any(of_gpu[port].shared_bridges for port in usual)]
+    """Each GPU's nearest compute ports. If those are down, also the nearest that are up, which NCCL takes instead.
+
+    `nearness` has an entry for each GPU. A port is *beside* a GPU if the two share a PCIe switch.
+    """
+    compute_ports, chosen = _compute_ports(ports), set[Port]()
+    without_own = [of_gpu for of_gpu in nearness if not any(of_gpu[port].shared_bridges for port in compute_ports)]
+    most_have_own = 2 * len(without_own) < len(nearness)
     for of_gpu in nearness:
-        # Where most GPUs have a compute port beside them, the port beside this one is its own, whatever it is like.
-        is_odd = 2 * len(without_own) < len(nearness) and of_gpu in without_own
-        own = [port for port in ports if is_odd and of_gpu[port].shared_bridges] or usual
-        for among in (own, [port for port in own if port.rate_Gbps] or [port for port in usual if port.rate_Gbps]):
+        candidates = compute_ports
+        # If most GPUs have a compute port beside them, the port beside this GPU is its own too, even if it is slower
+        # or of another model. It must stay in the list, or that fault would go unseen.
+        if most_have_own and of_gpu in without_own:
+            candidates = [port for port in ports if of_gpu[port].shared_bridges] or compute_ports
+        up = [port for port in candidates if port.rate_Gbps] or [port for port in compute_ports if port.rate_Gbps]
+        for among in (candidates, up):
             best = max((of_gpu[port] for port in among), default=None)
             chosen.update(port for port in among if of_gpu[port] == best)
     return tuple(port for port in ports if port in chosen)

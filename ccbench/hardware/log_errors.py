@@ -104,7 +104,7 @@ _NOT_RAISED = re.compile(r"Warning|\bWARN|\[W\d* |\b(?:raise|except|class|File) 
 _TAGS = re.compile(
     r"(?:\s*(?:\[[^\]]{0,100}\]:?|<std\w+>:|\([^()]{0,80}pid=[^()]{0,60}\)|(?=[\w.-]{0,80}\d)[\w.-]{1,80}: ))*\s*"
 )
-# Only a line with one of these, in any letter case, is held to the patterns, which are slow.
+# The patterns are slow, so they are tried only on a line that has one of these words, in any letter case.
 _ERROR_WORDS = (
     *("error", "exception", "fail", "fault", "timeout", "signal", "abort", "kill", "terminat", "exit", "what()"),
     *("watchdog", "detected", "noticed", "unable", "has lost", "due to", "cancelled", "ssh: ", "interrupt"),
@@ -113,6 +113,7 @@ _ERROR_WORDS = (
 
 
 def _by_text(text: str, otherwise: ErrorKind, is_fatal: bool) -> ErrorLine:
+    """Classifies an error: as a known fault, as the consequence of another error, or else as `otherwise`."""
     fault = known_fault(text, _ALL_FAULTS)
     if fault and not fault.fatal:
         return ErrorLine(ErrorKind.HARMLESS, text, is_fatal=False)

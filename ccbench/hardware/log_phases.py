@@ -1,4 +1,4 @@
-"""The phases that an NCCL job goes through, the lines that mark each, and what usually makes a job hang in it."""
+"""The phases that an NCCL job goes through, the lines that mark each, and what to do about a hang in it."""
 
 import re
 from enum import IntEnum
@@ -13,7 +13,7 @@ class JobPhase(IntEnum):
     ENDED = 5
 
 
-# From NCCL's src/init.cc, in whose order a communicator is set up. From 2.22 transports connect at their first use.
+# The lines are from NCCL's src/init.cc. From 2.22, transports connect at their first use, and so after the setup.
 _MARKS = {
     JobPhase.ENDED: re.compile(r"- (?:Destroy|Abort) COMPLETE"),
     JobPhase.FIRST_COLLECTIVE: re.compile(r"- Init COMPLETE"),
@@ -33,17 +33,12 @@ PLACES = {
     JobPhase.RUNNING: "mid-run",
 }
 # From the troubleshooting chapter of NCCL's manual.
-USUAL_CAUSES = {
-    JobPhase.BOOTSTRAP: "a rank that never started or died early, a wrong number of ranks, an interface that does not "
-    "connect the hosts (set NCCL_SOCKET_IFNAME), or a firewall",
-    JobPhase.TOPOLOGY: "a rank that died or is stuck in the driver, a wrong NCCL_TOPO_FILE or /sys in a container or "
-    "virtual machine, or a stack that is too small (set `ulimit -s 8192`)",
-    JobPhase.TRANSPORTS: "NICs that cannot reach each other (check NCCL_IB_HCA and NCCL_SOCKET_IFNAME), a firewall, "
-    "or NVLS setup (try NCCL_NVLS_ENABLE=0)",
-    JobPhase.FIRST_COLLECTIVE: "PCIe ACS or an IOMMU that blocks traffic between GPUs (try NCCL_P2P_DISABLE=1), RDMA "
-    "that does not get through (try NCCL_IB_DISABLE=1), or a rank that never makes the call",
-    JobPhase.RUNNING: "a rank that is stuck elsewhere or has died, ranks that make different calls, or a link that "
-    "went down (`ccbench links` tests them)",
+HANG_ADVICE = {
+    JobPhase.BOOTSTRAP: "check that all ranks started, then NCCL_SOCKET_IFNAME and the firewall",
+    JobPhase.TOPOLOGY: "look for a dead rank or a wrong NCCL_TOPO_FILE, and set `ulimit -s 8192`",
+    JobPhase.TRANSPORTS: "check NCCL_IB_HCA, NCCL_SOCKET_IFNAME and the firewall, or try NCCL_NVLS_ENABLE=0",
+    JobPhase.FIRST_COLLECTIVE: "try NCCL_P2P_DISABLE=1 (for PCIe ACS), then NCCL_IB_DISABLE=1 (for RDMA)",
+    JobPhase.RUNNING: "give its flight-recorder dumps to `ccbench replay --analyze`",
 }
 
 

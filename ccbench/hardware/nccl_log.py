@@ -12,7 +12,7 @@ from ccbench.results.records import TCP_NETWORK
 # A launcher or a logger may put anything in front, and a warning has its source file before the level.
 _LEVEL = re.compile(r"NCCL (INFO|WARN|TRACE|CALL) ?")
 PREFIX = r"([\w.-]{1,255}):(\d{1,9}):\d{1,9} \[(-?\d{1,9})\]"
-"""With which NCCL begins a line: its host, its process and thread, and its device. The thread is not captured."""
+"""NCCL begins each line with its host, process, thread and device. The thread is not captured."""
 _ORIGIN = re.compile(rf"{PREFIX} (?:\S+ ){{0,3}}$")
 _SOURCE = re.compile(r"(?:\w+/)?[\w.]+:\d+(?= (?:\(\w+\) )?$)")
 _EDGE = re.compile(
@@ -186,6 +186,6 @@ def path_of(lines: Iterable[str]) -> RankPath:
 
 
 def has_gpudirect(message: str) -> bool | None:
-    """Of a message that states a connection over the network. None for any other."""
+    """Whether the network connection that this message states uses GPUDirect. None for any other message."""
     edge = _EDGE.match(message)
     return bool(edge["gdr"]) if edge and edge["transport"] == "NET" else None

@@ -9,16 +9,8 @@ from dataclasses import dataclass
 import pynvml
 
 SWITCH = "switch"
-_NVLINK_GBPS = {
-    1: 20.0,
-    2: 25.0,
-    3: 25.0,
-    4: 25.0,
-    5: 25.0,
-    6: 25.0,
-    7: 50.0,
-    8: 50.0,
-}  # one way, by NVML's version code
+# One link's rate in one direction, by NVML's code for the NVLink version.
+_NVLINK_GBPS = {1: 20.0, 2: 25.0, 3: 25.0, 4: 25.0, 5: 25.0, 6: 25.0, 7: 50.0, 8: 50.0}
 _MOST_NVLINKS = 36  # of NVLink 6; older bindings know 18
 FABRIC_READY = 3
 _PCIE_LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
@@ -124,7 +116,8 @@ def active_nvlinks(handle: object) -> list[int]:
     active = []
     for link in range(_MOST_NVLINKS):
         with contextlib.suppress(pynvml.NVMLError):
-            active += [link] if pynvml.nvmlDeviceGetNvLinkState(handle, link) else []
+            if pynvml.nvmlDeviceGetNvLinkState(handle, link):
+                active.append(link)
     return active
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ccbench.core.errors import Finding
+from ccbench.core.statement import Statement
 from ccbench.core.text import joined, one_line, ranks_named, some
 from ccbench.hardware.known_faults import KNOWN_FAULTS, NO_GPUDIRECT, SOCKETS, KnownFault, known_fault
 from ccbench.hardware.nccl_log import LoggedLine, PathReader, RankPath
@@ -15,7 +16,7 @@ PATH = "path"
 """The topic of its findings."""
 NO_NETWORK = "none"
 _PORT_DOWNED = re.compile(r"NET/\w+ ?: (\S+:\d+) Got .*async .*event.*port error")
-_MOST_CHARS = 300
+_MOST_CHARS = 240
 _MOST_PATHS = 4
 _PARTLY = "GPUDirect partly on"
 _NVLS_WORDS = {"yes": "NVLS used", "ready": "NVLS ready and not used", "no": "no NVLS"}
@@ -34,8 +35,10 @@ class RankLog:
 
 def fault_shown(line: LoggedLine) -> KnownFault | None:
     """NCCL also notes errors that it expects and survives, so only a warning shows a fatal fault."""
-    fault = known_fault(line.with_source) if line.level == "WARN" or "NVLS" in line.message else None
-    return fault if fault and (line.level == "WARN" or not fault.fatal) else None
+    if line.level == "WARN":
+        return known_fault(line.with_source)
+    fault = known_fault(line.with_source) if "NVLS" in line.message else None
+    return fault if fault and not fault.fatal else None
 
 
 class RankLogReader:
@@ -47,14 +50,16 @@ class RankLogReader:
 
     def see(self, line: LoggedLine) -> bool:
         """Whether the line told anything new."""
-        told = self.paths.see(line.message)
-        silent = (fault for fault in (SOCKETS, NO_GPUDIRECT) if re.search(fault.sign, line.message))
-        if (fault := fault_shown(line) or next(silent, None)) and fault.name not in self._signs:
-            self._signs[fault.name], told = one_line(line.with_source, _MOST_CHARS), True
+        is_new = self.paths.see(line.message)
+        without_warning = (fault for fault in (SOCKETS, NO_GPUDIRECT) if re.search(fault.sign, line.message))
+        fault = fault_shown(line) or next(without_warning, None)
+        if fault and fault.name not in self._signs:
+            self._signs[fault.name] = one_line(line.with_source, _MOST_CHARS)
+            is_new = True
         if (port := _PORT_DOWNED.match(line.message)) and port[1] not in self._downed_ports:
             self._downed_ports.append(port[1])
-            told = True
-        return told
+            is_new = True
+        return is_new
 
     @property
     def log(self) -> RankLog:
@@ -62,7 +67,7 @@ class RankLogReader:
 
 
 def _who(these: Sequence[RankLog], everyone: Sequence[RankLog]) -> str:
-    """Their hosts, with the ranks where those are not all of these hosts'."""
+    """Names their hosts. If those hosts have other ranks too, it names the ranks as well."""
     hosts = dict.fromkeys(log.host for log in these)
     ranks = [log.rank for log in these if log.rank is not None]
     partly = ranks and len(these) < sum(log.host in hosts for log in everyone)
@@ -79,7 +84,7 @@ def statement(logs: Sequence[RankLog], edges: Mapping[bool, int] | None = None) 
         return ""
 
     def usual(read: Callable[[RankPath], str]) -> str:
-        """The commonest answer, and who differs. A rank without an answer, such as one inside a ring, does not."""
+        """The commonest answer, and who differs from it. A rank with no answer, as inside a ring, is left out."""
         by_answer = defaultdict(list)
         for log in known:
             if answer := read(log.path):
@@ -92,6 +97,7 @@ def statement(logs: Sequence[RankLog], edges: Mapping[bool, int] | None = None) 
     if edges and any(log.path.partly_gpudirect for log in known):
         count = f"GPUDirect on for {edges[True]} of {sum(edges.values())} edges"
         gpudirect = count if gpudirect == _PARTLY else f"{gpudirect}; in all, {count}"
+    silent = [log for log in logs if not log.path.is_known]
     parts = [
         usual(lambda path: path.network and f"network {path.network}") or "no network",
         _nics_used(known),
@@ -99,15 +105,17 @@ def statement(logs: Sequence[RankLog], edges: Mapping[bool, int] | None = None) 
         "PXN" if any(log.path.pxn for log in known) else "",
         usual(lambda path: joined("P2P" if path.p2p else "", "shared memory" if path.shm else "", by=" and ")),
         usual(lambda path: _NVLS_WORDS.get(path.nvls, "")),
-        f"unknown for {_who(silent, logs)}" if (silent := [log for log in logs if not log.path.is_known]) else "",
+        f"unknown for {_who(silent, logs)}" if silent else "",
     ]
     return f"path: {joined(*parts, by='; ')}"
 
 
 def _gpudirect_in_words(path: RankPath) -> str:
-    return (
-        _PARTLY if path.partly_gpudirect else {True: "GPUDirect on", False: "GPUDirect off", None: ""}[path.gpudirect]
-    )
+    if path.partly_gpudirect:
+        return _PARTLY
+    if path.gpudirect is None:
+        return ""
+    return "GPUDirect on" if path.gpudirect else "GPUDirect off"
 
 
 def _nics_used(logs: Sequence[RankLog]) -> str:
@@ -122,7 +130,10 @@ def _nics_used(logs: Sequence[RankLog]) -> str:
 
 
 def columns(logs: Sequence[RankLog], hosts: Collection[str]) -> dict[str, str]:
-    """Those of a row that ran on these hosts. Ranks that differ give values joined by +; no evidence gives none."""
+    """The path's columns for a row that ran on these hosts.
+
+    Where ranks differ, their values are joined by +. A column stays empty unless every host's log tells its value.
+    """
     known = [log for log in logs if log.path.is_known]
     if not known or set(hosts) - {log.host for log in known}:
         return {}
@@ -130,28 +141,28 @@ def columns(logs: Sequence[RankLog], hosts: Collection[str]) -> dict[str, str]:
     direct = [log for log in known if log.path.gpudirect is not None]
     has_gpudirect = any(log.path.gpudirect for log in known)
     has_nvls = any(log.path.nvls in ("yes", "ready") for log in known)
-    behind = [
+    degraded = [  # those that lack what another rank has
         *(log for log in known if log.path.over_tcp and len(networks) > 1),
         *(log for log in direct if not log.path.gpudirect and has_gpudirect),
         *(log for log in known if log.path.nvls == "no" and has_nvls),
     ]
 
-    def told(by: Sequence[RankLog], values: set[str]) -> str:
-        return "" if set(hosts) - {log.host for log in by} else "+".join(sorted(values))
+    def cell(telling: Sequence[RankLog], values: set[str]) -> str:
+        return "" if set(hosts) - {log.host for log in telling} else "+".join(sorted(values))
 
     is_direct = {"yes" if log.path.gpudirect else "no" for log in direct}
     is_direct |= {"yes" for log in direct if log.path.partly_gpudirect}
     crossing, with_nvls = [log for log in known if log.path.network], [log for log in known if log.path.nvls]
     return {
-        "network": told(crossing, networks) if networks else NO_NETWORK,
-        "gpudirect": told(direct, is_direct),
-        "nvls": told(with_nvls, {log.path.nvls for log in with_nvls}),
-        "degraded_hosts": ",".join(dict.fromkeys(log.host for log in behind)),
+        "network": cell(crossing, networks) if networks else NO_NETWORK,
+        "gpudirect": cell(direct, is_direct),
+        "nvls": cell(with_nvls, {log.path.nvls for log in with_nvls}),
+        "degraded_hosts": ",".join(dict.fromkeys(log.host for log in degraded)),
     }
 
 
 def findings(logs: Sequence[RankLog], nics: Mapping[str, Sequence[Nic]] | None) -> Iterator[Finding]:
-    """One for each known fault, with its name as the `cause`. `nics` is None where the hosts' are unknown."""
+    """One for each known fault, with its name as the `cause`. `nics` is None for a stored log, which lacks them."""
     for fault in KNOWN_FAULTS:
         yield from _finding(fault, [log for log in logs if fault.name in log.signs], logs)
     over_tcp = [log for log in logs if log.path.over_tcp]
@@ -169,17 +180,18 @@ def findings(logs: Sequence[RankLog], nics: Mapping[str, Sequence[Nic]] | None) 
 def _finding(
     fault: KnownFault, these: Sequence[RankLog], everyone: Sequence[RankLog], before_fix: str = ""
 ) -> Iterator[Finding]:
-    if not (these := [log for log in these if log.host] or these):
+    these = [log for log in these if log.host] or these  # lines that lost their host count only if all did
+    if not these:
         return
     where = _who(these, everyone) if fault.of_host else f"seen from {_who(these, everyone)}"
-    line = next((f'. NCCL logged: "{log.signs[fault.name]}"' for log in these if fault.name in log.signs), "")
-    # What slows all of several hosts alike is the job's setup, and singles out none.
+    quotes = (f'NCCL logged "{log.signs[fault.name]}"' for log in these if fault.name in log.signs)
+    # What slows all of several hosts alike lies in the job's setup, so none of them is blamed.
     hosts = {log.host for log in these}
     slows_all = not fault.fatal and len(hosts) > 1 and hosts >= {log.host for log in everyone if log.host}
     blamed = these if fault.of_host and not slows_all else ()
-    yield Finding(
-        topic=PATH,
-        text=f"{where}: {fault.cause}; {before_fix}{fault.fix}{line}",
+    yield Finding.of(
+        PATH,
+        Statement(f"{where}: {fault.cause}", next(quotes, ""), before_fix + fault.fix),
         hosts=tuple(dict.fromkeys(log.host for log in blamed if log.host)),
         ranks=tuple(log.rank for log in blamed if log.rank is not None),
         cause=fault.name,

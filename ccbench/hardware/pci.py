@@ -11,6 +11,7 @@ from ccbench.hardware.sysfs import read_file, system_path
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _EXTENDED_CAPABILITIES = 0x100
+_UNKNOWN_LINK = (0, 63, 255)  # what sysfs gives for a width or speed that it does not know
 _ACS = 0x000D
 _ACS_REDIRECTS = 0b1100  # of requests and of completions, in its control register
 
@@ -43,14 +44,14 @@ def link(device: Path, figure: str) -> LinkFigure:
 
     def number(folder: Path, name: str) -> float | None:
         found = re.match(r"[0-9]+(\.[0-9]+)?", read_file(folder / f"{name}_link_{figure}"))
-        return float(found[0]) if found and float(found[0]) not in (0, 63, 255) else None  # which mean unknown
+        return float(found[0]) if found and float(found[0]) not in _UNKNOWN_LINK else None
 
     own, above = number(device, "max"), next((number(bridge, "max") for bridge in bridges_above(device)), None)
     return LinkFigure(number(device, "current"), min(own, above) if own and above else None)
 
 
 def acs_redirects(bridge: Path) -> bool | None:
-    """Whether it sends traffic between devices up to the CPU. None without root, who alone may read that far."""
+    """Whether it sends traffic between devices up to the CPU. None without root: only root can read that register."""
     with contextlib.suppress(OSError, struct.error):
         config, at, seen = (bridge / "config").read_bytes(), _EXTENDED_CAPABILITIES, set()
         if len(config) == _EXTENDED_CAPABILITIES:  # plain PCI, which has no ACS

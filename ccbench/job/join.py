@@ -148,7 +148,7 @@ def join(
     view = HostInfo(
         name=me.host,
         devices=device.visible or None,
-        cards=nics.cards(backend.name, device.accelerator.interface_variable),
+        cards=nics.for_record(backend.name, device.accelerator.interface_variable),
         nics_per_device=nics.for_each_gpu,
         versions=device_versions(device.accelerator) | backend.versions(),
         tuning=tuning,

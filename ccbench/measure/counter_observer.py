@@ -22,7 +22,7 @@ _IDLE_SHARE = 0.01  # of what the busiest port sent
 
 class CounterObserver(Observer):
     def __init__(self, job: Job, every_row: bool) -> None:
-        """Unless `every_row`, a rise may show some short rows after the one in which it happened."""
+        """Without `every_row`, short rows skip the reading, so a rise may be stored a few rows late."""
         self._job, self._every_row = job, every_row
         self._hosts = job.topology.hosts
         self._reads_host = self._hosts.index(job.me.host) == job.rank
@@ -57,7 +57,10 @@ class CounterObserver(Observer):
         return _metrics(rises)
 
     def _pause_after(self, began_s: float) -> None:
-        """A NIC's firmware or a GPU's driver takes milliseconds to answer, which is as long as many a row."""
+        """Sets when the next reading is due. One that took 3 ms allows the next after 300 ms.
+
+        A NIC's firmware or a GPU's driver takes milliseconds to answer, which is longer than many rows take.
+        """
         if not self._every_row:
             self._due_s = began_s + (time.monotonic() - began_s) / READING_SHARE
 
@@ -67,7 +70,10 @@ class CounterObserver(Observer):
         return _metrics(rises | dict.fromkeys(self._idle_ports(rises), 1))
 
     def _idle_ports(self, rises: dict[Key, float]) -> Iterator[Key]:
-        """Ports like the busiest that sent next to nothing, though there were ranks enough to use them."""
+        """The ports that sent next to nothing, though they are of the busiest port's model and rate.
+
+        They count only if the host had more ranks than busy ports. With fewer ranks, some ports are idle by design.
+        """
         sent = {key.device: value for key, value in rises.items() if key.source == RDMA and key.name in BYTES_SENT}
         if not self._meter or max(sent.values(), default=0) < _BUSY_BYTES:
             return
@@ -86,15 +92,17 @@ class CounterObserver(Observer):
         return [replace(m, rank=None) if m.source in counters.MEANINGS and m.source != GPU else m for m in metrics]
 
     def cells(self, metrics: Sequence[Metric], groups: Sequence[Sequence[int]]) -> list[str]:
-        """For each group of ranks, its column `counters`. A rise stands once: with a group on its host, if any is.
+        """The column `counters` for each group of ranks. Each rise is stored once, with a group on its host.
 
-        A group that starts on the host comes first, since in a link scan that is the one in which the host sends.
+        A group whose first rank is on that host is preferred, since in a link scan that is the pair in which it sends.
         """
+        if not groups:
+            return []
         places = {self._hosts[rank]: place for place, ranks in enumerate(groups) for rank in ranks} if metrics else {}
         places |= {self._hosts[ranks[0]]: place for place, ranks in enumerate(groups)}
         has_losses = max(self._lost.values(), default=0) >= FEWEST_LOST
         cells: list[Rises] = [defaultdict(float) for _ in groups]
-        for metric in metrics if groups else ():
+        for metric in metrics:
             key = _key(metric)
             if key.name in PACKETS_SENT and has_losses:
                 key = Key(key.source, "", SENT)

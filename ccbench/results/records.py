@@ -71,7 +71,7 @@ class Nic:
 class HostInfo:
     name: str
     devices: int | None = None  # accelerators that its ranks could see, in use or not
-    cards: tuple[Nic, ...] = ()
+    cards: tuple[Nic, ...] = ()  # its NICs. Stored files have this name, so it stays
     nics_per_device: int | None = None  # how many of the chosen NICs serve each device
     versions: dict[str, str] = field(default_factory=dict)
     tuning: dict[str, str] = field(default_factory=dict)

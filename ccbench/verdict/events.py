@@ -66,9 +66,12 @@ def with_events(assessment: Assessment, run: StoredRun) -> Assessment:
 def assess_library_log(run: StoredRun) -> Assessment:
     """A job's log with no measurement can show a failure, and never health."""
     if failures := [finding for finding in run.findings if finding.topic == Topic.FAILURE]:
-        symptoms = [Symptom("failed", f.topic, f.text, f.hosts, ranks=f.ranks) for f in failures]
+        symptoms = [replace(Symptom.of(failure), status="failed", code=None) for failure in failures]
         return Assessment(symptoms=symptoms, hosts=run.hosts)
-    shown = "what slows it, below" if any(finding.topic == PATH for finding in run.findings) else "no known fault"
-    unsettled = (finding.text for finding in run.findings if finding.topic == Topic.UNSETTLED)
-    text = f"nothing was measured; {next(unsettled, f'the log shows no error, and {shown}')}"
-    return Assessment(symptoms=[Symptom("inconclusive", Topic.VERDICT, text)], hosts=run.hosts)
+    if unsettled := next((finding for finding in run.findings if finding.topic == Topic.UNSETTLED), None):
+        symptom = replace(Symptom.of(unsettled), status="inconclusive", topic=Topic.VERDICT, code=None)
+    else:
+        is_slowed = any(finding.topic == PATH for finding in run.findings)
+        seen = f"the log shows no error, {'but something slows the job' if is_slowed else 'and no known fault'}"
+        symptom = Symptom("inconclusive", Topic.VERDICT, seen, evidence="it has no measurement, so it cannot pass")
+    return Assessment(symptoms=[symptom], hosts=run.hosts)

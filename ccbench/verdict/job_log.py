@@ -5,27 +5,49 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ccbench.core.errors import Exit, Finding, Topic
+from ccbench.core.statement import Statement
 from ccbench.core.text import counted, joined, one_line, ranks_named, some
 from ccbench.hardware.job_log import JobLog, LoggedError, LoggedProcess, ProcessId, TimedOutCall
 from ccbench.hardware.log_errors import ErrorKind
-from ccbench.hardware.log_phases import PLACES, USUAL_CAUSES, JobPhase
+from ccbench.hardware.log_phases import HANG_ADVICE, PLACES, JobPhase
 
-_MESSAGE_LINES = 20  # that the message of a CUDA or NCCL exception may take
-_MOST_CHARS = 400
+_MESSAGE_LINES = 20  # the message of a CUDA or NCCL exception may take this many lines
+_MOST_CHARS = 240  # in the quote of an error that failed the job
+_MOST_CHARS_IN_REMARK = 100
 _MOST_OTHER_CAUSES = 3
-_SHARDED = ("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")  # their two sizes give the size of the group
-_UNEVEN = ("ALLTOALL", "SEND", "RECV", "COALESCED", "GATHER", "SCATTER")  # healthy ranks differ in these
-_WHAT_IS_MISSING = {
-    ErrorKind.NO_ANSWER: "the other end did not answer; check the address, NCCL_SOCKET_IFNAME and that peer's log",
-    ErrorKind.KILLED: "the job was ended from outside; ask the scheduler why, and look in dmesg for the OOM killer",
-    ErrorKind.PEER_GONE: "this only follows from a peer that went away; give the logs of all ranks",
-    ErrorKind.SUMMARY: "the log does not say why; run with NCCL_DEBUG=INFO, and give the logs of all ranks",
-    ErrorKind.SHUTDOWN: "no rank logged why; give the logs of all ranks, with their standard error",
+_SHARDED = ("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")  # the ratio of their two sizes is the size of the group
+_UNEVEN = ("ALLTOALL", "SEND", "RECV", "COALESCED", "GATHER", "SCATTER")  # healthy ranks may differ in these
+_GIVE_DUMPS = "give the flight recorder's dumps to `ccbench replay --analyze`"
+
+_UNKNOWN_CAUSE = (
+    "{who} failed first, with an error that has no known cause",
+    "start there: later errors may only follow",
+)
+_WITHOUT_CAUSE = {
+    ErrorKind.NO_ANSWER: (
+        "{who} got no answer from a peer",
+        "check the address, NCCL_SOCKET_IFNAME and that peer's log",
+    ),
+    ErrorKind.KILLED: ("the job was ended from outside", "ask the scheduler why, and look in dmesg for the OOM killer"),
+    ErrorKind.PEER_GONE: ("{who} lost a peer, and the log does not show why", "give the logs of all ranks"),
+    ErrorKind.SUMMARY: (
+        "{who} failed, and the log does not say why",
+        "run with NCCL_DEBUG=INFO, and give the logs of all ranks",
+    ),
+    ErrorKind.SHUTDOWN: (
+        "the job was shut down, and no rank logged why",
+        "give the logs of all ranks, with their standard error",
+    ),
 }
+"""What was seen and what to do, where the first error is none of the known faults."""
 
 
 class _Ranks:
-    """Who is who. NCCL numbers ranks within a communicator, so only one that spans the whole job tells."""
+    """Maps the log's processes to the job's ranks and hosts.
+
+    NCCL numbers ranks within a communicator. So its numbers are used only if the largest communicator spans the whole
+    job: no number may occur twice, and torch may not have logged a higher one.
+    """
 
     def __init__(self, log: JobLog) -> None:
         self.count = max((process.nranks for process in log.processes.values()), default=0)
@@ -38,7 +60,9 @@ class _Ranks:
         self._hosts = {rank: who.host for who, rank in members.items()}
 
     def rank(self, error: LoggedError) -> int | None:
-        return self.of_process.get(error.process) if error.rank is None or error.is_subgroup_rank else error.rank
+        if error.rank is None or error.is_subgroup_rank:
+            return self.of_process.get(error.process)
+        return error.rank
 
     def host(self, error: LoggedError) -> str:
         if error.process.host or error.rank is None or error.is_group_rank:
@@ -51,6 +75,7 @@ class _Ranks:
         return joined(ranks_named(ranks), some(hosts) if all(hosts) else "", by=" on ")
 
     def who(self, error: LoggedError) -> str:
+        """Such as `rank 3 on node2`. Empty where the log tells neither."""
         rank, host = self.rank(error), self.host(error)
         if rank is not None:
             return joined(f"rank {rank}", host, by=" on ")
@@ -60,50 +85,61 @@ class _Ranks:
 
 
 def explain_log(log: JobLog, mismatch: Finding | None = None) -> list[Finding]:
-    """The answer first; it has the topic FAILURE only if the job is known to have failed.
+    """The first finding is the answer. It has the topic FAILURE only if the job is known to have failed.
 
-    `mismatch` is what the COLL lines show.
+    `mismatch` is what comparing the ranks' COLL lines showed.
     """
-    ranks, errors = _Ranks(log), _nearest_cause_first(log)
-    harmless = [error for error in errors if error.error.kind is ErrorKind.HARMLESS]
-    errors = [error for error in errors if error.error.kind is not ErrorKind.HARMLESS]
+    ranks, logged = _Ranks(log), _nearest_cause_first(log)
+    harmless = [error for error in logged if error.error.kind is ErrorKind.HARMLESS]
+    errors = [error for error in logged if error.error.kind is not ErrorKind.HARMLESS]
     mismatches = [mismatch] if mismatch else []
-    # Ranks of a healthy job do not end at the same moment, and the later ones may warn of a closed connection.
-    is_teardown = (
-        errors and _has_ended(log) and all(e.is_warning and e.error.kind >= ErrorKind.PEER_GONE for e in errors)
-    )
-    if is_teardown or not any(_proves_failure(error, log) for error in errors):
+    if _is_only_teardown(errors, log):
+        return [*mismatches, *_where_it_stops(log, ranks)]
+    if not any(_proves_failure(error, log) for error in errors):
         caught = [error for error in log.survived if not error.is_warning or error.error.fault]
-        if (errors or caught) and not is_teardown:
-            text = f"first error, which the job may have survived: {_quote([*errors, *caught][0], ranks)}"
-            return [*mismatches, Finding(topic=Topic.UNSETTLED, text=text)]
+        if doubtful := [*errors, *caught]:
+            return [*mismatches, _may_have_survived(doubtful[0], ranks)]
         return [*mismatches, *_where_it_stops(log, ranks)]
 
     first, *rest = errors
     causes = _one_for_each_cause(first, rest)
     failures = [_failure(error, errors, log, ranks, is_first=error is first) for error in causes]
-    # Calls that differ explain a timeout, and are themselves explained by nothing else in the log.
-    is_explained = first.error.kind < ErrorKind.TIMEOUT
-    findings = [*failures, *mismatches] if is_explained else [*mismatches, *failures]
+    # Calls that differ explain a timeout, so they come before it. An error of a process comes before them.
+    has_own_error = first.error.kind < ErrorKind.TIMEOUT
+    findings = [*failures, *mismatches] if has_own_error else [*mismatches, *failures]
     if first.error.kind in (ErrorKind.KILLED, ErrorKind.SHUTDOWN):
         findings += _where_it_stops(log, ranks)
     if log.timeouts and first.error.kind in (ErrorKind.EXCEPTION, ErrorKind.WARNING):
-        findings.append(_remark(_who_waited(log, ranks)))
-    quoted = {error.error.fault for error in causes} - {None}
-    others = [error for error in rest if error.error.fault not in quoted and not _says_the_same(error, first)]
-    for kinds, why in (
-        (range(ErrorKind.NO_ANSWER, ErrorKind.HARMLESS), "set aside, since it may only follow from that"),
-        (range(ErrorKind.NO_ANSWER), "also logged"),
+        findings.append(Finding.of(Topic.REMARK, _who_waited(log, ranks)))
+
+    quoted_faults = {error.error.fault for error in causes} - {None}
+    others = [error for error in rest if error.error.fault not in quoted_faults and not _says_the_same(error, first)]
+    consequences = [error for error in others if error.error.kind >= ErrorKind.NO_ANSWER]
+    unrelated = [error for error in others if error.error.kind < ErrorKind.NO_ANSWER]
+    for why, examples in (
+        ("set aside as a likely consequence", consequences[:1]),
+        ("also logged", unrelated[:1]),
+        ("set aside as harmless", harmless[:1]),
+        ("set aside, since the job went on", log.survived),
     ):
-        if example := next((error for error in others if error.error.kind in kinds), None):
-            findings.append(_remark(f"{why}: {_quote(example, ranks, 160)}"))
-    findings += [_remark(f"set aside as harmless: {_quote(error, ranks, 160)}") for error in harmless[:1]]
-    findings += [_remark(f"set aside, since the job went on: {_quote(error, ranks, 160)}") for error in log.survived]
+        for error in examples:
+            findings.append(_remark(f"{why}: {joined(ranks.who(error), _quote(error, _MOST_CHARS_IN_REMARK))}"))
     return findings
 
 
+def _is_only_teardown(errors: Sequence[LoggedError], log: JobLog) -> bool:
+    """The ranks of a healthy job do not end at the same moment, and the later ones may warn of a closed connection."""
+    only_closed = all(error.is_warning and error.error.kind >= ErrorKind.PEER_GONE for error in errors)
+    return bool(errors) and only_closed and _has_ended(log)
+
+
+def _may_have_survived(error: LoggedError, ranks: _Ranks) -> Finding:
+    seen = f"{ranks.who(error) or 'the job'} logged an error that it may have survived"
+    return Finding.of(Topic.UNSETTLED, Statement(seen, _quote(error), "check whether the job went on after that line"))
+
+
 def _proves_failure(logged: LoggedError, log: JobLog) -> bool:
-    """An exception that may have been caught does so only where the log ends with it."""
+    """An exception may have been caught, so it proves a failure only if the log ends with it."""
     if not logged.is_warning and logged.rank is None and _ended_after(logged, log):
         return False
     if not logged.error.may_be_caught:
@@ -112,10 +148,11 @@ def _proves_failure(logged: LoggedError, log: JobLog) -> bool:
 
 
 def _ended_after(logged: LoggedError, log: JobLog) -> bool:
-    """Whether every process closed its communicators afterwards."""
+    """Whether every process closed its communicators in good order after this error."""
     members = _members(log).values()
-    is_later = (p.file == logged.file and p.line > logged.line for p in members)
-    return bool(members) and all(is_later) and all(p.phase is JobPhase.ENDED and not p.has_aborted for p in members)
+    logged_later = all(process.file == logged.file and process.line > logged.line for process in members)
+    ended_well = all(process.phase is JobPhase.ENDED and not process.has_aborted for process in members)
+    return bool(members) and logged_later and ended_well
 
 
 def _remark(text: str) -> Finding:
@@ -123,7 +160,11 @@ def _remark(text: str) -> Finding:
 
 
 def _nearest_cause_first(log: JobLog) -> list[LoggedError]:
-    """By kind, and then by line. Between files the lines' own times decide, or else a known cause comes first."""
+    """Orders the errors by kind, and then by line.
+
+    Line numbers of different files cannot be compared. There the lines' own times decide; without times, a file whose
+    error has a known cause comes first.
+    """
     by_file: dict[str, list[LoggedError]] = defaultdict(list)
     for error in sorted((error for own in log.errors.values() for error in own), key=lambda e: (e.file, e.line)):
         by_file[error.file].append(error)
@@ -170,66 +211,84 @@ def _says_the_same(one: LoggedError, other: LoggedError) -> bool:
     return one.error.text in other.error.text or other.error.text in one.error.text
 
 
-def _quote(error: LoggedError, ranks: _Ranks, most_chars: int = _MOST_CHARS) -> str:
-    """Such as `rank 3 on node2, job.log line 12: "..."`."""
-    place = joined(ranks.who(error), joined(error.file, f"line {error.line}", by=" "))
-    return f'{place}: "{one_line(error.error.text, most_chars)}"'
+def _place(error: LoggedError) -> str:
+    return joined(error.file, f"line {error.line}", by=" ")
+
+
+def _quote(error: LoggedError, most_chars: int = _MOST_CHARS) -> str:
+    """Such as `job.log line 12: "..."`."""
+    return f'{_place(error)}: "{one_line(error.error.text, most_chars)}"'
 
 
 def _failure(error: LoggedError, errors: Sequence[LoggedError], log: JobLog, ranks: _Ranks, is_first: bool) -> Finding:
-    text = f"{'first error' if is_first else 'another error'}: {_quote(error, ranks)}"
-    finding = Finding(topic=Topic.FAILURE, text=text, exit_code=int(Exit.VERDICT))
     if not (fault := error.error.fault):
-        if error.error.kind is ErrorKind.TIMEOUT:
-            why = _who_waited(log, ranks)
-        else:
-            why = _WHAT_IS_MISSING.get(error.error.kind, "its cause is not a known one")
-        return replace(finding, text=f"{text}. {why[0].upper()}{why[1:]}")
+        return Finding.of(Topic.FAILURE, _without_known_cause(error, log, ranks), exit_code=int(Exit.VERDICT))
     alike = [other for other in errors if other.error.fault == fault]
     hosts = dict.fromkeys(filter(None, map(ranks.host, alike)))
     all_hosts = {who.host for who in (*log.processes, *log.errors)} - {""}
-    # What fails on all of several hosts alike is the job's setup.
+    # A fault that all of several hosts have lies in the job's setup, so none of them is blamed.
     is_everywhere = len(hosts) > 1 and all_hosts <= set(hosts)
-    are_all_known = bool(_members(log))  # without NCCL's INFO lines, only the hosts that failed are
-    spread = (
-        f" Logged on {'all of ' if is_everywhere and are_all_known else ''}{some(hosts)}." if len(hosts) > 1 else ""
-    )
-    finding = replace(finding, text=f"{text}.{spread} Cause: {fault.cause}. Fix: {fault.fix}", cause=fault.name)
+    evidence = _quote(error)
+    if len(hosts) > 1:
+        are_all_known = bool(_members(log))  # without NCCL's INFO lines, the log names only the hosts that failed
+        evidence += f", logged on {'all of ' if is_everywhere and are_all_known else ''}{some(hosts)}"
+    seen = f"{ranks.who(error) or 'a rank'} failed {'first' if is_first else 'too'}: {fault.cause}"
+    statement = Statement(seen, evidence, fault.fix)
+    finding = Finding.of(Topic.FAILURE, statement, exit_code=int(Exit.VERDICT), cause=fault.name)
     if not fault.of_host or is_everywhere:
         return finding
     blamed_ranks = {rank for rank in map(ranks.rank, alike) if rank is not None}
     return replace(finding, hosts=tuple(hosts), ranks=tuple(sorted(blamed_ranks)))
 
 
-def _who_waited(log: JobLog, ranks: _Ranks) -> str:
-    """The ranks that time out are those that made the call. The one to look at is the one that is silent."""
-    if not log.timeouts:
-        return "it waited for a peer that had not started, was stuck, had died or cannot be reached; read its log"
+def _without_known_cause(error: LoggedError, log: JobLog, ranks: _Ranks) -> Statement:
+    who = ranks.who(error)
+    if error.error.kind is ErrorKind.TIMEOUT and log.timeouts:
+        waited = _who_waited(log, ranks)
+        return replace(waited, evidence=f"{waited.evidence} ({_place(error)})")
+    if error.error.kind is ErrorKind.TIMEOUT:
+        advice = "read that peer's log: it may be stuck, dead or unreachable"
+        return Statement(f"{who or 'a rank'} timed out waiting for a peer", _quote(error), advice)
+    seen, advice = _WITHOUT_CAUSE.get(error.error.kind, _UNKNOWN_CAUSE)
+    evidence = _quote(error) if "{who}" in seen else joined(who, _quote(error))
+    return Statement(seen.format(who=who or "a rank"), evidence, advice)
+
+
+def _who_waited(log: JobLog, ranks: _Ranks) -> Statement:
+    """The ranks that time out are those that made the call. The one to look at is the one that is silent.
+
+    For example, ranks 0, 1 and 3 time out in a reduce_scatter from 4M elements to 1M. Its group then has four ranks,
+    and rank 2 is the silent one.
+    """
     waiting: dict[TimedOutCall, list[int]] = defaultdict(list)
     for (rank, _), call in log.timeouts.items():
         waiting[call].append(rank)
-    told = some((f"{ranks.named(own)} timed out in {_named(call)}" for call, own in waiting.items()), 3)
-    next_step = "`ccbench replay` reads torch's flight-recorder dumps, which tell more"
-    # The line names no group, and a rank in a group other than the first may have any number in the job.
+    evidence = some((f"{ranks.named(own)} timed out in {_named(call)}" for call, own in waiting.items()), 3)
+    unexplained = Statement("a collective timed out, and the log does not show who was late", evidence, _GIVE_DUMPS)
+    # The line names no group. So calls are compared only if each rank's number in its group is its number in the job.
     is_one_group = all(rank == in_group for rank, in_group in log.timeouts)
-    if is_one_group and len({call.number for call in waiting}) == 1:
-        call = next(iter(waiting))
-        is_uneven = any(each.operation.removesuffix("_BASE") in _UNEVEN for each in waiting)
-        if len(waiting) > 1 and call.number is not None and not is_uneven:
-            return f"the ranks disagree on that call: {told}; make all ranks call the same collectives, in one order"
-        spoke = {rank for rank, _ in log.timeouts}
-        # Where most of the job timed out in one call, its group is taken to be the whole job.
-        size = max(max(spoke) + 1, _group_size(call) or (ranks.count if 2 * len(spoke) > ranks.count else 0))
-        if (silent := size - len(spoke)) and silent < len(spoke) and not is_uneven:
-            return (
-                f"{told}, and {ranks.named([rank for rank in range(size) if rank not in spoke])} logged no timeout: "
-                "look there first, for a rank that was stuck, had died or skipped the call, or whose log is missing"
-            )
-    return f"{told}. A timeout does not show who was late; {next_step}"
+    is_one_call = len({call.number for call in waiting}) == 1
+    is_uneven = any(call.operation.removesuffix("_BASE") in _UNEVEN for call in waiting)
+    if not is_one_group or not is_one_call or is_uneven:
+        return unexplained
+    call = next(iter(waiting))
+    if len(waiting) > 1 and call.number is not None:
+        advice = "make all ranks call the same collectives, in the same order"
+        return Statement("the ranks made different calls, and timed out", evidence, advice)
+    timed_out = {rank for rank, _ in log.timeouts}
+    size = _group_size(call)
+    if not size and 2 * len(timed_out) > ranks.count:  # most of the job was in this call, so its group is the job
+        size = ranks.count
+    size = max(size, max(timed_out) + 1)
+    if not 0 < size - len(timed_out) < len(timed_out):
+        return unexplained
+    silent = ranks.named([rank for rank in range(size) if rank not in timed_out])
+    advice = "look there for a rank that is stuck or dead, or a missing log"
+    return Statement(f"a collective timed out, and {silent} logged no timeout", evidence, advice)
 
 
 def _group_size(call: TimedOutCall) -> int:
-    """0 where the call does not tell."""
+    """The number of ranks in the call's group, or 0 where its sizes do not tell."""
     if call.operation not in _SHARDED or not call.elements_in or not call.elements_out:
         return 0
     return max(call.elements_in, call.elements_out) // min(call.elements_in, call.elements_out)
@@ -242,7 +301,7 @@ def _named(call: TimedOutCall) -> str:
 
 
 def _members(log: JobLog) -> dict[ProcessId, LoggedProcess]:
-    """NCCL also logs from processes and devices that join no communicator."""
+    """The processes that joined a communicator. NCCL also logs from processes and devices that join none."""
     garbled = log.garbled_hosts()
     logged = {who: process for who, process in log.processes.items() if process.line and who.host not in garbled}
     return {who: process for who, process in logged.items() if process.has_begun_setup} or logged
@@ -268,20 +327,19 @@ def _where_it_stops(log: JobLog, ranks: _Ranks) -> list[Finding]:
         phase = log.table_phase
     behind = {who: process for who, process in members.items() if process.phase is phase}
     details = []
-    if behind and len(behind) < len(members):
-        numbers = [ranks.of_process[who] for who in behind if who in ranks.of_process]
-        who_is = ranks.named(numbers) if len(numbers) == len(behind) else some(who.host for who in behind)
-        details.append(f"for {who_is}, while others got further")
     if behind:
         last = max(behind.values(), key=lambda process: process.line)
         details.append(joined(last.file, f"line {last.line}", by=" "))
-    text = f"the log ends {PLACES[phase]}" + (f" ({'; '.join(details)})" if details else "")
+    if behind and len(behind) < len(members):
+        numbers = [ranks.of_process[who] for who in behind if who in ranks.of_process]
+        who_is = ranks.named(numbers) if len(numbers) == len(behind) else some(who.host for who in behind)
+        details.append(f"{who_is} stopped there, and others got further")
     if phase is JobPhase.BOOTSTRAP and 0 < len(ranks.of_process) < ranks.count:
-        text += f"; it shows only {ranks_named(list(ranks.of_process.values()))} of {ranks.count}"
-    causes = _remark(f"if the job did hang there, the usual causes are {USUAL_CAUSES[phase]}")
+        details.append(f"it shows only {ranks_named(list(ranks.of_process.values()))} of {ranks.count}")
+    seen, advice = f"the log ends {PLACES[phase]}", f"if the job hung, {HANG_ADVICE[phase]}"
     if any(process.is_in_setup for process in behind.values()):
-        text += "; it shows no error, so either the job got no further or this is only a part of its log"
-        return [Finding(topic=Topic.UNSETTLED, text=text), causes]
+        details.append("it shows no error")
+        return [Finding.of(Topic.UNSETTLED, Statement(seen, joined(*details, by="; "), advice))]
     if log.table_phase is None:
-        text += "; so may a healthy job's, since NCCL logs little once it is set up"
-    return [_remark(text), causes]
+        details.append("a healthy job's log may end so too")  # NCCL logs little once it is set up
+    return [Finding.of(Topic.REMARK, Statement(seen, joined(*details, by="; "), advice))]

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from ccbench.benchmarks.registry import assess_stored
+from ccbench.benchmarks.registry import assess_all, assess_stored
 from ccbench.cli.options import read_runs
 from ccbench.hardware.job_log import JobLogReader
 from tests.support import nccl_logs
@@ -53,8 +53,11 @@ class Answer:
     def __init__(self, *names):
         said = cli("report", *names)
         assert said.code == 0, said.err
-        self.text, self.headline = said.out, said.out.partition("\n")[0]
         runs = read_runs([str(name) for name in names], None, None, library_logs=True)
+        verdict = assess_all(runs).verdict
+        self.headline = f"{verdict.word}: {verdict.text}"
+        self.printed = said.out
+        self.text = "\n".join([self.headline, *(finding.text for stored in runs for finding in stored.findings)])
         self.blamed = [host for stored in runs for host in assess_stored(stored).blamed]
 
 
@@ -72,29 +75,28 @@ def answer(tmp_path, monkeypatch):
 def test_the_cause_is_quoted_though_its_consequences_come_first(answer):
     harmless = warn(0, "Failed to open libibverbs.so[.1]")
     got = answer(*comm("Init START"), harmless, *failed(0, CLOSED), *failed(1, "it broke"), SIGTERM)
-    assert got.headline == (
-        'FAIL: first error: rank 1 on n1, job.log line 6: "misc/x.cc:7 it broke". Its cause is not a known one'
-    )
-    assert "may only follow from that: rank 0 on n0, job.log line 4" in got.text
+    assert got.headline.startswith("FAIL: rank 1 on n1 failed first, with an error that has no known cause: ")
+    assert 'job.log line 6: "misc/x.cc:7 it broke"' in got.printed
+    assert "likely consequence: rank 0 on n0, job.log line 4" in got.printed
     assert "harmless: rank 0 on n0, job.log line 3" in got.text and got.blamed == []
 
 
 def test_a_host_is_blamed_for_a_fault_of_its_own_and_not_for_one_that_all_have(answer):
     assert answer(*failed(0, CLOSED), *failed(1, MEMLOCK)).blamed == ["n1"]
     everywhere = answer(*failed(0, MEMLOCK), *failed(1, MEMLOCK))
-    assert everywhere.blamed == [] and "Logged on n0, n1" in everywhere.headline
+    assert everywhere.blamed == [] and "logged on n0, n1" in everywhere.headline
     assert answer(*failed(1, "Duplicate GPU detected : rank 0 and rank 1")).blamed == []
 
 
 def test_two_hosts_may_each_have_a_fault(answer):
     got = answer(*failed(0, MEMLOCK), *failed(1, "Cuda failure 802 'system not yet initialized'"), *failed(2, CLOSED))
-    assert got.blamed == ["n0", "n1"] and "another error: n1" in got.text
+    assert got.blamed == ["n0", "n1"] and "n1 failed too" in got.printed
 
 
 def test_a_peer_that_crashed_is_no_fault_of_the_network(answer):
     unanswered = "NET/IB : Got completion from peer 10.0.0.2<1> with status=12 opcode=0 len=0 vendor err 129 (Recv)"
     got = answer(*failed(0, unanswered), *TRACEBACK, "KeyError: 'labels'")
-    assert "line 6: \"KeyError: 'labels'\"" in got.headline and "Cause:" not in got.text
+    assert "line 6: \"KeyError: 'labels'\"" in got.headline and "over RDMA" not in got.text
 
 
 def test_torch_s_rank_gets_its_host_from_nccl_s_lines_only_where_they_number_the_whole_job(answer):
@@ -104,7 +106,7 @@ def test_torch_s_rank_gets_its_host_from_nccl_s_lines_only_where_they_number_the
     assert answer(*comm("Init COMPLETE"), in_some_group).blamed == []
     second_group = [line.replace("n0", "n2").replace("n1", "n3") for line in comm("Init COMPLETE")]
     got = answer(*comm("Init COMPLETE"), *second_group, ecc)
-    assert got.blamed == [] and "first error: rank 1, job.log line 5" in got.headline
+    assert got.blamed == [] and got.headline.startswith("FAIL: rank 1 failed first")
 
 
 def test_a_launcher_s_label_stands_for_its_host_and_a_source_file_for_none(answer):
@@ -120,7 +122,7 @@ def test_a_launcher_s_label_stands_for_its_host_and_a_source_file_for_none(answe
         ([timeout(0), timeout(1), timeout(3)], "rank 2 logged no timeout"),
         ([*comm("Init COMPLETE", range(4), 4), *map(timeout, range(3))], "rank 3 on n3 logged no timeout"),
         ([timeout(r, "SeqNum=7, OpType=_ALLGATHER_BASE, NumelIn=2, NumelOut=8") for r in range(3)], "rank 3 logged no"),
-        ([timeout(0), timeout(1, "SeqNum=7, OpType=BROADCAST, NumelIn=8, NumelOut=8")], "The ranks disagree"),
+        ([timeout(0), timeout(1, "SeqNum=7, OpType=BROADCAST, NumelIn=8, NumelOut=8")], "made different calls"),
         ([timeout(0), timeout(1)], "does not show who was late"),
         ([timeout(7)], "does not show who was late"),
         ([timeout(0), timeout(1), timeout(3, in_group=2)], "does not show who was late"),
@@ -129,7 +131,7 @@ def test_a_launcher_s_label_stands_for_its_host_and_a_source_file_for_none(answe
 )
 def test_a_timeout_points_to_the_silent_rank_and_blames_no_host(answer, lines, told):
     got = answer(*lines, "[rank0]: RuntimeError: the teardown failed", SIGTERM)
-    assert got.headline.startswith("FAIL") and "Watchdog caught" in got.headline
+    assert got.headline.startswith("FAIL") and "timed out in" in got.headline
     assert told in got.headline and got.blamed == []
 
 
@@ -138,9 +140,12 @@ def test_a_timeout_points_to_the_silent_rank_and_blames_no_host(answer, lines, t
     [
         ([SIGTERM, "E0131 api.py:8] failed (exitcode: -9) local_rank: 1 (pid: 8)"], "ended from outside"),
         ([SIGTERM, "E0131 api.py:8] failed (exitcode: -11) local_rank: 1 (pid: 8)"], "exitcode: -11"),
-        ([SIGTERM], "No rank logged why"),
-        (failed(0, CLOSED), "only follows from a peer that went away"),
-        (failed(0, "socketStartConnect: Connect to 10.0.0.2<1> failed : Software caused connection abort"), "did not"),
+        ([SIGTERM], "no rank logged why"),
+        (failed(0, CLOSED), "lost a peer"),
+        (
+            failed(0, "socketStartConnect: Connect to 10.0.0.2<1> failed : Software caused connection abort"),
+            "no answer",
+        ),
         (["n1:5:6 [0] include/socket.h:3 WARN it broke", "n1:5:6 [0] INFO bootstrap.cu:28 -> 2"], "it broke"),
         (["RuntimeError: NCCL Error 2: unhandled system error"], "run with NCCL_DEBUG=INFO"),
         (
@@ -148,19 +153,19 @@ def test_a_timeout_points_to_the_silent_rank_and_blames_no_host(answer, lines, t
             '"no vNic"',
         ),
         (["Duplicate GPU detected : rank 1 and rank 0", "ncclInvalidUsage: This usually"], "chose the same GPU"),
-        ([*TRACEBACK, "OSError: Failed to connect to hub.example: Connection timed out"], "did not answer"),
+        ([*TRACEBACK, "OSError: Failed to connect to hub.example: Connection timed out"], "no answer from a peer"),
         ([*[warn(0, f"noise {n}") for n in range(20)], *failed(0, "the real one")], "line 21"),
     ],
 )
 def test_a_log_with_little_in_it_gets_what_it_shows(answer, lines, told):
     got = answer(*lines)
-    assert got.headline.startswith("FAIL: first error") and told in got.headline and got.blamed == []
+    assert got.headline.startswith("FAIL") and told in got.headline and got.blamed == []
 
 
 def test_an_exception_that_was_caught_long_before_is_not_the_cause(answer):
     caught = [*TRACEBACK, "torch.OutOfMemoryError: CUDA out of memory."]
     got = answer(*caught, *STEPS, timeout(0))
-    assert "Watchdog caught" in got.headline and "since the job went on: job.log line 4" in got.text
+    assert "timed out in" in got.headline and "since the job went on: job.log line 4" in got.text
     assert answer(*caught, *STEPS).headline.startswith("INCONCLUSIVE")
     assert "CUDA or HIP ran out of memory" in answer(*(caught + STEPS) * 10, *caught).headline
 
@@ -187,38 +192,38 @@ def test_a_healthy_job_is_called_neither_failed_nor_hung(answer, lines):
     [
         (
             comm("Init START", (0, 1), 4),
-            "first meet over TCP (job.log line 2); it shows only ranks 0-1 of 4",
+            "first meet over TCP: job.log line 2; it shows only ranks 0-1 of 4",
             "firewall",
         ),
         ([*comm("Init START"), *(info(r, "Setting affinity for GPU 0") for r in (0, 1))], "graph search", "TOPO_FILE"),
         (
             [*comm("Init START"), info(1, "Channel 00/02 : 0 1"), *comm("Init COMPLETE", [0])],
-            "while connecting transports (for rank 1 on n1, while others got further; job.log line 3)",
+            "while connecting transports: job.log line 3; rank 1 on n1 stopped there, and others got further",
             "NCCL_IB_HCA",
         ),
         (comm("Init COMPLETE"), "before any sign that the first collective ended", "ACS"),
-        ([*comm("Init COMPLETE"), *STEPS], "mid-run", "different calls"),
+        ([*comm("Init COMPLETE"), *STEPS], "mid-run", "ccbench replay"),
         (
             [*comm("Init START"), "slurmstepd: error: *** JOB 1 ON n0 CANCELLED AT 19:28 DUE TO TIME LIMIT"],
             "boots",
             "fire",
         ),
-        ([*nccl_logs.preamble(), *nccl_logs.table()], "mid-run", "different calls"),
+        ([*nccl_logs.preamble(), *nccl_logs.table()], "mid-run", "ccbench replay"),
     ],
 )
 def test_a_log_that_just_stops_is_told_where(answer, lines, place, usual_cause):
     got = answer(*lines)
-    assert place in got.text and usual_cause in got.text.partition("the usual causes are")[2] and got.blamed == []
+    assert place in got.text and usual_cause in got.text.partition("if the job hung")[2] and got.blamed == []
 
 
 def test_a_job_that_ended_is_given_no_causes_of_a_hang(answer):
-    assert "hang" not in answer(*comm("Init COMPLETE"), *comm("Destroy COMPLETE")).text
+    assert "hung" not in answer(*comm("Init COMPLETE"), *comm("Destroy COMPLETE")).text
 
 
 def test_coll_lines_show_the_rank_that_made_another_call(answer):
     setup, first = comm("Init COMPLETE", range(3), 3), [all_reduce(rank, 8) for rank in range(3)]
     got = answer(*setup, *first, all_reduce(0, 8), all_reduce(1, 4), all_reduce(2, 8), timeout(0))
-    assert got.headline.startswith("FAIL: mismatched: rank 1") and got.blamed == []
+    assert got.headline.startswith("FAIL: rank 1 made a different call") and got.blamed == []
     assert answer(*setup, *first, *first).headline.startswith("INCONCLUSIVE")
     assert "calls were not compared" in answer(*setup, *first, first[0][:70]).text
 
@@ -240,18 +245,18 @@ def test_between_files_the_earlier_error_is_first_and_a_quiet_file_is_only_named
         (tmp_path / name).write_text(text)
     for names in ([tmp_path], sorted(tmp_path.iterdir())):
         got = Answer(*names)
-        assert "b.log line 1" in got.headline and f"not judged: {tmp_path / 'c.log'}" in got.text
+        assert "b.log line 1" in got.headline and f"not judged: {tmp_path / 'c.log'}" in got.printed
 
 
 def test_a_cut_log_beside_results_gets_its_error(tmp_path):
     (tmp_path / "good.log").write_text("\n".join(nccl_logs.log()))
     (tmp_path / "cut.log").write_text("\n".join(failed(1, MEMLOCK)))
-    assert "first error: n1, cut.log line 1" in Answer(tmp_path).text
+    assert "n1 failed first: memory cannot be pinned for RDMA: cut.log line 1" in Answer(tmp_path).text
 
 
 def test_a_progress_bar_shifts_no_line_number_and_a_secret_is_masked(answer):
     got = answer("10%\r20%\r30%", "[rank0]: RuntimeError: login failed with password=hunter2hunter2")
-    assert "job.log line 2:" in got.headline and "hunter2" not in got.text
+    assert "job.log line 2:" in got.headline and "hunter2" not in got.text + got.printed
 
 
 def test_memory_does_not_grow_with_the_length_of_a_log():
@@ -274,16 +279,16 @@ SHARED_LOGS = {
     "cases/failures/nvls-multicast-401": (["line 5:", "NVLS multicast could not be set up"], ["n1"]),
     "cases/failures/fabric-manager-802": (["line 4:", "fabric manager is not running"], ["n2"]),
     "cases/failures/roce-rails-not-routed": (["line 6:", "NCCL_CROSS_NIC=0"], []),
-    "cases/failures/roce-network-unreachable": (["n2, ", "line 11:", "no route"], ["n2"]),
-    "cases/failures/ib-collective-mismatch": (["line 6:", "sizes or NCCL settings differ", "relaxed ordering"], []),
-    "cases/failures/efa-register-host-memory": (["n2, ", "line 5:", "cannot register more host memory"], []),
-    "cases/failures/efa-old-libfabric": (["line 5:", "newer EFA installer"], []),
-    "cases/failures/driver-too-old": (["line 4:", "driver is older"], ["n1"]),
-    "cases/failures/driver-too-old-nccl-tests": (["line 5:", "driver is older"], []),
+    "cases/failures/roce-network-unreachable": (["n2 failed", "line 11:", "no route"], ["n2"]),
+    "cases/failures/ib-collective-mismatch": (["line 6:", "sizes and NCCL settings", "relaxed ordering"], []),
+    "cases/failures/efa-register-host-memory": (["n2 failed", "line 5:", "cannot register more host memory"], []),
+    "cases/failures/efa-old-libfabric": (["line 5:", "EFA installer 1.29.1"], []),
+    "cases/failures/driver-too-old": (["line 4:", "driver is too old"], ["n1"]),
+    "cases/failures/driver-too-old-nccl-tests": (["line 5:", "driver is too old"], []),
     "cases/failures/rccl-ipc-handle": (["line 8:", "(IPC)"], []),
-    "cases/failures/watchdog-timeout": (["line 1:", "rank 2 logged no timeout"], []),
-    "cases/failures/watchdog-ecc-error": (["rank 12, ", "GPU's memory"], []),
-    "cases/failures/watchdog-kernel-fault": (["rank 1, ", "kernel faulted, which is no fault of the network"], []),
+    "cases/failures/watchdog-timeout": (["line 1)", "rank 2 logged no timeout"], []),
+    "cases/failures/watchdog-ecc-error": (["rank 12 failed", "GPU's memory"], []),
+    "cases/failures/watchdog-kernel-fault": (["rank 1 failed", "kernel faulted, which is no fault of the network"], []),
     "cases/failures/duplicate-gpu-2.30": (["rank 0 on n1", "line 5:", "two ranks chose the same GPU"], []),
     "real/mlperf-v5.1/h200-nccl-2.25-vnic-error": (['line 4: "NET/IB : Requested properties for vNic 10'], []),
 }

@@ -79,7 +79,7 @@ def test_a_training_job_s_fault_has_its_cause_host_fix_and_line(report, name, me
     fault, said = FAULTS[name], report(*TRAINING, edge("node1", "P2P/IPC"), line("node2", message))
     assert said.code == 0 and said.out.startswith("FAIL" if fault.fatal else "INCONCLUSIVE")
     assert all(part in said.out for part in ("node2", fault.cause, fault.fix, f'"{message[5:]}"'))
-    assert ("first error: task 3 on node2" in said.out and "job.log line 4:" in said.out) == fault.fatal
+    assert ("task 3 on node2 failed first" in said.out and "job.log line 4:" in said.out) == fault.fatal
 
 
 def test_what_nccl_survives_and_what_is_not_nccl_s_blame_nobody(report):
@@ -93,12 +93,12 @@ def test_torch_s_quote_of_the_last_warning_is_enough(report):
     said = report(
         "[rank5]: ncclSystemError: System call failed.", "[rank5]: Last error:", f"[rank5]: {SIGNS[9][1][5:]}"
     )
-    assert said.out.startswith("FAIL: first error: rank 5, ") and "memory cannot be pinned" in said.out
+    assert said.out.startswith("FAIL") and "rank 5 failed first: memory cannot be pinned" in said.out
 
 
 def test_a_log_pasted_from_a_terminal_or_a_page_reads_the_same(report):
     said = report("\x1b[31m" + line("node2", SIGNS[9][1]).replace(" ", "\u00a0") + "\x1b[0m")
-    assert said.out.startswith("FAIL: first error: task 3 on node2") and 'allocate memory". Cause: memory' in said.out
+    assert "task 3 on node2 failed first: memory cannot be pinned" in said.out and 'allocate memory"' in said.out
 
 
 def test_the_files_of_all_ranks_are_one_job(tmp_path):

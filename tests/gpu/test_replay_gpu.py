@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import harness
 from tests.support.harness import FILES, ROOT
-from tests.support.replays import EVERY_CALL, analysed
+from tests.support.replays import EVERY_CALL, analysed, implied_code
 
 pytestmark = pytest.mark.gpu
 SHARED = ["--share-device", "--samples", 1, *FILES]
@@ -41,7 +41,7 @@ def test_fsdp_gives_one_workload_from_every_format_and_replays(job, tmp_path):
         assert each.amounts["reduce_scatter", "all", layer] == (3 * steps, 3)
     result = job(["replay", tmp_path / "dump", "--backend", "nccl", *SHARED])
     print(result.out, found["log"].workload)
-    assert result.code in (0, 1, 5), result  # ranks that share a GPU wait for each other's turn
+    assert result.code == implied_code(result), result  # ranks that share a GPU wait for each other's turn
     assert all(row["wrong"] == "0" and float(row["time_us"]) > 0 for row in result.rows)
 
 

@@ -40,25 +40,25 @@ def test_the_rates_are_those_that_the_vendors_state():
 @pytest.mark.parametrize("fault", ["down", "half"])
 def test_the_doctor_names_the_host_of_any_bad_port(machine, fault, tmp_path):
     cluster = GalleryCluster(machine, tmp_path)
-    for card in machine.compute_cards:
-        cluster.plant(fault, card)
-        assert outcome(verdict := cluster.doctor()) == (1, ["n1"]) and card.name in verdict.text, card
+    for nic in machine.compute_nics:
+        cluster.plant(fault, nic)
+        assert outcome(verdict := cluster.doctor()) == (1, ["n1"]) and nic.name in verdict.text, nic
 
 
 @pytest.mark.slow
 @every_machine
 def test_a_suite_names_the_host_of_any_port_that_errs(machine, tmp_path):
     cluster = GalleryCluster(machine, tmp_path)
-    for card in machine.compute_cards:
-        cluster.plant("erring", card)
-        assert outcome(cluster.accept("fabric")[0]) == (1, ["n1"]), card
+    for nic in machine.compute_nics:
+        cluster.plant("erring", nic)
+        assert outcome(cluster.accept("fabric")[0]) == (1, ["n1"]), nic
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("machine", [*GALLERY[:-1], pytest.param(RACKS[2], marks=pytest.mark.lab)], ids=repr)
 @pytest.mark.parametrize("fault", ["down", "half", "erring"])
 def test_a_scan_names_the_host_of_a_bad_port_and_the_fabric_suite_fails(machine, fault, tmp_path):
-    (cluster := GalleryCluster(machine, tmp_path)).plant(fault, machine.compute_cards[-2])
+    (cluster := GalleryCluster(machine, tmp_path)).plant(fault, machine.compute_nics[-2])
     assert outcome(cluster.links(OFF_NVLINK if machine is RACKS[0] else None)) == (1, ["n1"])
     assert outcome(cluster.accept("fabric")[0]) == (1, ["n1"] * (fault == "erring"))
 
@@ -66,7 +66,7 @@ def test_a_scan_names_the_host_of_a_bad_port_and_the_fabric_suite_fails(machine,
 @pytest.mark.parametrize("machine", [DGX_H100, NDV5, replace(GB200, hosts_in_domain=1)], ids=repr)
 def test_what_happens_on_a_storage_port_fails_no_run(machine, tmp_path):
     cluster = GalleryCluster(machine, tmp_path)
-    cluster.plant("erring", next(card for card in machine.cards if card.gpu is None))
+    cluster.plant("erring", next(nic for nic in machine.nics if nic.gpu is None))
     assert outcome(cluster.accept("fabric")[0]) == outcome(cluster.links()) == (0, [])
 
 
@@ -86,7 +86,7 @@ def test_what_happens_on_a_storage_port_fails_no_run(machine, tmp_path):
 def test_a_rank_is_held_to_its_own_port_or_to_none(machine, is_pinned, tmp_path):
     cluster = GalleryCluster(machine, tmp_path)
     held = [[port.physical for port in wiring.own_ports] for wiring in cluster.wirings(cluster.joined()[2])]
-    own = [[f"{card.name}:1"] for card in machine.compute_cards] if is_pinned else [[]] * machine.gpus
+    own = [[f"{nic.name}:1"] for nic in machine.compute_nics] if is_pinned else [[]] * machine.gpus
     assert held == own * len(cluster.names)
 
 

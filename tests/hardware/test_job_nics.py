@@ -20,7 +20,17 @@ from ccbench.settings.resolve import resolve
 from ccbench.verdict.counters import Counters
 from tests.support.gallery.cluster import GalleryCluster
 from tests.support.gallery.host import Host
-from tests.support.gallery.machines import A3_MEGA, A3_ULTRA, DGX_H100, ETHERNET, MI300X, P5, RACKS, SRIOV_POD, Card
+from tests.support.gallery.machines import (
+    A3_MEGA,
+    A3_ULTRA,
+    DGX_H100,
+    ETHERNET,
+    MI300X,
+    P5,
+    RACKS,
+    SRIOV_POD,
+    MachineNic,
+)
 from tests.support.host_trees import write
 from tests.support.stored_runs import row
 
@@ -63,17 +73,17 @@ def test_nccl_s_list_of_ports(tmp_path, wanted, allowed):
         ({}, "gloo", ""),
     ],
 )
-def test_the_cards_that_carry_the_data(tmp_path, variables, backend, chosen):
+def test_the_nics_that_carry_the_data(tmp_path, variables, backend, chosen):
     cluster = GalleryCluster(with_variables(DGX_H100, **variables), tmp_path)
     cluster.backend = backend
-    assert {card.name for card in cluster.joined()[0].hosts[0].cards if card.chosen} == set(chosen.split())
+    assert {nic.name for nic in cluster.joined()[0].hosts[0].cards if nic.chosen} == set(chosen.split())
 
 
 def test_a_host_with_all_its_virtual_functions_counts_each_cable_once(tmp_path):
     cluster = GalleryCluster(SRIOV_POD, tmp_path)
     for verbs in cluster.odd.root.glob("sys/class/infiniband/*/device/infiniband_verbs/*"):
         write(cluster.odd.root, {f"dev/infiniband/{verbs.name}": ""})
-    assert {port.name for port in cluster.joined()[2]["n1"].chosen} == {f"{c.name}:1" for c in SRIOV_POD.cards}
+    assert {port.name for port in cluster.joined()[2]["n1"].chosen} == {f"{c.name}:1" for c in SRIOV_POD.nics}
 
 
 def test_a_pod_that_can_open_no_port_fails(tmp_path):
@@ -94,7 +104,7 @@ def test_hosts_that_nvlink_joins_are_expected_no_rate_of_their_nics(tmp_path):
 
 def test_a_list_with_rails_and_planes_still_checks_its_ports(tmp_path):
     cluster = GalleryCluster(with_variables(BARE_METAL, NCCL_IB_HCA="mlx5_0:1:0:0,mlx5_1:1:1:0"), tmp_path)
-    cluster.plant("down", BARE_METAL.cards[0])
+    cluster.plant("down", BARE_METAL.nics[0])
     assert outcome(cluster.doctor()) == (1, ["n1"])
 
 
@@ -105,8 +115,8 @@ def test_a_list_that_matches_no_port_fails_and_blames_nobody(tmp_path):
 
 @pytest.mark.parametrize(("state", "wanted", "code"), [("2: INIT", "", 1), ("1: DOWN", "mlx5", 1), ("1: DOWN", "", 0)])
 def test_hosts_with_no_port_up(tmp_path, state, wanted, code):
-    cards = tuple(replace(card, state=state) for card in BARE_METAL.cards)
-    verdict = GalleryCluster(with_variables(replace(BARE_METAL, cards=cards), NCCL_IB_HCA=wanted), tmp_path).doctor()
+    nics = tuple(replace(nic, state=state) for nic in BARE_METAL.nics)
+    verdict = GalleryCluster(with_variables(replace(BARE_METAL, nics=nics), NCCL_IB_HCA=wanted), tmp_path).doctor()
     assert (bool(verdict.exit_code), verdict.blamed) == (code, ())
 
 
@@ -116,11 +126,11 @@ def test_a_slow_port_of_another_model_is_held_to_its_namesakes(tmp_path):
     assert outcome(verdict := cluster.doctor()) == (1, ["n1"]) and "mlx5_3:1 is 100 Gb/s" in verdict.text
 
 
-@pytest.mark.parametrize(("card", "code"), [("0x1021", 1), ("0x1023", 0)], ids=["ConnectX-7", "ConnectX-8"])
-def test_acs_on_bare_metal_fails_unless_the_cards_need_it(tmp_path, card, code):
+@pytest.mark.parametrize(("nic", "code"), [("0x1021", 1), ("0x1023", 0)], ids=["ConnectX-7", "ConnectX-8"])
+def test_acs_on_bare_metal_fails_unless_the_nics_need_it(tmp_path, nic, code):
     cluster = GalleryCluster(A3_ULTRA, tmp_path)
     for root in tmp_path.iterdir():
-        write(root, {"proc/cpuinfo": "", "sys/class/infiniband/mlx5_0/device/device": card})
+        write(root, {"proc/cpuinfo": "", "sys/class/infiniband/mlx5_0/device/device": nic})
     assert outcome(verdict := cluster.doctor()) == (code, []) and any("acs" in s.text for s in verdict.symptoms)
 
 
@@ -196,18 +206,18 @@ def test_the_clouds_plugins_ignore_that_verbs_are_off(tmp_path, machine):
 
 
 def test_a_storage_port_may_be_the_fastest(tmp_path):
-    slower = [replace(card, rate_Gbps=200) for card in BARE_METAL.cards]
-    machine = replace(BARE_METAL, cards=(*slower, Card("mlx5_8", 400, ETHERNET, "BF3")))
+    slower = [replace(nic, rate_Gbps=200) for nic in BARE_METAL.nics]
+    machine = replace(BARE_METAL, nics=(*slower, MachineNic("mlx5_8", 400, ETHERNET, "BF3")))
     assert {one.expected_GBps for one in GalleryCluster(machine, tmp_path).accept("fabric")[1]} == {200}
 
 
 @pytest.mark.parametrize("port", [{"rate": "800 Gb/sec"}, {"rate": "100 Gb/sec"}, {"state": "1: DOWN"}], ids=str)
-def test_a_card_of_another_model_keeps_its_place(tmp_path, port):
+def test_a_nic_of_another_model_keeps_its_place(tmp_path, port):
     cluster = GalleryCluster(BARE_METAL, tmp_path)
     files = {"board_id": "other"} | {f"ports/1/{name}": value for name, value in port.items()}
     write(cluster.odd.root / "sys/class/infiniband/mlx5_3", files)
     own = [wiring.own_ports for wiring in cluster.wirings(cluster.joined()[2])[8:16]]
-    assert [port.device for (port,) in own] == [card.name for card in BARE_METAL.cards]
+    assert [port.device for (port,) in own] == [nic.name for nic in BARE_METAL.nics]
 
 
 @pytest.mark.parametrize("machine", [DGX_H100, P5], ids=repr)
@@ -230,10 +240,10 @@ def test_only_a_required_network_turns_nvlink_between_hosts_off():
 
 def test_the_same_ports_under_other_numbers_are_no_fault(tmp_path):
     def machine(names):
-        cards = (replace(card, name=name) for card, name in zip(cards_as_built, names, strict=True))
-        return replace(BARE_METAL, cards=tuple(cards))
+        nics = (replace(nic, name=name) for nic, name in zip(nics_as_built, names, strict=True))
+        return replace(BARE_METAL, nics=tuple(nics))
 
-    cards_as_built, names = (*BARE_METAL.cards, Card("", 100, "InfiniBand", "CX6")), [f"mlx5_{n}" for n in range(9)]
+    nics_as_built, names = (*BARE_METAL.nics, MachineNic("", 100, "InfiniBand", "CX6")), [f"mlx5_{n}" for n in range(9)]
     cluster = GalleryCluster(machine(names), tmp_path)
     cluster.hosts["n1"] = Host(machine([*names[1:], names[0]]), tmp_path / "shifted")
     assert outcome(verdict := cluster.doctor()) == (0, []) and "numbered otherwise" in str(verdict.symptoms), (
@@ -247,5 +257,5 @@ def test_the_same_ports_under_other_numbers_are_no_fault(tmp_path):
     ids=["a slow rail", "a rail without a subnet manager", "a space in the list"],
 )
 def test_what_leaves_a_gpu_short_on_every_host_does_not_pass(tmp_path, rail, wanted):
-    machine = replace(BARE_METAL, cards=(replace(BARE_METAL.cards[0], **rail), *BARE_METAL.cards[1:]))
+    machine = replace(BARE_METAL, nics=(replace(BARE_METAL.nics[0], **rail), *BARE_METAL.nics[1:]))
     assert outcome(GalleryCluster(with_variables(machine, NCCL_IB_HCA=wanted), tmp_path).doctor()) == (5, [])

@@ -30,15 +30,17 @@ def test_a_rise_during_a_scan_is_named_with_its_port(job, ccbench, tmp_path):
     stored = judged_everywhere(ccbench, tmp_path, "checks: [{links: {tolerance: 99.99}}]")
     assert [result.code for result in stored] == [1, 1] and excluded(live) == "b\n"
     for result in (live, *stored, page := ccbench("report", "rows.csv")):
-        assert "host b: mlx5_1 port 1 had 1,204 symbol errors" in result.out, result
+        assert "mlx5_1 port 1 had 1,204 symbol errors" in result.out, result
     assert page.out.startswith("FAIL")
 
 
 def test_a_rise_in_the_last_row_fails_a_run_and_a_suite_alike(job, ccbench, tmp_path):
     fault = "host_trees:during_row:3:b=mlx5_0=counters/excessive_buffer_overrun_errors=1"
     run = job([*SWEEP, *FILES], 2, hosts=HOSTS, inject=fault)
-    said = "host b: mlx5_0 port 1 had 1 buffer overrun"
-    assert run.code == 1 and said in run.out and ccbench("report", "rows.csv").out.startswith(f"FAIL: {said}"), run
+    said = "mlx5_0 port 1 had 1 buffer overrun"
+    assert run.code == 1 and f"b had hardware errors during the run\n  evidence: {said}\n" in run.out, run
+    reported = ccbench("report", "rows.csv")
+    assert reported.out.startswith("FAIL") and said in reported.out, reported
     stored = judged_everywhere(ccbench, tmp_path, "checks: [{test: all_reduce, size: '4K,8K,16K', iters: 2}]")
     live = job(["accept", "suite.yaml", "--exclude-file", "bad"], 2, hosts=HOSTS, inject=fault)
     for result in (*stored, live):
@@ -63,6 +65,5 @@ def test_traffic_is_sent_once_a_run_and_shows_an_idle_port(job):
 def test_other_commands_fail_too_but_a_drop_in_keeps_its_tool_s_exit_code(job, tmp_path, arguments):
     (tmp_path / "step.yaml").write_text("nranks: 2\nstep: [{test: all_reduce, dtype: float, size: 4K}]")
     result = job(arguments, 2, hosts=HOSTS, inject="host_trees:during_row:1:b=mlx5_0=counters/symbol_error=500")
-    assert result.code == (arguments[0] == "replay") and "host b: mlx5_0 port 1 had 500 symbol errors" in result.out, (
-        result
-    )
+    assert result.code == (1 if arguments[0] == "replay" else 0), result
+    assert "b had hardware errors" in result.out and "mlx5_0 port 1 had 500 symbol errors" in result.out, result

@@ -63,7 +63,7 @@ def free_memory(nbytes):
 
 
 def devices_in(sysfs):
-    """Rank r's device is card r of this tree."""
+    """Rank r's device is device r of this tree."""
     from ccbench.hardware import affinity
 
     real = affinity.bind_near

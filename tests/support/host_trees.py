@@ -125,3 +125,9 @@ def note_bytes_gathered():
 
 def change_nothing():
     """So that a run which is compared with an injected one pays for the same imports."""
+
+
+if __name__ == "__main__":  # the hosts of docs/doctor.md, in the working folder
+    for number in range(4):
+        write(small_host(Path(f"node{number}")), {"proc/self/status": "CapEff:\t4000"})
+    write(Path("node2"), {port("mlx5_1", "rate"): "200 Gb/sec (2X NDR)"})

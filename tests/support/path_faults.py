@@ -53,8 +53,8 @@ def take(via, odd_rank=-1, odd_via="", ports="ports"):
         return logged
 
     first = []
-    card = Nic(name="mlx5_0:1", rate_Gbps=400, kind="infiniband")
-    JobNics.cards = lambda *_: (card,) if ports == "ports" else ()
+    nic = Nic(name="mlx5_0:1", rate_Gbps=400, kind="infiniband")
+    JobNics.for_record = lambda *_: (nic,) if ports == "ports" else ()
     wrap_communicators(connected)
     wrap_launches(logging)
 

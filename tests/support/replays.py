@@ -68,3 +68,10 @@ def refusal(*arguments):
     said = cli("replay", "--analyze", *arguments)
     assert said.code == 2 and said.err.count("\n") == 1, said
     return said.err
+
+
+def implied_code(result):
+    """The exit code that a replay's findings imply, where the machine's load decides what it concludes of the job."""
+    codes = {finding["exit_code"] for finding in result.records("finding")}
+    assert codes <= {0, 1, 5}, result
+    return 1 if 1 in codes else max(codes, default=0)

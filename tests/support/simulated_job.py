@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 BEGAN_US = 1.7e15
@@ -175,3 +176,7 @@ def write_logs(folder, records):
         ]
         _write(folder, f"nccl.{rank}.log", "\n".join(lines) + "\n")
     return folder
+
+
+if __name__ == "__main__":  # for docs/replay.md, whatever its earlier examples left in this folder
+    write_profiles(Path("traces"), run(4, tp_dp(4)))

@@ -98,7 +98,7 @@ def test_which_counters_fail_a_scan_at_full_bandwidth(cell, elapsed_s, blamed):
 
 def test_a_symptom_is_joined_with_its_evidence():
     slow = scan(slow="c", also="c rdma/mlx5_4:1/symbol_error=1204; a rdma/mlx5_0:1/port_rcv_errors=5")[0]
-    assert slow.topic == "slow_host" and slow.text.endswith("; mlx5_4 port 1 had 1,204 symbol errors meanwhile")
+    assert slow.topic == "slow_host" and "mlx5_4 port 1 had 1,204 symbol errors meanwhile" in slow.text
 
 
 @given(st.dictionaries(st.text("a1 .:/=-", max_size=9).map("n{}1".format), st.integers(0, 2**50)))

@@ -13,8 +13,8 @@ from ccbench.benchmarks.doctor.view import DoctorView
 BENCHMARK = Benchmark(
     command="doctor",
     question="Is any host set up wrongly, or unlike the others?",
-    help="Checks each host's NICs, GPUs and limits, and names the odd one out. It needs no communicator and no root.",
-    examples=("srun ccbench doctor",),
+    help="Checks each host's NICs, GPUs, drivers and limits, and compares the hosts. It needs no root.",
+    examples=("srun ccbench doctor --exclude-file bad.txt", "srun ccbench doctor --ignore kernel,mtu"),
     settings=DoctorSettings,
     row=DoctorRow,
     plan=DoctorPlan,

@@ -1,7 +1,8 @@
-"""Holds each row to its like on the other hosts. Every difference is told, and only what makes a host worse fails it.
+"""Compares each part with the same part on the other hosts. Only a difference for the worse fails a host.
 
-A part's like has its name and, unless it is a port, its model. Where that decides nothing, as on a lone host,
-all parts of its model stand in.
+A part is compared with its *namesakes*: the parts of the same name and, unless it is a port, the same model. So node2's
+mlx5_4 is held to every host's mlx5_4, and a storage NIC that is slower on all hosts fails none. Where the namesakes
+decide nothing, as on a lone host, all parts of the same model stand in for them.
 """
 
 import re
@@ -21,12 +22,14 @@ _OTHERS_CAN = ", though most hosts can read it; find out why"
 
 
 class _Alike:
+    """The rows of one check for parts that should be alike."""
+
     def __init__(self) -> None:
         self.rows: list[DoctorRow] = []
 
     @cached_property
     def values(self) -> Counter[str]:
-        """Of the rows that were read, and are not wrong in themselves."""
+        """How often each value occurs, among the rows that were read and are not wrong in themselves."""
         return Counter(row.value for row in self.rows if row.value and row.status != "failed")
 
     @cached_property
@@ -45,16 +48,19 @@ def compared(rows: Sequence[DoctorRow]) -> list[DoctorRow]:
 
 
 def _numbered_otherwise(rows: Sequence[DoctorRow]) -> dict[DoctorRow, DoctorRow]:
-    """The rows of ports that are unlike their namesakes on a host that has the usual ports; each with its remark."""
+    """Finds ports that differ from their namesakes only because their host numbers its ports in another order.
+
+    Such a host has as many ports of each kind as most hosts. Each of those rows is mapped to itself with a remark.
+    """
     of_ports, by_name = [row for row in rows if row.check in _OF_PORTS], defaultdict[Hashable, _Alike](_Alike)
     for row in of_ports:
         by_name[_name(row)].rows.append(row)
-    as_most, remark = _with_the_usual_ports(of_ports), f"its ports are only numbered otherwise, {NO_WORSE}"
-    return {
-        row: replace(row, expected=usual, reason=remark)
-        for row in of_ports
-        if row.host in as_most and row.status == "ok" and (usual := by_name[_name(row)].majority) and usual != row.value
-    }
+    usual_hosts, renumbered = _with_the_usual_ports(of_ports), {}
+    for row in of_ports:
+        usual = by_name[_name(row)].majority
+        if row.host in usual_hosts and row.status == "ok" and usual and usual != row.value:
+            renumbered[row] = replace(row, expected=usual, reason=f"its ports are only numbered otherwise, {NO_WORSE}")
+    return renumbered
 
 
 def _compared(rows: Sequence[DoctorRow]) -> list[DoctorRow]:
@@ -89,36 +95,45 @@ def _with_the_usual_ports(rows: Sequence[DoctorRow]) -> set[str]:
 
 
 def _name(row: DoctorRow) -> Hashable:
-    """A port must do as well as its namesakes, also where its card was replaced by another model."""
+    """A port must do as well as its namesakes, also where its NIC was replaced by another model."""
     return row.check, row.part, "" if row.check in _OF_PORTS else row.model
 
 
 def _judged(row: DoctorRow, named: _Alike, of_model: _Alike, nhosts: int) -> DoctorRow:
     rule = CHECKS[row.check].among_hosts
-    has_no_like = named.values.total() == 1
+    has_no_namesake = named.values.total() == 1
     is_tied = rule in ("same", "version") and not named.majority
-    alike = of_model if has_no_like or is_tied else named
+    alike = of_model if has_no_namesake or is_tied else named
     if len(alike.values) == 1:
         return replace(row, expected=row.expected or (row.value if alike.values.total() > 1 else ""))
     judged = {"same": _same, "version": _version, "rate": _rate, "count": _count}[rule](row, alike)
-    own_kind = [other for other in named.rows if other.model == row.model] if judged.status == "failed" else []
-    if 1 < len(own_kind) < len(named.rows) and {o.value for o in own_kind} == {row.value}:
-        return _undecided(judged, "all hosts with this model have that, and may be of another kind")
-    # A host's NICs for storage may differ from its others by design, and then most hosts have such.
-    # And a part that only this host has takes nothing from it.
-    if has_no_like and judged.status != "ok" and (2 * alike.hosts_with[row.value] > nhosts or _is_extra(row, alike)):
+    if judged.status == "failed":
+        same_model = [other for other in named.rows if other.model == row.model]
+        if 1 < len(same_model) < len(named.rows) and {other.value for other in same_model} == {row.value}:
+            return _undecided(judged, "all hosts with this model have that, and may be of another kind")
+    # A part with no namesake was held to others of its model. That fails no host in two cases: most hosts have such a
+    # part, as with a slower NIC for storage; or it is an extra part, without which the host is like the others.
+    if (
+        has_no_namesake
+        and judged.status != "ok"
+        and (2 * alike.hosts_with[row.value] > nhosts or _is_extra(row, alike))
+    ):
         fix = _NAME_THE_PORTS if row.check == "port_rate" else f"if it is meant so, ignore {row.check}"
         return replace(judged, status="inconclusive", reason=f"it is unlike others of its model; {fix}")
     return judged
 
 
 def _is_extra(row: DoctorRow, of_model: _Alike) -> bool:
+    """Whether the row's host has more parts of this model than any other host."""
     parts = Counter(other.host for other in of_model.rows)
     return parts[row.host] > max((count for host, count in parts.items() if host != row.host), default=parts[row.host])
 
 
 def _down(row: DoctorRow, named: _Alike, is_alone: bool, is_cut_off: bool) -> DoctorRow:
-    """A port that is down on every host and never carried data is not cabled, and its status is `ok` already."""
+    """Judges a port that is not up. `is_cut_off` means that its host has no port up, while another host has.
+
+    A port that looks unused to its own host comes here as `ok`, and stays so if it is down on every host.
+    """
     up = named.values["ACTIVE"]
     if 2 * up >= len(named.rows) or (is_alone and row.status != "ok") or (is_cut_off and len(named.rows) == 1):
         return replace(row, status="failed", expected="ACTIVE", reason="")
@@ -155,7 +170,10 @@ def _more_than(row: DoctorRow, alike: _Alike) -> Counter[str]:
 
 
 def _rate(row: DoctorRow, alike: _Alike) -> DoctorRow:
-    """The standard is the best that two parts of this model reach, or half of them."""
+    """A part fails if two others are faster, or half of all. One faster part among many may be the odd one itself.
+
+    With ports of 200, 400 and 400 Gb/s the first fails. With 200, 200 and 400 it is undecided.
+    """
     if not (more := _more_than(row, alike)):
         return replace(row, expected=row.value)
     row = replace(row, expected=more.most_common(1)[0][0])
@@ -165,6 +183,13 @@ def _rate(row: DoctorRow, alike: _Alike) -> DoctorRow:
 
 
 def _count(row: DoctorRow, alike: _Alike) -> DoctorRow:
+    """A host with fewer GPUs or ports has either lost some or was built so. For hosts with these counts of GPUs:
+
+    7, 8, 8, 8   the first fails: most have more, and nobody builds a host with 7
+    7, 8         the first fails: half have more, and 7 beside a power of two looks like a loss
+    4, 8, 8, 8   undecided: 4 may be another design
+    8, 8, 8, 9   all pass: one host has an extra part
+    """
     if not (more := _more_than(row, alike)):
         is_extra = alike.majority and alike.majority != row.value
         return replace(
@@ -174,7 +199,7 @@ def _count(row: DoctorRow, alike: _Alike) -> DoctorRow:
     own, theirs = round(_amount(row.value)), round(_amount(row.expected))
     is_other_design = may_be_built_so(own, theirs)
     looks_broken = own == 0 or (theirs.bit_count() == 1 and own.bit_count() > 1)
-    lead = 2 * more.total() - alike.values.total()
+    lead = 2 * more.total() - alike.values.total()  # above 0 if most hosts have more, and 0 if half of them do
     if (lead > 0 and not is_other_design) or (lead == 0 and looks_broken):
         return replace(row, status="failed")
     if lead < 0 and more.total() == 1 and not (looks_broken or is_other_design):

@@ -1,4 +1,4 @@
-"""Reads one host. What is wrong whatever the other hosts have gets its status here."""
+"""Reads one host, and fails what is wrong in itself. `comparison` judges what is wrong only beside other hosts."""
 
 import contextlib
 import os
@@ -41,7 +41,9 @@ def _row(check: str, value: object, part: str = "", model: str = "", unread: str
 
 
 def _required(row: DoctorRow, expected: object, met: bool) -> DoctorRow:
-    return replace(row, expected=str(expected), status="ok" if met else "failed") if row.value else row
+    if not row.value:  # it could not be read, and stays unchecked
+        return row
+    return replace(row, expected=str(expected), status="ok" if met else "failed")
 
 
 def host_rows(variables: Mapping[str, str], with_accelerators: bool) -> _Rows:
@@ -60,8 +62,9 @@ def host_rows(variables: Mapping[str, str], with_accelerators: bool) -> _Rows:
     yield from _of_interfaces({port.name for port in nics.allowed})
     if with_accelerators:
         yield _row("gpu_count", len(accelerators))
-    for device in (device for device in accelerators if device not in nvidia):
-        yield from _of_link(device, device.name, read_file(device / "device"), idles=True)
+    for device in accelerators:
+        if device not in nvidia:  # `gpu_rows` has the links of NVIDIA's, from NVML
+            yield from _of_link(device, device.name, read_file(device / "device"), idles=True)
     if in_use and accelerators:
         yield _gpudirect(is_nvidia=bool(nvidia))
     if accelerators:
@@ -98,15 +101,15 @@ def _port_count(nics: JobNics, has_too_few: bool) -> DoctorRow:
 
 
 def _of_port(port: Port, nics: JobNics, due_Gbps: float) -> _Rows:
-    """Its part is the physical port, since each pod's virtual function has a name of its own.
+    """The rows name the physical port, since each pod's virtual function has a name of its own.
 
-    `due_Gbps` is the rate of the other GPUs' ports, where a GPU depends on this one.
+    If a GPU depends on this port, `due_Gbps` is the rate of the other GPUs' ports. Otherwise it is 0.
     """
     row = _required(_row("port_state", port.state, port.physical, port.model), ACTIVE, port.state == ACTIVE)
-    if row.status == "failed" and _may_be_spare(port, nics):  # the other hosts may tell
-        carried = any(read_file(port.folder / name).strip("0").isdecimal() for name in _SENT_FILES)
-        is_missed = (carried and port in nics.chosen) or (due_Gbps and port.state != "DOWN")
-        row = replace(row, status="inconclusive" if is_missed else "ok", reason="" if is_missed else "it is not in use")
+    if row.status == "failed" and _may_be_spare(port, nics):  # comparing the hosts may still fail it
+        has_carried_data = any(read_file(port.folder / name).strip("0").isdecimal() for name in _SENT_FILES)
+        is_missed = (has_carried_data and port in nics.chosen) or (due_Gbps and port.state != "DOWN")
+        row = replace(row, status="inconclusive") if is_missed else replace(row, status="ok", reason="it is not in use")
     yield row
     if port.state == ACTIVE:
         yield _row("link_layer", port.link_layer, port.physical, port.model)
@@ -118,9 +121,9 @@ def _of_port(port: Port, nics: JobNics, due_Gbps: float) -> _Rows:
 
 
 def _may_be_spare(port: Port, nics: JobNics) -> bool:
-    """Of a port that is not up. It is no spare if the job names it.
+    """Whether a port that is not up may simply have no cable. One that the job names in NCCL_IB_HCA may not.
 
-    Where no port is up, it is one only if it has no link and the job selects no ports.
+    If no port of the host is up, it may only if it has no link at all and the job selects no ports.
     """
     if nics.is_asked_for(port):
         return False
@@ -169,15 +172,16 @@ def _gpudirect(is_nvidia: bool) -> DoctorRow:
 
 
 def _acs(devices: Sequence[Path]) -> DoctorRow:
-    """Of the PCIe switches. What has reached a root port is at the CPU already."""
+    """Only PCIe switches are checked. Traffic that has reached a root port is at the CPU already."""
     switches = sorted({bridge for device in devices for bridge in pci.bridges_above(device)[:-1]})
     redirects = {bridge.name: pci.acs_redirects(bridge) for bridge in switches}
     if enabled := [name for name, redirecting in redirects.items() if redirecting]:
         if needs := _what_needs_acs(devices):
             return _row("acs", None, unread=f"it is on, which {needs} needs")
         return _required(_row("acs", f"on at {some(enabled, 3)}"), "off", met=False)
-    value = None if None in redirects.values() else "off" if switches else "no PCIe switch"
-    return _row("acs", value, unread="only root can read it")
+    if None in redirects.values():
+        return _row("acs", None, unread="only root can read it")
+    return _row("acs", "off" if switches else "no PCIe switch")
 
 
 def _what_needs_acs(devices: Sequence[Path]) -> str:
@@ -193,7 +197,8 @@ def _memlock() -> DoctorRow:
     held = re.search(r"^CapEff:\s*([0-9a-f]+)", read_file(system_path("proc/self/status")), re.MULTILINE)
     # In a user namespace the capability is shown, and lifts no limit.
     is_real = read_file(system_path("proc/self/uid_map")).split()[2:3] in ([], [str(2**32 - 1)])
-    if limit == resource.RLIM_INFINITY or (held and int(held[1], 16) >> _CAP_IPC_LOCK & 1 and is_real):
+    may_lock_any_amount = held and int(held[1], 16) >> _CAP_IPC_LOCK & 1 and is_real
+    if limit == resource.RLIM_INFINITY or may_lock_any_amount:
         return _required(_row("memlock", "unlimited"), "unlimited", met=True)
     return _required(_row("memlock", format_memory(limit)), "unlimited", limit >= LEAST_MEMLOCK_BYTES)
 
@@ -213,7 +218,7 @@ def _nvidia_driver(on_the_bus: bool) -> _Rows:
             yield _row("gpu_count", gpu_health.count(), "NVML")
     elif on_the_bus:
         row = _required(_row("driver", error, "nvidia"), "one that answers", met=False)
-        yield replace(row, reason="load it, or give the container its GPUs; --device cpu leaves them out")
+        yield replace(row, reason="load it, give the container its GPUs, or pass --device cpu")
 
 
 def gpu_rows(gpu: GpuHealth, others: int | None) -> _Rows:
@@ -233,10 +238,9 @@ def gpu_rows(gpu: GpuHealth, others: int | None) -> _Rows:
         yield _required(_row("fabric_manager", gpu.fabric, part), "ready", gpu.fabric == "ready")
     elif gpu.nvlinks and any(system_path("proc/driver/nvidia-nvswitch/devices").glob("*")):
         runs = any(process.info["name"].startswith("nv-fabricmanage") for process in psutil.process_iter(["name"]))
-        yield _row(
-            "fabric_manager", "running" if runs else None, part, unread="its process is not to be seen from here"
-        )
-    yield _row("ecc_mode", {True: "on", False: "off", None: None}[gpu.has_ecc], part, model)
+        yield _row("fabric_manager", "running" if runs else None, part, unread="its process is not visible from here")
+    ecc_mode = "on" if gpu.has_ecc else "off"
+    yield _row("ecc_mode", None if gpu.has_ecc is None else ecc_mode, part, model)
     if gpu.has_ecc:
         yield _required(_row("ecc_errors", gpu.ecc_uncorrected, part), 0, not gpu.ecc_uncorrected)
     yield _required(_row("remapped_rows", gpu.remapping, part), "none or done", gpu.remapping in ("none", "done"))
@@ -252,7 +256,10 @@ def is_visible(gpu: GpuHealth, visible_devices: str | None) -> bool:
 
 
 def other_processes(gpu: GpuHealth, own_pids: Collection[int], own_on_it: int) -> int | None:
-    """In a container NVML gives the host's numbers for our processes, so there they can only be counted off."""
+    """Counts the GPU's processes that are not ours.
+
+    In a container NVML gives the host's process ids, so none matches ours. Then `own_on_it` are subtracted instead.
+    """
     if gpu.pids is None:
         return None
     others = sum(pid not in own_pids for pid in gpu.pids)

@@ -25,7 +25,7 @@ class DoctorRow(Measurement):
     model: str = ""  # of that part. Only those of one model are compared
     job_ranks: int | None = None
     ignored: str = ""  # the status that it would have without --ignore
-    own_status: str = field(default="", metadata=ADDED)  # and that by its host alone, before the hosts were compared
+    own_status: str = field(default="", metadata=ADDED)  # its status before the hosts were compared
 
     @property
     def identity(self) -> tuple[Hashable, ...]:
@@ -33,7 +33,7 @@ class DoctorRow(Measurement):
 
     @property
     def differs(self) -> bool:
-        """From most hosts, and passes."""
+        """Whether it differs from most hosts, and passes all the same."""
         return self.status == "ok" and self.reason.endswith(NO_WORSE)
 
     @property

@@ -8,7 +8,7 @@ from ccbench.core.text import printable, some
 from ccbench.results.outcome import coverage
 from ccbench.results.records import Outcome, Record, Run
 from ccbench.views.grid import plain_table
-from ccbench.views.terminal import Terminal
+from ccbench.views.terminal import Terminal, show
 
 
 class DoctorView(Terminal[DoctorRow]):
@@ -18,9 +18,8 @@ class DoctorView(Terminal[DoctorRow]):
 
     def __call__(self, record: Record) -> None:
         if isinstance(record, Run):
-            print(printable(f"# ccbench doctor: {coverage(record)}; launcher: {record.launcher}; run {record.run_id}"))
-            for note in record.notes:
-                print(printable(f"# {note}"))
+            title = f"ccbench doctor: {coverage(record)}; launcher: {record.launcher}"
+            show(*(printable(f"# {line}") for line in (title, f"run {record.run_id}", *record.notes)))
         else:
             super().__call__(record)
 
@@ -30,7 +29,7 @@ class DoctorView(Terminal[DoctorRow]):
     def end(self, outcome: Outcome) -> None:
         lines = [_line(check, self._rows[check]) for check in CHECKS if check in self._rows]
         if lines:
-            print(plain_table(lines, ["check", "found", "rows"], left=3), end="\n\n")
+            show(plain_table(lines, ["check", "found", "results"], left=3), "")
         super().end(outcome)
 
 

@@ -35,16 +35,14 @@ def examine(job: Job, plan: DoctorPlan) -> Results:
     if with_accelerators and not gpu_health.driver_error():
         gpus = [gpu for gpu in gpu_health.gpus() if inspection.is_visible(gpu, os.environ.get("CUDA_VISIBLE_DEVICES"))]
     reports = job.control.gather(_RankReport(rows, gpus, os.getpid(), job.device.pci), _RankReport)
-    rows = [
-        replace(row, host=host, job_ranks=job.size)
-        for host, ranks in (ranks_by(job.topology.hosts) if reports else {}).items()
-        for row in _of_host([reports[rank] for rank in ranks])
-    ]
+    rows = []
+    if reports:  # only rank 0 has them
+        for host, ranks in ranks_by(job.topology.hosts).items():
+            rows += [replace(row, host=host, job_ranks=job.size) for row in _of_host([reports[r] for r in ranks])]
     wanted = variables.get("NCCL_IB_HCA") if all(port.kind == "verbs" for port in job.nics.allowed) else None
     yield Planned(len(rows), (f"only the ports of NCCL_IB_HCA={wanted} are checked",) if wanted else ())
-    yield from assess(
-        StoredRun(run=Run(run_id="", command="doctor")), rows, Criteria(settings=plan.settings.values)
-    ).rows
+    run = StoredRun(run=Run(run_id="", command="doctor"))
+    yield from assess(run, rows, Criteria(settings=plan.settings.values)).rows
 
 
 def _of_host(reports: list[_RankReport]) -> list[DoctorRow]:

@@ -61,7 +61,9 @@ def wiring_of(nics: JobNics, device: Device, backend: str, local_size: int, shar
         return Wiring(own_nic=True)
     ports = nics.direct_ports(backend)
     rates = [
-        nic.rate_Gbps for nic in nics.cards(backend, accelerator.interface_variable) if nic.chosen and nic.rate_Gbps
+        nic.rate_Gbps
+        for nic in nics.for_record(backend, accelerator.interface_variable)
+        if nic.chosen and nic.rate_Gbps
     ]
     # Only an accelerator's library picks the NIC nearest to each rank.
     own_nic = not device.is_cpu and bool(ports) and len(rates) >= local_size

@@ -1,9 +1,14 @@
 """`ccbench replay`: a job's own communication, read from its traces and run again.
 
-traces/ -> matching -> steps -> timing, stragglers and hang: `analysis`, on rank 0, without torch
-workload_file                                    the same step as YAML
-worker -> calls                                  the step on the engine
-assess                                           the step here against the job's
+On rank 0, without torch, `analysis` runs these in turn:
+
+    traces/                    reads each rank's file
+    matching                   finds which ranks' records are the same call
+    steps                      finds the step that repeats
+    timing, stragglers, hang   split transfer from waiting, and find who held up the job
+
+`workload_file` reads and writes a step as YAML. `worker` and `calls` run it on every rank, and `assess` compares its
+time with the job's.
 """
 
 from ccbench.benchmarks.benchmark import Benchmark, Deferred
@@ -17,9 +22,13 @@ from ccbench.benchmarks.replay.view import ReplayTable
 BENCHMARK = Benchmark(
     command="replay",
     question="What should this job's communication cost here?",
-    help="Reads a job's traces or a workload file, runs its step on the same groups, checks the data, and compares "
-    "the time with the job's.",
-    examples=("srun ccbench replay fsdp-8b",),
+    help="Explains a slow or hung job from its traces. It names a straggler or a missing rank, runs the job's step "
+    "again on the same groups, and compares the times.",
+    examples=(
+        "ccbench replay --analyze traces/ --export job.yaml",
+        "srun ccbench replay traces/",
+        "srun ccbench replay fsdp-8b --csv step.csv",
+    ),
     settings=ReplaySettings,
     command_settings=(ReplayCommandSettings,),
     row=ReplayRow,

@@ -22,8 +22,8 @@ from ccbench.measure.memory import Buffers, set_bytes
 from ccbench.results.records import Fault
 
 Faults = dict[int, Fault]
-"""By the operation's first place in the sequence."""
-_BYTES_A_SIGN_OF_LIFE = 2**26  # on the CPU, where a step may take longer than --timeout
+"""The wrong data of each operation, by its first place in the sequence."""
+_BYTES_A_SIGN_OF_LIFE = 2**26  # a CPU rank reports progress this often, since a step may outlast --timeout
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,8 @@ class RankCall:
         place = next((place for place, group in enumerate(operation.groups) if rank in group), None)
         if place is None:
             return None
-        collective, width, is_pairs = (
-            COLLECTIVES[operation.test],
-            operation.element_bytes,
-            operation.test == "send_recv",
-        )
+        collective, width = COLLECTIVES[operation.test], operation.element_bytes
+        is_pairs = operation.test == "send_recv"
         members = tuple(range(job.size)) if is_pairs else operation.groups[place]
         size, me = len(members), members.index(rank)
         count = operation.size_bytes // width // (size if collective.divides else 1)
@@ -55,6 +52,7 @@ class RankCall:
         if not operation.splits:
             in_place = collective.has_in_place and job.backend.placements(operation.test)[0] == "in"
             return cls(operation, members, shape, collective.layout(shape), in_place)
+        # rows[a][b] is the number of elements that member a sends to member b.
         rows = [[nbytes // width for nbytes in row] for row in operation.splits[place * size : (place + 1) * size]]
         recvs = [row[me] for row in rows]
         starts = accumulate(recvs, initial=0)
@@ -104,8 +102,8 @@ class _Bound(NamedTuple):
 class CallSequence(Workload[Faults]):
     """The operations run one after another, and all ranks take them in the same order.
 
-    Each has `sets` of buffers, or as many as it has calls in a block. With no sets they share the pool, and only the
-    check after the timing can judge them.
+    Each operation has `sets` sets of buffers, or as many as it has calls in a block if that is fewer. If `sets` is 0,
+    all operations share the same memory, so their data is checked only by `verify`, after the timing.
     """
 
     def __init__(self, me: Rank, operations: Sequence[Operation], sets: int, block: int, row: int) -> None:
@@ -121,19 +119,17 @@ class CallSequence(Workload[Faults]):
         barrier = me.everyone.barrier() if me.job.device.is_cpu else None
         self._clock = HostClock(me.everyone.begin_barrier(), memory.drain, barrier)
         for place, uses in self._uses.items():
-            if not (rank_call := RankCall.of(self._operations[place], me.job, me.job.rank)):
+            if not (call := RankCall.of(self._operations[place], me.job, me.job.rank)):
                 continue
             sets = max(1, min(self._sets, uses * self._block))
-            buffers = Buffers.cut(memory, me.pool, rank_call.layout, rank_call.dtype, rank_call.in_place, sets)
+            buffers = Buffers.cut(memory, me.pool, call.layout, call.dtype, call.in_place, sets)
             inputs, outputs = (side._replace(at=at + side.at) for side in (buffers.inputs, buffers.outputs))
             buffers = replace(buffers, inputs=inputs, outputs=outputs)
-            at += sets * rank_call.set_bytes if self._sets else 0
-            oracle = me.oracles[rank_call.dtype, rank_call.op, len(rank_call.members)]
-            check = DataCheck(buffers, oracle, rank_call.members, me.job.me, self._shift + 16 * place)
-            launches = [rank_call.bind(me.comms[rank_call.members], send, recv) for send, recv in buffers.pairs()]
-            self._bound[place] = _Bound(
-                CollectiveCheck(me.job, check, bool(rank_call.op), rank_call.shape.count), launches
-            )
+            at += sets * call.set_bytes if self._sets else 0
+            oracle = me.oracles[call.dtype, call.op, len(call.members)]
+            check = DataCheck(buffers, oracle, call.members, me.job.me, self._shift + 16 * place)
+            launches = [call.bind(me.comms[call.members], send, recv) for send, recv in buffers.pairs()]
+            self._bound[place] = _Bound(CollectiveCheck(me.job, check, bool(call.op), call.shape.count), launches)
             check.prepare(slice(None))
 
     def _launches(self, block: int) -> list[Launch]:
@@ -150,9 +146,10 @@ class CallSequence(Workload[Faults]):
 
     def run(self, block: int, of: Round) -> list[float]:
         time_s = self._clock.time(self._launches(block)) / block
-        for place, bound in self._bound.items() if self._sets else ():
-            calls = block * self._uses[place]
-            bound.check.after_block(slice(calls), calls, "timed")
+        if self._sets:
+            for place, bound in self._bound.items():
+                calls = block * self._uses[place]
+                bound.check.after_block(slice(calls), calls, "timed")
         return [time_s]
 
     def verify(self) -> Faults:

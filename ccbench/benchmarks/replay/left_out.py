@@ -9,20 +9,21 @@ import numpy as np
 from ccbench.benchmarks.replay.job_times import LeftOutKind
 from ccbench.benchmarks.replay.traces.files import JobTraces
 from ccbench.benchmarks.replay.traces.rank_trace import LeftOutCall, RankTrace
-from ccbench.core.text import figure, joined, some
+from ccbench.core.statement import Statement
+from ccbench.core.text import figure, some
 
-TOO_MUCH = 0.05  # of a rank's communication, for the rest to stand for the job
-_MOST_NAMED = 8
+TOO_MUCH = 0.05  # if this share of a rank's communication is left out, the rest cannot stand for the job
+_MOST_NAMED = 3
 
 
 class LeftOut(NamedTuple):
     kinds: tuple[LeftOutKind, ...] = ()
     share: float = 0.0  # on the rank where it is largest
-    text: str = ""
+    statement: Statement = Statement("")
 
 
 def left_out_of(job: JobTraces) -> LeftOut:
-    """Each name's calls are those of the rank that spent most on it."""
+    """For each name, it keeps the calls of the rank that spent most time on it, or without times made most."""
     if not (traces := [trace for trace in job.ranks if trace.left_out]):
         return LeftOut()
     is_timed = not any(np.isnan(call.duration_us) for trace in traces for call in trace.left_out)
@@ -41,19 +42,19 @@ def left_out_of(job: JobTraces) -> LeftOut:
     chosen = sorted((max(by_rank.values(), key=amount) for by_rank in by_name.values()), key=amount, reverse=True)
     share = max(map(share_of, traces))
     percent = "under 0.1" if share < 0.001 else f"{100 * share:.3g}"
-    why = "; ".join(dict.fromkeys(calls[0].why for calls in chosen))
-    text = (
-        f"{percent}% of a rank's {'time in communication' if is_timed else 'calls'} cannot be replayed, and is left "
-        f"out of the step: {some(map(_told, chosen), _MOST_NAMED)}. {why[0].upper()}{why[1:]}"
+    statement = Statement(
+        f"{percent}% of a rank's {'time in communication' if is_timed else 'calls'} cannot be replayed",
+        some(map(_count_and_time, chosen), _MOST_NAMED),
+        "; ".join(dict.fromkeys(calls[0].advice for calls in chosen)),
     )
-    return LeftOut(tuple(kind for calls in chosen for kind in _kinds(calls)), share, text)
+    return LeftOut(tuple(kind for calls in chosen for kind in _kinds(calls)), share, statement)
 
 
-def _told(calls: Sequence[LeftOutCall]) -> str:
+def _count_and_time(calls: Sequence[LeftOutCall]) -> str:
+    """Such as `9 x deep_ep::combine (63.0 ms)`."""
     total_ms = sum(call.duration_us for call in calls) / 1e3
-    return joined(
-        f"{len(calls)} x {calls[0].name}", "" if np.isnan(total_ms) else f"({figure(total_ms, 3)} ms)", by=" "
-    )
+    count = f"{len(calls)} x {calls[0].name}"
+    return count if np.isnan(total_ms) else f"{count} ({figure(total_ms, 3)} ms)"
 
 
 def _kinds(calls: Sequence[LeftOutCall]) -> list[LeftOutKind]:

@@ -1,7 +1,16 @@
 """Rebuilds a job's groups, and finds which of its ranks' records are one and the same call.
 
 A *record* is what one rank wrote of a call. A *channel* is a sequence of calls that all its members make in the same
-order: a group's collectives, or one rank's sends to another. All is in arrays, since there may be millions of records.
+order: a group's collectives, or one rank's sends to another. Everything is kept in arrays, since there may be millions
+of records.
+
+For example, ranks 0 and 1 make an all_reduce, and then rank 0 sends to rank 1. That is four records of two calls:
+
+    by record   rank      0  0  1  1
+                call      0  1  0  1
+    by call     channel   0  1
+
+So `values[matched.call]` turns an array by call into one by record, and `least` and `most` go the other way.
 """
 
 from collections import defaultdict
@@ -77,23 +86,24 @@ class MatchedCalls:
         return np.argsort(self.call, kind="stable"), np.concatenate([[0], np.cumsum(self.holders)])
 
     def records_of(self, call: int) -> dict[int, int]:
-        """By rank."""
+        """The index of each rank's record of this call."""
         order, starts = self._by_call
         own = order[starts[call] : starts[call + 1]]
         return dict(zip(self.rank[own].tolist(), own.tolist(), strict=True))
 
     def records_in(self, channel: int) -> Array:
-        """In the order of their calls."""
+        """The indices of a channel's records, in the order of their calls."""
         order, starts = self._by_call
         first, stop = np.searchsorted(self.channel, (channel, channel + 1))
         return order[starts[first] : starts[stop]]
 
     def least(self, values: Array) -> Array:
-        """For each call, among its records. `most` is the like."""
+        """For each call, the least of its records' values."""
         order, starts = self._by_call
         return np.asarray(np.minimum.reduceat(values[order], starts[:-1]))
 
     def most(self, values: Array) -> Array:
+        """For each call, the greatest of its records' values."""
         order, starts = self._by_call
         return np.asarray(np.maximum.reduceat(values[order], starts[:-1]))
 
@@ -102,18 +112,22 @@ def match(job: JobTraces) -> MatchedCalls:
     notes: list[str] = []
     nranks = max([job.nranks, *(size for trace in job.ranks for size in trace.group_sizes.values())])
     unnamed = _unnamed_groups(job, nranks, notes)
+
+    # Put all ranks' records into one array, and sort them into channels.
     channels: dict[CallChannel, int] = {}
     shares: dict[int, list[Array]] = defaultdict(list)  # by channel: each member's records
     splits: dict[int, tuple[int, ...]] = {}
     records, recorded, done = [], [], 0
     for trace in job.ranks:
         own = [_channel(each, trace, unnamed, notes) for each in trace.types]
-        channel = np.array([channels.setdefault(c, len(channels)) if c else UNKNOWN for c in own], int)
-        kept = np.flatnonzero(channel[trace.calls["type"]] != UNKNOWN)
-        records.append(calls := trace.calls if len(kept) == len(trace.calls) else trace.calls[kept])
+        channel_of_type = np.array([channels.setdefault(c, len(channels)) if c else UNKNOWN for c in own], int)
+        kept = np.flatnonzero(channel_of_type[trace.calls["type"]] != UNKNOWN)
+        calls = trace.calls if len(kept) == len(trace.calls) else trace.calls[kept]
+        records.append(calls)
         recorded.append(_signatures(trace.types, calls))
-        for each in np.unique(of_call := channel[calls["type"]]).tolist():
-            shares[each].append(done + np.flatnonzero(of_call == each))
+        channel_of_record = channel_of_type[calls["type"]]
+        for each in np.unique(channel_of_record).tolist():
+            shares[each].append(done + np.flatnonzero(channel_of_record == each))
         if trace.splits:
             splits |= {done + new: trace.splits[old] for new, old in enumerate(kept.tolist()) if old in trace.splits}
         done += len(calls)
@@ -125,6 +139,8 @@ def match(job: JobTraces) -> MatchedCalls:
         if len(own_records) == len(trace.calls):
             trace.calls = own_records  # a view, so that they are in memory once
     del records, recorded, calls
+
+    # Line up the members' records within each channel. Records at the same place are one call.
     call, sizes, listed = np.empty(done, "i4"), [], list(channels)
     used = sorted(shares)
     guessed_groups, guessed = {name for trace in job.ranks for name in trace.guessed_groups}, []
@@ -179,7 +195,9 @@ def _unnamed_groups(job: JobTraces, nranks: int, notes: list[str]) -> dict[tuple
     found: dict[tuple[str, int], Members] = {}
     everyone = tuple(range(nranks))
     for name, ranks in users.items():
-        size = sizes[name] or (len(ranks) if len(job.ranks) == nranks or len(ranks) > 1 else 0)
+        size = sizes[name]
+        if not size and (len(job.ranks) == nranks or len(ranks) > 1):
+            size = len(ranks)
         if name == _DEFAULT_GROUP or size == nranks:
             found |= {(name, rank): everyone for rank in ranks}
         elif size == len(ranks):
@@ -255,7 +273,10 @@ def _keys(signatures: Array) -> Array:
 
 
 def _shift(longest: Array, share: Array, records: Array, recorded: Array) -> int | None:
-    """By how many calls a member's record begins after the longest. Steps repeat, so the clocks choose among fits."""
+    """By how many calls a member's records begin later than the longest member's. None if no offset fits.
+
+    Steps repeat, so several offsets fit. The one at which the two ranks' clocks agree best is taken.
+    """
 
     def ended_us(of: Array) -> Array:
         """Members begin a call apart and end it together. A dump only has the beginning."""
@@ -275,7 +296,7 @@ def _shift(longest: Array, share: Array, records: Array, recorded: Array) -> int
 
 
 def _settle_signatures(matched: MatchedCalls) -> None:
-    """Fills in each call's, and marks those on which the members disagree."""
+    """Fills in each call's signature, and marks the calls on which the members disagree."""
     recorded, signature, mismatched = matched.recorded, matched.signature, matched.mismatched
     differs = {}
     for name in ("test", "dtype", "root", "count"):
@@ -284,11 +305,12 @@ def _settle_signatures(matched: MatchedCalls) -> None:
     exchanges = signature["test"] == ALL_TO_ALL
     typeless = matched.least(recorded["dtype"]) == 0  # gloo gives a scatter's type only at the root
     mismatched |= differs["test"] | differs["root"] | (differs["dtype"] & ~typeless) | (differs["count"] & ~exchanges)
+    # An all_to_all whose members send different amounts is no mismatch. It becomes an all_to_allv.
     lopsided = (recorded["test"] == ALL_TO_ALL) & (matched.records["count"] != matched.records["received"])
     lopsided[[record for record, splits in matched.splits.items() if len(set(splits)) > 1]] = True
     uneven = exchanges & ~mismatched & (differs["count"] | matched.most(lopsided))
     signature["test"][uneven], signature["count"][uneven] = UNEVEN, 0
-    for call in np.flatnonzero(mismatched).tolist():  # one member's, so that it is a call that can be made
+    for call in np.flatnonzero(mismatched).tolist():  # the commonest record, since a mix may be no valid call
         own = list(matched.records_of(call).values())
         _, first, counts = np.unique(recorded[own], return_index=True, return_counts=True)
         signature[call] = recorded[own[first[counts.argmax()]]]

@@ -23,7 +23,7 @@ _EXPORT = FileKind("is not a workload as --export wrote it", workload_file.is_as
 
 
 def _paths(text: str) -> tuple[str, ...]:
-    """One on each line. A variable lists several with commas, but a path that has a comma in it stays whole."""
+    """Each line is a path. A variable may list several with commas, but a path that has a comma in it stays whole."""
     paths: list[str] = []
     for line in text.split("\n"):
         parts = [part.strip() for part in line.split(",") if part.strip()]
@@ -37,7 +37,7 @@ class ReplaySettings:
     workload: tuple[str, ...] = setting(
         (),
         _paths,
-        "Flight-recorder dumps, profiler traces, NCCL logs or their folder; a workload file; or a shipped workload: "
+        "The job's profiler traces, flight-recorder dumps or NCCL logs, or their folder. Or a workload file, or "
         f"{', '.join(workload_file.shipped())}.",
         positional=True,
         repeatable=True,
@@ -46,7 +46,7 @@ class ReplaySettings:
     samples: int | None = setting(
         None,
         units.whole(1, 10**4),
-        "Timed blocks of the step and of each row.",
+        "How many samples to take of the step, and of each row.",
         metavar="N",
         shown_default="until steady",
     )
@@ -61,7 +61,7 @@ class ReplaySettings:
 
 @dataclass(frozen=True)
 class ReplayCommandSettings:
-    analyze: bool = setting(False, units.boolean, "Only read the files: no cluster and no torch.")
+    analyze: bool = setting(False, units.boolean, "Only read the files. This needs no cluster and no torch.")
     export: str | None = setting(None, str, "Write the job's step as a workload file.", metavar="FILE", per_rank=True)
 
 
@@ -71,10 +71,11 @@ class ReplayPlan(Plan):
         if not self.options.workload:
             names = ", ".join(workload_file.shipped())
             raise FlagError(f"replay needs a workload: name a job's traces, a workload file, or one of {names}")
-        if "analyze" not in self.settings.values:  # a suite's check, which must mean the same whenever it is judged
+        # A suite's check has no --analyze. It must mean the same whenever it is judged, so it takes no traces.
+        if "analyze" not in self.settings.values:
             if not workload_file.find(self.options.workload):
                 raise self.settings.refuse("workload", "is no workload file; write one with `ccbench replay --export`")
-            self.analysis  # noqa: B018
+            self.analysis  # noqa: B018  # reads the file now, so that a bad one is refused before the launch
         if (export := self.settings.values.get("export")) and not export.lower().endswith(workload_file.SUFFIXES):
             raise self.settings.refuse("export", "would not be read as a workload; end the name in .yaml")
 

@@ -24,10 +24,10 @@ from ccbench.benchmarks.replay.traces.rank_trace import FINISHED, Array
 class JobProgress:
     finished: Array  # for each call, whether any member finished it
     behind: frozenset[int]  # ranks that are still in a call that another member finished
-    frozen: frozenset[int]  # those of them whose states cannot be true
+    frozen: frozenset[int]  # those of them that are behind by more than a running job can be
     outdated: frozenset[int]  # ranks whose dump ends before a call that could not have finished without them
     reached: frozenset[int]  # the calls that are the oldest unfinished collective of a rank that is not frozen
-    is_still: bool  # those ranks all wait for others, as in a job that hangs
+    is_still: bool  # the ranks that are not frozen all wait for others, as in a job that hangs
 
 
 def progress_of(matched: MatchedCalls) -> JobProgress:
@@ -37,14 +37,16 @@ def progress_of(matched: MatchedCalls) -> JobProgress:
     needs_all = ~np.isin(matched.signature["test"], ONE_WAY)
     frozen, outdated = set[int](), set[int]()
     # gloo runs a group's calls on several threads, so they may finish in any order.
-    for place, channel in enumerate(matched.channels if matched.job.library != "gloo" else ()):
-        if channel.is_pair:
+    finish_in_order = matched.job.library != "gloo"
+    for place, channel in enumerate(matched.channels):
+        if channel.is_pair or not finish_in_order:
             continue
         records = matched.records_in(place)
         calls, ranks = matched.call[records], matched.rank[records]
         traces = (matched.traces[rank] for rank in np.unique(ranks).tolist())
         last_completed = max(trace.last_completed.get(channel.group, -1) for trace in traces)
         finished[calls] |= number[calls] <= last_completed
+        # The newest finished call that needed every member. A rank that still shows an older one as open is frozen.
         last_by_all = number[calls[finished[calls] & needs_all[calls]]].max(initial=-1)
         frozen.update(ranks[is_open[records] & (number[calls] < last_by_all)].tolist())
         # A finished call that no dump describes is taken to have needed every member: that can only withhold blame.
@@ -54,6 +56,7 @@ def progress_of(matched: MatchedCalls) -> JobProgress:
     waits = is_open & ~np.isin(matched.rank, list(frozen))
     is_collective = np.array([not channel.is_pair for channel in matched.channels])[matched.channel]
     sizes = np.array([len(channel.members) for channel in matched.channels])
+    # The job may still be running if all members of a group are in the same call, or a rank is about to leave one.
     oldest, inside = np.unique(_oldest_calls(matched, waits), return_counts=True)
     could_finish = (is_collective[oldest] & (inside == sizes[matched.channel[oldest]])).any()
     is_finishing = (waits & (finished & is_collective)[matched.call]).any()
@@ -73,7 +76,7 @@ def _oldest_calls(matched: MatchedCalls, flagged: Array) -> Array:
 
 
 def never_made(matched: MatchedCalls, call: int) -> frozenset[int]:
-    """The members that left a dump and have not made the call. The rest of those without a record may be past it."""
+    """The members that left a dump and surely have not made the call. Others with no record of it may be past it."""
     place = int(matched.channel[call])
     channel = matched.channels[place]
     without = matched.present.intersection(channel.members).difference(matched.records_of(call))
@@ -85,7 +88,8 @@ def never_made(matched: MatchedCalls, call: int) -> frozenset[int]:
     past = matched.rank[records[matched.call[records] > call]].tolist()
 
     def stopped_before(rank: int) -> bool:
-        # pg_status names a group by an id that only an entry explains, so the rank's numbers must tell which it is.
+        # pg_status names a group by an id that only an entry explains. A rank with no entry for this group has stopped
+        # before the call if one of its unexplained groups ends just before it, and none could be past it.
         trace = matched.traces[rank]
         if not trace.omits_finished or rank in matched.rank[records]:
             return True

@@ -18,16 +18,16 @@ from ccbench.results.records import ADDED, ADDED_LAST, JSONL_ONLY, Fault, Measur
 class ReplayRow(Measurement):
     KIND: ClassVar[str] = "replay"
     test: str
-    dtype: str
+    dtype: str = ""  # empty for a barrier
     size_bytes: int
     nranks: int | None = None  # of a group
     group: str
     calls: int  # all that one rank made in the input
-    time_us: float | None = None  # of one call here, like the next of one in the job
-    observed_us: float | None = None
+    time_us: float | None = None  # of one call here
+    observed_us: float | None = None  # of one call's transfer in the job
     busbw_GBps: float | None = None  # here; under --analyze, in the job
     wrong: int | None = None
-    waited_us: float | None = None  # by a rank of the job in one call, besides observed_us
+    waited_us: float | None = None  # how long a rank of the job waited in one call, on top of observed_us
     calls_a_step: int = 0
     spread_pct: float | None = None
     # The same in every row of a workload:
@@ -37,7 +37,7 @@ class ReplayRow(Measurement):
     job_period_us: float | None = None  # from one of the job's steps to the next
     bucket_bytes: int | None = None
     bucketed_step_us: float | None = None  # with the calls joined into such buckets
-    buckets_gain: bool = False  # more than the samples' scatter explains
+    buckets_gain: bool = False  # they are quicker by more than the samples' scatter explains
     workload: str = ""  # a digest of the step
     job_ranks: int | None = None
     backend: str = ""
@@ -47,17 +47,16 @@ class ReplayRow(Measurement):
     observed_alone_us: float | None = field(default=None, metadata=ADDED)  # with no credit for calls that overlapped
     # The same in every row again, from the job's files:
     job_library: str = field(default="", metadata=ADDED)
-    traced_ranks: int | None = field(default=None, metadata=ADDED)  # the job's own, where job_ranks are those here
+    traced_ranks: int | None = field(default=None, metadata=ADDED)  # the traced job's; job_ranks are the replay's
     observed_step_alone_us: float | None = field(default=None, metadata=ADDED)
     waited_step_us: float | None = field(default=None, metadata=ADDED)
     usual_step_share: float | None = field(default=None, metadata=ADDED)  # the median step's transfer over the mean
     has_all_ranks: bool = field(default=False, metadata=ADDED)
-    may_overlap: bool = field(default=False, metadata=ADDED)  # and the files do not show whether calls did
+    may_overlap: bool = field(default=False, metadata=ADDED)  # calls could overlap, and the files do not tell
     job_signs: str = field(default="", metadata=ADDED)  # a hang or a straggler, as JSON; only in the first row
     left_out: str = field(default="", metadata=ADDED)  # the operator or kernel of calls that cannot be replayed
-    link_scan: str = field(
-        default="", metadata=ADDED_LAST
-    )  # the quick scan's assessment, as JSON; only in the last row
+    # The assessment of the quick scan of the links, as JSON. Only the last row has it.
+    link_scan: str = field(default="", metadata=ADDED_LAST)
     faults: tuple[Fault, ...] = field(default=(), metadata=JSONL_ONLY)
 
     @property

@@ -25,7 +25,7 @@ from ccbench.benchmarks.replay.workload_file import MOST_CALLS
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import UsageError
 
-_SEARCHED = 2 * MOST_CALLS  # waves at the end of the input, in which a step is looked for
+_SEARCHED = 2 * MOST_CALLS  # a step is looked for in this many waves at the end of the input
 _ANCHORS = 16
 
 
@@ -55,6 +55,7 @@ def waves(matched: MatchedCalls) -> Array:
         ready = calls[counts == matched.holders[calls]]
         wave[ready if len(ready) else _crossed(matched, matched.rank[at].tolist(), heads.tolist())] = number
         number += 1
+        # Each rank moves on to its next call that has no wave yet. Ranks that have none left drop out.
         while (passed := wave[matched.call[at]] != UNKNOWN).any():
             at = at + passed
             at, stop = at[at < stop], stop[at < stop]
@@ -62,11 +63,15 @@ def waves(matched: MatchedCalls) -> Array:
 
 
 def _crossed(matched: MatchedCalls, ranks: list[int], heads: list[int]) -> list[int]:
-    """Where every rank waits for another: the sends and recvs that do so in a circle, which the job made as a batch."""
+    """The calls of the next wave, when no call is next on all of its members.
+
+    That happens in a ring in which every rank sends first: 0 to 1, 1 to 2 and 2 to 0. The job made these as a batch, so
+    the sends and recvs of such a circle are one wave.
+    """
     waits_for = {}
     for rank, call in zip(ranks, heads, strict=True):
         if (channel := matched.channels[matched.channel[call]]).is_pair:
-            waits_for[rank] = sum(channel.members) - rank
+            waits_for[rank] = sum(channel.members) - rank  # the other end
     circle = set(waits_for)
     while circle != (awaited := {waits_for[rank] for rank in circle} & circle):
         circle = awaited
@@ -86,7 +91,10 @@ def period_of(sequence: Array) -> tuple[int, Array]:
 
 
 def _likely_periods(sequence: Array) -> Iterator[int]:
-    """The distances at which what follows one of a few anchors recurs, for at least half that distance."""
+    """Candidates for the period, since trying every length would take too long.
+
+    From each of a few anchors, a length is a candidate if the first half of that many items recurs that much later.
+    """
     data = sequence.astype("i4").tobytes()
     for anchor in range(0, len(sequence), max(1, len(sequence) // _ANCHORS)):
         rest, view, explained = sequence[anchor:], memoryview(data)[4 * anchor :], 0
@@ -97,12 +105,16 @@ def _likely_periods(sequence: Array) -> Iterator[int]:
 
 
 def _runs(flags: Array) -> list[tuple[int, int]]:
+    """The start and stop of each run of true flags."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _repeating(sequence: Array, length: int) -> list[tuple[int, int]]:
-    """The stretches in which one block of this length stands at least twice in a row: that of the longest stretch."""
+    """The start and stop of each stretch in which a block of this length comes at least twice in a row.
+
+    If different blocks repeat, only the stretches that have the same block as the longest one count.
+    """
     runs = _runs(sequence[length:] == sequence[:-length])
     stretches = [(first, stop + length) for first, stop in runs if stop - first >= length]
     longest, _ = max(stretches, key=lambda stretch: stretch[1] - stretch[0], default=(0, 0))
@@ -145,7 +157,7 @@ class _Waves:
         return _numbered(ordered[first:stop].tobytes() for first, stop in pairwise(self._starts))
 
     def operations(self, wave: int, with_splits: bool = False) -> list[tuple[Operation, list[int]]]:
-        """Each with its calls."""
+        """The operations of a wave, each with its calls. Equal calls of different groups are one operation."""
         matched, alike = self._matched, defaultdict(list)
         for call in self._order[self._starts[wave] : self._starts[wave + 1]].tolist():
             alike[(len(self._members(call)), *matched.signature[call].tolist())].append(call)
@@ -169,7 +181,7 @@ class _Waves:
         return self._matched.channels[int(self._matched.channel[call])].members
 
     def _with_rule(self, groups: Groups) -> tuple[Groups, str]:
-        """Groups of which no rank left a file are taken to do as these do."""
+        """The groups and their rule. Groups in which no rank left a file are assumed to make the same calls."""
         nranks, present, size = self._matched.nranks, self._matched.present, len(groups[0])
         if (rule := rule_of(groups, nranks)) or len(present) == nranks or nranks % size:
             return groups, rule
@@ -181,7 +193,10 @@ class _Waves:
         return groups, ""
 
     def _splits(self, call: int, element_bytes: int) -> Groups:
-        """Where a file has only a rank's totals, it sends to each member in proportion to all that this receives."""
+        """The bytes that each member of an uneven all_to_all sends to each.
+
+        A dump has only a rank's totals. It is then assumed to send to each member in proportion to what that receives.
+        """
         matched, members = self._matched, self._members(call)
         own = matched.records_of(call)
         records = [own.get(rank, next(iter(own.values()))) for rank in members]
@@ -191,13 +206,11 @@ class _Waves:
             if rank not in own:
                 self._notes.append("in an uneven all_to_all, a rank without a record is assumed to send as another")
             if len(row := matched.splits.get(record, ())) != len(members):
-                weights = (
-                    received if matched.job.format is not Format.PROFILER and any(received) else [1] * len(members)
-                )
+                knows_received = matched.job.format is not Format.PROFILER and any(received)
+                weights = received if knows_received else [1] * len(members)
                 sent = int(matched.records["count"][record])
-                row = tuple(
-                    b - a for a, b in pairwise(sent * w // sum(weights) for w in accumulate(weights, initial=0))
-                )
+                edges = [sent * weight // sum(weights) for weight in accumulate(weights, initial=0)]
+                row = tuple(stop - start for start, stop in pairwise(edges))
                 if matched.job.format is Format.DUMP:
                     self._notes.append("the splits of all_to_allv are estimated from what each rank sent and received")
             rows.append(tuple(count * element_bytes for count in row))
@@ -207,7 +220,7 @@ class _Waves:
 def find_steps(matched: MatchedCalls) -> Steps:
     notes: list[str] = []
     found = _Waves(matched, notes)
-    chosen, step_of_wave, told = _one_step(found, min(trace.steps_marked for trace in matched.job.ranks))
+    chosen, step_of_wave, note = _one_step(found, min(trace.steps_marked for trace in matched.job.ranks))
     by_pattern: dict[int, list[tuple[Operation, list[int]]]] = {}
     for pattern, wave in zip(*np.unique(found.patterns, return_index=True), strict=True):
         by_pattern[int(pattern)] = found.operations(wave)
@@ -223,19 +236,30 @@ def find_steps(matched: MatchedCalls) -> Steps:
     kinds, kind_of_call = _kinds(found, by_pattern, set(found.patterns[chosen].tolist()), workload.kinds)
     calls = _most_by_one_rank(matched, kind_of_call, len(kinds))
     workload = replace(workload, kinds=tuple(replace(k, calls=n) for k, n in zip(kinds, calls, strict=True)))
-    return Steps(workload, kind_of_call, step_of_wave[found.of_call], [told, *dict.fromkeys(notes)])
+    return Steps(workload, kind_of_call, step_of_wave[found.of_call], [note, *dict.fromkeys(notes)])
 
 
 def _one_step(found: _Waves, marked: int) -> tuple[range, Array, str]:
-    """The waves of one step, the number of each wave's step, and a note."""
+    """Returns the waves of one step, the number of each wave's step, and a note.
+
+    `marked` is the number of steps that the job's own annotations show, or 0. It first looks for exact repeats, and
+    then for repeats whose sizes vary, as with sequences of different lengths.
+    """
     total = len(found.patterns)
+    if marked == 1:
+        return range(total), np.zeros(total, int), "the job marks one step, so all calls count as one step"
     skipped = max(0, total - _SEARCHED)
-    for exact in (True, False) if marked != 1 else ():
+    for exact in (True, False):
         sequence = (found.patterns if exact else found.without_sizes())[skipped:]
         length, covered = period_of(sequence)
-        # In a short run the start-up makes many of the calls, and the steps come last.
         ends_in_steps = covered[-length - 1 :].any() and covered.sum() >= 3 * length
-        if covered.mean() < (0.75 if not exact else 0.25 if ends_in_steps else 0.5):
+        if not exact:
+            least_share = 0.75  # without their sizes, calls repeat by chance more easily
+        elif ends_in_steps:
+            least_share = 0.25  # in a short run the start-up makes many of the calls, and the steps come last
+        else:
+            least_share = 0.5
+        if covered.mean() < least_share:
             continue
         stretches = _repeating(sequence, length)
         first, stop = max(stretches, key=lambda stretch: stretch[1] - stretch[0])
@@ -247,15 +271,18 @@ def _one_step(found: _Waves, marked: int) -> tuple[range, Array, str]:
             for at in range(skipped + begin, skipped + end - length + 1, length):
                 step_of_wave[at : at + length] = steps
                 steps += 1
-        told = f"a step repeats {steps} times, which covers {np.mean(step_of_wave != UNKNOWN):.0%} of the calls"
+        note = f"a step repeats {steps} times, which covers {np.mean(step_of_wave != UNKNOWN):.0%} of the calls"
         varies = "" if exact else "; its sizes vary, and those of one step stand for all"
-        return range(skipped + stop - length, skipped + stop), step_of_wave, told + varies
-    why = "the job marks one step" if marked == 1 else "no step repeats through most of the calls"
-    return range(total), np.zeros(total, int), f"{why}, so all calls count as one step"
+        return range(skipped + stop - length, skipped + stop), step_of_wave, note + varies
+    return range(total), np.zeros(total, int), "no step repeats through most of the calls, so all count as one step"
 
 
 def _beginning(step: Sequence[Sequence[Operation]]) -> int:
-    """Each format cuts the cycle elsewhere, so the beginning is chosen by content: for FSDP, the largest all_gather."""
+    """The wave at which the step is taken to begin.
+
+    A repeating step can be cut anywhere, and each format cuts it elsewhere. So that all formats give the same workload,
+    it takes the rotation that sorts first. For FSDP, that begins with the largest all_gather.
+    """
 
     def key(wave: Sequence[Operation]) -> tuple[Hashable, ...]:
         return tuple((o.test == "send_recv", o.test, -o.size_bytes, o.dtype, o.groups, o.root) for o in wave)
@@ -273,7 +300,10 @@ def _kinds(
     in_step: set[int],
     of_step: Sequence[CallKind],
 ) -> tuple[list[CallKind], Array]:
-    """Where a file begins or ends, a wave may lack some groups. Its calls still count as the step's of that shape."""
+    """Returns the kinds, with those from outside the step last, and each call's place among them.
+
+    Where a file begins or ends, a wave may lack some groups. Its calls still count for the step's kind of that shape.
+    """
     kinds, places = list(of_step), {kind.examples[0].kind: place for place, kind in enumerate(of_step)}
     by_shape: dict[int, int] = {}
     by_both: dict[tuple[int, int], int] = {}

@@ -1,7 +1,10 @@
 """Splits the job's time in each call into transfer and waiting.
 
 A rank's duration includes its wait for the last member, so a call's shortest duration is its transfer. That needs no
-common clock. Calls that run at once share the links, so each has an equal part of the time that they overlap.
+common clock. For example, an all_reduce that takes 40, 40 and 10 ms on three ranks has 10 ms of transfer, and the first
+two ranks waited 30 ms for the third.
+
+Calls that run at once share the links, so each gets an equal part of the time in which they overlap.
 """
 
 from dataclasses import dataclass
@@ -18,12 +21,12 @@ from ccbench.benchmarks.replay.workload import longest_path_us
 
 @dataclass(frozen=True)
 class _Split:
-    """By call, then by record. NaN where a member has no duration."""
+    """The job's time in calls. It is NaN where a member has no duration."""
 
-    alone_us: Array  # the transfer from its start to its end
-    transfer_us: Array  # its part of that, where calls overlap
-    busy_us: Array  # likewise a record's part of its duration
-    waited_us: Array
+    alone_us: Array  # by call: the transfer from its start to its end
+    transfer_us: Array  # by call: the same, but with overlapping time divided among the calls
+    busy_us: Array  # by record: its duration, with overlapping time divided in the same way
+    waited_us: Array  # by record: the part of `busy_us` that is no transfer
 
 
 def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[JobSign]]:
@@ -35,14 +38,18 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[JobSi
     if np.isnan(split.transfer_us).all():
         late = late_calls(matched, step, period_us) if period_us else ()
         return JobTimes(matched.job.library, period_us=period_us), list(late)
-    workload, whole = steps.workload, bool((matched.witnesses == _sizes(matched)).all())
+    workload = steps.workload
+    has_all_ranks = bool((matched.witnesses == _sizes(matched)).all())
     in_step = np.array([kind.calls_a_step > 0 for kind in workload.kinds])[steps.kind]
-    counts = ~np.isnan(split.transfer_us) & ((step != UNKNOWN) | ~in_step)
+    # A kind that belongs to the step is timed only inside the steps, and so not during the start-up.
+    is_counted = ~np.isnan(split.transfer_us) & ((step != UNKNOWN) | ~in_step)
     waited_us = np.bincount(matched.call, split.waited_us) / matched.holders
-    columns = (_by_kind(matched, steps, counts, us) for us in (split.transfer_us, split.alone_us, waited_us))
+    transfers_us, _ = _by_kind(matched, steps, is_counted, split.transfer_us)
+    alones_us, _ = _by_kind(matched, steps, is_counted, split.alone_us)
+    _, waits_us = _by_kind(matched, steps, is_counted, waited_us)
     kinds = [
-        None if np.isnan(transfer[0]) else KindTimes(transfer[0], alone[0], waited[1] if whole else None)
-        for transfer, alone, waited in zip(*columns, strict=True)
+        None if np.isnan(transfer) else KindTimes(transfer, alone, waited if has_all_ranks else None)
+        for transfer, alone, waited in zip(transfers_us, alones_us, waits_us, strict=True)
     ]
     timed = {kind.examples[0].kind: own for kind, own in zip(workload.kinds, kinds, strict=True) if own}
     step_us = alone_us = waited_step_us = None
@@ -56,8 +63,8 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[JobSi
     )
     each_step_us = transfer.max(axis=0)
     signs: list[JobSign] = []
-    # A rank that waits in calls without durations would look as if it were computing.
-    if whole and step_us and each_step_us.any():
+    # Stragglers are looked for only if every call has durations: a rank that waits in an untimed one seems to compute.
+    if has_all_ranks and step_us and each_step_us.any():
         waited_step_us = float(waited.mean())
         duration_us = matched.records["duration_us"]
         awaited = _by_rank_and_step(matched, step, matched.most(duration_us)[matched.call] - duration_us)
@@ -72,7 +79,7 @@ def job_times(matched: MatchedCalls, steps: Steps) -> tuple[JobTimes, list[JobSi
         alone_us=alone_us,
         waited_us=waited_step_us,
         usual=usual,
-        has_all_ranks=whole,
+        has_all_ranks=has_all_ranks,
         may_overlap=len(streams) > 1 and bool(np.isnan(matched.records["start_us"]).all()),
     )
     return times, signs
@@ -99,10 +106,15 @@ def _split(matched: MatchedCalls) -> _Split:
 
 
 def _shares(rank: Array, start_us: Array, end_us: Array) -> Array:
-    """Each interval's length, with the time in which several of a rank's overlap divided among them."""
+    """Each interval's length, with the time in which a rank's intervals overlap divided equally among them.
+
+    The intervals 0-4 and 2-6 get 3 each: 2 alone, and half of the 2 that they share.
+    """
     shares = np.full(len(rank), np.nan)
     known = np.flatnonzero(~np.isnan(start_us))
-    for own in np.split(known, np.flatnonzero(np.diff(rank[known])) + 1) if len(known) else ():
+    if not len(known):
+        return shares
+    for own in np.split(known, np.flatnonzero(np.diff(rank[known])) + 1):  # one rank's records
         points, places = np.unique(np.concatenate([start_us[own], end_us[own]]), return_inverse=True)
         running = np.cumsum(np.bincount(places, np.repeat([1, -1], len(own))))[:-1]
         so_far = np.concatenate([[0], np.cumsum(np.diff(points) / np.maximum(1, running))])
@@ -110,15 +122,15 @@ def _shares(rank: Array, start_us: Array, end_us: Array) -> Array:
     return shares
 
 
-def _by_kind(matched: MatchedCalls, steps: Steps, counts: Array, values: Array) -> list[tuple[float, float]]:
-    """For each kind, the mean of its slowest group, which is what a replay times, and the mean of all its calls."""
+def _by_kind(matched: MatchedCalls, steps: Steps, is_counted: Array, values: Array) -> tuple[list[float], list[float]]:
+    """Two lists by kind: the mean in its slowest group, which is what a replay times, and the mean of all its calls."""
     kinds, channels = len(steps.workload.kinds), len(matched.channels)
-    kind, values = steps.kind[counts], values[counts]
-    keys, places = np.unique(kind * channels + matched.channel[counts], return_inverse=True)
+    kind, values = steps.kind[is_counted], values[is_counted]
+    keys, places = np.unique(kind * channels + matched.channel[is_counted], return_inverse=True)
     slowest = np.full(kinds, np.nan)
     np.fmax.at(slowest, keys // channels, np.bincount(places, values) / np.bincount(places))
     mean = np.bincount(kind, values, kinds) / np.maximum(1, np.bincount(kind, minlength=kinds))
-    return list(zip(slowest.tolist(), mean.tolist(), strict=True))
+    return list(slowest.tolist()), list(mean.tolist())
 
 
 def _by_rank_and_step(matched: MatchedCalls, step: Array, values: Array) -> Array:

@@ -29,11 +29,11 @@ from ccbench.results.records import Fault, Metric, Row, with_faults
 from ccbench.verdict.assessment_column import cell_of
 from ccbench.verdict.noise import rank_test_z
 
-_MOST_KINDS_BESIDES = 32  # of those outside the step
+_MOST_KINDS_BESIDES = 32  # this many kinds of call from outside the step are replayed too
 _FEWEST_STEPS = 5
 _SCAN_S = 30.0  # at most; a healthy scan takes a second or two
 _SURE_Z = 2.5  # five samples against five reach it only if they do not overlap
-_ROTATION_BYTES = {True: 2**27, False: 2**31}  # for further sets of buffers, on the CPU and on an accelerator
+_CPU_ROTATION_BYTES, _DEVICE_ROTATION_BYTES = 2**27, 2**31  # the most memory for further sets of buffers
 
 
 @dataclass(frozen=True)
@@ -75,24 +75,25 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
             script = _Script(refusal=str(error))
     step, kinds = job.control.broadcast(script, _Script).unpacked(job.size)
     free_memory = FreeMemory.agreed(job)
+    # A bucket takes at most a sixteenth of the free memory, rounded down to a power of two.
     bucket_bytes = min(plan.options.bucket, 2 ** max(0, (free_memory.free_bytes // 16).bit_length() - 1))
     bucketed = in_larger_buckets(step, bucket_bytes)
     sequences = [step, bucketed, *kinds]
     pool_bytes = _pool_bytes(job, sequences, free_memory)
     yield Planned(len(kinds), tuple(notes))
 
-    runner = _Replayer(
-        job, {each: None for sequence in sequences for each in sequence}, pool_bytes, plan.options.samples
-    )
-    whole, row_state = runner.measure("the step", step, _FEWEST_STEPS)
-    in_buckets, rowless = None, [row_state]
+    operations = dict.fromkeys(operation for sequence in sequences for operation in sequence)
+    runner = _Replayer(job, operations, pool_bytes, plan.options.samples)
+    whole, state = runner.measure("the step", step, _FEWEST_STEPS)
+    in_buckets, step_states = None, [state]  # the steps have no row, so the first row takes their counters
     if len(bucketed) < len(step):
-        in_buckets, row_state = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
-        rowless.append(row_state)
-    yield from (metric for row_state in rowless for metric in row_state.metrics if metric.source != "cpu")
+        in_buckets, state = runner.measure("the step in larger buckets", bucketed, _FEWEST_STEPS)
+        step_states.append(state)
+    for state in step_states:
+        yield from (metric for metric in state.metrics if metric.source != "cpu")
     measured: list[ReplayRow] = []
     for place, examples in enumerate(kinds):
-        samples, row_state = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
+        samples, state = runner.measure(f"{examples[0].test} {format_size(examples[0].size_bytes)}", examples)
         if job.rank:
             continue
         time_us, calls = 1e6 * samples.median_s / len(examples), len(examples)
@@ -113,14 +114,15 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
             statistic="median",
             ranks_time="max",
         )
-        row = row_state.stamped(row, replace(samples, times_s=[time_s / calls for time_s in samples.times_s]))
+        row = state.stamped(row, replace(samples, times_s=[time_s / calls for time_s in samples.times_s]))
         if place == 0:
-            row = replace(row, counters=added(row.counters, *(c for one in rowless for c in one.counters.values())))
+            cells = [cell for step_state in step_states for cell in step_state.counters.values()]
+            row = replace(row, counters=added(row.counters, *cells))
         row = with_faults(row, runner.faults_of(examples[0], [kind[0] for kind in kinds]), job.size)
         measured.append(row)
         if place < len(kinds) - 1:  # the last one waits for the counters' last reading, and for the scan
             yield row
-        yield from row_state.metrics
+        yield from state.metrics
     last = runner.finish(measured[-1:]) if kinds else []
     runner.close()
     del runner  # and with it the buffers
@@ -129,7 +131,7 @@ def measure(job: Job, plan: ReplayPlan) -> Results:
 
 
 def _link_scan(job: Job, is_needed: bool) -> Generator[Any, None, str]:
-    """Rank 0 says whether there is one, and gets its assessment as a cell."""
+    """Scans the links if rank 0 says that it `is_needed`. Rank 0 returns the column `link_scan`."""
     if not job.control.broadcast(is_needed):
         return ""
     job.device.release_cached()
@@ -145,9 +147,9 @@ def measure_step(job: Job, plan: ReplayPlan) -> tuple[Samples, list[Fault]]:
     _replayed_kinds(job, workload, [])  # refuses what the backend lacks
     step, _ = job.control.broadcast(_Script.of(workload, ()), _Script).unpacked(job.size)
     runner = _Replayer(job, dict.fromkeys(step), _pool_bytes(job, [step], FreeMemory.agreed(job)), _FEWEST_STEPS)
-    samples, row_state = runner.measure("the step", step)
+    samples, state = runner.measure("the step", step)
     runner.close()
-    return samples, [next(iter(faults.values())) for faults in row_state.verified.values() if faults]
+    return samples, [next(iter(faults.values())) for faults in state.verified.values() if faults]
 
 
 def _workload(job: Job, plan: ReplayPlan) -> tuple[JobWorkload, list[str]]:
@@ -159,15 +161,13 @@ def _workload(job: Job, plan: ReplayPlan) -> tuple[JobWorkload, list[str]]:
 
 
 def _replayed_kinds(job: Job, workload: JobWorkload, notes: list[str]) -> list[int]:
-    """All of the step's, and the largest of the others."""
+    """The places of the kinds to replay: all in the step, and the largest of the others that the backend can run."""
     lacking = {}
     for place, kind in enumerate(workload.kinds):
         call = max(kind.examples, key=lambda example: example.size_bytes)
-        if call.dtype and (rank_call := RankCall.of(call, job, call.groups[0][0])):
-            count = (
-                max(rank_call.layout.send_count, rank_call.layout.recv_count) if call.splits else rank_call.shape.count
-            )
-            lacking[place] = job.backend.lacks(rank_call.dtype, rank_call.op, count, call.test)
+        if call.dtype and (first := RankCall.of(call, job, call.groups[0][0])):
+            count = max(first.layout.send_count, first.layout.recv_count) if call.splits else first.shape.count
+            lacking[place] = job.backend.lacks(first.dtype, first.op, count, call.test)
         if kind.calls_a_step and lacking.get(place):
             raise UsageError(f"the step's {call.test} cannot run: {lacking[place]}; change its dtype or the backend")
     besides = [place for place, kind in enumerate(workload.kinds) if not kind.calls_a_step]
@@ -179,12 +179,16 @@ def _replayed_kinds(job: Job, workload: JobWorkload, notes: list[str]) -> list[i
 
 def _needs(job: Job, sequence: Iterable[Operation]) -> list[tuple[int, int]]:
     """For each of this rank's operations, the bytes of a set of buffers and the number of its calls."""
-    rank_calls = ((RankCall.of(operation, job, job.rank), uses) for operation, uses in Counter(sequence).items())
-    return [(rank_call.set_bytes, uses) for rank_call, uses in rank_calls if rank_call]
+    calls = ((RankCall.of(operation, job, job.rank), uses) for operation, uses in Counter(sequence).items())
+    return [(call.set_bytes, uses) for call, uses in calls if call]
 
 
 def _pool_bytes(job: Job, sequences: Sequence[Sequence[Operation]], free_memory: FreeMemory) -> int:
-    """Enough for the largest call; if there is room, for all of a step's apart, and for several sets of small ones."""
+    """The size of the memory from which all buffers are cut.
+
+    It must hold the largest call. Up to half of the free memory, it also gives each of a step's calls buffers of its
+    own, and small calls several sets of them, so that every timed call can be checked.
+    """
     needs = [_needs(job, sequence) for sequence in sequences]
     largest = max((nbytes for own in needs for nbytes, _ in own), default=1)
     needed = job.control.decide(2 * largest if free_memory.on_cpu else largest, max)  # gloo and MPI stage another copy
@@ -194,18 +198,18 @@ def _pool_bytes(job: Job, sequences: Sequence[Sequence[Operation]], free_memory:
         raise UsageError(f"the workload's largest call needs {lack}; lower its size in a workload file")
     apart = max(sum(nbytes for nbytes, _ in own) for own in needs)
     rotating = max(sum(nbytes * max(uses, Pacing.usual_operations) for nbytes, uses in own) for own in needs)
-    return max(
-        largest, min(max(apart, min(rotating, _ROTATION_BYTES[free_memory.on_cpu])), free_memory.free_bytes // 2)
-    )
+    rotating = min(rotating, _CPU_ROTATION_BYTES if free_memory.on_cpu else _DEVICE_ROTATION_BYTES)
+    wanted = max(apart, rotating)
+    return max(largest, min(wanted, free_memory.free_bytes // 2))
 
 
-def _policy(pacing: Pacing, samples: int | None, fewest: int, row_state: RowState[Faults]) -> Iterator[Round]:
+def _policy(pacing: Pacing, samples: int | None, fewest: int, state: RowState[Faults]) -> Iterator[Round]:
     """The first pass may connect or load kernels, and the second tells how long one takes."""
     yield Round(WARMING_UP, [1, 1])
-    pass_s = max(report.times_s[-1] for report in row_state.latest)
-    while not samples and (blocks := pacing.after(row_state.groups, pass_s)):
+    pass_s = max(report.times_s[-1] for report in state.latest)
+    while not samples and (blocks := pacing.after(state.groups, pass_s)):
         yield Round(TIMING, blocks)
-    if (lacking := (samples or fewest) - len(row_state.groups[0].times_s)) > 0:
+    if (lacking := (samples or fewest) - len(state.groups[0].times_s)) > 0:
         yield Round(TIMING, [pacing.block(pass_s)] * lacking)
 
 
@@ -215,13 +219,13 @@ class _Replayer:
         self._pacing = Pacing(None, timeout_s=job.settings.timeout)
         self._faults: dict[Operation, dict[int, Fault]] = defaultdict(dict)  # by rank
         memory = job.device.memory
-        rank_calls = [rank_call for operation in operations if (rank_call := RankCall.of(operation, job, job.rank))]
+        calls = [call for operation in operations if (call := RankCall.of(operation, job, job.rank))]
         comms = {}
-        for members in dict.fromkeys([tuple(range(job.size)), *(rank_call.members for rank_call in rank_calls)]):
+        for members in dict.fromkeys([tuple(range(job.size)), *(call.members for call in calls)]):
             job.progress.mark(CONNECTING, "")
             comms[members] = job.connect(members)
         job.progress.mark("allocating")
-        patterns = {(rank_call.dtype, rank_call.op, len(rank_call.members)) for rank_call in rank_calls}
+        patterns = {(call.dtype, call.op, len(call.members)) for call in calls}
         oracles = {pattern: exact_oracle(*pattern, memory) for pattern in patterns}
         self._me = Rank(job, comms, memory.allocate(pool_bytes), oracles)
 
@@ -232,19 +236,19 @@ class _Replayer:
         needs, sets = _needs(job, sequence), longest * len(sequence)
         while sum(nbytes * min(sets, uses * longest) for nbytes, uses in needs) > self._me.pool.nbytes:
             sets //= 2
-        sets = job.control.decide(sets, min)  # a rank whose calls share buffers sends data that no other can judge
+        sets = job.control.decide(sets, min)  # if one rank's calls share buffers, no rank can check the timed calls
         # A reduction in place can only be checked if no set is used twice in a block.
         longest = max(1, min(longest, sets // max(Counter(sequence).values())))
         policy = partial(_policy, replace(self._pacing, most_operations=longest), self._samples, fewest)
         samples, calls = Samples(range(job.size)), CallSequence(self._me, sequence, sets, longest, self._engine.rows)
-        row_state = self._engine.measure(calls, Faults, policy, [samples])
-        for rank, faults in row_state.verified.items():
+        state = self._engine.measure(calls, Faults, policy, [samples])
+        for rank, faults in state.verified.items():
             for place, fault in faults.items():
                 self._faults[sequence[place].kind].setdefault(rank, fault)
-        return samples, row_state
+        return samples, state
 
     def faults_of(self, example: Operation, all_rows: Sequence[Operation]) -> list[Fault]:
-        """One for each rank, from the step too. A bucket has no row, so it counts for the calls that it joins."""
+        """A row's wrong data, one fault for each rank. It includes what its calls had in the step, and in buckets."""
         own, sizeless = dict(self._faults.get(example.kind, {})), replace(example.kind, size_bytes=0)
         for kind, faults in self._faults.items():
             if replace(kind, size_bytes=0) == sizeless and not any(kind == row.kind for row in all_rows):

@@ -37,7 +37,7 @@ class Operation:
 
     @property
     def kind(self) -> "Operation":
-        """What the calls behind one row share."""
+        """A key that is equal for all the calls of one row."""
         return replace(self, size_bytes=0, splits=()) if self.test == "all_to_allv" else replace(self, root=0)
 
     @property
@@ -60,7 +60,7 @@ class Operation:
 class CallKind:
     """The calls behind one row: those of one type and size, on the same groups."""
 
-    examples: tuple[Operation, ...]  # one, but for all_to_allv, whose sizes change from call to call
+    examples: tuple[Operation, ...]  # just one, except for all_to_allv, whose sizes change from call to call
     calls: int  # that one rank made in the whole input
     calls_a_step: int
 

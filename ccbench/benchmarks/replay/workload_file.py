@@ -122,7 +122,8 @@ def _size(text: str) -> int:
 
 
 def _groups(text: str, nranks: int) -> tuple[Groups, str]:
-    if rule := text if _RULE.fullmatch(text) else "":
+    rule = text if _RULE.fullmatch(text) else ""
+    if rule:
         try:
             groups = groups_by_rule(rule, nranks)
         except ValueError:
@@ -225,7 +226,8 @@ def _folded(lines: list[str], indent: str) -> Iterator[str]:
         length, repeats = max(runs, key=lambda run: run[0] * (run[1] - 1), default=(1, 1))
         if repeats == 1 or length == 1:
             length = 1
-            yield f"{indent}- {{{lines[at]}{f', repeat: {repeats}' if repeats > 1 else ''}}}"
+            keys = lines[at] + (f", repeat: {repeats}" if repeats > 1 else "")
+            yield indent + "- {" + keys + "}"
         else:
             yield from (f"{indent}- repeat: {repeats}", f"{indent}  calls:")
             yield from _folded(lines[at : at + length], indent + "    ")

@@ -10,7 +10,7 @@ from tests.support.scans import excluded
 
 HOSTS = ["a", "b", "c"]
 TREES = {"hosts": HOSTS, "inject": "host_trees:read_own_tree"}
-SAID = "host b: port_rate of mlx5_1:1 is 200 Gb/s, expected 400 Gb/s"
+SAID = "port_rate of mlx5_1:1 is 200 Gb/s, expected 400 Gb/s"
 
 
 @pytest.fixture(autouse=True)
@@ -22,9 +22,9 @@ def trees(tmp_path):
 
 def test_the_command_a_suite_and_the_files_give_one_verdict(job, ccbench, tmp_path):
     live = job(["doctor", "--exclude-file", "bad", *FILES], 3, **TREES)
-    assert (live.code, excluded(live)) == (1, "b\n") and SAID in live.out, live
+    assert (live.code, excluded(live)) == (1, "b\n") and f"b has a slow port\n  evidence: {SAID}\n" in live.out, live
     assert list(live.rows[0])[:4] == ["host", "check", "value", "expected"]
-    assert "not checked on every host: pcie_width of mlx5_0, mlx5_1" in live.out
+    assert "not checked on any host: pcie_width of mlx5_0, mlx5_1" in live.out
     (tmp_path / "suite.yaml").write_text("checks: [{name: quick, test: barrier, iters: 2}, {name: hosts, doctor: {}}]")
     suite = job(["accept", "suite.yaml", "--jsonl", "suite.jsonl"], 3, **TREES)
     assert "PASS  quick" in suite.out, suite
@@ -39,7 +39,7 @@ def test_the_command_a_suite_and_the_files_give_one_verdict(job, ccbench, tmp_pa
 def test_what_a_run_ignored_a_suite_still_judges(job, ccbench, tmp_path):
     write(tmp_path / "c", {f"{INFINIBAND}/mlx5_0/fw_ver": "1.0"})
     live = job(["doctor", "--ignore", "port_rate,firmware", "--exclude-file", "bad", *FILES], 3, **TREES)
-    assert (live.code, excluded(live)) == (0, "") and f"ignored on {SAID}" in live.out, live
+    assert (live.code, excluded(live)) == (0, "") and f"ignored on b: {SAID}" in live.out, live
     (tmp_path / "suite.yaml").write_text("checks: [{doctor: {ignore: port_rate}}]")
     stored = ccbench("accept", "suite.yaml", "--results", "rows.csv", "--exclude-file", "bad")
     assert (stored.code, excluded(stored)) == (1, "c\n"), stored
@@ -48,7 +48,9 @@ def test_what_a_run_ignored_a_suite_still_judges(job, ccbench, tmp_path):
 def test_it_needs_no_library_and_no_device(ccbench, tmp_path):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     result = ccbench("doctor", "--backend", "nccl", *FILES, env={"NCCL_SOCKET_IFNAME": "nothing"})
-    assert result.code in (0, 1, 5) and "kernel" in {row["check"] for row in result.rows}, result
+    statuses = {row["status"] for row in result.rows}  # they depend on the machine that runs the test
+    expected = 1 if "failed" in statuses else 5 if "inconclusive" in statuses else 0
+    assert result.code == expected and "kernel" in {row["check"] for row in result.rows}, result
     assert "1 rank on 1 host" in result.out
 
 

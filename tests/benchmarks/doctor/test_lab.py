@@ -51,13 +51,13 @@ def test_a_port_that_is_down_one_at_half_rate_and_an_odd_firmware_are_named(clus
 def test_a_counter_that_rises_during_a_scan_is_named_with_its_port(cluster):
     result = cluster("links", "--size", "1M", *FILES, script=RISE)
     assert (result.code, excluded(result)) == (1, "node2\n"), result
-    assert "host node2: mlx5_4 port 1 had 1,204 symbol errors" in result.out
+    assert "mlx5_4 port 1 had 1,204 symbol errors" in result.out
 
 
 def test_a_host_that_loses_packets_is_named_with_its_retransmits(netlab):
     result = netlab(["--loss", "1=1"], ["links", "--exclude-file", "bad", *FILES])
     assert (result.code, excluded(result)) == (1, "node1\n") and ("packet_loss", [], ["node1"]) in named(result), result
-    assert re.search(r"host node1 loses packets over the network when sending: .* TCP retransmits", result.out)
+    assert re.search(r"node1 loses packets .*when sending.*\n.* TCP retransmits", result.out), result
 
 
 def test_lost_packets_fail_a_sweep_s_check_which_cannot_tell_sender_from_receiver(netlab, tmp_path):
@@ -72,4 +72,4 @@ def test_a_host_that_drops_what_it_receives_is_named_and_not_its_senders(command
     add rule ip lab in numgen random mod 100 < 2 drop'; exec "$@"\n"""
     result = command([NETLAB, "--", "sh", "-c", drop, "sh", *CCBENCH, "links", "--exclude-file", "bad", *FILES])
     assert (result.code, excluded(result)) == (1, "node2\n"), result
-    assert "host node2 loses packets over the network when receiving" in result.out
+    assert re.search(r"node2 loses packets .*when receiving", result.out), result

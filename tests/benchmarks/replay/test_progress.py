@@ -98,7 +98,8 @@ def test_dumps_of_a_running_job_at_different_moments_blame_nobody(tmp_path, seed
     draw = random.Random(seed)
     spread, ahead = draw.choice([1, 3, 8, 20]), draw.choice([1, 4, 10])
     finished = [20 + draw.randint(0, spread) for _ in range(NRANKS)]
-    assert dumped(tmp_path, [done + ahead for done in finished], finished, only_active).code in (0, 5)
+    found = dumped(tmp_path, [done + ahead for done in finished], finished, only_active)
+    assert found.code == (5 if found.findings else 0)
 
 
 @pytest.mark.parametrize("later", [2, 6, 12, 20])

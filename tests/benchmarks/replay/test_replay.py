@@ -6,10 +6,13 @@ import sys
 import pytest
 import torch.distributed
 
+from ccbench.benchmarks.registry import assess_stored
+from ccbench.read import read_results
+from ccbench.verdict.assessment_column import assessment_in
 from tests.support import harness
 from tests.support import simulated_job as simulated
 from tests.support.harness import CCBENCH, FILES, MPIRUN, ROOT
-from tests.support.replays import EVERY_CALL, analysed
+from tests.support.replays import EVERY_CALL, analysed, implied_code
 from tests.support.stored_runs import cli
 
 SMALL = "nranks: 2\nstep:\n  - {test: all_reduce, size: 4K, repeat: 40}\n  - {test: all_gather, size: 2K}\n"
@@ -42,7 +45,7 @@ def test_on_mpi(command, workload):
 
 def test_a_flipped_bit_is_found_in_every_kind_of_call(job, workload):
     result = job(["replay", workload(EVERY_CALL), *QUICK], 4, inject="faults:flip:1")
-    assert result.code == 4 and "WRONG DATA in" in result.out
+    assert result.code == 4 and " wrong\n" in result.out, result
     assert {row["test"] for row in result.rows if row["status"] == "ok"} == {"barrier"}
 
 
@@ -85,6 +88,49 @@ def test_a_suite_gives_one_verdict_live_and_from_files(job, workload, tmp_path, 
     assert "replayed all_reduce" in cli("report", "rows.csv").out
     workload(SMALL.replace("40", "41"))
     assert "no replay of job.yaml" in cli("accept", "suite.yaml", "--results", "run.jsonl").out
+
+
+def gloo_dumps(folder, transfer_us):
+    """Of a job on four hosts, in whose step 0 sends to 1 while 2 sends to 3. `transfer_us` is by sender."""
+    step = [("send_recv", [(0, 1), (2, 3)], 4096), ("barrier", [(0, 1, 2, 3)], 0)]
+    records = simulated.run(4, step, transfer_us=lambda group, _: transfer_us[group[0]] if len(group) == 2 else 100)
+    for path in simulated.write_dumps(folder, records).iterdir():
+        path.write_text(path.read_text().replace("nccl:", "gloo:"))
+    return folder
+
+
+def test_a_network_that_is_as_slow_as_in_the_job_because_of_one_host_is_not_healthy(job, tmp_path):
+    # Every transfer takes 150 ms, which drowns the noise of loopback, and those from c take 400 ms. The replay counts
+    # as unchanged up to 1.25 times the job's 480 ms.
+    dumps = gloo_dumps(tmp_path / "dumps", {0: 150_000, 2: 480_000})
+    slow_sender = "links_faults:several:late=any>any=0.15:late=2>any=0.25"
+    result = job(["replay", dumps, *QUICK], 4, hosts=list("abcd"), inject=slow_sender)
+    topics = [finding["topic"] for finding in result.records("finding")]
+    assert result.code == 1 and "slow_host" in topics and "healthy" not in topics, result
+    assert "--exclude=c\n" in result.out and "the job had this fault too" in result.out, result
+    assert [bool(row["link_scan"]) for row in result.rows] == [False, False, True]
+    for name in FILES[1::2]:
+        (stored,) = read_results(tmp_path / name)
+        assert (assess_stored(stored).exit_code, assess_stored(stored).blamed) == (1, ("c",))
+
+
+def test_a_network_that_is_as_it_was_and_passes_the_scan_is_healthy(job, tmp_path):
+    dumps = gloo_dumps(tmp_path / "dumps", {0: 360_000, 2: 360_000})
+    result = job(["replay", dumps, *QUICK], 4, hosts=list("abcd"), inject="links_faults:late:any>any:0.3")
+    scan = assessment_in(result.rows[-1]["link_scan"], "link_scan")
+    assert sorted(scan.hosts) == list("abcd") and "held to the job's own times" in result.out, result
+    # On a busy machine the scan may doubt the latency of loopback, which no fault of this test evens out.
+    assert result.code == scan.exit_code, result
+    assert ("bound by a network that is working" in result.out) == (not scan.faults), result
+
+
+def test_the_terminal_fits_80_columns(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    records = simulated.run(8, simulated.tp_dp(8), compute_us=lambda rank, _: 3000 + 9000 * (rank == 5))
+    lines = cli("replay", "--analyze", simulated.write_profiles(tmp_path, records)).out.splitlines()
+    first = lines.index("rank 5 on node5 is a straggler")
+    assert [line.split()[0] for line in lines[first + 1 : first + 4]] == ["evidence:", "to", "blamed:"]
+    assert max(map(len, lines)) <= 80 and lines[-1].startswith("FAIL: ")
 
 
 def test_analysis_needs_no_torch(command, tmp_path):
@@ -138,7 +184,7 @@ def test_a_real_jobs_trace_replays(job, recorded):
     exported = analysed(recorded / "mixed/profiler").workload
     assert "splits: '256,512,768,1K'" in exported and "pairs: '1>2', dtype: float, size: 2560" in exported
     result = job(["replay", recorded / "mixed/profiler", *QUICK], 4)
-    assert result.code in (0, 1, 5) and "in the job:" in result.out, result
+    assert result.code == implied_code(result) and "in the job:" in result.out, result
     assert len(result.rows) == 14 and all(row["wrong"] == "0" and row["observed_us"] for row in result.rows)
 
 

@@ -74,25 +74,25 @@ class GalleryCluster:
         self.hosts = dict.fromkeys(self.names, healthy) | {"n1": self.odd}
         self.backend = "nccl" if machine.nvlink_version else "rccl"
         self._accelerator = ACCELERATORS[0 if machine.nvlink_version else 1]
-        self._shares = {}  # of the odd host's cards, that they still carry
+        self._shares = {}  # of the odd host's NICs, that they still carry
         self._bouncing = []
         self._doctor_rows = {}
 
-    def plant(self, fault, card):
+    def plant(self, fault, nic):
         """In place of any earlier one."""
         self.odd.repair()
         self._shares, self._bouncing = {}, []
         if fault == "erring":
-            self._bouncing.append(card)
+            self._bouncing.append(nic)
         else:
-            (self.odd.take_down if fault == "down" else self.odd.halve)(card)
-            self._shares[card] = 0.5  # where it is down, its GPU shares another's
+            (self.odd.take_down if fault == "down" else self.odd.halve)(nic)
+            self._shares[nic] = 0.5  # where it is down, its GPU shares another's
 
     def _share(self, name, gpu=None):
         own = (
             share
-            for card, share in self._shares.items()
-            if name == "n1" and card.gpu is not None and gpu in (None, card.gpu)
+            for nic, share in self._shares.items()
+            if name == "n1" and nic.gpu is not None and gpu in (None, nic.gpu)
         )
         return min(own, default=1.0)
 
@@ -121,9 +121,9 @@ class GalleryCluster:
                 own = nics[name] = (
                     nics.get("n0") if name != "n1" and nics else nics_of(self._accelerator, self.backend, variables)
                 )
-                cards = own.cards(self.backend, self._accelerator.interface_variable)
+                recorded = own.for_record(self.backend, self._accelerator.interface_variable)
                 hosts.append(
-                    HostInfo(name=name, devices=self.machine.gpus, cards=cards, nics_per_device=own.for_each_gpu)
+                    HostInfo(name=name, devices=self.machine.gpus, cards=recorded, nics_per_device=own.for_each_gpu)
                 )
                 for gpu in range(self.machine.gpus):
                     ranks.append(describe_rank(self._device(gpu), len(ranks), gpu, name))
@@ -134,8 +134,8 @@ class GalleryCluster:
     def _counted(self, rows, nics):
         with self.on("n1"):
             meter = counters.Meter(counters.host_readers(nics["n1"].chosen))
-            for card in self._bouncing:
-                self.odd.bounce(card)
+            for nic in self._bouncing:
+                self.odd.bounce(nic)
             cell = format_rises({("n1", key): rise for key, rise in meter.rises(totals=False).items()})
         return (*rows[:-1], replace(rows[-1], counters=cell))
 

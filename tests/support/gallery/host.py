@@ -23,10 +23,10 @@ def gpu_address(index):
 
 class Host:
     def __init__(self, machine, root, allotted=0):
-        """`allotted` says which virtual function of each card a pod was given."""
+        """`allotted` says which virtual function of each NIC a pod was given."""
         self.machine, self.root, self.variables = machine, root, dict(machine.variables)
         self._as_built = {}
-        self._functions = {}  # each card's folders in sysfs: the physical function, and any virtual ones
+        self._functions = {}  # each NIC's folders in sysfs: the physical function, and any virtual ones
         files = {"proc/sys/kernel/osrelease": "6.8.0", "proc/self/status": "CapEff:\t4000", "dev/shm/empty": ""}
         files |= {"proc/cpuinfo": "flags\t\t: fpu" + " hypervisor" * machine.is_virtual}
         files |= {"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module"}
@@ -38,8 +38,8 @@ class Host:
         )
         for gpu in range(machine.gpus):
             self._device(gpu_address(gpu), gpu, self._socket(gpu), kind)
-        for number, card in enumerate(machine.cards):
-            self._card(number, card, allotted)
+        for number, nic in enumerate(machine.nics):
+            self._nic(number, nic, allotted)
         if machine.has_topology_file:
             self.variables["NCCL_TOPO_FILE"] = str(write(root, {"topo.xml": self._topology_file()}) / "topo.xml")
 
@@ -63,42 +63,42 @@ class Host:
     def _interface(rate_Gbps):
         return {"speed": 1000 * rate_Gbps, "operstate": "up", "mtu": 8896, "carrier_down_count": 1}
 
-    def _card(self, number, card, allotted):
-        socket = card.socket if card.gpu is None else self._socket(card.gpu)
-        kind = {"vendor": "0x1d0f" if card.layer == EFA else "0x15b3", "class": "0x020700"}
-        physical = self._device(f"0000:{0xA0 + number:02x}:00.0", card.gpu, socket, kind)
-        self._functions[card.name] = [physical]
-        if card.layer != INFINIBAND:
-            interface = write(physical / "net" / card.name, self._interface(card.rate_Gbps))
-        if card.layer == INTERFACE:
-            self._link(f"sys/class/net/{card.name}", interface)
+    def _nic(self, number, nic, allotted):
+        socket = nic.socket if nic.gpu is None else self._socket(nic.gpu)
+        kind = {"vendor": "0x1d0f" if nic.layer == EFA else "0x15b3", "class": "0x020700"}
+        physical = self._device(f"0000:{0xA0 + number:02x}:00.0", nic.gpu, socket, kind)
+        self._functions[nic.name] = [physical]
+        if nic.layer != INFINIBAND:
+            interface = write(physical / "net" / nic.name, self._interface(nic.rate_Gbps))
+        if nic.layer == INTERFACE:
+            self._link(f"sys/class/net/{nic.name}", interface)
             (interface / "device").symlink_to(physical)
             return
         virtual = self.machine.virtual_functions
-        self._verbs(physical, card.name, card, can_open=not virtual)
+        self._verbs(physical, nic.name, nic, can_open=not virtual)
         for at in range(virtual):
-            function = self._device(f"0000:{0xA0 + number:02x}:01.{at}", card.gpu, socket, kind)
+            function = self._device(f"0000:{0xA0 + number:02x}:01.{at}", nic.gpu, socket, kind)
             write(function, {"current_link_width": 0, "current_link_speed": "Unknown"})
             (function / "physfn").symlink_to(physical)
-            self._verbs(function, f"mlx5_{12 + number * virtual + at}", card, can_open=at == allotted % virtual)
-            self._functions[card.name].append(function)
+            self._verbs(function, f"mlx5_{12 + number * virtual + at}", nic, can_open=at == allotted % virtual)
+            self._functions[nic.name].append(function)
 
-    def _verbs(self, function, name, card, can_open):
-        port = {"state": card.state, "rate": f"{card.rate_Gbps} Gb/sec", "link_layer": card.layer}
-        port |= {"counters/port_xmit_data": 10**12 if "ACTIVE" in card.state else 0, "counters/link_downed": 0}
+    def _verbs(self, function, name, nic, can_open):
+        port = {"state": nic.state, "rate": f"{nic.rate_Gbps} Gb/sec", "link_layer": nic.layer}
+        port |= {"counters/port_xmit_data": 10**12 if "ACTIVE" in nic.state else 0, "counters/link_downed": 0}
         port |= {"hw_counters/rnr_nak_retry_err": 0}
-        nic = write(function / "infiniband" / name, {f"ports/1/{file}": value for file, value in port.items()})
-        write(nic, {"board_id": card.board, "fw_ver": "28.41.1000"})
+        folder = write(function / "infiniband" / name, {f"ports/1/{file}": value for file, value in port.items()})
+        write(folder, {"board_id": nic.board, "fw_ver": "28.41.1000"})
         write(function, {f"infiniband_verbs/uverbs_{name}/dev": "231:192"})
         write(self.root, {f"dev/infiniband/uverbs_{name}": ""} if can_open else {})
-        (nic / "device").symlink_to(function)
-        self._link(f"sys/class/infiniband/{name}", nic)
+        (folder / "device").symlink_to(function)
+        self._link(f"sys/class/infiniband/{name}", folder)
 
     def _topology_file(self):
         def switch(gpu):
             addresses = [
                 gpu_address(gpu),
-                *(self._functions[c.name][0].name for c in self.machine.cards if c.gpu == gpu),
+                *(self._functions[c.name][0].name for c in self.machine.nics if c.gpu == gpu),
             ]
             return f'<pci busid="ffff:ff:0{gpu + 1}.0">' + "".join(f'<pci busid="{a}"/>' for a in addresses) + "</pci>"
 
@@ -106,8 +106,8 @@ class Host:
         cpus = ((socket, "".join(switch(gpu) for gpu in gpus if self._socket(gpu) == socket)) for socket in (0, 1))
         return "<system>" + "".join(f'<cpu numaid="{socket}">{below}</cpu>' for socket, below in cpus) + "</system>"
 
-    def _set(self, card, pattern, value):
-        for path in (path for function in self._functions[card.name] for path in function.glob(pattern)):
+    def _set(self, nic, pattern, value):
+        for path in (path for function in self._functions[nic.name] for path in function.glob(pattern)):
             self._as_built.setdefault(path, path.read_text())
             path.write_text(f"{value}\n")
 
@@ -115,21 +115,19 @@ class Host:
         for path, text in self._as_built.items():
             path.write_text(text)
 
-    def take_down(self, card):
-        self._set(card, "net/*/operstate", "down")
-        if card.layer != EFA:
-            self._set(card, "infiniband/*/ports/1/state", "1: DOWN")
+    def take_down(self, nic):
+        self._set(nic, "net/*/operstate", "down")
+        if nic.layer != EFA:
+            self._set(nic, "infiniband/*/ports/1/state", "1: DOWN")
 
-    def halve(self, card):
-        self._set(card, "net/*/speed", 500 * card.rate_Gbps)
-        self._set(card, "infiniband/*/ports/1/rate", f"{card.rate_Gbps // 2} Gb/sec")
+    def halve(self, nic):
+        self._set(nic, "net/*/speed", 500 * nic.rate_Gbps)
+        self._set(nic, "infiniband/*/ports/1/rate", f"{nic.rate_Gbps // 2} Gb/sec")
 
-    def bounce(self, card):
-        """Its link fails once. Of a card with virtual functions, only the physical one counts that."""
-        counter = (
-            "infiniband/*/ports/1/counters/link_downed" if card.layer == INFINIBAND else "net/*/carrier_down_count"
-        )
-        (path,) = self._functions[card.name][0].glob(counter)
+    def bounce(self, nic):
+        """Its link fails once. Of a NIC with virtual functions, only the physical one counts that."""
+        counter = "infiniband/*/ports/1/counters/link_downed" if nic.layer == INFINIBAND else "net/*/carrier_down_count"
+        (path,) = self._functions[nic.name][0].glob(counter)
         path.write_text(f"{int(path.read_text()) + 1}\n")
 
     def interfaces(self):
@@ -139,11 +137,9 @@ class Host:
 
     def nccl_log(self, name, gpu, crosses_network):
         machine = self.machine
-        cards = [card for card in machine.cards if card.layer in (INFINIBAND, ETHERNET) and "ACTIVE" in card.state]
-        lines = ["NET/OFI Selected provider is efa"] if machine.cards[0].layer == EFA else []
-        lines += ["NET/IB : Using " + " ".join(f"[{at}]{card.name}:1/IB" for at, card in enumerate(cards))] * bool(
-            cards
-        )
+        nics = [nic for nic in machine.nics if nic.layer in (INFINIBAND, ETHERNET) and "ACTIVE" in nic.state]
+        lines = ["NET/OFI Selected provider is efa"] if machine.nics[0].layer == EFA else []
+        lines += ["NET/IB : Using " + " ".join(f"[{at}]{nic.name}:1/IB" for at, nic in enumerate(nics))] * bool(nics)
         lines += [f"Using network {machine.network}", f"Channel 00/0 : {gpu}[{gpu}] -> 0[0] via P2P/CUMEM"]
         if crosses_network:
             lines += [f"Channel 01/0 : 9[1] -> {gpu}[{gpu}] [receive] via NET/{machine.network}/{gpu}/GDRDMA"]

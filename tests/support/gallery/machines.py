@@ -11,7 +11,7 @@ GOOGLE = "github.com/GoogleCloudPlatform/container-engine-accelerators"
 
 
 @dataclass(frozen=True)
-class Card:
+class MachineNic:
     name: str
     rate_Gbps: int
     layer: str
@@ -25,17 +25,17 @@ class Card:
 class Machine:
     name: str
     source: str
-    cards: tuple[Card, ...]
+    nics: tuple[MachineNic, ...]
     network: str  # as NCCL's log names it
     gpu_model: str = "NVIDIA H100 80GB HBM3"
     gpus: int = 8
     nvlink_version: int | None = 6  # NVML's code; None for AMD
     scaleup_GBps: float = 450.0  # from one GPU to another
     variables: dict[str, str] = field(default_factory=dict)
-    has_switches: bool = True  # in sysfs, each above a GPU and its cards
+    has_switches: bool = True  # in sysfs, each above a GPU and its NICs
     has_topology_file: bool = False
     is_virtual: bool = False
-    virtual_functions: int = 0  # of each compute card. A pod can open one of them
+    virtual_functions: int = 0  # of each compute NIC. A pod can open one of them
     hosts_in_domain: int = 1  # that NVLink joins
     domains: int = 1
     suite: str = ""  # that we ship for one such node
@@ -44,12 +44,12 @@ class Machine:
         return self.name
 
     @property
-    def compute_cards(self):
-        return [card for card in self.cards if card.gpu is not None]
+    def compute_nics(self):
+        return [nic for nic in self.nics if nic.gpu is not None]
 
     @property
     def host_GBps(self):
-        return sum(card.rate_Gbps for card in self.compute_cards) / 8
+        return sum(nic.rate_Gbps for nic in self.compute_nics) / 8
 
     @property
     def gpu_GBps(self):
@@ -57,7 +57,7 @@ class Machine:
 
 
 def _compute(names, rate_Gbps, layer, board, each=1):
-    return tuple(Card(name, rate_Gbps, layer, board, at // each) for at, name in enumerate(names))
+    return tuple(MachineNic(name, rate_Gbps, layer, board, at // each) for at, name in enumerate(names))
 
 
 _DGX_COMPUTE = [f"mlx5_{number}" for number in (0, 3, 4, 5, 6, 9, 10, 11)]
@@ -66,11 +66,11 @@ DGX_H100 = Machine(
     f"{NVSENTINEL}; github.com/Mellanox/nccl-rdma-sharp-plugins, src/ib_plugin.c",
     (
         *_compute(_DGX_COMPUTE, 400, INFINIBAND, "CX7"),
-        # Its storage ports look like the others, and the second of each card need not be cabled.
-        Card("mlx5_1", 400, INFINIBAND, "CX7"),
-        Card("mlx5_2", 400, INFINIBAND, "CX7", state="1: DOWN"),
-        Card("mlx5_7", 400, INFINIBAND, "CX7", socket=1),
-        Card("mlx5_8", 400, INFINIBAND, "CX7", socket=1, state="2: INIT"),
+        # Its storage ports look like the others, and the second of each NIC need not be cabled.
+        MachineNic("mlx5_1", 400, INFINIBAND, "CX7"),
+        MachineNic("mlx5_2", 400, INFINIBAND, "CX7", state="1: DOWN"),
+        MachineNic("mlx5_7", 400, INFINIBAND, "CX7", socket=1),
+        MachineNic("mlx5_8", 400, INFINIBAND, "CX7", socket=1, state="2: INIT"),
     ),
     "NCCL RDMA Plugin v9",
     variables={"NCCL_IB_HCA": "mlx5"},
@@ -89,7 +89,7 @@ ROCE = Machine(
     "github.com/coreweave/nccl-tests, mpi-operator/*gb300-roce*, for the names; the node is an HGX H200",
     (
         *_compute([f"ibp{n}" for n in range(8)], 400, ETHERNET, "BF3-SuperNIC"),
-        Card("mlx5_bond_0", 100, ETHERNET, "BF3"),
+        MachineNic("mlx5_bond_0", 100, ETHERNET, "BF3"),
     ),
     "SPCX",
     gpu_model="NVIDIA H200",
@@ -127,7 +127,10 @@ A3_ULTRA = Machine(
 NDV5 = Machine(
     "NDv5",
     "github.com/Azure/azurehpc-health-checks, conf/nd96isr_h100_v5.conf; Azure/azhpc-images, topology/ndv5-topo.xml",
-    (*_compute([f"mlx5_ib{n}" for n in range(8)], 400, INFINIBAND, "CX7"), Card("mlx5_an0", 100, ETHERNET, "CX5")),
+    (
+        *_compute([f"mlx5_ib{n}" for n in range(8)], 400, INFINIBAND, "CX7"),
+        MachineNic("mlx5_an0", 100, ETHERNET, "CX5"),
+    ),
     "IBext_v8",
     has_switches=False,
     has_topology_file=True,
@@ -148,10 +151,10 @@ GB200 = Machine(
     "GB200",
     NVSENTINEL,
     (
-        # By their names, the cards of the second socket come first.
+        # By their names, the NICs of the second socket come first.
         *_compute(["mlx5_4", "mlx5_5", "mlx5_0", "mlx5_1"], 400, INFINIBAND, "CX7"),
-        Card("mlx5_2", 400, ETHERNET, "BF3", socket=1),
-        Card("mlx5_6", 400, ETHERNET, "BF3"),
+        MachineNic("mlx5_2", 400, ETHERNET, "BF3", socket=1),
+        MachineNic("mlx5_6", 400, ETHERNET, "BF3"),
     ),
     "IB",
     gpu_model="NVIDIA GB200",

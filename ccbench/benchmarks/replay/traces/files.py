@@ -40,10 +40,10 @@ class Format(Enum):
     LOG = "NCCL log"
 
 
-_LACKS = {
-    Format.PROFILER: "a profiler trace has no reduction operator: sum is assumed",
-    Format.DUMP: "a dump has no reduction operator, root or splits: sum and each group's first rank are assumed",
-    Format.LOG: "NCCL's log has no times, and shows a barrier as a small all_reduce; every reduction is taken as a sum",
+_ASSUMED = {
+    Format.PROFILER: "every reduction is taken to be a sum",
+    Format.DUMP: "sums and root 0 are assumed",
+    Format.LOG: "they have no times, and show a barrier as an all_reduce",
 }
 
 
@@ -77,14 +77,14 @@ def read_job(names: Sequence[str]) -> JobTraces:
     by_format: dict[Format | None, list[Path]] = defaultdict(list)
     for path, named in _paths(names):
         with _about(path):
-            is_no_trace = not named and is_passed_over(path)
-            if (found := None if is_no_trace else _format_of(path)) is None and named:
+            found = _format_of(path) if named or not is_passed_over(path) else None
+            if found is None and named:
                 raise TraceError(f"is {'empty' if not path.stat().st_size else 'foreign'}: {_EXPECTED}")
         by_format[found].append(path)
     if not (chosen := next((each for each in Format if each in by_format), None)):
         raise UsageError(f"{some(names, 3)} holds no trace: {_EXPECTED}")
     paths = by_format.pop(chosen)
-    notes = [f"read {counted(len(paths), chosen.value)}; {_LACKS[chosen]}"]
+    notes = [f"read {counted(len(paths), chosen.value)}; {_ASSUMED[chosen]}"]
     for other, left in by_format.items():
         why = f"{other.value}s, since the {chosen.value}s tell more" if other else "no traces"
         notes.append(f"not read, as {why}: {some((path.name for path in left), 20)}")
@@ -98,7 +98,7 @@ def read_job(names: Sequence[str]) -> JobTraces:
             gloo_groups.assign_groups(traces)
     notes += list(dict.fromkeys(note for trace in traces for note in trace.notes))[:8]
     if not any(trace.world_size for trace in traces):
-        notes.append("the files do not give the number of ranks, so it is taken from their names and their calls")
+        notes.append("the number of ranks is taken from the files' names and calls")
     return JobTraces(chosen, sorted(traces, key=lambda trace: trace.rank), nranks, notes)
 
 
@@ -106,7 +106,7 @@ _EXPECTED = "give flight-recorder dumps, profiler traces, NCCL logs with COLL li
 
 
 def _paths(names: Sequence[str]) -> Iterator[tuple[Path, bool]]:
-    """Each with whether the user named it."""
+    """The files, each with whether the user named it or only its folder."""
     for path in map(Path, names):
         with _about(path):
             if not path.is_dir():

@@ -152,8 +152,12 @@ def rank_trace(dump: Dump, rank: int) -> RankTrace:
             state = FINISHED if only_retires and entry.retired else _STATES.get(entry.state, QUEUED)
             fields.append((*meaning, entry.collective_seq_id, entry.time_created_ns / 1e3, NO_TIME, duration_us, state))
         elif entry.profiling_name.rpartition(":")[2] not in _MOVE_NO_DATA:
-            why = "the dump does not name the peer" if "?" in entry.profiling_name else UNKNOWN_CALL
-            left_out.append(LeftOutCall(entry.profiling_name[:80], why, duration_us))
+            advice = (
+                "record with the profiler: the dump does not name the peer"
+                if "?" in entry.profiling_name
+                else UNKNOWN_CALL
+            )
+            left_out.append(LeftOutCall(entry.profiling_name[:80], advice, duration_us))
     from_start = not entries or entries[0].record_id == 0
     types = list(meanings.types)
     members = {name: ranks for name, config in dump.pg_config.items() if (ranks := _members(config.ranks))}
@@ -163,9 +167,9 @@ def rank_trace(dump: Dump, rank: int) -> RankTrace:
     trace.group_sizes, trace.world_size = meanings.group_sizes, world_size
     trace.from_start, trace.failures_look_finished = from_start, only_retires
     if only_retires:
-        trace.notes.append("these dumps have no send or recv, and show reduce_scatter as the all_reduce that gloo runs")
+        trace.notes.append("gloo's dumps have no send or recv, and show reduce_scatter as all_reduce")
     trace.left_out = left_out
-    if library != "gloo":  # whose status counts a call that failed as completed
+    if library != "gloo":  # gloo's status counts a call that failed as completed
         _read_status(dump, trace)
     return trace
 
@@ -184,9 +188,11 @@ def _read_status(dump: Dump, trace: RankTrace) -> None:
 
 
 def _share_out_coalesced(entries: list[DumpEntry]) -> None:
-    """Calls that were batched have no state or duration of their own. An entry after them holds that of the batch."""
-    for at in (at for at, entry in enumerate(entries) if at and entry.profiling_name.endswith(":coalesced")):
-        whole, first = entries[at], at - 1
+    """Calls that were batched have no state or duration of their own. They get a share of the batch's entry."""
+    for at, whole in enumerate(entries):
+        if at == 0 or not whole.profiling_name.endswith(":coalesced"):
+            continue
+        first = at - 1
         while first and _same_batch(entries[first - 1], entries[at - 1]):
             first -= 1
         for entry in entries[first:at]:

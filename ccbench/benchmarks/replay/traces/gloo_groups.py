@@ -30,10 +30,7 @@ def assign_groups(traces: Sequence[RankTrace]) -> None:
         first = {members: name for name, members in reversed(trace.members.items())}
         trace.types = [e._replace(group=first[trace.members[groups.get(e.group, default)]]) for e in trace.types]
         if len(set(trace.members.values())) > 1:
-            trace.notes.append(
-                "gloo's calls name no group, so each one's is inferred from its thread and from which ranks end it "
-                "together; send and recv are taken to be on the default group"
-            )
+            trace.notes.append("gloo's calls name no group, so their groups are inferred")
 
 
 def _groups_of_threads(trace: RankTrace, by_rank: Mapping[int, RankTrace]) -> dict[str, str]:
@@ -46,7 +43,7 @@ def _groups_of_threads(trace: RankTrace, by_rank: Mapping[int, RankTrace]) -> di
     costs = [[_cost(trace, thread, trace.members[group], by_rank) for group in groups] for thread in threads]
 
     made = [{each[:2] for each in trace.types if each.group == thread} for thread in threads]
-    # A group deals its calls to both its threads, so neighbours that make the same ones are seldom parted.
+    # A group deals its calls to both of its threads. So it costs 1 to part two neighbours that make the same calls.
     parting = [0.0, *(float(one == other) for one, other in pairwise(made)), 0.0]
 
     @cache

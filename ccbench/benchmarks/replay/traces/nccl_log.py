@@ -148,23 +148,23 @@ class CollLogReader:
         ranks, notes = [world.rank for world in worlds], []
         if UNKNOWN in ranks or len({world.name for world in worlds}) > 1:
             ranks = list(range(len(processes)))
-            notes.append("no INIT line shows a communicator of all ranks, so they are numbered by host and GPU")
+            notes.append("no INIT line shows all ranks, so they are numbered by host and GPU")
             if UNKNOWN not in (world.rank for world in worlds) and not _are_connected([p for _, p in processes]):
                 raise TraceError("holds the lines of several jobs, or of several starts of one; give the logs of one")
         if unnamed_sizes := {place.size for _, p in processes for place in p.joined if place.rank == UNKNOWN}:
             for _, process in processes:
                 process.rename_by_calls(unnamed_sizes)
-        seats: dict[str, dict[int, int]] = defaultdict(dict)
+        job_ranks: dict[str, dict[int, int]] = defaultdict(dict)  # by communicator, and by rank within it
         for rank, (_, process) in zip(ranks, processes, strict=True):
             for place in process.joined:
-                seats[place.name][place.rank] = rank
+                job_ranks[place.name][place.rank] = rank
         world_size, traces = max(len(ranks), *(world.size for world in worlds)), []
         for rank, ((host, _, _), process) in zip(ranks, processes, strict=True):
             trace = _rank_trace(rank, process)
             trace.world_size, trace.host, trace.notes = world_size, host, notes
             for place in process.joined:
-                if place.rank != UNKNOWN and len(seats[place.name]) == place.size:
-                    trace.members[place.name] = tuple(seats[place.name][seat] for seat in range(place.size))
+                if place.rank != UNKNOWN and len(job_ranks[place.name]) == place.size:
+                    trace.members[place.name] = tuple(job_ranks[place.name][member] for member in range(place.size))
             unnamed = [place for place in process.joined if place.rank == UNKNOWN]
             trace.from_start = not unnamed and not any(process.first_op_counts.values())
             trace.guessed_groups = {place.name for place in unnamed if _may_be_another(place, unnamed, world_size)}

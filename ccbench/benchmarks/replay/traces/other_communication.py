@@ -20,8 +20,9 @@ from ccbench.core.dtypes import DTYPES
 _COLLECTIVE = re.compile(r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all")
 _LIBRARY = re.compile(r"(?<!c)ccl|(nv|roc|i)shmem|deep_?ep|multimem|symm(etric)?_?mem|cross_device_")
 _OPERATORS = ("symm_mem::", "_C_custom_ar::")
-_OWN_KERNELS = "the trace gives no group for kernels that run outside torch's process groups or in a CUDA graph"
-_NO_GROUP = "the trace does not say which ranks took part in a call; record with a newer torch, or give NCCL's logs"
+# The advice for the two reasons why a trace has no group for a call.
+_OWN_KERNELS = "run them through torch's process groups, outside CUDA graphs"
+_NO_GROUP = "use a newer torch or NCCL's logs, which say which ranks took part"
 
 
 class _Links(msgspec.Struct):
@@ -34,7 +35,7 @@ _links = msgspec.json.Decoder(_Links).decode
 
 @lru_cache(maxsize=4096)
 def _function_name(kernel: str) -> str:
-    """Without its type and arguments, in which any word may stand."""
+    """A kernel's name without its template and function arguments, since any word may occur in those."""
     return re.split(r"[<(]", kernel.removeprefix("void ").replace("(anonymous namespace)::", ""))[0][:80]
 
 
@@ -101,7 +102,7 @@ def _of_annotations(events: list[Event], kernels: list[Event], has_calls: bool) 
             yield _call(annotation, operators.around(annotation), by_annotation[id(annotation)], _NO_GROUP)
 
 
-def _call(event: Event, operator: Event | None, kernels: Sequence[Event], why: str) -> LeftOutCall:
+def _call(event: Event, operator: Event | None, kernels: Sequence[Event], advice: str) -> LeftOutCall:
     test = _test_in(event.name)
     duration_us = sum(kernel.dur for kernel in kernels) if kernels else NO_TIME
     # A collective that divides a buffer shows its size only where the operator has both its output and its input.
@@ -111,7 +112,7 @@ def _call(event: Event, operator: Event | None, kernels: Sequence[Event], why: s
     else:
         tensors = _tensors(event)[:1] if test else []
     size_bytes, dtype = max(tensors, default=(0, ""))
-    return LeftOutCall(event.name[:80], why, duration_us, test, dtype, size_bytes)
+    return LeftOutCall(event.name[:80], advice, duration_us, test, dtype, size_bytes)
 
 
 def _tensors(event: Event) -> list[tuple[int, str]]:

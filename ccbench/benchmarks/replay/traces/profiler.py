@@ -76,7 +76,10 @@ def rank_trace(profile: Profile) -> RankTrace:
     calls = list(_accelerator_calls(profile.events, trace))
     through_gloo = sum(event.name.startswith("gloo:") for event in profile.events)
     is_gloo = not calls and (through_gloo or not trace.left_out)
-    trace.library = "gloo" if is_gloo else info.backend if info.backend in ("hccl", "xccl") else "nccl"
+    if is_gloo:
+        trace.library = "gloo"
+    else:
+        trace.library = info.backend if info.backend in ("hccl", "xccl") else "nccl"
     if calls and through_gloo:
         trace.notes.append(f"left out, since a replay has one backend: {counted(through_gloo, 'call')} through gloo")
     calls = sorted(_gloo_calls(profile.events, trace) if is_gloo else calls, key=lambda call: call.issued_us)

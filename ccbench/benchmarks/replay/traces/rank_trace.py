@@ -15,7 +15,7 @@ ROOTED = ("broadcast", "reduce", "gather", "scatter")
 UNKNOWN = -1  # a peer, a root or a call's number
 NO_TIME = math.nan
 QUEUED, STARTED, FINISHED = range(3)
-UNKNOWN_CALL = "ccbench has no such collective"
+UNKNOWN_CALL = "time these in the job itself: ccbench has no such collective"
 
 CALL = np.dtype(
     [
@@ -47,9 +47,10 @@ class LeftOutCall(NamedTuple):
     """Communication that cannot be replayed."""
 
     name: str  # of its operator or kernel
-    why: str
+    advice: str  # what to do about it, and why it is left out
     duration_us: float = NO_TIME  # with the wait for the other ranks
-    test: str = ""  # like the next two, where the file shows it
+    # These three are filled in only where the file shows them.
+    test: str = ""
     dtype: str = ""
     size_bytes: int = 0
 
@@ -67,7 +68,7 @@ class RankTrace:
     splits: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by call: the elements sent to each member
     steps_marked: int = 0  # by the job's own annotations
     from_start: bool = True  # false where a ring buffer has dropped the oldest calls, or a log was cut
-    failures_look_finished: bool = False
+    failures_look_finished: bool = False  # torch 2.13's gloo records a call that failed like one that finished
     omits_finished: bool = False  # a dump of only the active calls
     last_completed: dict[str, int] = field(default_factory=dict)  # by group: the number of a collective, by pg_status
     last_enqueued_elsewhere: tuple[int, ...] = ()  # by pg_status, in the groups that `last_completed` lacks
@@ -129,5 +130,5 @@ def our_test(torch_name: str) -> str:
 
 
 def listed_numbers(text: str) -> tuple[int, ...]:
-    """Of `[0, 1, 2]`; none where torch has cut the list short."""
+    """The numbers in a text such as `[0, 1, 2]`. Empty if torch has cut the list short."""
     return () if "..." in text else tuple(map(int, re.findall(r"\d{1,18}", text)))
