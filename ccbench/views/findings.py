@@ -34,6 +34,8 @@ def finding_lines(findings: Sequence[Finding], outcome: Outcome) -> list[str]:
     for finding in findings:
         if finding.topic in CPU_TOPICS and not cpu_may_matter(outcome):
             continue
+        if finding.topic == Topic.ABANDONED and _is_quoted(finding, findings):
+            continue
         if finding.exit_code or finding.evidence or finding.advice:
             statements[statement_of(finding)] = finding.exit_code
         else:
@@ -45,6 +47,12 @@ def finding_lines(findings: Sequence[Finding], outcome: Outcome) -> list[str]:
     if more := max(0, len(remarks) - MOST_FINDINGS) + max(0, len(statements) - MOST_FINDINGS):
         shown.append(f"and {counted(more, 'more finding')}; --jsonl keeps them all")
     return shown
+
+
+def _is_quoted(failure: Finding, findings: Sequence[Finding]) -> bool:
+    """In a race, the finding about a candidate's failed rows quotes the failure, except where the other ranks were."""
+    what_happened = failure.text.partition("; ")[0]
+    return any(what_happened in finding.evidence for finding in findings)
 
 
 def exclude_lines(blamed: Sequence[str]) -> Iterator[str]:

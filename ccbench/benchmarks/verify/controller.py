@@ -24,6 +24,7 @@ from ccbench.benchmarks.verify.result import FATAL, Result
 from ccbench.benchmarks.verify.search import control_of
 from ccbench.benchmarks.verify.shrink import simpler
 from ccbench.core.errors import Failure, FailureKind, Finding, Topic
+from ccbench.core.statement import Statement
 from ccbench.core.text import counted
 from ccbench.job.progress import OPENING
 from ccbench.job.stage import Controller
@@ -230,8 +231,7 @@ def _fatal_kind(failure: Failure) -> str:
 
 def _without_case(failure: Failure) -> str:
     """The failure's text without the case, which the command names, and without the advice to test the network."""
-    text = failure.text.replace(f"{OPENING} {failure.subject}", "making its first call")
-    text = text.replace(f" {failure.subject}", "")
+    text = failure.text
     if failure.kind.is_hang:
-        return text.partition("; run `ccbench links`")[0] + "; raise --timeout if it is only slow"
-    return text
+        text = Statement(failure.seen, failure.evidence, "raise --timeout if it is only slow").sentence
+    return text.replace(f"{OPENING} {failure.subject}", "making its first call").replace(f" {failure.subject}", "")

@@ -98,6 +98,7 @@ def test_one_that_breaks_costs_only_its_own_rows(job, write, fault, said, after)
     assert statuses(result, "bad") == ["ok", "failed", after] and result.rows[2]["reason"].startswith(said)
     assert "all_reduce float sum, 1K" in result.out and "1K: only bad has a result" not in result.out
     assert hosts(result) == {"pass"} and result.records("outcome")[0]["complete"]
+    assert "ValueError" not in fault or result.out.count("too odd") == 2  # under its row, and in the finding
     assert "ValueError" not in fault or "too odd (in bad.py line 6)" in result.rows[2]["reason"]
 
 

@@ -61,7 +61,7 @@ def test_bugs_are_shrunk_to_commands_that_reproduce_them(job, tmp_path):
     assert all(row["command"] in result.out for row in found.values())
     (tmp_path / "suite.yaml").write_text("checks:\n- {name: right, verify: {}}\n")
     judged = cli("accept", tmp_path / "suite.yaml", "--results", tmp_path / "run.jsonl")
-    assert judged.code == 4 and "there are rows with it_s_mine" in " ".join(judged.out.split()), judged
+    assert judged.code == 4 and "rows with it_s_mine" in " ".join(judged.out.split()), judged
     stored = cli("report", tmp_path / "rows.csv").out
     assert "WRONG DATA" in stored and "only when count % 8 is 4" in stored
     for test in ("all_reduce", "broadcast"):  # the second needs the call before it
@@ -172,6 +172,7 @@ def test_a_hang_does_too(job, tmp_path):
     assert result.code == 4 and host_statuses(result) == {"a": "pass", "b": "pass"}, result
     row, after = result.records("verify")
     assert (row["failure"], after["status"]) == ("hang", "ok") and "dtype=int32 count=1 ranks=0,1 " in row["command"]
+    assert row["reason"].endswith("raise --timeout if it is only slow") and "links" not in row["reason"]
 
 
 def test_faults_in_a_barrier_in_uneven_splits_and_in_a_graph(job):
