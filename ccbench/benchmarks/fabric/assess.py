@@ -105,7 +105,9 @@ def _undecided(seen: str, evidence: str, advice: str, suspects: tuple[str, ...] 
 
 
 def _unconfirmed(symptom: Symptom, advice: str) -> Symptom:
-    return _undecided(f"unconfirmed: {symptom.seen}", symptom.evidence, advice) if symptom.exit_code else symptom
+    if symptom.status in ("ok", "inconclusive"):
+        return symptom
+    return _undecided(f"unconfirmed: {symptom.seen}", symptom.evidence, advice)
 
 
 def _as_measured(row: FabricRow, criteria: Criteria) -> FabricRow:
@@ -252,7 +254,7 @@ def _coverage_symptoms(rows: Sequence[FabricRow]) -> Iterator[Judged]:
     if pairs and _is_under_floor(pairs):
         symptom = _undecided(
             "hosts in pairs slow each other, and no known switch explains that",
-            carried(pairs),
+            carried([pairs]),
             "give a --topology with every level of switches",
         )
         yield symptom, [pairs]

@@ -68,10 +68,11 @@ def switch_name(row: FabricRow) -> str:
     return f"{row.switch} (with {row.host_names[0]})" if row.leaves == INFERRED else row.switch
 
 
-def carried(row: FabricRow) -> str:
-    """Such as `60.00 of 200.0 GB/s out, which is 3.33 to 1`."""
-    rates = f"{figure(row.GBps)} of {figure(row.expected_GBps)} GB/s{_DIRECTIONS.get(row.test, '')}"
-    return f"{rates}, which is {row.ratio or 0:.2f} to 1"
+def carried(rows: Sequence[FabricRow]) -> str:
+    """The worst row, such as `60.00 of 200.0 GB/s out (3.33 to 1)`. It has a direction if all rows share one."""
+    row = _worst(rows)
+    direction = _DIRECTIONS.get(row.test, "") if len({each.test for each in rows}) == 1 else ""
+    return f"{figure(row.GBps)} of {figure(row.expected_GBps)} GB/s{direction} ({row.ratio or 0:.2f} to 1)"
 
 
 def _is_bottleneck(row: FabricRow) -> bool:
@@ -144,8 +145,10 @@ def switch_symptoms(rows: Sequence[FabricRow]) -> Iterator[Judged]:
             yield _symptom(topic, subject, own), own
     if tied:
         topic = _topic(_worst(tied), uplinks_collide, left_by_collisions)
-        symptom = _symptom(topic, f"the uplinks between {some(map(switch_name, tied), 3)}", tied)
-        evidence = f"{symptom.evidence}; each flow crossed two of them, so any may be the cause"
+        names = list(dict.fromkeys(map(switch_name, tied)))
+        listed = " and ".join(names) if len(names) == 2 else some(names, 3)
+        symptom = _symptom(topic, f"the uplinks between {listed}", tied)
+        evidence = f"{symptom.evidence}; any of them may be the cause"
         yield replace(symptom, evidence=evidence, suspects=hosts_in(tied)), tied
     elif held_back and not at_fault and held_back[0].limit == 1:
         # Only the bisection is left. Uplinks at 2 to 1 on two levels make it 4 to 1 by design, but none at 1 to 1 do.
@@ -162,7 +165,7 @@ def _symptom(topic: str, subject: str, rows: Sequence[FabricRow]) -> Symptom:
     row = _worst(rows)
     spread = f"{figure(min(row.tries))} to {figure(max(row.tries))} of {figure(row.expected_GBps)} GB/s"
     if topic == SLOW_UPLINK:
-        seen, evidence = f"{subject} are too slow", carried(row)
+        seen, evidence = f"{subject} are too slow", carried(rows)
         advice = "check them for down ports; if built so, give --oversubscription"
     elif topic == CONGESTION:
         seen, evidence = f"{subject} are congested", f"{spread}, changing with the connections"

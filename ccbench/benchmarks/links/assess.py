@@ -11,7 +11,7 @@ from ccbench.benchmarks.links.diagnosis import STALL, Diagnosis, PairClass
 from ccbench.benchmarks.links.losses import loss_symptoms
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, RAIL, SCALEUP, LinkSettings, limit_key
-from ccbench.benchmarks.links.wording import Wording, advice_for
+from ccbench.benchmarks.links.wording import Wording
 from ccbench.core.errors import Topic
 from ccbench.core.text import counted, figure, joined, ranks_named, some
 from ccbench.core.topology import Pair
@@ -138,7 +138,7 @@ def _symptom(cause: Cause, diagnosis: Diagnosis, wording: Wording, counters: Cou
         suspects=hosts,
         ranks=cause.ranks,
         evidence=wording.evidence(cause),
-        advice=advice_for(cause),
+        advice=wording.advice(cause),
     )
     if cause.fault in ("slow", "latency") and (weaker := _weakened(symptom, cause, diagnosis, wording)):
         return weaker

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ccbench.benchmarks.links.causes import Cause, explain, merged
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import SCALEUP
-from ccbench.benchmarks.links.wording import Wording, advice_for
+from ccbench.benchmarks.links.wording import Wording
 from ccbench.core.text import some
 from ccbench.core.topology import Pair
 from ccbench.hardware.counters import RDMA, TCP
@@ -79,5 +79,5 @@ def _loss_symptom(cause: Cause, losses: Losses, wording: Wording) -> Symptom:
         blamed=hosts if cause.blames_hosts else (),
         suspects=() if cause.blames_hosts else hosts,
         evidence=wording.with_places(cause, losses.evidence(senders)),
-        advice=advice_for(cause),
+        advice=wording.advice(cause),
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 from typing import Any
 
-from ccbench.benchmarks.links.causes import Cause
+from ccbench.benchmarks.links.causes import Cause, sides
 from ccbench.benchmarks.links.diagnosis import Diagnosis
 from ccbench.benchmarks.links.rate_units import RateUnit, rate_unit
 from ccbench.benchmarks.links.row import LinkRow
@@ -161,18 +161,21 @@ class Wording:
         usual_us = figure(median(row.latency_us or 0 for row in rows))
         return f"{usual_us} us in {counted(len(rows), 'pair')}, where the best pairs take {best_us}"
 
-
-def advice_for(cause: Cause) -> str:
-    if cause.fault == "slow" and cause.at_times and (when := _time_span(cause.rows)):
-        first = "exclude it; " if cause.blames_hosts else ""
-        return f"{first}check the switches' logs {when}"
-    if cause.kind == "link" and cause.blames_hosts:
-        return "exclude the host, and check the NVLink or PCIe between the two"
-    if cause.kind == "cut" and cause.inside:
-        return "check the NVLink or PCIe between the two groups of ranks"
-    if cause.blames_hosts and cause.fault in _ADVICE_FOR_HOST:
-        return _ADVICE_FOR_HOST[cause.fault]
-    return _ADVICE[cause.kind]
+    def advice(self, cause: Cause) -> str:
+        shared_sides = set.intersection(*(set(sides(row)) for row in cause.rows))
+        if cause.kind == "unsteady" and len(shared_sides) == 1:
+            ((rank, _),) = shared_sides
+            return f"scan for longer: all involve {self.named([rank])}, but too few to blame it"
+        if cause.fault == "slow" and cause.at_times and (when := _time_span(cause.rows)):
+            first = "exclude it; " if cause.blames_hosts else ""
+            return f"{first}check the switches' logs {when}"
+        if cause.kind == "link" and cause.blames_hosts:
+            return "exclude the host, and check the NVLink or PCIe between the two"
+        if cause.kind == "cut" and cause.inside:
+            return "check the NVLink or PCIe between the two groups of ranks"
+        if cause.blames_hosts and cause.fault in _ADVICE_FOR_HOST:
+            return _ADVICE_FOR_HOST[cause.fault]
+        return _ADVICE[cause.kind]
 
 
 def _where(cause: Cause) -> str:

@@ -189,6 +189,14 @@ def test_a_flapping_link_blames_neither_end():
     assert (named(verdict), verdict.blamed) == ([("intermittent_link", {1, 4})], ())
 
 
+def test_dips_that_share_a_sender_and_are_too_few_to_blame_it_do_not_point_to_the_switches():
+    """As on netlab, where most dips of a flapping host fell on one of its partners."""
+    dips = {(2, 0): "7*8 48*13", (2, 1): "7*3 48*18", (2, 3): "7 48*20"}
+    rows = [replace(row, rates_GBps=dips.get(row.ends, "48*21")) for row in Fabric(4, noise=0).scan().rows]
+    (fault,) = judged(rows).faults
+    assert (fault.topic, fault.blamed) == ("unsteady", ()) and "scan for longer: all involve node2" in fault.advice
+
+
 def test_a_long_healthy_scan_passes():
     assert Fabric(4, spread=0.05).scan(passes=100).exit_code == 0
 
