@@ -7,9 +7,7 @@ from ccbench.core.statement import Statement
 from ccbench.core.text import counted, joined, printable
 from ccbench.core.width import fits
 from ccbench.results.records import CheckRow
-from ccbench.verdict.stated_limit import DERIVED_LIMITS
-from ccbench.verdict.stated_limit import StatedLimit as StatedLimit
-from ccbench.verdict.stated_limit import stated_limit as stated_limit
+from ccbench.verdict.stated_limit import DERIVED_LIMITS, StatedLimit, stated_limit
 from ccbench.views.findings import statement_lines
 from ccbench.views.grid import Grid, number
 

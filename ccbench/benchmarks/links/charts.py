@@ -18,6 +18,7 @@ from ccbench.core.text import joined
 from ccbench.core.topology import Pair
 from ccbench.results.records import FINE
 from ccbench.results.stored import Curve, StoredRun
+from ccbench.verdict.stated_limit import StatedLimit, stated_limit
 from ccbench.views.chart import (
     COLOURS,
     MOST_BARS,
@@ -38,7 +39,6 @@ from ccbench.views.chart import (
     svg_of,
     tidy,
 )
-from ccbench.views.verdicts import StatedLimit, stated_limit
 
 MOST_CELLS = 512  # along a side of the heat map
 _MOST_WITH_FIGURES = 16  # cells along a side, up to which each has its rate written in it

@@ -18,6 +18,7 @@ from ccbench.core.text import joined
 from ccbench.core.units import format_memory
 from ccbench.results.records import FINE
 from ccbench.results.stored import Curve, StoredRun
+from ccbench.verdict.stated_limit import StatedLimit, stated_limit
 from ccbench.views.chart import (
     COLOURS,
     LIMIT_COLOUR,
@@ -34,7 +35,6 @@ from ccbench.views.chart import (
     tidy,
 )
 from ccbench.views.grid import number
-from ccbench.views.verdicts import StatedLimit, stated_limit
 
 MOST_POINTS = 400
 _SECTION = "Bandwidth and latency"
