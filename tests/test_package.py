@@ -18,6 +18,7 @@ from ccbench import __version__
 from ccbench.cli.commands import commands
 from tests.support import stored_runs
 from tests.support.harness import ROOT
+from tests.support.manual import pages
 from tests.support.metrics import samples
 from tests.support.sweeps import QUICK, assert_checked
 
@@ -32,6 +33,7 @@ MEASURING = {
     "links": "--size 64K -n 1 --scaleup-bw 1B/s --tolerance 99.99",
     "fabric": "--ranks-per-node 1 --size 64K --round-time 0.05 --tolerance 99.99",
     "doctor": "",
+    "preflight": "--budget 30s",
     "overlap": "--shape 48x32x16 --chunks 2 -n 2 -w 0",
     "moe": "--tokens 8 --hidden 64 -n 2 -w 0",
     "replay": "job.yaml --samples 1",
@@ -46,6 +48,7 @@ OFFLINE = {
     "info": "",
     "shims": "bin",
     "report": "all.jsonl --html report.html",
+    "fleet": "history.jsonl --html fleet.html",
     "compare": "history.jsonl --html compare.html",
 }
 # Asks as readline does: through the function that the installed script has registered.
@@ -73,6 +76,8 @@ def install(home, source):
     python, outside = home / "bin/python", {"cwd": home, "env": os.environ | OUTSIDE}
     run(python, "-m", "pip", "install", "--no-index", "--no-build-isolation", "-I", "--no-deps", source, **outside)
     assert run(python, "-c", "import ccbench; print(ccbench.__file__)", **outside).startswith(str(own))
+    (home / "bin/torchrun").write_text(f'#!/bin/sh\nexec {python} -m torch.distributed.run "$@"\n')
+    (home / "bin/torchrun").chmod(0o755)
     return home / "bin/ccbench"
 
 
@@ -119,13 +124,14 @@ def test_installed_it_runs_its_main_job(request, command, source):
     assert_checked(command([program, "--size", "1K", *QUICK], env=OUTSIDE), 2, ["all_reduce"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["from_wheel", pytest.param("from_git", marks=pytest.mark.lab)])
-def test_installed_it_passes_the_smoke_suite_and_writes_a_page(request, command, tmp_path, source):
-    program = request.getfixturevalue(source)
-    result = command([program, "accept", "smoke", "--jsonl", "run.jsonl"], env=OUTSIDE)
-    assert result.code == 0 and result.out.splitlines()[-1].startswith("PASS"), result
-    assert command([program, "report", "run.jsonl", "--html", "page.html"], env=OUTSIDE).code == 0
-    assert "PASS" in (tmp_path / "page.html").read_text()
+def test_installed_it_runs_the_readmes_commands(request, tmp_path, source):
+    programs = request.getfixturevalue(source).parent
+    for block in pages.readme_commands():
+        result = pages.run(block, tmp_path, installed=programs)
+        assert not list(pages.problems(block, result)), result
+    assert "PASS" in (tmp_path / "accept.html").read_text()
 
 
 @pytest.mark.lab
@@ -143,7 +149,10 @@ def test_installed_it_has_all_its_data_and_runs_every_command(request, command, 
         assert (
             samples(tmp_path / f"{name}.prom", "ccbench_rows") and "<table" in (tmp_path / f"{name}.html").read_text()
         )
-    stored_runs.save(tmp_path / "history.jsonl", *(stored_runs.run(stored_runs.row()) for _ in range(2)))
+    stored_runs.save(
+        tmp_path / "history.jsonl",
+        *(stored_runs.run(*stored_runs.nodes(400, 400, 400), hosts="a" * 8 + "b" * 8 + "c" * 8) for _ in range(2)),
+    )
     for name, arguments in OFFLINE.items():
         result = command([program, name, *arguments.split()], env=OUTSIDE)
         assert result.code == 0 and result.out, result

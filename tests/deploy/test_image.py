@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support.harness import ROOT
+from tests.support.manual import pages
 
 pytestmark = pytest.mark.lab
 IMAGE = os.environ.get("IMAGE", "ccbench:cpu")
@@ -56,12 +57,21 @@ def test_with_no_arguments_it_runs_the_smoke_suite_and_not_as_root(command, run,
     "line",
     [
         "HCCL_TEST=all_reduce torchrun --nproc-per-node 2 ccbench",
+        "HCCL_TEST=all_reduce torchrun --nproc-per-node 2 -m ccbench",
         "mpirun --oversubscribe -np 2 ccbench --backend mpi --config configs/run/quick.yaml",
     ],
 )
 def test_the_launchers_work_as_typed_in_its_folder(command, run, line, flags):
     result = command(run("sh", "-c", line, flags=flags))
     assert result.code == 0 and result.out.splitlines()[-1].startswith("OK") and "2 ranks" in result.out, result
+
+
+def test_it_runs_the_readmes_commands(command, run, results):
+    shutil.copy(ROOT / "tests/support/manual/bin/srun", results)
+    for block in pages.readme_commands():
+        result = command(run("bash", "-ec", f"cd /results; PATH=$PATH:/results\n{block.script}"))
+        assert result.code == 0, result
+    assert "PASS" in (results / "accept.html").read_text()
 
 
 def test_a_folder_that_is_roots_is_refused_with_the_fix(command, run, results):

@@ -58,6 +58,16 @@ class Block:
         return self.note("needs", "lab" if "netlab" in self.notes else "cpu")
 
     @property
+    def script(self):
+        """Its text as the test runs it."""
+        script = self.text
+        for change in self.notes.get("shorten", ()):
+            long, _, short = (part.strip() for part in change.partition("->"))
+            assert long in script, f"line {self.line} has no {long!r} to shorten"
+            script = script.replace(long, short)
+        return script
+
+    @property
     def is_command(self):
         return self.language == "sh" and not {"file", "tested by", "diagram"} & set(self.notes)
 
@@ -79,14 +89,17 @@ def blocks_of(page):
     return blocks
 
 
-def run(block, folder):
-    script = block.text
-    for change in block.notes.get("shorten", ()):
-        long, _, short = (part.strip() for part in change.partition("->"))
-        assert long in script, f"line {block.line} has no {long!r} to shorten"
-        script = script.replace(long, short)
+def readme_commands():
+    """Those that need no netlab, for the tests of the wheel and the image."""
+    return [block for block in blocks_of(PAGES[0]) if block.is_command and block.tier == "cpu"]
+
+
+def run(block, folder, installed=None):
+    """`installed` is the folder of another installation's programs, which then stands in for the checkout."""
     tools = [Path(__file__).with_name("bin"), Path(sys.executable).parent, harness.NETLAB.parent, os.environ["PATH"]]
     env = {"PATH": os.pathsep.join(map(str, tools)), "COLUMNS": WIDTH, "TESTS": harness.ROOT / "tests"}
+    if installed:
+        env |= {"PATH": f"{installed}{os.pathsep}{env['PATH']}", "PYTHONPATH": ""}
     env |= {"MANUAL_HOSTS": block.note("hosts", 2)}
     env |= {"MANUAL_NETLAB": block.note("netlab")} if "netlab" in block.notes else {}
     env |= dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), 1)
@@ -94,7 +107,9 @@ def run(block, folder):
     for preparation in block.notes.get("before", ()):
         prepared = harness.command(folder, ["bash", "-ec", preparation], env, timeout=300)
         assert prepared.code == 0, prepared
-    return harness.command(folder, ["bash", "-ec", f"exec 2>&1\n{script}"], env, block.note("inject"), timeout=300)
+    return harness.command(
+        folder, ["bash", "-ec", f"exec 2>&1\n{block.script}"], env, block.note("inject"), timeout=300
+    )
 
 
 def run_page(page, tiers, folder, only_line=None):
