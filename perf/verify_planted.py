@@ -12,7 +12,7 @@ from perf.interleave import CCBENCH
 from tests.support import planted_bugs
 
 RANKS = ["--impl", planted_bugs.__file__, "--device", "cpu", "--nranks", "3", "--timeout", "10"]
-SIGNS = {"verify": " in: ", "sweep": " wrong: "}  # in a line that reports a failure at once
+SIGNS = {"verify": " in: ", "sweep": " wrong\n"}  # in a line that reports a failure at once
 
 
 def seconds_to_find(tool, bug):

@@ -62,13 +62,18 @@ def exclude_lines(blamed: Sequence[str]) -> Iterator[str]:
         yield line if fits(line) else printable(f"blamed: {some(hosts)}; --exclude-file writes them all")
 
 
+def _standard(held_to: str, exit_code: int) -> str:
+    if exit_code in (Exit.BROKE, Exit.USAGE):  # nothing was judged
+        return ""
+    return held_to or ("held to right data" if exit_code == Exit.WRONG_DATA else "held to no speed limit")
+
+
 def last_lines(verdict: str, counts: str, held_to: str, exit_code: int) -> list[str]:
     """Such as `FAIL: 12 rows (6 ok, 6 slow); 4 ranks on 4 hosts; held to each other; exit 1`.
 
     Where that is too wide, the counts move up, so that the last line still begins with the verdict.
     """
-    is_judged = exit_code not in (Exit.BROKE, Exit.USAGE)
-    standard = (held_to or "held to no speed limit") if is_judged else ""
+    standard = _standard(held_to, exit_code)
     whole = printable(f"{verdict}: " + joined(counts, standard, f"exit {exit_code}", by="; "))
     if fits(whole):
         return [whole]
