@@ -1,3 +1,3 @@
 """What every layer shares: errors, findings, units, element types, topology and the communicator protocol."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
