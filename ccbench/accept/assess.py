@@ -200,8 +200,7 @@ def assess_live_check(
 
 
 def _as_cause(event: Finding) -> Symptom:
-    said = event.statement
-    return Symptom("failed", event.topic, said.seen, evidence=said.evidence, advice=said.advice)
+    return Symptom.saying("failed", event.topic, event.statement)
 
 
 def _broke(failure: Failure) -> Symptom:

@@ -12,7 +12,7 @@ from ccbench.results.stored import flat_check
 from ccbench.settings.resolve import setting
 from ccbench.views.findings import CPU_TOPICS, exclude_lines, finding_lines, last_lines
 from ccbench.views.terminal import header, show
-from ccbench.views.verdicts import check_lines, remarks_of
+from ccbench.views.verdicts import check_lines
 
 _REMARKS = (Topic.NOTE, Topic.PROGRESS, Topic.LOAD, Topic.WITHOUT_BLAMED, PATH)
 
@@ -48,8 +48,8 @@ class SuiteView:
             show(header(record), printable(suite))
         elif isinstance(record, CheckRow):
             self._verdicts.append(record)
-            for remark in remarks_of(record):
-                self._say_once(remark.seen)
+            for remark in (finding for finding in record.findings if not finding.exit_code):
+                self._say_once(remark.text)
             show(*check_lines(record, self._written.get(record.rerun_of or record.check, {}), self._name_width))
         elif isinstance(record, Finding):
             self._remark(record)

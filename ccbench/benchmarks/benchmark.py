@@ -144,9 +144,8 @@ class Baseline(Generic[M]):
     """How --from-baseline writes a check from a known-good run."""
 
     key: Callable[[M], Hashable]  # equal for the rows of one check; None for a row that no check can ask for
-    write: Callable[
-        [list[M], StageRows, float], tuple[str, dict[str, Any]]
-    ]  # (rows, stage, slack such as 0.1): name and keys
+    # From the rows, their stage and a slack such as 0.1, to the check's name and keys.
+    write: Callable[[list[M], StageRows, float], tuple[str, dict[str, Any]]]
 
 
 @dataclass(frozen=True, kw_only=True)

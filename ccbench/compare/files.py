@@ -7,7 +7,7 @@ from ccbench.compare.view import cause_grids, row_grids, step_line, verdict_sent
 from ccbench.core.errors import Exit
 from ccbench.core.text import joined, some
 from ccbench.results.csv_format import csv_line
-from ccbench.results.junit import JunitCase, Result, junit
+from ccbench.results.junit import JunitCase, junit, result_of
 from ccbench.results.stored import conditions_in_words
 from ccbench.results.verdict_files import COMPARISON_COLUMNS
 from ccbench.views.html import filled
@@ -34,8 +34,7 @@ def as_junit(comparison: Comparison, tolerance_pct: float) -> str:
     code = comparison.assessment.exit_code
     steps = (step_line(comparison, step) for step in comparison.steps)
     said = joined(verdict_sentence(comparison, tolerance_pct), *steps, by="; ")
-    results: dict[Exit, Result] = {Exit.OK: "passed", Exit.INCONCLUSIVE: "error"}
-    cases = [JunitCase("the latest run", results.get(code, "failure"), said if code else "")]
+    cases = [JunitCase("the latest run", result_of(code), said if code else "")]
     by_series: dict[str, list[Change]] = defaultdict(list)
     for change in comparison.changes:
         example = change.series.example

@@ -266,7 +266,7 @@ def _lost(runs: Sequence[RunPoints]) -> Iterator[Trace]:
         most_ranks[row.subject] = max(most_ranks[row.subject], row.nranks or 0)
     seen = defaultdict(list)
     for place, run in enumerate(runs[:-1]):
-        shape = tuple((key, *(at for at, p in own.points.items() if p.value)) for key, own in run.series.items())
+        shape = tuple((key, _measured_points(series)) for key, series in run.series.items())
         if shape not in by_shape:
             by_shape[shape] = [
                 (series_key(mine.example), at)
@@ -281,3 +281,7 @@ def _lost(runs: Sequence[RunPoints]) -> Iterator[Trace]:
         if is_overdue(places, len(runs) - 1):
             series = runs[places[-1]].series[key]
             yield Trace(series, at, {runs[places[-1]]: series.points[at]}, None)
+
+
+def _measured_points(series: Series) -> tuple[int, ...]:
+    return tuple(at for at, point in series.points.items() if point.value)

@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from heapq import nsmallest
 
 from ccbench.compare.assess import CHANGES
 from ccbench.compare.comparison import Change, Comparison, HistoryStep
 from ccbench.core.errors import Exit
 from ccbench.core.text import clock_time, counted, joined, printable, some
-from ccbench.core.width import terminal_width
 from ccbench.results.outcome import EXIT_WORDS
 from ccbench.results.records import Outcome
 from ccbench.results.stored import distinctions
@@ -34,7 +32,7 @@ _LEAST_NEEDED_FIRST = (("runs",), ("BASE busBW", "NEW busBW"), ("noise",))  # co
 def comparison_lines(comparison: Comparison, tolerance_pct: float) -> list[str]:
     """For the terminal, which is read from its end: the rows, then the causes, then the verdict."""
     verdict, code = comparison.assessment, int(comparison.assessment.exit_code)
-    grids = [*map(_narrowed, row_grids(comparison.changes)), *cause_grids(comparison)]
+    grids = [*(grid.narrowed(*_LEAST_NEEDED_FIRST) for grid in row_grids(comparison.changes)), *cause_grids(comparison)]
     if comparison.no_baseline:
         counts, held_to = "no row compared", "held to nothing"
     else:
@@ -54,19 +52,6 @@ def comparison_markdown(comparison: Comparison, tolerance_pct: float) -> str:
     warnings = Grid("", (), (), [f"warning: {warning}" for warning in comparison.warnings])
     tables = map(as_markdown, [warnings, *cause_grids(comparison), *row_grids(comparison.changes)])
     return joined(f"## {escaped(verdict_sentence(comparison, tolerance_pct))}", *tables, by="\n\n")
-
-
-def _narrowed(grid: Grid) -> Grid:
-    """Drops columns until the table fits the terminal."""
-    for dropped in _LEAST_NEEDED_FIRST:
-        # tabulate makes a column at least two wider than its header, and puts two spaces between columns.
-        widths = [max(len(name) + 2, *(len(row[at]) for row in grid.rows), 0) for at, name in enumerate(grid.headers)]
-        if sum(widths) + 2 * (len(widths) - 1) <= terminal_width():
-            break
-        kept = [at for at, header in enumerate(grid.headers) if header not in dropped]
-        rows = [[row[at] for at in kept] for row in grid.rows]
-        grid = replace(grid, headers=[grid.headers[at] for at in kept], rows=rows)
-    return grid
 
 
 def row_grids(changes: list[Change]) -> Iterator[Grid]:

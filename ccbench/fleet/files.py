@@ -5,13 +5,13 @@ from collections import Counter
 from datetime import datetime, timezone
 
 from ccbench.core import __version__
-from ccbench.core.errors import Exit, Finding
+from ccbench.core.errors import Finding
 from ccbench.core.text import clock_time, utc_time
 from ccbench.fleet.reading import COMMAND
 from ccbench.fleet.view import groups_to_act_on, short_time, verdict_sentence
 from ccbench.results.csv_format import csv_line
 from ccbench.results.jsonl_format import jsonl_line
-from ccbench.results.junit import JunitCase, Result, junit
+from ccbench.results.junit import JunitCase, Result, junit, result_of
 from ccbench.results.records import Outcome, Record, Run
 from ccbench.results.secrets import without_secrets
 from ccbench.results.verdict_files import FLEET_COLUMNS, UNKNOWN_HOST, VERDICT_LABELS
@@ -47,8 +47,7 @@ def as_jsonl(fleet: Fleet) -> str:
 
 def as_junit(fleet: Fleet) -> str:
     """A case for the fleet as a whole, and one for each host."""
-    results: dict[Exit, Result] = {Exit.OK: "passed", Exit.INCONCLUSIVE: "error"}
-    result = results.get(fleet.assessment.exit_code, "failure")
+    result = result_of(fleet.assessment.exit_code)
     said = "; ".join([verdict_sentence(fleet), *(symptom.text for symptom in fleet.other_symptoms[:_MOST_OTHERS])])
     hosts = (JunitCase(host.host, _RESULTS.get(host.status, "error"), host.reason, host.status) for host in fleet.hosts)
     return junit("ccbench fleet", [JunitCase("the fleet", result, said), *hosts])

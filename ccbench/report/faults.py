@@ -97,19 +97,15 @@ def _is_told(reason: str, findings: Iterable[str]) -> bool:
 
 
 def _faults_of_check(symptom: Symptom, row: CheckRow | None, told: Sequence[str]) -> Iterator[ReportedFault]:
-    """For a failed check whose findings were not stored. In JSONL its row has their statements, and in CSV one text.
-
-    The row blames its hosts as a whole, so each statement gets only those that it names.
-    """
+    """For a failed check whose findings have no lines of their own. In JSONL its row has them; a CSV has one text."""
     whole = ReportedFault.of(symptom.finding())
-    if not row or not row.statements:
+    if not row or not row.findings:
         yield whole
         return
-    for statement in row.statements:
-        if not any(text.startswith(statement.seen) for text in told):
-            words = set(re.split(r"[\s,;:()']+", statement.seen))
-            named = tuple(host for host in whole.hosts if host in words)
-            yield replace(whole, statement=statement, hosts=named if len(row.statements) > 1 else whole.hosts)
+    for finding in row.findings:
+        if finding.exit_code and not any(text.startswith(finding.statement.seen) for text in told):
+            still_blamed = tuple(host for host in finding.hosts if host in whole.hosts)
+            yield replace(ReportedFault.of(finding), check=whole.check, hosts=still_blamed)
 
 
 def _with_worst_figure(fault: ReportedFault, stored: StoredRun, check: CheckRow | None) -> ReportedFault:

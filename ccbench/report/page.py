@@ -6,12 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import jinja2
 import matplotlib
 
-from ccbench.core import __version__
 from ccbench.core.errors import Topic
-from ccbench.core.text import clock_time, counted, joined, printable, some, utc_now
+from ccbench.core.text import clock_time, counted, joined, some
 from ccbench.report.causes import explain
 from ccbench.report.checksum import checksums
 from ccbench.report.faults import headline
@@ -26,6 +24,7 @@ from ccbench.results.outcome import coverage
 from ccbench.results.stored import StoredRun
 from ccbench.views.chart import CHART_STYLE, COLOURS, Chart
 from ccbench.views.grid import Grid
+from ccbench.views.html import filled
 from ccbench.views.verdicts import checks_grid
 
 MOST_IN_DETAIL = 8  # runs whose checks, causes and inventory are shown
@@ -34,13 +33,6 @@ _LONGEST_FLAG = _LONGEST_SEEN = 200  # characters, on the first screen
 
 def page(report: Report, files: Sequence[str] = ()) -> str:
     """`files` are those that a live run wrote its results to. Stored runs know their own files."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ccbench.report"),
-        autoescape=True,
-        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     counting = report.overall.counting
     bad_then_latest = sorted(counting, key=lambda run: bool(counting[run].faults))[::-1][:MOST_IN_DETAIL]
     detailed = [run.run for run in bad_then_latest]
@@ -51,7 +43,9 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
     seen_first = [fault.statement.seen for fault in (*first.blaming, *first.blameless)]
     is_cut_short = first.more_faults or any(len(seen) > _LONGEST_SEEN for seen in seen_first)
     hosts, drawn = host_lines(report.verdict), _drawn(report)
-    return environment.get_template("report.html").render(
+    return filled(
+        "report.html",
+        ["ccbench.report"],
         subject=_subject([run.run for run in counting]),
         verdict=report.verdict,
         summary="" if summary in seen_first else summary,
@@ -72,8 +66,6 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
         checksums=checksums(files or [stored.source for stored in report.runs]),
         inventories=[(stored, list(inventory_grids(stored))) for stored in detailed],
         tables=list(row_grids(drawn)),
-        version=__version__,
-        made=clock_time(utc_now()),
     )
 
 
@@ -124,9 +116,8 @@ def _drawn(report: Report) -> Report:
 def _charts(report: Report, drawn: Report, detailed: Sequence[StoredRun]) -> dict[str, list[Chart]]:
     sections = defaultdict(list)
     with matplotlib.rc_context(CHART_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.simplefilter(
-            "ignore"
-        )  # matplotlib warns of glyphs that its font lacks, but the browser draws the text
+        # matplotlib warns of glyphs that its font lacks, but the browser draws the text.
+        warnings.simplefilter("ignore")
         found = list(history_charts(report.runs))
         charted: set[tuple[int, str]] = set()  # each run and check that has a chart
         for benchmark, curves in drawn.by_benchmark():

@@ -136,7 +136,7 @@ def _check_lines(stored: StoredRun) -> Iterator[str]:
     name_width = min(40, max(len(row.check) for row in rows))
     for row in rows:
         written = stored.written_check(row.rerun_of or row.check)
-        yield from check_lines(replace(row, statements=(), reason=""), written, name_width)
+        yield from check_lines(replace(row, findings=(), reason=""), written, name_width)
 
 
 def _last_line(report: Report) -> str:
@@ -150,18 +150,12 @@ def _is_too_wide(grid: Grid) -> bool:
     return not fits(tabulate(grid.rows, grid.headers, "simple", disable_numparse=True))
 
 
-def _without(grid: Grid, heading: str) -> Grid:
-    kept = [place for place, own in enumerate(grid.headers) if own != heading]
-    rows = [[row[place] for place in kept] for row in grid.rows]
-    return replace(grid, headers=[grid.headers[place] for place in kept], rows=rows)
-
-
 def _narrowed(grid: Grid, drop_order: Sequence[str]) -> Grid:
     """Leaves out these columns, one by one, until the others fit. The last column is text, which can be folded."""
     for heading in drop_order:
         with_folded_text = replace(grid, rows=[[*row[:-1], row[-1][:28]] for row in grid.rows])
         if _is_too_wide(with_folded_text):
-            grid = _without(grid, heading)
+            grid = grid.without(heading)
     return grid
 
 
@@ -173,7 +167,7 @@ def _table_text(grid: Grid) -> str:
         grid = _with_reasons_below(grid)
     for heading in _MINOR_COLUMNS:
         if not fits(_unpadded(grid)):
-            grid = _without(grid, heading)
+            grid = grid.without(heading)
     if fits(table := _unpadded(grid)):
         return joined(printable(grid.title), table, *map(printable, grid.notes), by="\n")
     return as_text(grid)
@@ -204,4 +198,4 @@ def _with_reasons_below(grid: Grid) -> Grid:
         notes.append(f"{which}: {reason}")
     if len(notes) > _MOST_REASONS:
         notes[_MOST_REASONS:] = [f"and {counted(len(notes) - _MOST_REASONS, 'more reason')}; --csv has all"]
-    return replace(_without(grid, REASON), notes=[*notes, *grid.notes])
+    return replace(grid.without(REASON), notes=[*notes, *grid.notes])

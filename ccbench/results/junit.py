@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
+from ccbench.core.errors import Exit
 from ccbench.core.masking import masked
 from ccbench.core.text import printable
 from ccbench.results.outputs import FileKind, head
@@ -13,6 +14,12 @@ _DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 _SIGNATURE = "<!-- Made by ccbench -->\n"
 _COUNTS = ["tests", "failures", "errors"]
 Result = Literal["passed", "failure", "error"]  # CI shows a skipped case as green, so an undecided one is an error
+
+
+def result_of(code: Exit) -> Result:
+    if code == Exit.OK:
+        return "passed"
+    return "error" if code == Exit.INCONCLUSIVE else "failure"
 
 
 class JunitCase(NamedTuple):

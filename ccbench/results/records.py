@@ -11,7 +11,6 @@ from statistics import median, median_low
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from ccbench.core.errors import Finding
-from ccbench.core.statement import Statement
 from ccbench.core.text import joined
 
 FORMAT_VERSION = 1
@@ -447,7 +446,7 @@ class CheckRow(Row):
     asked: str = field(default="", metadata=ADDED)  # a digest of what it measures, and its limits
     rerun_of: str = field(default="", metadata=ADDED)  # the check that it repeats without the blamed hosts
     levels: str = field(default="", metadata=ADDED)  # each `BestLevel`, by which other runs' hosts are judged
-    statements: tuple[Statement, ...] = field(default=(), metadata=JSONL_ONLY)  # `reason`, symptom by symptom
+    findings: tuple[Finding, ...] = field(default=(), metadata=JSONL_ONLY)  # those that `reason` sums up
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,11 +1,10 @@
 """Which fields of a record are free text or settings, and so may hold a secret. All others are results, and stay."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ccbench.core.errors import Finding
 from ccbench.core.masking import masked, masked_settings, masked_variables
-from ccbench.core.statement import Statement
 from ccbench.results.records import CheckRow, HostVerdict, Outcome, Record, Row, Run, StageInfo
 
 R = TypeVar("R", bound=Record)
@@ -24,7 +23,7 @@ def without_secrets(record: R) -> R:
     if isinstance(record, Finding):
         changes["evidence"], changes["advice"] = masked(record.evidence), masked(record.advice)
     elif isinstance(record, CheckRow):
-        changes["statements"] = tuple(Statement(*map(masked, astuple(said))) for said in record.statements)
+        changes["findings"] = tuple(map(without_secrets, record.findings))
     elif isinstance(record, Run):
         changes["settings"] = masked_settings(record.settings)
         changes["notes"] = tuple(map(masked, record.notes))

@@ -64,21 +64,16 @@ class Symptom:
         return _CODES.get(self.status, Exit.VERDICT) if self.code is None else self.code
 
     @classmethod
+    def saying(cls, status: Status, topic: str, said: Statement, **about: Any) -> "Symptom":
+        return cls(status, topic, said.seen, evidence=said.evidence, advice=said.advice, **about)
+
+    @classmethod
     def of(cls, finding: Finding) -> "Symptom":
         """From a stored finding about something that no row shows, such as a file that could not be written."""
-        code, said = Exit(finding.exit_code), finding.statement
+        code = Exit(finding.exit_code)
         status: Status = next((status for status in GRAVITY if _CODES.get(status) == code), "failed")
-        return cls(
-            status,
-            finding.topic,
-            said.seen,
-            blamed=finding.hosts,
-            ranks=finding.ranks,
-            stage=finding.stage,
-            code=code,
-            evidence=said.evidence,
-            advice=said.advice,
-        )
+        about = {"blamed": finding.hosts, "ranks": finding.ranks, "stage": finding.stage, "code": code}
+        return cls.saying(status, finding.topic, finding.statement, **about)
 
     def finding(self) -> Finding:
         return Finding.of(

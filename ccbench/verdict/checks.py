@@ -7,13 +7,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ccbench.core.errors import Exit
-from ccbench.core.statement import Statement
+from ccbench.core.errors import Exit, Finding, Topic
 from ccbench.core.text import counted, joined
 from ccbench.hardware.path import PATH
 from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
-from ccbench.verdict.advice import statement_of
 from ccbench.verdict.assessment import GRAVITY, INCOMPLETE, Assessment, BestLevel, Symptom
 from ccbench.verdict.limits import LIMIT
 from ccbench.verdict.rows import ROWS, SETUP
@@ -33,7 +31,7 @@ def check_row(name: str, assessment: Assessment, **columns: Any) -> CheckRow:
     ordered = sorted(assessment.symptoms, key=lambda symptom: GRAVITY.index(symptom.status))
     reasons = list(dict.fromkeys(symptom.text for symptom in ordered))
     more = [f"and {len(reasons) - _MOST_REASONS} more"] if len(reasons) > _MOST_REASONS else []
-    statements = list(dict.fromkeys(statement_of(symptom.finding()) for symptom in ordered))
+    findings = list({symptom.text: symptom.finding() for symptom in ordered}.values())
     if tightest := min(assessment.margins, key=lambda margin: margin.margin_pct, default=None):
         columns |= {name: getattr(tightest, name) for name in ("limit", "measured", "required", "unit", "margin_pct")}
         columns["where"] = tightest.row.description
@@ -47,15 +45,17 @@ def check_row(name: str, assessment: Assessment, **columns: Any) -> CheckRow:
         covered=",".join(assessment.hosts),
         untested=",".join(assessment.untested),
         levels=" ".join(f"{name}={own.cost:.4f}/{own.slow_above:.4f}" for name, own in assessment.levels.items()),
-        statements=_at_most(statements),
+        findings=_at_most(findings),
         causes="+".join(sorted({fault.topic for fault in assessment.faults}.intersection(_CAUSES))),
         **columns,
     )
 
 
-def _at_most(statements: Sequence[Statement]) -> tuple[Statement, ...]:
-    kept, left_out = tuple(statements[:_MOST_REASONS]), statements[_MOST_REASONS:]
-    return (*kept, Statement(f"and {counted(len(left_out), 'more finding')}")) if left_out else kept
+def _at_most(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    kept, left_out = tuple(findings[:_MOST_REASONS]), findings[_MOST_REASONS:]
+    if not left_out:
+        return kept
+    return (*kept, Finding(topic=Topic.REMARK, text=f"and {counted(len(left_out), 'more finding')}"))
 
 
 def asked_column(measurement: Mapping[str, Any], amounts: Mapping[str, float]) -> str:

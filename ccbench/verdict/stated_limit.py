@@ -9,7 +9,7 @@ from typing import Any
 from ccbench.core import units
 from ccbench.core.text import figure, joined
 
-DERIVED_LIMITS = {"min_link_bw": "slowest pair", "min_fabric_bw": "tightest switch"}
+DERIVED_LIMITS = {"min_link_bw": "slowest pair"}
 """Limits that a benchmark works out from its settings. No suite has these keys, so the terminal says what they hold."""
 
 _AMOUNT = re.compile(r"([\d.]+)\s*(\S*)")  # a number and its unit, such as 400Gb/s

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tabulate import tabulate
@@ -26,22 +26,22 @@ class Grid:
 
     def trimmed(self) -> "Grid":
         """Without the columns that are empty throughout."""
-        kept = [place for place in range(len(self.headers)) if any(row[place] for row in self.rows)]
-        rows = [[row[place] for place in kept] for row in self.rows]
-        return Grid(self.title, [self.headers[place] for place in kept], rows, self.notes, self.flagged)
+        return self._with_columns([place for place in range(len(self.headers)) if any(row[place] for row in self.rows)])
 
     def without(self, *headers: str) -> "Grid":
-        kept = [place for place, header in enumerate(self.headers) if header not in headers]
-        rows = [[row[place] for place in kept] for row in self.rows]
-        return Grid(self.title, [self.headers[place] for place in kept], rows, self.notes, self.flagged)
+        return self._with_columns([place for place, header in enumerate(self.headers) if header not in headers])
 
-    def narrowed(self, *drop_order: str) -> "Grid":
-        """Leaves out the columns with these headers, one by one, until the table fits the terminal."""
+    def narrowed(self, *drop_order: str | tuple[str, ...]) -> "Grid":
+        """Leaves out the columns with these headers, one by one, until the table fits. A tuple's go together."""
         grid = self
-        for header in drop_order:
+        for headers in drop_order:
             if not fits(tabulate(grid.rows, grid.headers, disable_numparse=True)):
-                grid = grid.without(header)
+                grid = grid.without(headers) if isinstance(headers, str) else grid.without(*headers)
         return grid
+
+    def _with_columns(self, places: Sequence[int]) -> "Grid":
+        rows = [[row[place] for place in places] for row in self.rows]
+        return Grid(self.title, [self.headers[place] for place in places], rows, self.notes, self.flagged)
 
     @property
     def aligns(self) -> list[str]:
@@ -85,6 +85,13 @@ def plain_table(rows: Sequence[Sequence[object]], headers: Sequence[str], left: 
     aligns = ["left"] * left + ["right"] * (len(headers) - left)
     cells = [[printable(str(cell)) for cell in row] + [""] * (len(headers) - len(row)) for row in rows]
     return _fitted(cells, headers, aligns, "plain", margin)
+
+
+def narrowed_table(columns: Mapping[str, Sequence[object]], drop_order: Sequence[str], left: int = 1) -> str:
+    """A `plain_table` from each heading's cells, without the columns of `drop_order` that it has no room for."""
+    rows = [[printable(str(cell)) for cell in row] for row in zip(*columns.values(), strict=True)]
+    grid = Grid("", list(columns), rows).narrowed(*drop_order)
+    return plain_table(grid.rows, grid.headers, left)
 
 
 def _fitted(

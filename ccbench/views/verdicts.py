@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ccbench.core.statement import Statement
 from ccbench.core.text import counted, joined, printable
 from ccbench.core.width import fits
 from ccbench.results.records import CheckRow
+from ccbench.verdict.advice import statement_of
 from ccbench.verdict.stated_limit import DERIVED_LIMITS, StatedLimit, stated_limit
 from ccbench.views.findings import statement_lines
 from ccbench.views.grid import Grid, number
@@ -49,7 +49,7 @@ def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> l
     limit = limit_of(row, written)
     if limit and row.measured is not None and row.margin_pct is not None:
         figures = limit.beside(row.measured, row.margin_pct)
-        if not any(figures in said.evidence for said in row.statements):  # a missed limit has them in its finding
+        if not any(figures in finding.evidence for finding in row.findings):  # a missed limit has them in its finding
             summary = f"{DERIVED_LIMITS.get(limit.key, limit.key)}: {figures}"
             tightest = row.where if row.rows > 1 else ""
     title = f"{verdict_word(row)}  {row.check}"
@@ -58,20 +58,10 @@ def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> l
     if tightest:
         lines.append(f"{_INDENT}tightest of {rows_judged}: {tightest}")
     lines = [printable(line) for line in lines]
-    for said in findings_of(row):
-        lines += statement_lines(said, _INDENT)
+    for finding in row.findings:
+        if finding.exit_code:
+            lines += statement_lines(statement_of(finding), _INDENT)
     return lines
-
-
-def remarks_of(row: CheckRow) -> list[Statement]:
-    """The statements that have nothing but their text. The first of a check that did not pass is always its cause."""
-    candidates = row.statements if row.status == "ok" else row.statements[1:]
-    return [said for said in candidates if not (said.evidence or said.advice)]
-
-
-def findings_of(row: CheckRow) -> list[Statement]:
-    remarks = remarks_of(row)
-    return [said for said in row.statements if said not in remarks]
 
 
 def checks_grid(

@@ -267,6 +267,13 @@ def test_a_suite_with_no_limit_is_held_to_its_equals(tmp_path):
     assert (found.code, found.not_passing) == (1, suspects("abcx"))
 
 
+def test_a_suite_with_no_limit_and_no_equal_clears_no_slow_host(tmp_path):
+    days = [(1, "de", 400), (2, "xd", SLOW), (3, "xe", SLOW), (4, "de", 400)]
+    history = [checked(day, hosts, busbw, limit=None) for day, hosts, busbw in days]
+    assert fleet_of(tmp_path, *history).not_passing == {"x": "blamed"}
+    assert fleet_of(tmp_path, *history, checked(5, "xde", SLOW, limit=None)).not_passing == {"x": "blamed"}
+
+
 def test_a_fixed_host_is_not_blamed_while_another_fails_the_check_of_all_hosts(tmp_path):
     limit = {"test": "all_reduce", "size": "1G", "min_busbw": 300}
     suite = suite_of([{"name": "each", "split": "node"} | limit, {"name": "all"} | limit])

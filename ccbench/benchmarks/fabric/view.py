@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tabulate import tabulate
-
 from ccbench.benchmarks.fabric.plan import FabricPlan
 from ccbench.benchmarks.fabric.row import ALL_REDUCE, BUSY_ALL_REDUCE, BUSY_LATENCY, INCAST, SEND, FabricRow
 from ccbench.core.text import figure, printable, some
-from ccbench.core.width import fits
 from ccbench.results.records import Outcome, Run
+from ccbench.views.grid import narrowed_table
 from ccbench.views.terminal import Terminal, show
 
 _NOT_JUDGED = (INCAST, BUSY_ALL_REDUCE, ALL_REDUCE)
@@ -59,13 +57,4 @@ def _table(rows: Sequence[FabricRow]) -> str:
     }
     if not any(columns["rail"]):
         del columns["rail"]
-
-    def table() -> str:
-        cells = {heading: [printable(str(cell)) for cell in own] for heading, own in columns.items()}
-        aligns = ["left", "left", *["right"] * (len(cells) - 2)]
-        return tabulate(cells, "keys", "plain", colalign=aligns, disable_numparse=True)
-
-    for heading in ("hosts", "expected", "GB/s"):
-        if not fits(table()):
-            del columns[heading]
-    return table()
+    return narrowed_table(columns, ("hosts", "expected", "GB/s"), left=2)

@@ -19,6 +19,7 @@ from ccbench.core.width import fits
 from ccbench.results.records import FINE, Outcome, Record, Run
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import GRAVITY
+from ccbench.views.grid import narrowed_table
 from ccbench.views.terminal import Bar, Terminal, show
 
 MOST_LINES = 20  # of the matrix
@@ -145,12 +146,4 @@ def class_table(rows: Sequence[LinkRow], limits: LinkSettings, units: Mapping[st
         return ""
     columns = {heading: [line[heading] for line in lines] for heading in lines[0]}
     columns = {heading: cells for heading, cells in columns.items() if set(cells) != {"-"}}
-
-    def table() -> str:
-        aligns = ["left", *["right"] * (len(columns) - 1)]
-        return tabulate(columns, "keys", "plain", colalign=aligns, disable_numparse=True)
-
-    for heading in ("reached", "pairs", "nominal", "latency us"):
-        if not fits(table()):
-            columns.pop(heading, None)
-    return table()
+    return narrowed_table(columns, ("reached", "pairs", "nominal", "latency us"))

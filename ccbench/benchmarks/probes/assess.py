@@ -94,13 +94,6 @@ def _throttled(rows: Sequence[ProbeRow]) -> Iterator[Symptom]:
 
 
 def _about(row: ProbeRow, status: Status, topic: str, said: Statement) -> Symptom:
-    return Symptom(
-        status,
-        topic,
-        f"rank {row.rank} on {row.host} {said.seen}",
-        blamed=(row.host,),
-        suspects=(),
-        ranks=() if row.rank is None else (row.rank,),
-        evidence=said.evidence,
-        advice=said.advice,
-    )
+    named = replace(said, seen=f"rank {row.rank} on {row.host} {said.seen}")
+    ranks = () if row.rank is None else (row.rank,)
+    return Symptom.saying(status, topic, named, blamed=(row.host,), suspects=(), ranks=ranks)

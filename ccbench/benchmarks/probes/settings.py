@@ -196,9 +196,8 @@ class ProbePlan(Plan):
                 listing = f"ccbench probe --list {' '.join(chosen.probe) if 'probe' in settings.given else 'all'}"
                 raise settings.refuse("case", f"has no match for {pattern[:60]!r}; `{listing}` names the cases")
         for key, takers in _TAKEN_BY.items():
-            is_given = (
-                key in settings.given and settings.given[key].layer != "variable"
-            )  # that may be for another command
+            # A variable does not count, since it may be meant for another command.
+            is_given = key in settings.given and settings.given[key].layer != "variable"
             if is_given and set(takers).isdisjoint(chosen.probe):
                 raise settings.refuse(key, f"is for {', '.join(takers)} only; leave it out")
         for case in cases:

@@ -13,7 +13,7 @@ from ccbench.core.errors import Topic
 from ccbench.core.statement import Statement
 from ccbench.core.text import figure, first_given, joined
 from ccbench.core.units import format_size
-from ccbench.results.records import TORCH_NAMES, Status
+from ccbench.results.records import TORCH_NAMES
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Assessment, Criteria, Symptom, remark
 from ccbench.verdict.assessment_column import assessment_in
@@ -68,11 +68,7 @@ def _after_link_scan(healthy: Symptom, rows: Sequence[ReplayRow], job_has_fault:
 
 
 def _note(seen: str, healthy: Symptom, advice: str = "") -> Symptom:
-    return _symptom("ok", Topic.REMARK, Statement(seen, healthy.evidence, advice))
-
-
-def _symptom(status: Status, topic: str, said: Statement) -> Symptom:
-    return Symptom(status, topic, said.seen, evidence=said.evidence, advice=said.advice)
+    return Symptom.saying("ok", Topic.REMARK, Statement(seen, healthy.evidence, advice))
 
 
 def _of_signs(cell: str) -> Iterator[Symptom]:
@@ -83,11 +79,13 @@ def _of_signs(cell: str) -> Iterator[Symptom]:
         signs = [JobSign.of(UNDECIDED, said, is_sure=False)]
     for sign in signs:
         if not sign.is_sure:
-            yield replace(_symptom("inconclusive", sign.topic, sign.statement), suspects=sign.hosts, ranks=sign.ranks)
+            yield replace(
+                Symptom.saying("inconclusive", sign.topic, sign.statement), suspects=sign.hosts, ranks=sign.ranks
+            )
         elif sign.topic in (HEAVY_STAGE, CHECKPOINT):  # these are the job's design, and no fault
-            yield _symptom("ok", sign.topic, sign.statement)
+            yield Symptom.saying("ok", sign.topic, sign.statement)
         else:
-            yield replace(_symptom("failed", sign.topic, sign.statement), blamed=sign.hosts, ranks=sign.ranks)
+            yield replace(Symptom.saying("failed", sign.topic, sign.statement), blamed=sign.hosts, ranks=sign.ranks)
 
 
 def _conclusions(rows: Sequence[ReplayRow]) -> Iterator[Symptom]:
@@ -121,7 +119,9 @@ def _of_buckets(row: ReplayRow) -> Iterator[Symptom]:
     else:
         seen = "the calls are too small to reach the bandwidth"
         evidence = f"in buckets of up to {size} the step takes {took}, which saves {saved:.0%}"
-        yield _symptom("ok", BUCKETS, Statement(seen, evidence, "join the calls that do not depend on one another"))
+        yield Symptom.saying(
+            "ok", BUCKETS, Statement(seen, evidence, "join the calls that do not depend on one another")
+        )
 
 
 def _of_files_alone(rows: Sequence[ReplayRow], job_has_fault: bool) -> Iterator[Symptom]:
@@ -137,7 +137,7 @@ def _of_files_alone(rows: Sequence[ReplayRow], job_has_fault: bool) -> Iterator[
     elif has_durations:
         yield _remark("to judge the network too, run this on the job's hosts without --analyze")
     else:
-        yield _symptom(
+        yield Symptom.saying(
             "ok",
             Topic.REMARK,
             Statement("the files have no durations, so they cannot show a straggler", "", RECORD_DURATIONS),
@@ -147,7 +147,7 @@ def _of_files_alone(rows: Sequence[ReplayRow], job_has_fault: bool) -> Iterator[
 def _without_durations(step_us: float, period_us: float | None) -> Symptom:
     seen = "the files have no durations, so the job's network cannot be judged"
     evidence = f"here, communication takes {step_us / period_us:.0%} of the job's step" if period_us else ""
-    return _symptom("ok", Topic.REMARK, Statement(seen, evidence, RECORD_DURATIONS))
+    return Symptom.saying("ok", Topic.REMARK, Statement(seen, evidence, RECORD_DURATIONS))
 
 
 class _StepTimes(NamedTuple):
@@ -182,17 +182,19 @@ def _compared(times: _StepTimes, rows: Sequence[ReplayRow]) -> Symptom:
     job = rows[0]
     if times.here_us > SLOWER * times.job_alone_us:
         said = Statement("the network is slower now than during the job", times.evidence, "run `ccbench links`")
-        return _symptom("inconclusive", SLOWER_NOW, said)
+        return Symptom.saying("inconclusive", SLOWER_NOW, said)
     if times.job_us > SLOWER * times.here_us:
         return _slower_in_the_job(times, rows)
     if not job.job_period_us:
-        return _symptom("ok", Topic.HEALTHY, Statement("the network works as it did during the job", times.evidence))
+        return Symptom.saying(
+            "ok", Topic.HEALTHY, Statement("the network works as it did during the job", times.evidence)
+        )
     share = min(1.0, times.job_us / job.job_period_us)
     verdict = "bound by a network that is working" if share >= BOUND else "not bound by the network"
     evidence = times.evidence
     if job.waited_step_us and job.waited_step_us > times.job_us:
         evidence += f"; ranks also wait {ms(job.waited_step_us)}, but for no rank in particular"
-    return _symptom(
+    return Symptom.saying(
         "ok", Topic.HEALTHY, Statement(f"the job is {verdict}: transfer is {share:.0%} of its step", evidence)
     )
 
@@ -202,7 +204,7 @@ def _slower_in_the_job(times: _StepTimes, rows: Sequence[ReplayRow]) -> Symptom:
     job = rows[0]
 
     def undecided(doubt: str, advice: str) -> Symptom:
-        return _symptom(
+        return Symptom.saying(
             "inconclusive", UNDECIDED, Statement(f"the job was slower, but {doubt}", times.evidence, advice)
         )
 
@@ -223,4 +225,4 @@ def _slower_in_the_job(times: _StepTimes, rows: Sequence[ReplayRow]) -> Symptom:
         joined(times.evidence, f"most was lost in {call}" if has_several else "", by="; "),
         "look for competing traffic, and run `ccbench links --duration 10m`",
     )
-    return _symptom("slow", SLOWER_THEN, said)
+    return Symptom.saying("slow", SLOWER_THEN, said)

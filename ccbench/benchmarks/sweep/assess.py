@@ -130,7 +130,7 @@ def _against_equals(run: StoredRun, rows: Sequence[SweepRow], criteria: Criteria
         for row in equals:
             below_pct = _slower_pct(costs[id(row)] - standard.level)
             margins.append(Margin(BELOW_EQUALS, below_pct, allowed_pct, "%", row, by_chance_pct))
-    symptoms = list(of_margins(BELOW_EQUALS, LIMITS[BELOW_EQUALS], margins, by_host=True))
+    symptoms = list(of_margins(BELOW_EQUALS, LIMITS[BELOW_EQUALS], margins, by_host=True, written=criteria.written))
     # A check that also has an absolute limit can judge a lone node by that, so one suite serves a cluster and a node.
     if uncompared and (len(criteria.limits) == 1 or len(_by_hosts(rows)) > 1):
         symptoms.append(_without_equal(uncompared))

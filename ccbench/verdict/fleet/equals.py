@@ -20,11 +20,10 @@ from numpy.typing import NDArray
 
 from ccbench.verdict.assessment import Assessment, Symptom, held_to_each_other
 from ccbench.verdict.equals import Costs, Standard
-from ccbench.verdict.fleet.summary import NO_HOSTS, FigureClass, GroupFigures, RunSummary
+from ccbench.verdict.fleet.summary import HELD_TO_EQUALS, NO_HOSTS, FigureClass, GroupFigures, RunSummary
 
 TOLERANCE_PCT = 15.0  # as in `links`
 PATH_MARGIN_US = 200.0  # what a longer path may add to a collective's time; but it may at most double it
-HELD_TO_EQUALS = "held to its equals"
 SLOW, BORDERLINE = "slow_group", "borderline_group"  # topics. Only SLOW is sure enough to get a host blamed
 _RUNS_AGAINST_A_FLUKE = 10
 _COST_DIGITS = 3
@@ -75,7 +74,7 @@ def held_to_equals(runs: Sequence[RunSummary]) -> list[RunSummary]:
         if not run.figures and run not in faults:
             return run
         without_equal: set[str] = set()
-        if run.figures and not run.held_to:  # a suite's pass does not depend on having equals
+        if run.figures:
             without_equal = set(run.hosts).difference(*(group.hosts for group in run.figures))
             without_equal.update(uncompared.get(run, ()))
         return replace(

@@ -55,7 +55,8 @@ class Incident:
         # A run with no equals says nothing about speed. But one of the same shape as the slow run was held to the same
         # level, which found that one slow.
         is_same_shape = (run.ranks, len(run.hosts)) == (self.run.ranks, len(self.run.hosts))
-        if self.symptom.status == "slow" and not run.passes(host, self.symptom.stage) and not is_same_shape:
+        shows_speed = run.passes(host, self.symptom.stage) and host not in run.uncompared
+        if self.symptom.status == "slow" and not shows_speed and not is_same_shape:
             return False
         return self.is_asked_again_by(run, in_any_size)
 

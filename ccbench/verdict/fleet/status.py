@@ -8,10 +8,10 @@ from ccbench.core.text import counted, joined, some
 from ccbench.results.records import FleetHost
 from ccbench.verdict.assessment import GRAVITY, Assessment, Symptom
 from ccbench.verdict.fleet.blame import blame_across_runs
-from ccbench.verdict.fleet.equals import HELD_TO_EQUALS, held_to_equals
+from ccbench.verdict.fleet.equals import held_to_equals
 from ccbench.verdict.fleet.history import FleetHistory, Incident, Repairs
 from ccbench.verdict.fleet.reasons import HostStatus, hosts_needed, with_symptoms, without_symptoms
-from ccbench.verdict.fleet.summary import RunSummary, without_copies
+from ccbench.verdict.fleet.summary import HELD_TO_EQUALS, RunSummary, without_copies
 from ccbench.verdict.host_names import HostNames, natural_order
 
 STATUSES = ("blamed", "suspect", "untested", "stale", "pass")
@@ -119,7 +119,8 @@ def _with_one_spelling(
     known = {with_repairs[name]: spelled(name) for name in names}
     dates: dict[str, list[float]] = defaultdict(list)
     for host, times_s in repairs.items():
-        name = spelled(host) if spelling[host] in names else known.get(with_repairs[host], host)
+        is_spelled_as_in_runs = spelling[host] in names
+        name = spelled(host) if is_spelled_as_in_runs else known.get(with_repairs[host], host)
         dates[name] += times_s
     return (
         [run if respelt.keys().isdisjoint(run.hosts) else run.renamed(respelt) for run in runs],

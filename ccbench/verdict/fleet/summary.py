@@ -17,6 +17,7 @@ from ccbench.verdict.assessment import INCOMPLETE, Assessment, BestLevel, Sympto
 from ccbench.verdict.host_names import names_a_machine
 from ccbench.verdict.runs import JudgedRun, Soak, judged_run_of
 
+HELD_TO_EQUALS = "held to its equals"
 NO_HOSTS: frozenset[str] = frozenset()  # shared, since a year of runs would otherwise hold many empty sets
 STILL_RUNNING = "still_running"  # the topic of a run that has not ended, and is too recent to be called broken
 _RUNNING_FOR_S = 15 * 60  # after its latest row
@@ -99,8 +100,9 @@ class RunSummary:
         return not any(host in self._doubted_by_check.get(name, ()) for name in relevant)
 
     def passes(self, host: str, check: str = "") -> bool:
-        """A pass also needs figures that were held to something."""
-        return bool(self.held_to) and host not in self.uncompared and self.is_clean(host, check)
+        """A pass also needs figures that were held to something. A suite's pass does not depend on having equals."""
+        lacks_equals = self.held_to == HELD_TO_EQUALS and host in self.uncompared
+        return bool(self.held_to) and not lacks_equals and self.is_clean(host, check)
 
     @cached_property
     def judged_run(self) -> JudgedRun[None]:
