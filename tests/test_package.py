@@ -184,6 +184,16 @@ def test_no_two_classes_share_a_name():
 
 def test_only_the_judge_makes_a_symptom():
     sources = {str(path.relative_to(ROOT / "ccbench")): path.read_text() for path in (ROOT / "ccbench").rglob("*.py")}
-    makers = {name for name, source in sources.items() if re.search(r"\b(Symptom|Assessment)(\.of)?\(", source)}
-    parts = {"accept/platform.py", "accept/require.py", "benchmarks/links/losses.py"}  # of an assess
+    makers = {
+        name for name, source in sources.items() if re.search(r"\b(Symptom|Assessment)(\.of|\.saying)?\(", source)
+    }
+    parts = {  # pure functions that an `assess` has been split into
+        "accept/platform.py",
+        "accept/require.py",
+        "benchmarks/fabric/switches.py",
+        "benchmarks/links/assess_quick.py",
+        "benchmarks/links/losses.py",
+        "benchmarks/preflight/judged_steps.py",
+        "benchmarks/sweep/scale.py",
+    }
     assert {name for name in makers if not name.startswith("verdict/") and not name.endswith("/assess.py")} == parts

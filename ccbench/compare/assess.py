@@ -33,7 +33,7 @@ _NEIGHBOURS = 2  # so many sizes on each side help to estimate a row's scatter
 _MOST_EXCUSED_BY_SAMPLES = 0.1  # the most that one run's own samples can excuse, beyond the tolerance
 
 
-class _Row(NamedTuple):
+class _ComparedRow(NamedTuple):
     """A row with its baseline."""
 
     trace: Trace
@@ -67,7 +67,7 @@ def assess(traces: Traces, tolerance_pct: float) -> Comparison:
     )
 
 
-def _with_baselines(traces: Sequence[Trace], tolerance: float) -> list[_Row]:
+def _with_baselines(traces: Sequence[Trace], tolerance: float) -> list[_ComparedRow]:
     """A few runs say little about one row's scatter. So it is estimated with the same row of other hosts, and with
     the neighbouring sizes.
     """
@@ -83,7 +83,7 @@ def _with_baselines(traces: Sequence[Trace], tolerance: float) -> list[_Row]:
             near = [other for other in sizes[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS + 1] if other != size]
             places = [place for other in (size, *near) for place in by_size[other]]
             found |= zip(by_size[size], baselines([costs[place] for place in places], tolerance), strict=False)
-    return [_Row(trace, found[place], _merged(trace, found[place])) for place, trace in enumerate(traces)]
+    return [_ComparedRow(trace, found[place], _merged(trace, found[place])) for place, trace in enumerate(traces)]
 
 
 def _merged(trace: Trace, baseline: PastLevel) -> Point:
@@ -101,7 +101,7 @@ def _merged(trace: Trace, baseline: PastLevel) -> Point:
     )
 
 
-def _changes(rows: Sequence[_Row], tolerance: float, is_history: bool) -> list[Change]:
+def _changes(rows: Sequence[_ComparedRow], tolerance: float, is_history: bool) -> list[Change]:
     """Among many rows a few are slow by chance, so those need more proof. Where a fifth are slow, it is not chance."""
     each_alone = [_change(row, tolerance, row.trace.tries, is_history) for row in rows]
     if sum(change.verdict == "slower" for change in each_alone) >= max(4, len(rows) / 5):
@@ -113,7 +113,7 @@ def _changes(rows: Sequence[_Row], tolerance: float, is_history: bool) -> list[C
     ]
 
 
-def _change(row: _Row, tolerance: float, comparisons: int, is_history: bool) -> Change:
+def _change(row: _ComparedRow, tolerance: float, comparisons: int, is_history: bool) -> Change:
     trace, baseline, base = row
     new = trace.new
     name = trace.run.stored.name if trace.run and trace.tries > 1 else ""
@@ -166,13 +166,13 @@ def _lasting_rise(trace: Trace, tolerance: float, comparisons: int) -> Direction
     return "slower" if costs[-1] - before.level > tolerance else "undecided"  # it may have recovered, or been lucky
 
 
-def _with_unsteady(rows: Sequence[_Row], changes: list[Change], tolerance: float) -> list[Change]:
+def _with_unsteady(rows: Sequence[_ComparedRow], changes: list[Change], tolerance: float) -> list[Change]:
     """Marks the rows whose median passes, but which have a group of slow samples that the baseline did not have.
 
     A link that flaps a third of the time leaves the median as it was.
     """
 
-    def has_slow_group(point: Point, row: _Row) -> bool:
+    def has_slow_group(point: Point, row: _ComparedRow) -> bool:
         least = max(tolerance, math.log1p(3 * row.base.noise_pct / 100))
         return bool(point.slow_group and point.cost + math.log(point.slow_group.slowdown) - row.baseline.level > least)
 
@@ -200,7 +200,7 @@ def _of_quiet_run(of_each_run: Sequence[float]) -> float:
     return min(of_each_run[0], sorted(of_each_run)[len(of_each_run) // 4])
 
 
-def _standing_out(rows: Sequence[_Row], tolerance_pct: float) -> set[int]:
+def _standing_out(rows: Sequence[_ComparedRow], tolerance_pct: float) -> set[int]:
     """The places of the rows that rose by clearly more than the same row of other hosts did, and are now behind it.
 
     Hosts that were slow all along show nothing against those that have joined them.
@@ -232,7 +232,7 @@ def _far_behind(costs: Mapping[int, float], tolerance_pct: float, most_noise: fl
     return {place for place, cost in costs.items() if cost > standard.surely_bad_above}
 
 
-def _blamed(rows: Sequence[_Row], changes: Sequence[Change], tolerance_pct: float) -> tuple[str, ...]:
+def _blamed(rows: Sequence[_ComparedRow], changes: Sequence[Change], tolerance_pct: float) -> tuple[str, ...]:
     if not (slower := {place for place, change in enumerate(changes) if change.verdict == "slower"}):
         return ()
     patterns = dict.fromkeys(slower, Pattern.UNCLEAR)

@@ -10,6 +10,9 @@ from typing import Any
 
 from ccbench.core.errors import Exit
 
+IGNORED_AT_START = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) == signal.SIG_IGN]
+"""A shell ignores SIGINT for a command in the background. We handle it anyway, but a job that we start must not."""
+
 
 def handle_interrupts(handler: Callable[[int, Any], None]) -> None:
     signal.signal(signal.SIGINT, handler)

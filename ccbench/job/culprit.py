@@ -40,7 +40,7 @@ class RankState:
         return f"rank {self.rank} on {self.host}" + (f" ({self.position.device})" if self.position.device else "")
 
 
-class _Report(NamedTuple):
+class _ReportedFailure(NamedTuple):
     member: RankState
     failure: RankFailure
 
@@ -62,10 +62,10 @@ def disagreement(members: Sequence[RankState]) -> Failure | None:
 
 def blame_rank_failure(members: Sequence[RankState], now: float, silence_s: float) -> Failure:
     """Called once a rank has reported a failure. A lost rank explains the errors and interrupts of the others."""
-    reports: dict[RankFailureKind, list[_Report]] = defaultdict(list)  # each list has the earliest first
+    reports: dict[RankFailureKind, list[_ReportedFailure]] = defaultdict(list)  # each list has the earliest first
     for member in sorted(members, key=lambda member: member.failed_at):
         if member.rank_failure:
-            reports[member.rank_failure.kind].append(_Report(member, member.rank_failure))
+            reports[member.rank_failure.kind].append(_ReportedFailure(member, member.rank_failure))
     if refusals := reports[RankFailureKind.REFUSED]:
         return _refusal(refusals, members)
     if deaths := reports[RankFailureKind.DIED]:
@@ -88,7 +88,7 @@ def may_be_an_echo(members: Sequence[RankState], now: float, silence_s: float) -
     return any(not member.rank_failure and now - silence_s <= member.heard_at <= first_at for member in members)
 
 
-def _refusal(refusals: Sequence[_Report], members: Sequence[RankState]) -> Failure:
+def _refusal(refusals: Sequence[_ReportedFailure], members: Sequence[RankState]) -> Failure:
     refusals = sorted(refusals, key=lambda report: report.member.rank)
     first, refusal = refusals[0]
     alike = [member for member, other in refusals if other.text == refusal.text]
@@ -98,7 +98,7 @@ def _refusal(refusals: Sequence[_Report], members: Sequence[RankState]) -> Failu
     return Failure(FailureKind.NO_DEVICE if hosts else FailureKind.REFUSED, text, hosts)
 
 
-def _death(deaths: Sequence[_Report], members: Sequence[RankState]) -> Failure:
+def _death(deaths: Sequence[_ReportedFailure], members: Sequence[RankState]) -> Failure:
     first, death = deaths[0]
     advice = ""
     if death.signal == signal.SIGKILL:
@@ -110,7 +110,7 @@ def _death(deaths: Sequence[_Report], members: Sequence[RankState]) -> Failure:
     return _blame(kind, [report.member for report in deaths], said, members)
 
 
-def _error(errors: Sequence[_Report], members: Sequence[RankState]) -> Failure:
+def _error(errors: Sequence[_ReportedFailure], members: Sequence[RankState]) -> Failure:
     first, error = errors[0]
     kind = FailureKind.DEVICE_ERROR if error.of_device else FailureKind.ERROR
     advice = _CHECK_INTERFACE if first.position.phase == CONNECTING else ""
@@ -124,7 +124,7 @@ def _error(errors: Sequence[_Report], members: Sequence[RankState]) -> Failure:
     return _blame(kind, [first], said, members)
 
 
-def _interrupt(interrupts: Sequence[_Report], members: Sequence[RankState]) -> Failure:
+def _interrupt(interrupts: Sequence[_ReportedFailure], members: Sequence[RankState]) -> Failure:
     first, interrupt = interrupts[0]
     if 2 * len(interrupts) > len(members):
         return Failure(FailureKind.INTERRUPTED, f"interrupted by {interrupt.text} while {first.position.activity}")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ccbench.core.errors import LETS_JOB_START, BrokenError, Exit, FlagError, UsageError
+from ccbench.core.interrupts import IGNORED_AT_START
 from ccbench.job.launchers import Identity
 
 
@@ -41,6 +42,8 @@ class Handover:
         resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program would inherit that
             signal.signal(number, signal.SIG_DFL)
+        for number in IGNORED_AT_START:
+            signal.signal(number, signal.SIG_IGN)
         try:
             os.execvpe(self._command[0], self._command, self._environment)
         except OSError as error:

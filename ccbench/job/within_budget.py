@@ -28,7 +28,7 @@ import torch.distributed as dist
 from ccbench.backends.device import Device, describe_rank
 from ccbench.backends.torch_distributed import TorchBackend, TorchCommunicator
 from ccbench.backends.torch_internals import store_of, two_connections
-from ccbench.core.errors import Failure, FailureKind, Topic, UsageError
+from ccbench.core.errors import Failure, FailureKind, UsageError
 from ccbench.job import culprit
 from ccbench.job.caller_state import CallerState, groups_that_torch_never_aborts
 from ccbench.job.control import Control
@@ -48,6 +48,7 @@ from ccbench.settings.resolve import Settings
 from ccbench.settings.tuning import tuning
 from ccbench.verdict.assessment import Assessment, Symptom
 from ccbench.verdict.assessment_column import assessment_in, cell_of
+from ccbench.verdict.unfinished import assess_unfinished, fault_of
 
 _LOOK_EVERY_S = 0.02
 _MOST_LOOKS_PER_S = 20_000  # into the store, by all ranks together
@@ -178,11 +179,11 @@ class _OwnBackend(TorchBackend):
 
 
 @dataclass(frozen=True)
-class _End:
+class _WorkEnded:
     failure: Failure | None  # None if the worker reached its end
 
 
-class _Judge:
+class _JudgeThread:
     """Rank 0's recorder, in a thread of its own: a slow disk or a long judgement must not hold up the watcher."""
 
     def __init__(self, request: JobRequest, nranks: int) -> None:
@@ -198,11 +199,11 @@ class _Judge:
         if isinstance(record, Row):
             has_failed = isinstance(record, self._request.row) and record.status in ("failed", "slow")
             if has_failed or record.status == "wrong":
-                self.faults.setdefault(record.status, Symptom(record.status, Topic.VERDICT, record.reason))
+                self.faults.setdefault(record.status, fault_of(record))
         self._inbox.put(record)
 
     def _run(self) -> None:
-        while not isinstance(record := self._inbox.get(), _End):
+        while not isinstance(record := self._inbox.get(), _WorkEnded):
             self._recorder.take(record)
         failure = record.failure
         if failure and failure.is_refusal:
@@ -236,7 +237,7 @@ class _Watcher:
         me = describe_rank(device, rank, device.index, host_name(settings))
         self._job: Job = join(settings, device, self._backend, control, self._progress, me, tuning(os.environ))
         self._schedule = Schedule.of(time.monotonic(), request.budget_s, rank, size)
-        self._judge = _Judge(request, size) if rank == 0 else None
+        self._judge = _JudgeThread(request, size) if rank == 0 else None
         self._rank_failure: RankFailure | None = None
         self._agreed = ""
 
@@ -323,7 +324,7 @@ class _Watcher:
         """Returns the verdict that stands, which is the first that any rank posted."""
         stand_in_at = self._schedule.stand_in_at
         if self._judge:
-            self._judge.take(_End(None if own.done else self._failure()))
+            self._judge.take(_WorkEnded(None if own.done else self._failure()))
             has_verdict = self._judge.has_verdict.wait(_time_until(stand_in_at))
             self._store.compare_set(_VERDICT, "", self._judge.verdict if has_verdict else self._stand_in())
         elif not self._wait_for([_VERDICT], stand_in_at):
@@ -352,15 +353,10 @@ class _Watcher:
         failure = self._failure()
         if failure.is_refusal:
             return _REFUSED + failure.text
-        symptom = Symptom.of(failure.finding())
-        if failure.kind is FailureKind.OUT_OF_TIME:
-            seen = "rank 0 gave no verdict within the budget"
-            evidence = failure.evidence if failure.suspects else ""
-            symptom = Symptom("inconclusive", "out_of_time", seen, evidence=evidence, advice="raise budget_s")
         faults = []
         if self._store.check([_FAULTS]):
             faults = msgspec.json.decode(self._store.get(_FAULTS), type=list[Symptom])
-        return self._cell_of([*faults, symptom])
+        return cell_of(assess_unfinished(failure, faults, self._job.topology.hosts))
 
     def _without_store(self) -> str:
         failure = Failure(
@@ -368,7 +364,4 @@ class _Watcher:
             "the process group's store does not answer",
             advice="check whether its host or this one is frozen or cut off",
         )
-        return self._cell_of([Symptom.of(failure.finding())])
-
-    def _cell_of(self, symptoms: Sequence[Symptom]) -> str:
-        return cell_of(Assessment(symptoms=symptoms, hosts=list(dict.fromkeys(self._job.topology.hosts))))
+        return cell_of(assess_unfinished(failure, (), self._job.topology.hosts))

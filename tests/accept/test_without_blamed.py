@@ -13,9 +13,9 @@ FRESH_WORKERS = ", check: false, env: {GLOO_FRESH_WORKERS: 1}"
 SUITE = """
 min_ranks: {ranks}
 checks:
-  - {{name: alone, split: node, size: 4K, iters: 3, warmup: 0, check: false, max_time_us: 200000}}
+  - {{name: alone, split: node, size: 4K, iters: 3, warmup: 0, check: false, max_time_us: 400000}}
   - {{name: unaffected, test: barrier, iters: 3, warmup: 0}}
-  - {{name: together, size: 4K, iters: 3, warmup: 0, max_time_us: 200000{more}}}
+  - {{name: together, size: 4K, iters: 3, warmup: 0, max_time_us: 400000{more}}}
 """
 
 

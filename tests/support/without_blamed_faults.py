@@ -11,7 +11,7 @@ from tests.support import faults
 
 def slow(rank, when=lambda: True):
     worker.late_rank = lambda *_: None  # on a busy machine any rank may be late, and be blamed for it
-    faults.around(rank, before=lambda *_: when() and time.sleep(0.25))
+    faults.around(rank, before=lambda *_: when() and time.sleep(0.45))
 
 
 def slow_and_then_another(rank, other):

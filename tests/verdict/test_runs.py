@@ -147,7 +147,8 @@ def test_a_repaired_host_loses_its_old_counters(accept, tmp_path):
 def test_a_counter_follows_its_host_s_spelling(tmp_path):
     bad = run(row(hosts="g1,g2", counters=DOWNED("g1")), hosts=8 * ["g1", "g2"])
     later = run(row(hosts="g2,g3"), hosts=8 * ["g2", "g3"]), run(row(hosts="g1.r", size=8), hosts=8 * ["g1.r"])
-    assert "host g1.r: mlx5_0" in cli("report", save(tmp_path / "a.jsonl", bad, *later)).out.splitlines()[0]
+    said = cli("report", save(tmp_path / "a.jsonl", bad, *later)).out
+    assert "g1.r had hardware errors" in said.splitlines()[0] and "mlx5_0" in said
 
 
 @pytest.mark.parametrize("order", [1, -1])

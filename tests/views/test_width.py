@@ -69,7 +69,7 @@ def test_a_finding_is_three_lines_and_is_said_once():
     assert finding_lines([finding, finding], FAILED) == [
         "node3 is slow",
         "  evidence: 12 GB/s in 6 pairs",
-        "  to do:    exclude it, and run `ccbench doctor` on it",
+        "  to do:    exclude the host, and run `ccbench doctor` on it",
     ]
 
 

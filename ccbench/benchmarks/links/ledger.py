@@ -21,7 +21,7 @@ _OF_BOTH = {f.name for f in fields(LinkSample)} & {f.name for f in fields(LinkRo
 _SHARED_COLUMNS = [name for name in _OF_BOTH if not name.startswith("load")]  # a sample's load is of one moment
 
 
-class _Reading(NamedTuple):
+class _KeptSample(NamedTuple):
     """What is kept of each sample, since a long scan takes millions."""
 
     rate_GBps: float
@@ -41,7 +41,7 @@ class Ledger:
         self._topology, self._settings, self._shared_device = topology, settings, shared_device
         self._ends_sleep = backend == "gloo"
         self._rows: dict[Pair, LinkRow] = {}
-        self._taken: dict[Pair, list[_Reading]] = defaultdict(list)  # without those measured alone
+        self._taken: dict[Pair, list[_KeptSample]] = defaultdict(list)  # without those measured alone
         self._changed: set[Pair] = set()
 
     def add(self, sample: LinkSample) -> None:
@@ -105,10 +105,10 @@ class Ledger:
         ]
 
 
-def _taken(sample: LinkSample, rate_GBps: float) -> _Reading:
+def _taken(sample: LinkSample, rate_GBps: float) -> _KeptSample:
     times = sample.samples_us or (1.0,)
     usual = median(times)
-    return _Reading(
+    return _KeptSample(
         rate_GBps=rate_GBps,
         worst_GBps=rate_GBps * usual / max(times),
         mean_GBps=rate_GBps * usual / fmean(times),
@@ -120,7 +120,7 @@ def _taken(sample: LinkSample, rate_GBps: float) -> _Reading:
     )
 
 
-def _with_rates(row: LinkRow, taken: list[_Reading]) -> LinkRow:
+def _with_rates(row: LinkRow, taken: list[_KeptSample]) -> LinkRow:
     rates, latencies = sorted(one.rate_GBps for one in taken), [one.latency_us for one in taken if one.latency_us]
     worst = min(taken, key=lambda one: one.worst_GBps)
     return replace(
@@ -140,8 +140,8 @@ def _with_rates(row: LinkRow, taken: list[_Reading]) -> LinkRow:
     )
 
 
-def _with_dips(row: LinkRow, taken: list[_Reading], pairs: PairClass) -> LinkRow:
-    def slow_share(one: _Reading) -> float:
+def _with_dips(row: LinkRow, taken: list[_KeptSample], pairs: PairClass) -> LinkRow:
+    def slow_share(one: _KeptSample) -> float:
         if pairs.is_bad(row, one.rate_GBps):
             return 1.0
         return one.stalled_share if pairs.is_bad(row, one.worst_GBps) else 0.0
@@ -159,6 +159,6 @@ def _with_dips(row: LinkRow, taken: list[_Reading], pairs: PairClass) -> LinkRow
     )
 
 
-def _was_starved(one: _Reading, due_GBps: float) -> bool:
+def _was_starved(one: _KeptSample, due_GBps: float) -> bool:
     """An end waited for a CPU for at least half of the time that the transfers lost."""
     return one.cpu_wait_s > 0 and 2 * one.cpu_wait_s >= one.timed_s * (1 - one.mean_GBps / due_GBps)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from ccbench.benchmarks.links.partial_rows import PartialRows, topology_of
 from ccbench.benchmarks.links.quick_plan import QuickCluster, quick_plan
 from ccbench.benchmarks.links.row import LinkRow
-from ccbench.benchmarks.preflight.judged_steps import links_row
+from ccbench.benchmarks.preflight.judged_steps import laggards, links_row, unreached_row
 from ccbench.benchmarks.preflight.plan import PreflightPlan
-from ccbench.benchmarks.preflight.row import LINKS, STEPS, PreflightRow, laggards
+from ccbench.benchmarks.preflight.row import LINKS, STEPS, PreflightRow
 from ccbench.core.errors import Failure, FailureKind, Finding
 from ccbench.job.stage import Controller
 from ccbench.results.records import Record, Row, Run
@@ -52,4 +52,4 @@ class UnfinishedSteps(Controller):
             lacks = failure.text if failure else ""
             yield links_row(pairs, self._cluster, self._plan.settings.written(), lacks, laggards(self._ending))
         elif not failure:
-            yield from (PreflightRow.out_of_time(step, self._ending) for step in self._steps_left)
+            yield from (unreached_row(step, self._ending) for step in self._steps_left)

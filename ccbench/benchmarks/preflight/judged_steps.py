@@ -1,4 +1,4 @@
-"""The rows of the GEMM and of the scan, from what they measured. These are pure functions."""
+"""Judges preflight's GEMM, its scan and the steps that it did not reach. These are pure functions."""
 
 import math
 from collections import defaultdict
@@ -6,15 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
-from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan
+from ccbench.benchmarks.links.assess_quick import assess_quick_scan
+from ccbench.benchmarks.links.quick_plan import QuickCluster
 from ccbench.benchmarks.links.rate_units import rate_unit
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import RAIL, SCALEUP
-from ccbench.benchmarks.preflight.row import GEMM, LINKS, PreflightRow
-from ccbench.core.text import counted, figure, ranks_named
+from ccbench.benchmarks.preflight.row import GEMM, LINKS, OUT_OF_TIME, PreflightRow
+from ccbench.core.errors import Failure, Topic
+from ccbench.core.text import counted, figure, ranks_named, some
 from ccbench.results.compute_column import ComputeFault, format_faults
 from ccbench.results.records import RankInfo
-from ccbench.verdict.assessment import Assessment, Symptom
+from ccbench.verdict.assessment import Assessment, Symptom, remark
 from ccbench.verdict.blame import Pattern, blame_hosts
 from ccbench.verdict.compute import wrong_compute
 from ccbench.verdict.equals import Costs, Standard
@@ -28,6 +30,33 @@ Tflops = Mapping[int, Sequence[float]]
 """By rank, one figure for each try."""
 
 
+def laggards(ending: Failure | None) -> list[Symptom]:
+    """Names the hosts that the other ranks were waiting for when the budget ended, if there are any."""
+    if not ending or not ending.suspects:
+        return []
+    symptom = Symptom(
+        "inconclusive",
+        "inconclusive",
+        f"the other ranks were waiting for {some(ending.suspects)} when the budget ended",
+        suspects=ending.suspects,
+        evidence=ending.evidence,
+        advice="run `ccbench doctor` there, or raise --budget if it is only slow",
+    )
+    return [symptom]
+
+
+def unreached_row(step: str, ending: Failure | None = None) -> PreflightRow:
+    """`ending` is how the budget ended, if the ranks were still at work then."""
+    evidence = ending.evidence if ending and not ending.suspects else ""  # else the laggards' symptom says it
+    unreached = Symptom("inconclusive", OUT_OF_TIME, "the budget ended first", evidence=evidence)
+    return PreflightRow.of(step, Assessment(symptoms=[*laggards(ending), unreached]), result="not reached")
+
+
+def no_gemm_row(why: str) -> PreflightRow:
+    found = Assessment(symptoms=[remark(Topic.REMARK, f"compute was not checked: the GEMM {why}")])
+    return PreflightRow.of(GEMM, found, result="not on this device")
+
+
 def links_row(
     rows: Sequence[LinkRow],
     cluster: QuickCluster,
@@ -39,7 +68,7 @@ def links_row(
     if not cluster.ranks_to_measure:
         return PreflightRow.of(LINKS, Assessment(), result="these ranks have no link between them")
     if not rows:
-        return PreflightRow.out_of_time(LINKS)
+        return unreached_row(LINKS)
     result = counted(len(rows), "pair")
     if rates := [row.bw_GBps for row in rows if row.bw_GBps]:
         unit = rate_unit(RAIL if cluster.settings.scaleout_bw else SCALEUP, cluster.settings, written)

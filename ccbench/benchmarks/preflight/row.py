@@ -4,29 +4,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ccbench.core.errors import Failure
-from ccbench.core.text import some
 from ccbench.results.records import Measurement
-from ccbench.verdict.assessment import Assessment, Symptom
+from ccbench.verdict.assessment import Assessment
 from ccbench.verdict.assessment_column import cell_of
 
 DOCTOR, ALL_REDUCE, GEMM, LINKS = STEPS = "doctor", "all_reduce", "gemm", "links"
 OUT_OF_TIME = "out_of_time"  # the topic of steps that the budget did not allow
-
-
-def laggards(ending: Failure | None) -> list[Symptom]:
-    """Names the hosts that the other ranks were waiting for when the budget ended, if there are any."""
-    if not ending or not ending.suspects:
-        return []
-    symptom = Symptom(
-        "inconclusive",
-        "inconclusive",
-        f"the other ranks were waiting for {some(ending.suspects)} when the budget ended",
-        suspects=ending.suspects,
-        evidence=ending.evidence,
-        advice="run `ccbench doctor` there, or raise --budget if it is only slow",
-    )
-    return [symptom]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,13 +38,6 @@ class PreflightRow(Measurement):
             assessment=cell_of(found),
             **columns,
         )
-
-    @classmethod
-    def out_of_time(cls, step: str, ending: Failure | None = None) -> "PreflightRow":
-        """`ending` is how the budget ended, if the ranks were still at work then."""
-        evidence = ending.evidence if ending and not ending.suspects else ""  # else the laggards' symptom says it
-        unreached = Symptom("inconclusive", OUT_OF_TIME, "the budget ended first", evidence=evidence)
-        return cls.of(step, Assessment(symptoms=[*laggards(ending), unreached]), result="not reached")
 
     @property
     def identity(self) -> tuple[Hashable, ...]:

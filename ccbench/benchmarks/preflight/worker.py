@@ -14,7 +14,14 @@ from ccbench.benchmarks.links.plan import LinksPlan
 from ccbench.benchmarks.links.quick import quick_scan
 from ccbench.benchmarks.links.quick_plan import QuickCluster, quick_plan
 from ccbench.benchmarks.links.worker import buffer_sets
-from ccbench.benchmarks.preflight.judged_steps import GEMM_TRIES, gemm_row, links_row, slow_devices
+from ccbench.benchmarks.preflight.judged_steps import (
+    GEMM_TRIES,
+    gemm_row,
+    links_row,
+    no_gemm_row,
+    slow_devices,
+    unreached_row,
+)
 from ccbench.benchmarks.preflight.plan import PreflightPlan
 from ccbench.benchmarks.preflight.row import ALL_REDUCE, DOCTOR, GEMM, LINKS, STEPS, PreflightRow
 from ccbench.benchmarks.sweep.plan import SweepPlan
@@ -36,7 +43,7 @@ from ccbench.results.records import FINE
 from ccbench.results.stored import StoredRun
 from ccbench.settings.job import JobSettings
 from ccbench.settings.resolve import Given, resolve
-from ccbench.verdict.assessment import Assessment, Criteria, remark
+from ccbench.verdict.assessment import Criteria
 from ccbench.verdict.rows import assess_rows
 
 Step = Generator[Any, None, PreflightRow | None]
@@ -51,13 +58,13 @@ def check(job: Job, plan: PreflightPlan) -> Results:
     """Every rank runs it to its end. Rank 0's clock decides what there is time for."""
     budget_s = plan.verdict_within_s
     until_s = time.monotonic() + budget_s - reserve_s(budget_s, job.size)
-    steps = _Steps(job, plan, quick_plan(job.device.is_cpu, plan.settings), until_s)
+    steps = _PreflightSteps(job, plan, quick_plan(job.device.is_cpu, plan.settings), until_s)
     buffer_sets(job, steps.scan, steps.size_bytes)  # refuses a size that does not fit
     yield Planned(len(STEPS))
     for name in STEPS:
         began_s = time.monotonic()
         if not job.control.broadcast(began_s < until_s):
-            yield PreflightRow.out_of_time(name)
+            yield unreached_row(name)
             continue
         row = yield from steps.run(name)
         if row:
@@ -65,7 +72,7 @@ def check(job: Job, plan: PreflightPlan) -> Results:
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _PreflightSteps:
     job: Job
     plan: PreflightPlan
     scan: LinksPlan
@@ -134,8 +141,7 @@ class _Steps:
         # Inside a job, this agreement also ends a worker whose verdict was given without it, before it touches the
         # job's random generator.
         if lack := job.control.decide(lack_of_gemms(job.device), max):
-            found = Assessment(symptoms=[remark(Topic.REMARK, f"compute was not checked: the GEMM {lack}")])
-            return PreflightRow.of(GEMM, found, result="not on this device")
+            return no_gemm_row(lack)
         job.progress.mark(STARTING_GEMMS)  # or a rank that hangs here would seem to wait in that agreement
         gemms = gemms_on(job.device)
         load = LoadThread(job.device, gemms)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ccbench.benchmarks.links.assess_quick import assess_quick_scan
 from ccbench.benchmarks.links.quick import quick_scan
-from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan, quick_plan
+from ccbench.benchmarks.links.quick_plan import QuickCluster, quick_plan
 from ccbench.benchmarks.replay.assess import needs_link_scan
 from ccbench.benchmarks.replay.calls import CallSequence, Faults, Rank, RankCall
 from ccbench.benchmarks.replay.plan import ReplayPlan

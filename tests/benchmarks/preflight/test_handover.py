@@ -28,7 +28,8 @@ def test_a_ddp_script_trains_after_its_own_call(command):
 
 def test_the_job_has_the_launchers_environment_limits_and_exit_code(command):
     describe = ["sh", "-c", f"({DESCRIBE}) > $0; exit 7"]
-    as_rank, env = ["prlimit", "--nofile=256:4096"], {"RANK": 0, "WORLD_SIZE": 1, "LC_ALL": "C.UTF-8"}
+    as_rank = ["env", "--ignore-signal=INT", "prlimit", "--nofile=256:4096"]
+    env = {"RANK": 0, "WORLD_SIZE": 1, "LC_ALL": "C.UTF-8"}
     plain = command([*as_rank, *describe, "plain"], env=env)
     guarded = command([*as_rank, *GUARD[:-1], "--deadline", 100, "--", *describe, "guarded"], env=env)
     assert plain.code == guarded.code == 7, guarded

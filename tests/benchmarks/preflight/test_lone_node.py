@@ -5,8 +5,9 @@ from itertools import islice
 
 import pytest
 
+from ccbench.benchmarks.links.assess_quick import assess_quick_scan
 from ccbench.benchmarks.links.ledger import Ledger
-from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan, quick_plan, quick_planner
+from ccbench.benchmarks.links.quick_plan import QuickCluster, quick_plan, quick_planner
 from ccbench.benchmarks.links.row import LinkSample
 from tests.support.links_fabric import topology_of
 

@@ -38,8 +38,8 @@ WIDTH = 80
 PAGES = [harness.ROOT / "README.md", *sorted((harness.ROOT / "docs").glob("*.md"))]
 _KEYS = {"file", "exit", "hosts", "netlab", "needs", "inject", "before", "shorten", "wide", "tested by", "diagram"}
 _BLOCK = re.compile(r"(?:^<!--((?:(?!-->).)*)-->\n+)?^```(\w*)\n(.*?)^```$", re.M | re.S)
-# A number, but not one in a name such as node3, and not an exit code.
-_MEASURED = re.compile(r"(?<![\w.])(?<!exit )[-+]?\d[\d.]*(?:e[-+]?\d+)?")
+# A date and time, or a number; but not one in a name such as node3, and not an exit code.
+_MEASURED = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+]+|(?<![\w.])(?<!exit )[-+]?\d[\d.]*(?:e[-+]?\d+)?")
 
 
 @dataclass

@@ -4,8 +4,9 @@ import random
 from dataclasses import replace
 from itertools import islice
 
+from ccbench.benchmarks.links.assess_quick import assess_quick_scan
 from ccbench.benchmarks.links.ledger import Ledger
-from ccbench.benchmarks.links.quick_plan import QuickCluster, assess_quick_scan, quick_plan, quick_planner
+from ccbench.benchmarks.links.quick_plan import QuickCluster, quick_plan, quick_planner
 from tests.support.scorecard import links, world
 from tests.support.scorecard.world import Case, Site
 
