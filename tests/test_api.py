@@ -106,7 +106,7 @@ def test_a_worker_that_hangs_leaves_the_job_as_it_was_and_starts_no_gemm(group, 
 
 def test_a_stand_in_for_a_late_judge_does_not_lose_wrong_data(group, hang, monkeypatch):
     wrong = Assessment(symptoms=[Symptom("wrong", "wrong", "the GEMM was wrong")])
-    monkeypatch.setattr(worker._Steps, "gemm", lambda self: PreflightRow.of("gemm", wrong))
+    monkeypatch.setattr(worker._PreflightSteps, "gemm", lambda self: PreflightRow.of("gemm", wrong))
     monkeypatch.setattr(Recorder, "finish", hang)
     verdict = ccbench.preflight(4)
     assert (verdict.word, verdict.text) == ("WRONG DATA", "the GEMM was wrong")

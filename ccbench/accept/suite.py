@@ -198,6 +198,8 @@ def _check(table: YamlTable, place: int, top: YamlTable) -> Check:
         own, besides = table, [*known, *_OF_CHECK, *named]
     else:
         own, besides = _inner(table, benchmark), list(known)
+        misplaced = settings_of(benchmark.settings).keys() - {*_OF_CHECK, *known, command}
+        _refuse_misplaced(table, misplaced, f"is a key of {command}; indent it under `{command}:`")
         file_layer([], table, besides=[*_OF_CHECK, *known, command])  # refuses any other key
         _refuse_misplaced(own, [key for key in table if key in known], "is given twice; keep one")
     layers = [file_layer([benchmark.settings], own, besides)]

@@ -57,7 +57,7 @@ def fleet_lines(fleet: Fleet) -> list[str]:
     for symptom in fleet.other_symptoms[:_MOST_OTHER_SYMPTOMS]:
         findings += statement_lines(statement_of(symptom.finding()))
     if more := fleet.other_symptoms[_MOST_OTHER_SYMPTOMS:]:
-        findings.append(f"and {counted(len(more), 'more symptom')} of no host; --html FILE lists them")
+        findings.append(f"and {counted(len(more), 'more problem')} without a host; --html FILE lists them")
     table = [_table(rows), ""] if rows else []
     verdict = fleet.assessment
     ending = last_lines(verdict.word, verdict.text, verdict.held_to, int(verdict.exit_code))

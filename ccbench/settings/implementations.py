@@ -42,7 +42,9 @@ def _implementation(own_names: Sequence[str], text: str) -> str:
         if known.replace("_", "-") == name:
             return known
     if text not in (installed := sorted(entry_points().names)):
-        raise ValueError(f"is neither a .py file nor a known name; {suggestion(name, [*shipped, *installed])}")
+        has_file = os.path.isfile(f"{text}.py")  # noqa: PTH113  # Path's own raises for a name that is too long
+        fix = f"did you mean {text}.py?" if has_file else suggestion(name, [*shipped, *installed])
+        raise ValueError(f"is neither a .py file nor a known name; {fix}")
     return text
 
 

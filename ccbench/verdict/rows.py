@@ -92,7 +92,7 @@ def _about(status: Status, topic: str, rows: Sequence[Measurement], seen: str, a
     In `seen`, `{rows}` stands for the rows and `{are}` for "is" or "are".
     """
     first, others = rows[0], len(rows) - 1
-    named = f"{first.description} and {others} more" if others else first.description
+    named = f"{first.description} and {counted(others, 'more row')}" if others else first.description
     return Symptom(
         status,
         topic,

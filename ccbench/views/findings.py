@@ -65,7 +65,7 @@ def exclude_lines(blamed: Sequence[str]) -> Iterator[str]:
 def _standard(held_to: str, exit_code: int) -> str:
     if exit_code in (Exit.BROKE, Exit.USAGE):  # nothing was judged
         return ""
-    return held_to or ("held to right data" if exit_code == Exit.WRONG_DATA else "held to no speed limit")
+    return "held to right data" if exit_code == Exit.WRONG_DATA else held_to or "held to no speed limit"
 
 
 def last_lines(verdict: str, counts: str, held_to: str, exit_code: int) -> list[str]:

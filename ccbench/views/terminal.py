@@ -90,7 +90,8 @@ def settings_table(settings: Settings) -> str:
 
 def keys_of(table: dict[str, object]) -> str:
     shown = {
-        key: f"({keys_of(value)})" if isinstance(value, dict) else resolve.show(value) for key, value in table.items()
+        key: f"({keys_of(value) or 'defaults'})" if isinstance(value, dict) else resolve.show(value)
+        for key, value in table.items()
     }
     return "; ".join(f"{key}: {value}" for key, value in shown.items() if key != "name")
 

@@ -73,3 +73,9 @@ def test_the_published_limits_judge_each_node(tmp_path, model, limits):
         return code, (tmp_path / "bad").read_text()
 
     assert [verdict(0), verdict(-1), verdict(0, "B200")] == [(0, ""), (1, "b\n"), (1, "")]
+
+
+def test_a_key_that_lost_its_indent_is_told_where_it_belongs(tmp_path):
+    (path := tmp_path / "suite.yaml").write_text("checks:\n  - links: {}\n    scaleout_bw: 400Gb/s\n")
+    said = cli("accept", path, "--dry-run")
+    assert said.code == 2 and "line 3: scaleout_bw is a key of links; indent it under `links:`" in said.err

@@ -104,3 +104,10 @@ def test_a_log_of_localhost_is_no_host_and_no_pass(logs):
     write(logs, ["abcd", "efgh", ["localhost"]])
     found = fleet(logs)
     assert found.code == 5 and "localhost" not in found.hosts and "2.log" in found.hosts["unknown"]["reason"]
+
+
+def test_where_more_runs_cannot_clear_a_log_it_does_not_ask_for_them(logs):
+    write(logs, ["abcd"], "a")
+    write(logs, ["abcd", "efgh"])
+    said = cli("fleet", logs)
+    assert said.code == 1 and "move that log out" in said.out and "--next" not in said.out

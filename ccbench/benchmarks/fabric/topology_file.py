@@ -132,7 +132,7 @@ def _from_entries(entries: Iterable[tuple[str, str, str, str]]) -> Cabling:
     for where, switch, hosts, children in entries:
         try:
             if not switch or not (hosts or children):
-                raise ValueError("a switch needs a name, and its nodes or its switches")
+                raise ValueError("a switch needs a name, and `Nodes` or `Switches`; check their spelling")
             if switch in cabling.children:
                 raise ValueError(f"{switch} is defined twice")
             cabling.children[switch] = set(expand_hostlist(children))

@@ -194,6 +194,7 @@ def _unnamed_groups(job: JobTraces, nranks: int, notes: list[str]) -> dict[tuple
             sizes[name] = max(sizes[name], trace.group_sizes.get(name, 0))
     found: dict[tuple[str, int], Members] = {}
     everyone = tuple(range(nranks))
+    without_file = sorted(set(everyone) - {trace.rank for trace in job.ranks})
     for name, ranks in users.items():
         size = sizes[name]
         if not size and (len(job.ranks) == nranks or len(ranks) > 1):
@@ -205,9 +206,14 @@ def _unnamed_groups(job: JobTraces, nranks: int, notes: list[str]) -> dict[tuple
         elif size and nranks % size == 0:
             notes.append(f"the files do not list the members of a group of {size} ranks: neighbours are assumed")
             found |= {(name, rank): everyone[rank - rank % size :][:size] for rank in ranks}
+        elif not size and len(without_file) == 1:  # a group that only one file names: its partner is the missing rank
+            notes.append(f"the files do not list a group's members: {ranks_named(without_file)} is assumed to be one")
+            found[name, ranks[0]] = tuple(sorted([*ranks, *without_file]))
         else:
+            lacking = f"there is no file of {ranks_named(without_file)}, and " if without_file else ""
             raise UsageError(
-                f"the files of {ranks_named(ranks)} do not show who else is in group {name[:40]!r}; give every rank's"
+                f"{lacking}the files of {ranks_named(ranks)} do not show who else is in group {name[:40]!r}; "
+                "give every rank's"
             )
     return found
 

@@ -43,7 +43,7 @@ def with_symptoms(
         needs_repair = gravest.is_wrong
     else:
         proof = _why_suspect(gravest)
-        advice = _advice_for_suspect(gravest)
+        advice = _advice_for_suspect(timeline, gravest)
         needs_repair = gravest.is_wrong and not (gravest.culprits or symptom.blamed)
     not_cleared = "only --repaired clears wrong data" if needs_repair else _why_not_cleared(timeline, gravest)
     record = FleetHost(
@@ -65,18 +65,25 @@ def _why_suspect(incident: Incident) -> str:
     return f"any of {len(incident.hosts)} hosts may be at fault"
 
 
-def _advice_for_suspect(incident: Incident) -> str:
+def _advice_for_suspect(timeline: HostTimeline, incident: Incident) -> str:
     if incident.symptom.topic == STILL_RUNNING:
         return incident.symptom.advice
+    if _is_beyond_more_runs(timeline, incident):
+        return "move that log out, or give a repair after it in --repaired"
     groups = f"the groups that --next {hosts_needed([incident])} prints"
     if incident.run.command == "run":
         return f"run the same test on {groups}"
     return f"run `ccbench {incident.run.command}` on {groups}"
 
 
+def _is_beyond_more_runs(timeline: HostTimeline, incident: Incident) -> bool:
+    """The bad log has no clock, and the host has a good run already, so a further one would change nothing."""
+    return incident.run.began_s is None and timeline.has_run_without(incident)
+
+
 def _why_not_cleared(timeline: HostTimeline, incident: Incident) -> str:
     """Empty unless the host has a good run that the user might expect to clear it."""
-    if incident.run.began_s is None and timeline.has_run_without(incident):
+    if _is_beyond_more_runs(timeline, incident):
         return "this log has no clock, so no good run replaces it"
     if any(run.is_clean(timeline.host) for run in timeline.after(incident)):
         return "later runs were smaller, tested something else or had no equals"

@@ -83,7 +83,7 @@ def assess_fleet(
     counts = Counter(status.record.status for status in statuses)
 
     others = [symptom for symptom in symptoms if not (symptom.blamed or symptom.suspects)]
-    tally = joined(_tally(counts), f"{counted(len(others), 'symptom')} of no host" if others else "", by="; ")
+    tally = joined(_tally(counts), f"{counted(len(others), 'problem')} without a host" if others else "", by="; ")
     assessment = Assessment(
         symptoms=[*symptoms, *_untested_and_stale(counts)],
         hosts=[status.record.host for status in statuses],

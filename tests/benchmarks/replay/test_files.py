@@ -85,8 +85,8 @@ def test_a_pickle_may_load_nothing(tmp_path):
     ("data", "said"),
     [
         (b"", "is empty"),
-        (b"\x89PNG\0\0", "is foreign"),
-        (b'{"kind":"run"}', "is foreign"),
+        (b"\x89PNG\0\0", "is not a trace"),
+        (b'{"kind":"run"}', "is not a trace"),
         (pickle.dumps([1, 2]), "no flight-recorder dump"),
         (b'{"traceEvents": []}', "without distributedInfo"),
         (b'{"pg_config": {}, "entries": [{"profiling_name": 3}]}', "not as torch writes it"),

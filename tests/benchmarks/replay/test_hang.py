@@ -1,5 +1,7 @@
 """The dumps of a simulated job of four ranks that stopped in various ways."""
 
+import json
+
 import pytest
 
 from tests.support import simulated_job as simulated
@@ -53,6 +55,17 @@ def test_who_holds_up_the_job(tmp_path, case):
 
 def test_a_rank_that_left_no_dump(tmp_path):
     assert stopped(tmp_path, but(1), without=[1]).blamed == [("missing_rank", [1])]
+
+
+def test_a_rank_that_left_no_dump_where_the_dumps_list_no_members(tmp_path):
+    """As with gloo. Only rank 0's file then names the group in which it waits."""
+    records = simulated.run(4, simulated.tp_dp(4), steps=3)
+    records[0].append(call((0, 1)))
+    folder = simulated.write_dumps(tmp_path / "dumps", records)
+    (folder / "trace_1.json").unlink()
+    for path in folder.iterdir():
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"pg_config": {}}))
+    assert analysed(folder).blamed == [("missing_rank", [1])]
 
 
 def test_one_dump_blames_nobody(tmp_path):

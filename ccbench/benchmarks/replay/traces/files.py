@@ -79,7 +79,7 @@ def read_job(names: Sequence[str]) -> JobTraces:
         with _about(path):
             found = _format_of(path) if named or not is_passed_over(path) else None
             if found is None and named:
-                raise TraceError(f"is {'empty' if not path.stat().st_size else 'foreign'}: {_EXPECTED}")
+                raise TraceError(f"is {'empty' if not path.stat().st_size else 'not a trace'}: {_EXPECTED}")
         by_format[found].append(path)
     if not (chosen := next((each for each in Format if each in by_format), None)):
         raise UsageError(f"{some(names, 3)} holds no trace: {_EXPECTED}")
