@@ -35,9 +35,10 @@ def test_no_name_is_gone(path):
 def test_jsonl_opens_with_every_value(path):
     (stored,) = read_results(path)
     lines = [line for line in map(json.loads, path.read_text().splitlines()) if line["kind"] != "link_sample"]
-    order = {"run": 0, "stage": 2, "metric": 3, "finding": 4, "outcome": 5}
+    order = {"run": 0, "stage": 2, "metric": 3, "finding": 4, "host_verdict": 5, "outcome": 6}
     written = sorted(lines, key=lambda line: order.get(line["kind"], 1))
-    records = [stored.run, *stored.rows, *stored.stages, *stored.metrics, *stored.findings, stored.outcome]
+    records = [stored.run, *stored.rows, *stored.stages, *stored.metrics, *stored.findings]
+    records += [*stored.host_verdicts, stored.outcome]
     assert stored.complete and not stored.warnings
     for line, record in zip(written, records, strict=True):
         read = json.loads(json.dumps({"kind": record.KIND, "run_id": stored.run.run_id} | asdict(record)))

@@ -41,7 +41,7 @@ def names():
     for command, kind in row_kinds().items():
         yield f"columns of {command}", csv_format.columns(kind)
     yield "exports", ccbench.__all__
-    for function in (ccbench.sweep, ccbench.read_results):
+    for function in (ccbench.sweep, ccbench.preflight, ccbench.read_results):
         yield f"arguments of {function.__name__}", inspect.signature(function).parameters
     for kind in (StoredRun, records.Run, records.RankInfo, records.HostInfo, Finding, records.Outcome):
         yield f"fields of {kind.__name__}", [field.name for field in dataclasses.fields(kind)]
