@@ -7,12 +7,12 @@ from heapq import nsmallest
 from ccbench.compare.assess import CHANGES
 from ccbench.compare.comparison import Change, Comparison, HistoryStep
 from ccbench.core.errors import Exit
-from ccbench.core.text import clock_time, counted, joined, printable, some
+from ccbench.core.text import clock_time, counted, joined, number, printable, some
 from ccbench.results.outcome import EXIT_WORDS
 from ccbench.results.records import Outcome
 from ccbench.results.stored import distinctions
 from ccbench.views.findings import exclude_lines, finding_lines, last_lines
-from ccbench.views.grid import Grid, as_markdown, as_text, escaped, number
+from ccbench.views.grid import Grid, as_markdown, as_text, escaped
 
 MOST_ROWS = 2000
 _MOST_TESTS_OF_STEP = 4

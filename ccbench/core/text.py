@@ -18,6 +18,13 @@ def figure(value: float | None, digits: int = 4) -> str:
     return f"{value:.{max(0, digits - whole_digits)}f}"
 
 
+def number(value: float | None) -> str:
+    """Four significant digits or two decimals, whichever says more, and never an exponent."""
+    if value is None:
+        return ""
+    return f"{value:.2f}" if abs(value) >= 10 else figure(value)
+
+
 def ranges(numbers: Iterable[int]) -> str:
     """`0-3,8` for 0, 1, 2, 3, 8."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]

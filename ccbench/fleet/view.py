@@ -9,7 +9,7 @@ from ccbench.verdict.advice import statement_of
 from ccbench.verdict.fleet.reasons import HostStatus
 from ccbench.verdict.fleet.status import Fleet
 from ccbench.views.findings import exclude_lines, last_lines, statement_lines
-from ccbench.views.grid import plain_table
+from ccbench.views.grid import Grid, plain_table
 
 _MOST_FINDINGS = {"blamed": 5, "suspect": 3, "untested": 2, "stale": 2}  # the other hosts share one row of the table
 _MOST_NAMED, _MOST_BLAMED_NAMED = 4, 40  # in one row
@@ -65,10 +65,8 @@ def fleet_lines(fleet: Fleet) -> list[str]:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    headers = ("status", "hosts", "since (UTC)", "run")
-    filled = [column for column in range(len(headers)) if any(row[column] for row in rows)]
-    cells = [[row[column] for column in filled] for row in rows]
-    return plain_table(cells, [headers[column] for column in filled], left=len(filled))
+    grid = Grid("", ("status", "hosts", "since (UTC)", "run"), rows).trimmed()
+    return plain_table(grid.rows, grid.headers, left=len(grid.headers))
 
 
 def _row(group: Group) -> list[str]:

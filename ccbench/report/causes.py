@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ccbench.core.errors import Finding, Topic
-from ccbench.core.text import joined
+from ccbench.core.text import joined, number
 from ccbench.hardware.counters import Key, is_total
 from ccbench.job.subset import ranks_without
 from ccbench.report.faults import ReportedFault, faults_of, remarks_of
@@ -13,7 +13,7 @@ from ccbench.verdict.assessment import INCOMPLETE, Assessment
 from ccbench.verdict.checks import PLATFORM, RANKS, blamed_by
 from ccbench.verdict.limits import LIMIT
 from ccbench.verdict.rows import ROWS, SETUP
-from ccbench.views.grid import Grid, number
+from ccbench.views.grid import Grid
 
 EVIDENCE_TOPICS = ("counter", "packet_loss", "path")
 MOST_COUNTERS = 12  # beside one cause

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tabulate import tabulate
-
 from ccbench.core.errors import Finding, Topic
 from ccbench.core.statement import Statement
 from ccbench.core.text import clock_time, counted, joined, printable, some
@@ -146,22 +144,18 @@ def _last_line(report: Report) -> str:
     return f"{verdict.word}: " + joined(blamed, standard, by="; ")
 
 
-def _is_too_wide(grid: Grid) -> bool:
-    return not fits(tabulate(grid.rows, grid.headers, "simple", disable_numparse=True))
-
-
 def _narrowed(grid: Grid, drop_order: Sequence[str]) -> Grid:
     """Leaves out these columns, one by one, until the others fit. The last column is text, which can be folded."""
     for heading in drop_order:
         with_folded_text = replace(grid, rows=[[*row[:-1], row[-1][:28]] for row in grid.rows])
-        if _is_too_wide(with_folded_text):
+        if with_folded_text.is_too_wide:
             grid = grid.without(heading)
     return grid
 
 
 def _table_text(grid: Grid) -> str:
     """A table that is too wide loses its padding, its reasons and its minor columns. Only then is it split."""
-    if not _is_too_wide(grid):
+    if not grid.is_too_wide:
         return as_text(grid)
     if not fits(_unpadded(grid)) and REASON in grid.headers:
         grid = _with_reasons_below(grid)

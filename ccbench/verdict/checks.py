@@ -29,9 +29,9 @@ _LEVEL = re.compile(r"(?<!\S)([^\s=]+)=(-?\d+\.\d+)/(-?\d+\.\d+)")  # such as H1
 
 def check_row(name: str, assessment: Assessment, **columns: Any) -> CheckRow:
     ordered = sorted(assessment.symptoms, key=lambda symptom: GRAVITY.index(symptom.status))
-    reasons = list(dict.fromkeys(symptom.text for symptom in ordered))
-    more = [f"and {len(reasons) - _MOST_REASONS} more"] if len(reasons) > _MOST_REASONS else []
     findings = list({symptom.text: symptom.finding() for symptom in ordered}.values())
+    reasons = [finding.text for finding in findings]
+    more = [f"and {len(reasons) - _MOST_REASONS} more"] if len(reasons) > _MOST_REASONS else []
     if tightest := min(assessment.margins, key=lambda margin: margin.margin_pct, default=None):
         columns |= {name: getattr(tightest, name) for name in ("limit", "measured", "required", "unit", "margin_pct")}
         columns["where"] = tightest.row.description
@@ -112,7 +112,8 @@ def assess_checks(run: StoredRun, rows: Sequence[CheckRow]) -> Assessment:
     """A suite's verdict. A check that passes when run again without the blamed hosts does not change it."""
     first = [row for row in rows if not row.rerun_of]
     reruns = {row.rerun_of: row for row in rows if row.rerun_of}
-    symptoms = [_symptom_of(row, reruns.get(row.check), blamed_by(first)) for row in rows if row.status != "ok"]
+    all_blamed = blamed_by(first)
+    symptoms = [_symptom_of(row, reruns.get(row.check), all_blamed) for row in rows if row.status != "ok"]
     is_interrupted = any(row.causes == INTERRUPTED for row in rows)
     if is_interrupted:
         symptoms = [s if s.status == "wrong" else replace(s, code=Exit.BROKE) for s in symptoms]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ccbench.core import units
-from ccbench.core.text import figure, joined
+from ccbench.core.text import joined, number
 
 DERIVED_LIMITS = {"min_link_bw": "slowest pair"}
 """Limits that a benchmark works out from its settings. No suite has these keys, so the terminal says what they hold."""
@@ -28,8 +28,7 @@ class StatedLimit:
 
     def in_unit(self, value: float) -> str:
         """Converts a row's figure. It keeps two decimals, so that 299.99 does not seem to meet a limit of 300."""
-        amount = value / self.scale
-        return _with_unit(f"{amount:.2f}" if abs(amount) >= 10 else figure(amount), self.unit)
+        return _with_unit(number(value / self.scale), self.unit)
 
     def beside(self, measured: float, margin_pct: float) -> str:
         """Such as `380.00 Gb/s, needs at least 400 Gb/s (-5.0%)`. A percentage of a percentage would only confuse."""

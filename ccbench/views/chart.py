@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from ccbench.core.text import printable
-from ccbench.views.grid import number
+from ccbench.core.text import number, printable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7f3c8d", "#8c6d31", "#808080")
 SLOW_COLOUR, UNSTEADY_COLOUR, LIMIT_COLOUR, EXPECTED_COLOUR = "#c62828", "#f2a516", "#1c1c1c", "#1b7f3b"

@@ -83,7 +83,6 @@ def last_lines(verdict: str, counts: str, held_to: str, exit_code: int) -> list[
     return [printable(f"# {counts}; {standard}"), f"{verdict}: held to the limits above; exit {exit_code}"]
 
 
-def outcome_lines(outcome: Outcome, held_to: str = "") -> list[str]:
-    """`held_to` restates the outcome's own, as a view can in the user's units."""
+def outcome_lines(outcome: Outcome) -> list[str]:
     verdict, _, counts = outcome.text.removesuffix(f"; exit {outcome.exit_code}").partition(": ")
-    return last_lines(verdict, counts, held_to or outcome.held_to, outcome.exit_code)
+    return last_lines(verdict, counts, outcome.held_to, outcome.exit_code)

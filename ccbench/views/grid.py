@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tabulate import tabulate
 
-from ccbench.core.text import figure, joined, printable
+from ccbench.core.text import joined, number, printable
 from ccbench.core.width import fits, folded, terminal_width
 
 MOST_LISTED = 600  # hosts, devices, findings or curves
@@ -35,7 +35,7 @@ class Grid:
         """Leaves out the columns with these headers, one by one, until the table fits. A tuple's go together."""
         grid = self
         for headers in drop_order:
-            if not fits(tabulate(grid.rows, grid.headers, disable_numparse=True)):
+            if grid.is_too_wide:
                 grid = grid.without(headers) if isinstance(headers, str) else grid.without(*headers)
         return grid
 
@@ -44,16 +44,14 @@ class Grid:
         return Grid(self.title, [self.headers[place] for place in places], rows, self.notes, self.flagged)
 
     @property
+    def is_too_wide(self) -> bool:
+        """For the terminal, with no cell folded."""
+        return not fits(tabulate(self.rows, self.headers, disable_numparse=True))
+
+    @property
     def aligns(self) -> list[str]:
         columns = range(len(self.headers))
         return ["right" if all(_NUMERIC.fullmatch(row[at]) for row in self.rows) else "left" for at in columns]
-
-
-def number(value: float | None) -> str:
-    """Four significant digits or two decimals, whichever says more, and never an exponent."""
-    if value is None:
-        return ""
-    return f"{value:.2f}" if abs(value) >= 10 else figure(value)
 
 
 def escaped(text: str) -> str:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ccbench.core.text import counted, joined, printable
+from ccbench.core.text import counted, joined, number, printable
 from ccbench.core.width import fits
 from ccbench.results.records import CheckRow
 from ccbench.verdict.advice import statement_of
 from ccbench.verdict.stated_limit import DERIVED_LIMITS, StatedLimit, stated_limit
 from ccbench.views.findings import statement_lines
-from ccbench.views.grid import Grid, number
+from ccbench.views.grid import Grid
 
 _INDENT = " " * len("PASS  ")
 

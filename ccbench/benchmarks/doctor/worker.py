@@ -13,7 +13,6 @@ from ccbench.core.topology import ranks_by
 from ccbench.hardware import gpu_health
 from ccbench.hardware.gpu_health import GpuHealth
 from ccbench.job.stage import Job, Planned, Results
-from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Criteria
 
@@ -41,7 +40,7 @@ def examine(job: Job, plan: DoctorPlan) -> Results:
             rows += [replace(row, host=host, job_ranks=job.size) for row in _of_host([reports[r] for r in ranks])]
     wanted = variables.get("NCCL_IB_HCA") if all(port.kind == "verbs" for port in job.nics.allowed) else None
     yield Planned(len(rows), (f"only the ports of NCCL_IB_HCA={wanted} are checked",) if wanted else ())
-    run = StoredRun(run=Run(run_id="", command="doctor"))
+    run = StoredRun.of_rows("doctor", ())
     yield from assess(run, rows, Criteria(settings=plan.settings.values)).rows
 
 

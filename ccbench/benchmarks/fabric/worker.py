@@ -26,7 +26,7 @@ from ccbench.core.text import counted, some
 from ccbench.core.topology import ranks_by
 from ccbench.job.stage import Extended, Job, Planned, Results
 from ccbench.measure.memory import FreeMemory
-from ccbench.results.records import Metric, Run
+from ccbench.results.records import Metric
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Criteria
 
@@ -65,7 +65,7 @@ def measure(job: Job, plan: FabricPlan) -> Results:
         yield from rounds.metrics
         yield from (record for record in last if isinstance(record, Metric))
         yield from findings
-        yield from assess(StoredRun(run=Run(run_id="", command="fabric"), rows=tuple(rows)), rows, Criteria()).rows
+        yield from assess(StoredRun.of_rows("fabric", rows), rows, Criteria()).rows
 
 
 def _refuse_unfit_nodes(job: Job, plan: FabricPlan) -> None:

@@ -36,7 +36,7 @@ from ccbench.measure.memory import Buffers, FreeMemory, set_bytes
 from ccbench.measure.observers import RUN_QUEUE_DELAY
 from ccbench.measure.policies import SLOW_ROUND_BLOCKS, Pacing, RunningClock
 from ccbench.measure.stats import Samples, spread_pct
-from ccbench.results.records import Fault, Metric, Run
+from ccbench.results.records import Fault, Metric
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.assessment import Criteria
 
@@ -261,7 +261,7 @@ def end_scan(job: Job, scanner: "Scanner", measured: Sequence[LinkRow], wirings:
         if isinstance(row, LinkRow)
     ]
     yield from (record for record in last if not isinstance(record, LinkRow))
-    yield from assess(StoredRun(run=Run(run_id="", command="links"), rows=tuple(rows)), rows, Criteria()).rows
+    yield from assess(StoredRun.of_rows("links", rows), rows, Criteria()).rows
 
 
 class Scanner:

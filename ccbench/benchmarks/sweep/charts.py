@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from ccbench.benchmarks.sweep.fit import fit_of
 from ccbench.benchmarks.sweep.row import SweepRow
 from ccbench.core import units
-from ccbench.core.text import joined
+from ccbench.core.text import joined, number
 from ccbench.core.units import format_memory
 from ccbench.results.records import FINE
 from ccbench.results.stored import Curve, StoredRun
@@ -34,7 +34,6 @@ from ccbench.views.chart import (
     svg_of,
     tidy,
 )
-from ccbench.views.grid import number
 
 MOST_POINTS = 400
 _SECTION = "Bandwidth and latency"

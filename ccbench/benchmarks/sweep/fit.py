@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ccbench.benchmarks.sweep.row import SweepRow
+from ccbench.core.text import number
 from ccbench.core.units import format_memory
 from ccbench.results.stored import Curve
-from ccbench.views.grid import MOST_LISTED, Grid, number
+from ccbench.views.grid import MOST_LISTED, Grid
 
 _WORST_MISFIT = 0.9  # a row ten times slower than the model, as in a collapse, would bend it
 _MOST_FITTED = 4000  # a curve with more rows is thinned first

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 from ccbench.benchmarks.sweep.expected import bus_share
 from ccbench.benchmarks.sweep.row import SweepRow
-from ccbench.core.text import figure, some
+from ccbench.core.text import figure, number, some
 from ccbench.core.units import format_size
 from ccbench.verdict.assessment import Symptom
-from ccbench.views.grid import Grid, number
+from ccbench.views.grid import Grid
 
 SCALING = "scaling"
 FALL_SHARE = 0.75  # a step falls if it keeps less than this share of the rate of the step before

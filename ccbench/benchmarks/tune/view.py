@@ -13,9 +13,9 @@ from ccbench.benchmarks.tune.plan import TunePlan
 from ccbench.benchmarks.tune.row import TuneRow, sizes_of, winning_ranges
 from ccbench.benchmarks.tune.variants import CURRENT
 from ccbench.core.errors import Finding, Topic
-from ccbench.core.text import counted, joined, printable, some
+from ccbench.core.text import counted, joined, number, printable, some
 from ccbench.results.records import FINE, Outcome, Record, Run
-from ccbench.views.grid import Grid, as_text, number
+from ccbench.views.grid import Grid, as_text
 from ccbench.views.terminal import Bar, Terminal, show
 
 _INTERVAL_NOTE = f"Speedups are from fresh runs, each with its {CONFIDENCE:.0%} interval."
