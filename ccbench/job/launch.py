@@ -39,6 +39,7 @@ from ccbench.job.diagnostics import output_masked
 from ccbench.job.exports import prepare_outputs, stand_in_for_rank_0
 from ccbench.job.handover import Handover
 from ccbench.job.launchers import LOOPBACK, SPAWNED_BY, SPAWNED_BY_MPIRUN_OF
+from ccbench.job.listener import reserve_port
 from ccbench.job.mpirun import ALLOWANCES, find_mpirun, has_placeholders
 from ccbench.job.preload import Preload, can_share_torch
 from ccbench.job.recorder import Recorder
@@ -112,8 +113,9 @@ def start_mpi_ranks(nranks: int, restartable: bool = False) -> int | None:
 
 def whole_job(nranks: int) -> list[dict[str, str]]:
     """The variables of each rank of a job on this host alone."""
-    with socket.create_server((LOOPBACK, 0)) as trial:
-        master = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(trial.getsockname()[1])}
+    reservation = reserve_port()
+    master = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(reservation.getsockname()[1])}
+    reservation.detach()  # held until this process ends, or another program could get it before rank 0 listens
     master["CCBENCH_JOB_ID"] = secrets.token_hex(8)
     # torch's store asks DNS for the loopback's name on every rank, and a lost answer costs five seconds by default.
     master["RES_OPTIONS"] = os.environ.get("RES_OPTIONS", "timeout:1 attempts:1")

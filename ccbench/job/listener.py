@@ -35,6 +35,14 @@ def listen(master: str, port: int, ranks: int) -> socket.socket:
     return socket.create_server((address, port), family=family, backlog=backlog, dualstack_ipv6=both)
 
 
+def reserve_port() -> socket.socket:
+    """Holds a free port. While this socket is open the kernel gives the port to nobody, but `listen` can take it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("", 0))
+    return reservation
+
+
 def plain_address(address: str) -> str:
     return address.removeprefix("::ffff:")
 

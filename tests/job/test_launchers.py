@@ -6,7 +6,9 @@ import psutil
 import pytest
 
 from ccbench.core.errors import UsageError
+from ccbench.job.launch import whole_job
 from ccbench.job.launchers import detect
+from ccbench.job.listener import listen
 from tests.support.harness import CCBENCH, FILES, MPIRUN, free_port, wait_until
 from tests.support.sweeps import QUICK, assert_checked
 
@@ -113,6 +115,16 @@ def test_the_ipv6_loopback_is_met_and_nothing_else_is_listened_on(job, master):
 
     result = job([*SMALL, "--timeout", 30], env={"MASTER_ADDR": master, "MASTER_PORT": port}, meanwhile=look)
     assert result.code == 0 and addresses == {"::1"}, result
+
+
+def test_no_other_program_gets_the_port_of_a_local_job_before_rank_0_listens():
+    port = int(whole_job(2)[0]["MASTER_PORT"])
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind(("127.0.0.1", port))
+    with pytest.raises(ConnectionRefusedError):  # so a rank can tell that rank 0 has not started
+        socket.create_connection(("127.0.0.1", port))
+    with listen("127.0.0.1", port, 2), socket.create_connection(("127.0.0.1", port)):
+        pass
 
 
 def test_checks_that_would_start_mpi_twice_are_refused_beforehand(command, tmp_path):

@@ -6,7 +6,6 @@ import json
 import multiprocessing
 import multiprocessing.forkserver
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from ccbench.job.listener import reserve_port
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
@@ -23,6 +24,7 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--np
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np"]
 FILES = ["--csv", "rows.csv", "--jsonl", "run.jsonl"]
 FOR_EVERY_PROCESS = {}  # variables that a fixture gives the processes of a test, and not pytest's own
+_RESERVATIONS = []
 _FOREIGN = (
     "COLUMNS",
     "CCBENCH_",
@@ -75,8 +77,11 @@ def environment(extra=None, inject=None):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """It stays reserved for the next few tests, so that no test that runs beside this one is given it."""
+    if len(_RESERVATIONS) == 8:
+        _RESERVATIONS.pop(0).close()
+    _RESERVATIONS.append(reserve_port())
+    return _RESERVATIONS[-1].getsockname()[1]
 
 
 def wait_until(holds, otherwise, limit_s=90, every_s=0.2):
