@@ -11,7 +11,7 @@ from functools import partial
 from tabulate import tabulate
 
 from ccbench.measure.engine import collector_paused
-from tests.support.scorecard import accept, compare, fabric, fleet, links, load, preflight
+from tests.support.scorecard import accept, compare, fabric, fleet, links, load, moe, preflight
 from tests.support.scorecard.world import BANDWIDTH, HOSTS, Fault, Site
 
 JUDGES = {
@@ -19,10 +19,12 @@ JUDGES = {
     "accept": accept.case,
     "compare": compare.case,
     "load": load.case,
+    "moe": moe.case,
     "fabric": fabric.case,
     "preflight": preflight.case,
     "fleet": fleet.case,
 }
+NAME_NO_SLOW_HOST = ("load", "moe")
 SIZES = {"2-7": range(2, 8), "8-63": range(8, 64), "64-1024": range(64, 1025)}
 TRIES = 40
 
@@ -90,8 +92,7 @@ def main():
             cases = list(pool.map(partial(judged, name, most_hosts=options.most_hosts), seeds))
             if options.show:
                 show_mistakes(name, seeds, cases)
-            has_depth = name != "load" and options.smallest  # a wrong bit has none
-            noises = (0.01, 0.05) if has_depth else ()
+            noises = (0.01, 0.05) if options.smallest and name not in NAME_NO_SLOW_HOST else ()
             lines.append(line(name, cases) + [smallest_fault(pool, JUDGES[name], noise) for noise in noises])
     headers = ["judge", "false PASS", "passed, same\neverywhere", "innocent\nblamed", "guilty\nnamed"]
     headers += [f"healthy passed,\n{hosts} hosts" for hosts in SIZES]

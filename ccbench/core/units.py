@@ -60,6 +60,11 @@ def rate_GBps(text: str) -> float:
     return float(match[1]) * _DECIMAL[match[2].lower()] / 1e9 / (1 if match[3] == "B" else 8)
 
 
+def unit_of_rate(text: str) -> str:
+    """As it was written: `Gb/s` for `400 Gb/s`, and GB/s for a bare number."""
+    return re.sub(rf"^{_NUMBER}\s*", "", text) or "GB/s"
+
+
 def percent(text: str) -> float:
     """`15` and `15%` both give 15.0."""
     match = re.fullmatch(rf"{_NUMBER}\s*%?", text)

@@ -1,8 +1,8 @@
 """A fleet as CSV, JSONL, JUnit, Prometheus and a page. Each is one function from the fleet to the file's text."""
 
-import secrets
 from collections import Counter
-from datetime import datetime, timezone
+from dataclasses import replace
+from datetime import datetime
 
 from ccbench.core import __version__
 from ccbench.core.errors import Finding
@@ -30,13 +30,8 @@ def as_csv(fleet: Fleet) -> str:
 
 
 def as_jsonl(fleet: Fleet) -> str:
-    verdict, now = fleet.assessment, datetime.now(timezone.utc)
-    run = Run(
-        run_id=f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}",
-        command=COMMAND,
-        started=now.isoformat(timespec="seconds"),
-        versions={"ccbench": __version__},
-    )
+    verdict = fleet.assessment
+    run = replace(Run.starting_now(COMMAND), versions={"ccbench": __version__})
     outcome = Outcome(exit_code=int(verdict.exit_code), text=verdict_sentence(fleet), complete=True)
     findings = [symptom.finding() for symptom in fleet.other_symptoms]
     if verdict.exit_code:  # with no rows to judge, `report` would otherwise find no fault in this file

@@ -1,13 +1,11 @@
 """On rank 0's supervisor: passes the records to the files and the view, and has the run judged at its end."""
 
 import os
-import secrets
 import sys
 import time
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
 from typing import Any
 
 from ccbench.core.errors import Exit, Failure, FailureKind, Finding, Topic
@@ -39,15 +37,8 @@ from ccbench.verdict.events import is_event
 
 
 def new_run(command: str, settings: JobSettings, described: dict[str, Any], launcher: str, nranks: int) -> Run:
-    now = datetime.now(timezone.utc)
-    return Run(
-        run_id=f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}",
-        command=command,
-        label=settings.label,
-        started=now.isoformat(timespec="seconds"),
-        launcher=launcher,
-        nranks=nranks,
-        settings=described,
+    return replace(
+        Run.starting_now(command), label=settings.label, launcher=launcher, nranks=nranks, settings=described
     )
 
 

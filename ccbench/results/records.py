@@ -4,9 +4,11 @@ A field's name is its JSONL key and its CSV column, so fields are only ever adde
 """
 
 import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 from statistics import median, median_low
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -98,6 +100,12 @@ class Run:
     hosts: tuple[HostInfo, ...] = ()
     ranks: tuple[RankInfo, ...] = ()
     notes: tuple[str, ...] = ()  # what a reader must know to understand the figures
+
+    @classmethod
+    def starting_now(cls, command: str) -> "Run":
+        now = datetime.now(timezone.utc)
+        run_id = f"{now:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
+        return cls(run_id=run_id, command=command, started=now.isoformat(timespec="seconds"))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -74,15 +74,15 @@ def _as_written_rate(key: str, required_GBps: float, bound: str, written: Mappin
     """
     names = [key] if key in written else [name for name in written if name.endswith("_bw")]
     for name in names:
-        if not (amount := _AMOUNT.fullmatch(str(written[name]).strip())):
-            continue
+        rate = str(written[name]).strip()
         try:
-            allowance_pct = 100 * (1 - required_GBps / units.rate_GBps(amount[0]))
-        except (ValueError, ZeroDivisionError):
+            allowance_pct = 100 * (1 - required_GBps / units.rate_GBps(rate))
+        except ValueError:
             continue
         whole_pct = round(allowance_pct)
         if 0 <= whole_pct <= _MOST_ALLOWANCE_PCT and math.isclose(allowance_pct, whole_pct, abs_tol=1e-3):
-            own_unit = amount[2] or "GB/s"
-            text = joined(f"{bound} {amount[1]} {own_unit}", f"less {whole_pct}%" if whole_pct else "")
+            own_unit = units.unit_of_rate(rate)
+            share = f"{100 - whole_pct}% of" if whole_pct else ""
+            text = joined(bound, share, rate.removesuffix(own_unit).strip(), own_unit, by=" ")
             return StatedLimit(name, required_GBps, text, own_unit, units.rate_GBps(f"1{own_unit}"))
     return None

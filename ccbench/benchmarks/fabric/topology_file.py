@@ -67,7 +67,7 @@ class Cabling:
             under = children.get(switch, ())
             below[switch] = frozenset(on_leaf.get(switch, ())).union(*(below[child] for child in under))
             heights[switch] = 1 + max((heights[child] for child in under), default=0)
-        return Tree.of_switches(below, heights, len(hosts))
+        return Tree.of_switches(below, heights, hosts)
 
     def _away_from(self, leaves: Iterable[str]) -> dict[str, set[str]]:
         """A cable has no direction, so a switch counts as above its neighbours that are nearer to the job's hosts."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ccbench.core.text import some
 from ccbench.verdict.host_names import natural_order
 
 UP, DOWN = "uplink_out", "uplink_in"
@@ -26,12 +27,14 @@ class Tree:
         return cls([names.get(host, ()) for host in range(nhosts)])
 
     @classmethod
-    def of_switches(cls, below: Mapping[str, frozenset[int]], heights: Mapping[str, int], nhosts: int) -> "Tree":
+    def of_switches(
+        cls, below: Mapping[str, frozenset[int]], heights: Mapping[str, int], host_names: Sequence[str]
+    ) -> "Tree":
         """Switches of one height over the same hosts share their load, as a pod's spines do, and count as one.
 
         Raises ValueError where two overlap and neither holds the other.
         """
-        alike = defaultdict(list)
+        alike, nhosts = defaultdict(list), len(host_names)
         for name, hosts in below.items():
             if 0 < len(hosts) < nhosts:
                 alike[hosts].append(name)
@@ -41,7 +44,12 @@ class Tree:
             names = sorted((name for name in alike[hosts] if heights[name] == lowest), key=natural_order)
             name = "+".join(names) if len(names) <= 2 else f"{names[0]}..{names[-1]}"
             if len(above := {paths[host] for host in hosts}) > 1:
-                raise ValueError(f"is no tree: {name} and {max(above, key=len)[-1]} share only some of their hosts")
+                other = max(above, key=len)
+                shared = some(host_names[host] for host in sorted(hosts) if paths[host] == other)
+                raise ValueError(
+                    f"is no tree: {name} and {other[-1]} both have {shared}, but not all hosts in common; "
+                    "keep each host under one of them"
+                )
             for host in hosts:
                 paths[host] += (name,)
         return cls(paths)

@@ -258,7 +258,7 @@ def _slow_class(pairs: PairClass, verdicts: Mapping[Pair, FigureVerdict], wordin
         return Symptom(
             "slow",
             "slow_near_limit",
-            f"{len(near_limit)} of {len(pairs.rows)} pairs {where} just miss {unit.limit} less {MARGIN_PCT:g}%",
+            f"{len(near_limit)} of {len(pairs.rows)} pairs {where} just miss {100 - MARGIN_PCT:g}% of {unit.limit}",
             suspects=wording.hosts(ranks_of(near_limit)),
             evidence=f"{wording.pair(near_limit[0])} has {unit.number(near_limit[0].bw_GBps)}, and {best}",
             advice="check the limit: no host stands out from the rest",

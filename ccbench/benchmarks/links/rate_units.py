@@ -1,6 +1,5 @@
 """Rates in the unit of the user's limit. Whoever wrote `--scaleout-bw 400Gb/s` reads Gb/s, though rows hold GB/s."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -31,8 +30,8 @@ def rate_unit(path: str, limits: LinkLimits, written: Mapping[str, Any]) -> Rate
         return RateUnit()
     for name, value in written.items():
         if plain_key(name.removeprefix("--").removeprefix("CCBENCH_")) == key:
-            amount = str(value).strip()
-            if unit := re.search(r"[kmgtKMGT]?[bB].*", amount):
-                return RateUnit(unit[0], units.rate_GBps(f"1{unit[0]}"), f"{name} {amount}")
-            return RateUnit(limit=f"{name} {amount} GB/s")
+            rate = str(value).strip()
+            unit = units.unit_of_rate(rate)
+            limit = f"{name} {rate}" if rate.endswith(unit) else f"{name} {rate} {unit}"
+            return RateUnit(unit, units.rate_GBps(f"1{unit}"), limit)
     return RateUnit(limit=f"{key} {limit_GBps:.6g} GB/s")  # a stored scan has only the limit's value

@@ -42,13 +42,13 @@ class LinkLimits:
     scaleup_bw: float | None = setting(
         None,
         units.rate_GBps,
-        "The rate that each pair inside a scale-up group must reach, less 5%. In GB/s, or with a unit.",
+        "Each pair inside a scale-up group must reach 95% of this rate. In GB/s, or with a unit.",
         metavar="RATE",
     )
     scaleout_bw: float | None = setting(
         None,
         units.rate_GBps,
-        "The rate that each pair over the network must reach, less 5%. In GB/s, or with a unit, such as 400Gb/s.",
+        "Each pair over the network must reach 95% of this rate. In GB/s, or with a unit, such as 400Gb/s.",
         metavar="RATE",
         hccl={"HCCL_EXPECTED_SCALEOUT_BW": _from_bytes_a_second},
     )

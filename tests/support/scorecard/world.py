@@ -28,7 +28,7 @@ class Site:
         hosts = min(most_hosts, int(log_uniform(rng, 2, most_hosts + 20)))
         # A scan of 4,000 ranks takes minutes to model, so 19 of 20 clusters have at most 512.
         per_host = rng.choice(
-            [each for each in (1, 1, 2, 4, 8) if hosts * each <= 512] if rng.random() < 0.95 else [4, 8]
+            [each for each in (1, 1, 2, 4, 8) if hosts * each <= max(512, hosts)] if rng.random() < 0.95 else [4, 8]
         )
         rack_size, noise = rng.choice([2, 4, 8, 16, 32]), rng.uniform(0.002, 0.05)
         machine = rng.choice(GALLERY)
