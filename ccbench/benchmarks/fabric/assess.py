@@ -165,10 +165,11 @@ def _host_symptoms(rows: Sequence[FabricRow]) -> Iterator[Judged]:
     uplinks = [row for row in rows if row.test in UPLINKS]
     for host, own in slow.items():
         worst = min(own, key=lambda row: row.GBps or 0)
+        is_slow = f"is slow when {' and '.join(_DIRECTIONS[row.test] for row in own)}"
         symptom = Symptom(
             "slow",
             "slow_undecided",
-            f"host {host} is slow when {' and '.join(_DIRECTIONS[row.test] for row in own)}",
+            f"host {host}, or its switch, {is_slow}",
             suspects=hosts_in(own),
             evidence=f"at best {figure(worst.GBps)} GB/s, where the others reach {figure(worst.expected_GBps)}",
             advice="run `ccbench links`, which tells the host from its switch",
@@ -176,7 +177,8 @@ def _host_symptoms(rows: Sequence[FabricRow]) -> Iterator[Judged]:
         # Several slow hosts may share a switch that the inference has missed.
         knows_switches = worst.leaves == GIVEN or (worst.leaves == INFERRED and len(slow) == 1)
         if knows_switches and _is_own_fault(worst, good_paths, uplinks):
-            symptom = replace(symptom, topic="slow_host", blamed=hosts_in(own), suspects=(), advice="")
+            seen = f"host {host} {is_slow}"
+            symptom = replace(symptom, topic="slow_host", seen=seen, blamed=hosts_in(own), suspects=(), advice="")
         yield symptom, own
 
 

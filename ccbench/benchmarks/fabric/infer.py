@@ -303,7 +303,19 @@ def _slow_within(tree: Tree, apart: dict[int, set[int]]) -> set[int]:
 
 
 def infer_leaves(nhosts: int, measure: MeasurePairs, rng: random.Random) -> Inference:
-    """For four hosts or more. With S leaves it takes on the order of S log S rounds."""
+    """For four hosts or more. With S leaves it takes on the order of S log S rounds.
+
+    One disturbed moment can make a pair slow that fits no leaves, so an unclear inference is made again from the start.
+    The second counts only if it finds leaves. Finding none would not explain the slow pairs of the first.
+    """
+    first = _inferred(nhosts, measure, rng)
+    if first.is_clear:
+        return first
+    second = _inferred(nhosts, measure, rng)
+    return second if second.is_clear and second.leaves else first
+
+
+def _inferred(nhosts: int, measure: MeasurePairs, rng: random.Random) -> Inference:
     evidence, splits = _PairRounds(nhosts, measure), _Splits(nhosts)
     leaves: list[list[int]] = []
     for pairs in dict.fromkeys(map(tuple, _by_numbering(range(nhosts)))):

@@ -1,7 +1,7 @@
 """The survey and its judge, on a modelled fabric."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -246,3 +246,25 @@ def test_without_one_they_grow_as_s_log_s(leaves):
     fabric = ModelledFabric.of(leaves, 8, 2, shuffled=True)
     assert leaves_in(fabric.surveyed(limit=2)[0]) == leaves_of(fabric)
     assert fabric.rounds <= 100 + 3 * leaves * math.log2(leaves)
+
+
+@dataclass
+class DisturbedFabric(ModelledFabric):
+    """Hosts 0 and 1 share a leaf, but are slow together in the first rounds."""
+
+    def run(self, flows, both_ways=False):
+        (rates,) = super().run(flows, both_ways)
+        is_disturbed = self.rounds <= 12
+        return [
+            [rate / 5 if is_disturbed and flow == (0, 1) else rate for flow, rate in zip(flows, rates, strict=True)]
+        ]
+
+
+def test_the_leaves_are_found_although_one_pair_was_slow_for_a_while():
+    rows, found = DisturbedFabric.of(2, 3, 2).surveyed()
+    assert leaves_in(rows) == [["node0", "node1", "node2"], ["node3", "node4", "node5"]]
+    assert topics(found) == {"slow_uplink"}
+
+
+def test_a_pair_that_was_slow_for_a_while_keeps_a_full_fabric_from_passing():
+    assert DisturbedFabric.of(2, 3, 1).surveyed()[1].exit_code

@@ -127,5 +127,5 @@ def test_a_bad_file_gets_one_line_with_the_cause(tmp_path, text, cause):
 
 
 def test_switches_that_overlap_are_no_tree(tmp_path):
-    with pytest.raises(ValueError, match="b and a both have elm03, but not all"):
+    with pytest.raises(ValueError, match=r"b and a both have elm03\S*, but not all"):
         tree_of(tmp_path, "SwitchName=a Nodes=elm[01-03]\nSwitchName=b Nodes=elm[03-04]")
