@@ -18,8 +18,8 @@ from ccbench.core.statement import Statement
 from ccbench.core.text import counted, ranks_named
 
 
-def analyze(names: Sequence[str]) -> JobAnalysis:
-    job = read_job(names)
+def analyze(names: Sequence[str], given_nranks: int | None = None) -> JobAnalysis:
+    job = read_job(names, given_nranks)
     left_out = left_out_of(job)
     uncovered = JobSign.of(NOT_COVERED, left_out.statement, is_sure=False)
     signs: tuple[JobSign, ...]

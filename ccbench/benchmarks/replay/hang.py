@@ -17,6 +17,7 @@ from ccbench.benchmarks.replay.workload import TESTS
 from ccbench.core.statement import Statement
 from ccbench.core.text import counted, joined, ranks_named, some
 
+_DEADLOCKED = "the ranks are deadlocked: they made their calls in different orders"
 _SAME_CALLS = "make all ranks call the same collectives, in the same order"
 _TEST_LINKS = "if the job hung, run `ccbench links`: a link or a GPU may be stuck"
 # Where the dumps leave doubt, the advice is how to remove it.
@@ -215,8 +216,12 @@ def _blame(matched: MatchedCalls, waits: list[_Wait], behind: frozenset[int], do
     culprits = absent - waiting
     if not culprits:  # every absent rank has some call open, so look for one whose call is only queued
         culprits = absent - held_up - _union(wait.inside for wait in running)
-    if culprits - late:
-        return _missing(matched, waits, culprits - late, doubt)
+    alone = culprits & _waiting_alone(matched)
+    if culprits - late - alone:
+        return _missing(matched, waits, culprits - late - alone, doubt)
+    if alone:
+        is_circle = len(waiting | alone) == matched.nranks
+        return _in_other_group(matched, waits, alone, is_sure=is_circle and not doubt)
 
     if late:
         wait = next(wait for wait in waits if wait.absent & late)
@@ -232,13 +237,41 @@ def _blame(matched: MatchedCalls, waits: list[_Wait], behind: frozenset[int], do
         said = Statement(seen, _waiting_in(matched, waits[0]), "give every rank's dump")
     elif absent and not running and not any(_is_unexplained(matched, wait) for wait in waits):
         crossed = [_waiting_in(matched, wait) for wait in waits if wait.absent]
-        seen = "the ranks are deadlocked: they made their calls in different orders"
-        said = Statement(seen, "; ".join(crossed[:3]), doubt or _SAME_CALLS)
+        said = Statement(_DEADLOCKED, "; ".join(crossed[:3]), doubt or _SAME_CALLS)
         return _sign(matched, MISMATCH, said, is_sure=not doubt)
+    elif matched.job.may_have_more_ranks:
+        seen = "a call is unfinished, and the dumps do not say how many ranks the job had"
+        advice = "give the job's size as --nranks: a rank that died left no dump"
+        said = Statement(seen, _waiting_in(matched, (running or waits)[0]), advice)
     else:
         seen = f"{counted(len(waits), 'group')} had not finished a call, but no rank is missing or mismatched"
         said = Statement(seen, _waiting_in(matched, (running or waits)[0]), _TEST_LINKS)
     return _sign(matched, UNFINISHED, said, is_sure=False)
+
+
+def _waiting_alone(matched: MatchedCalls) -> frozenset[int]:
+    """The ranks that wait in a group whose members the dumps do not list, and that no other rank has used yet.
+
+    Such a group looks as if it had one member, so it has no channel and no `_Wait`.
+    """
+    with_channel = {channel.group for channel in matched.channels}
+    ranks = set()
+    for trace in matched.job.ranks:
+        open_types = np.unique(trace.calls["type"][trace.calls["state"] != FINISHED]).tolist()
+        if {trace.types[each].group for each in open_types} - with_channel - trace.members.keys():
+            ranks.add(trace.rank)
+    return frozenset(ranks)
+
+
+def _in_other_group(matched: MatchedCalls, waits: list[_Wait], alone: frozenset[int], *, is_sure: bool) -> JobSign:
+    """If every rank waits, this is a deadlock. Otherwise `alone` may be waiting for a rank that is in no call."""
+    example = next(wait for wait in waits if wait.absent & alone)
+    evidence = f"{_waiting_in(matched, example)}; {ranks_named(alone)} called another group, which no other rank did"
+    if is_sure:
+        return _sign(matched, MISMATCH, Statement(_DEADLOCKED, evidence, _SAME_CALLS), is_sure=True)
+    seen = f"ranks wait for {ranks_named(alone)}, and the dumps do not say who holds that up"
+    advice = "look in the program for the other members of that group"
+    return _sign(matched, UNFINISHED, Statement(seen, evidence, advice), is_sure=False)
 
 
 def _missing(matched: MatchedCalls, waits: list[_Wait], culprits: frozenset[int], doubt: str) -> JobSign:

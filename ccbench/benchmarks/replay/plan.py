@@ -90,7 +90,8 @@ class ReplayPlan(Plan):
             return JobAnalysis(workload_file.load(path))
         from ccbench.benchmarks.replay.analysis import analyze  # late, since it loads numpy
 
-        return analyze(self.options.workload)
+        values = self.settings.values  # in a replay, --nranks is the ranks to start, and need not be the job's
+        return analyze(self.options.workload, values["nranks"] if values.get("analyze") else None)
 
     def vet(self, nranks: int) -> None:
         if nranks < 2:

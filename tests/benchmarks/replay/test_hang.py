@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import simulated_job as simulated
 from tests.support.replays import analysed
+from tests.support.stored_runs import cli
 
 ALL = (0, 1, 2, 3)
 
@@ -57,15 +58,44 @@ def test_a_rank_that_left_no_dump(tmp_path):
     assert stopped(tmp_path, but(1), without=[1]).blamed == [("missing_rank", [1])]
 
 
-def test_a_rank_that_left_no_dump_where_the_dumps_list_no_members(tmp_path):
-    """As with gloo. Only rank 0's file then names the group in which it waits."""
-    records = simulated.run(4, simulated.tp_dp(4), steps=3)
-    records[0].append(call((0, 1)))
-    folder = simulated.write_dumps(tmp_path / "dumps", records)
-    (folder / "trace_1.json").unlink()
+def without_members(tmp_path, last, without=()):
+    """As gloo's dumps, which list no group's members and so do not give the job's size."""
+    records = simulated.run(4, [("all_reduce", [ALL], 64)], steps=3)
+    folder = simulated.write_dumps(tmp_path / "dumps", [own + last.get(rank, []) for rank, own in enumerate(records)])
+    for rank in without:
+        (folder / f"trace_{rank}.json").unlink()
     for path in folder.iterdir():
         path.write_text(json.dumps(json.loads(path.read_text()) | {"pg_config": {}}))
+    return folder
+
+
+def test_a_rank_that_left_no_dump_where_only_one_file_names_the_group(tmp_path):
+    folder = without_members(tmp_path, {0: [call((0, 1))]}, without=[1])
     assert analysed(folder).blamed == [("missing_rank", [1])]
+
+
+def test_the_highest_rank_left_no_dump_and_only_nranks_can_tell(tmp_path):
+    folder = without_members(tmp_path, but(3), without=[3])
+    guessed, told = (cli("replay", "--analyze", folder, *flags) for flags in ([], ["--nranks", 4]))
+    assert guessed.code == 5 and "give the job's size as --nranks" in guessed.out, guessed
+    assert told.code == 1 and "rank 3 left no dump" in told.out, told
+    assert "ccbench links" in cli("replay", "--analyze", folder, "--nranks", 3).out
+    assert cli("replay", "--analyze", folder, "--nranks", 2).code == 2
+
+
+MET = call((0, 1), number=1, state="completed")
+IN_A_NEW_GROUP = {
+    "a deadlock": (but(0, call((0, 1))), 1, "mismatch", []),
+    "rank 3 is missing elsewhere too": ({0: [call((0, 3))], 1: [call()], 2: [call()]}, 1, "missing_rank", [3]),
+    "nothing shows that rank 3 is wanted": ({0: [MET, call((0, 3))], 1: [MET, call((0, 1))]}, 5, "unfinished", []),
+}
+
+
+@pytest.mark.parametrize("case", IN_A_NEW_GROUP)
+def test_a_rank_that_waits_in_a_group_of_unknown_members_is_not_blamed(tmp_path, case):
+    last, code, topic, ranks = IN_A_NEW_GROUP[case]
+    found = analysed(without_members(tmp_path, last))
+    assert (found.code, found.blamed) == (code, [(topic, ranks)])
 
 
 def test_one_dump_blames_nobody(tmp_path):

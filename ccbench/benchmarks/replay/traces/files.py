@@ -53,6 +53,7 @@ class JobTraces:
     ranks: list[RankTrace]  # in order; those that left no file are missing
     nranks: int
     notes: list[str]
+    may_have_more_ranks: bool  # the files do not give the job's size, so the highest ranks may have left none
 
     @property
     def library(self) -> str:
@@ -73,7 +74,8 @@ class JobTraces:
         return tuple(dict.fromkeys(trace.host for trace in self.ranks if trace.rank in wanted and trace.host))
 
 
-def read_job(names: Sequence[str]) -> JobTraces:
+def read_job(names: Sequence[str], given_nranks: int | None = None) -> JobTraces:
+    """`given_nranks` counts only where the files do not give the job's size."""
     by_format: dict[Format | None, list[Path]] = defaultdict(list)
     for path, named in _paths(names):
         with _about(path):
@@ -97,9 +99,12 @@ def read_job(names: Sequence[str]) -> JobTraces:
         with _about(paths[0]):
             gloo_groups.assign_groups(traces)
     notes += list(dict.fromkeys(note for trace in traces for note in trace.notes))[:8]
-    if not any(trace.world_size for trace in traces):
+    is_guess = not any(trace.world_size for trace in traces)
+    if is_guess and given_nranks:
+        nranks, is_guess = max(nranks, given_nranks), False
+    elif is_guess:
         notes.append("the number of ranks is taken from the files' names and calls")
-    return JobTraces(chosen, sorted(traces, key=lambda trace: trace.rank), nranks, notes)
+    return JobTraces(chosen, sorted(traces, key=lambda trace: trace.rank), nranks, notes, is_guess)
 
 
 _EXPECTED = "give flight-recorder dumps, profiler traces, NCCL logs with COLL lines, or one workload file (.yaml)"
