@@ -111,7 +111,9 @@ def _read_folder(folder: Path, test: str | None, nranks: int | None) -> list[Sto
     hosts = (host for runs in list(found.values()) for stored in runs for host in stored.hosts)
     results = ResultFolder([path for path, runs in found.items() if runs], hosts)
     if not any(stored.rows for runs in found.values() for stored in runs):
-        raise NoResultsError("holds no file with results; name the folder of the logs")
+        raise NoResultsError(
+            "holds no file with results; name the folder of the logs, or give traces to `ccbench replay`"
+        )
     for path, problem in problems.items():
         found[path] = as_broken_run(path, problem, results)
     runs = [stored for own in found.values() for stored in own]

@@ -9,7 +9,7 @@ from ccbench.core.text import counted, joined, some
 from ccbench.hardware.path import PATH
 from ccbench.results.records import FINE, Measurement, Status
 from ccbench.results.stored import StoredRun
-from ccbench.verdict.advice import EXCLUDE
+from ccbench.verdict.advice import EXCLUDE, usual_advice
 from ccbench.verdict.assessment import Assessment, Criteria, Symptom
 from ccbench.verdict.blame import Pattern, blame_hosts
 from ccbench.verdict.counters import Counters
@@ -117,9 +117,13 @@ def wrong_data(rows: Sequence[Measurement]) -> Iterator[Symptom]:
             of_race.append(row)
         else:
             of_hosts.append(row)
-    if of_library:
-        seen = "wrong data from the library, and from no host, in {rows}"
-        symptom = _about("wrong", "wrong", of_library, seen, "run `ccbench verify`, which looks for more such bugs")
+    for impl in dict.fromkeys(row.own_impl for row in of_library):
+        own = [row for row in of_library if row.own_impl == impl]
+        if impl:
+            symptom = _about("wrong", "wrong", own, "wrong data in {rows}", usual_advice(IMPLEMENTATION))
+        else:
+            seen = "wrong data from the library, and from no host, in {rows}"
+            symptom = _about("wrong", "wrong", own, seen, "run `ccbench verify`, which looks for more such bugs")
         yield replace(symptom, suspects=None, of_library=True)
     yield from _of_implementations("wrong", "wrong data in {rows}", [*of_race, *of_hosts], rows)
     if of_hosts:

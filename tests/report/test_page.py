@@ -92,7 +92,7 @@ def test_counters_stand_beside_their_cause(slow_host):
 
 def test_a_limit_is_given_in_the_suites_unit(slow_host):
     text = words(slow_host.read_text())
-    assert "at least 280 Gb/s" in text
+    assert "at least 95% of 280 Gb/s" in text
     assert "min_busbw 720.00 Gb/s at least 2400 Gb/s -70.0%" in text
     assert not re.search(r"\b(35|33\.25|300)(\.0+)? (GB/s|required)", text)
 

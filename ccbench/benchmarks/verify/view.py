@@ -61,7 +61,8 @@ class VerifyView(Terminal[VerifyRow]):
 
     def begin(self, run: Run) -> None:
         options = self._plan.options
-        if options.case:
+        if options.case:  # in full, since a key that is left out may not mean what the user thinks
+            show(*(f"# case: {case}" for case in self._plan.cases))
             return
         cases = counted(options.cases, "case") if options.cases else "cases"
         for_how_long = f" for {options.budget:g} s" if math.isfinite(self._plan.budget_s) else ""

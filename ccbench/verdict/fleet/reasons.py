@@ -62,7 +62,7 @@ def _why_suspect(incident: Incident) -> str:
         return f"ran with {some(culprits, 3)}, and has not passed without"
     if incident.symptom.status == "inconclusive" or len(incident.hosts) == 1:
         return ""
-    return f"any of {len(incident.hosts)} hosts may be at fault"
+    return f"any of the run's {len(incident.hosts)} hosts may be at fault"
 
 
 def _advice_for_suspect(timeline: HostTimeline, incident: Incident) -> str:
