@@ -6,6 +6,11 @@ from tests.conftest import STARTS_PROCESSES
 from tests.support import harness, mps
 
 
+def pytest_collection_modifyitems(items):
+    """The doctor's tests need a free GPU. MPS's server stays on it once started, and so does a context of pytest's."""
+    items.sort(key=lambda item: item.path.name != "test_doctor_gpu.py")
+
+
 @pytest.fixture(scope="session")
 def mps_variables():
     with mps.own_daemon() as variables:

@@ -10,13 +10,15 @@ from tests.support.scans import HOSTS, excluded
 pytestmark = pytest.mark.gpu
 TRAIN = ROOT / "examples/train_ddp.py"
 PREFLIGHT = ["preflight", "--share-device", "--ignore", "gpu_processes,memlock,shm"]
-SHARING = {"NCCL_MULTI_RANK_GPU_ENABLE": 1, "NCCL_MAX_CTAS": 8}
+# The script has no --share-device, so here too each rank passes for a host, and any NCCL lets them share the GPU.
+AS_A_HOST = ["sh", "-c", 'exec env NCCL_HOSTID="rank-$RANK" NCCL_SOCKET_IFNAME=lo "$@"', "sh"]
+FOUR_RANKS = [*TORCHRUN, 4, "--no-python", *AS_A_HOST]
 
 
 def test_one_rank_reports_what_its_communicator_holds(job):
     result = job(["preflight", *PREFLIGHT[2:], *FILES], 1)
     assert result.code == 0 and int(result.rows[1]["communicator_bytes"]) > 2**20, result
-    assert "TFLOP/s" in result.rows[2]["result"]
+    assert "TFLOP/s" in result.rows[2]["result"], result
 
 
 @pytest.mark.parametrize("backend", ["nccl", "nccl-direct"])
@@ -26,12 +28,11 @@ def test_a_rank_that_corrupts_data_is_named(job, backend):
     assert (result.code, excluded(result)) == (4, f"{HOSTS[2]}\n"), result
 
 
-def test_a_ddp_script_trains_after_the_command(command, p2p):
-    guarded = ["--no-python", *CCBENCH, *PREFLIGHT, "--", sys.executable, TRAIN]
-    result = command([*TORCHRUN, 4, *guarded], env=p2p | SHARING)
+def test_a_ddp_script_trains_after_the_command(command, real_times):
+    result = command([*FOUR_RANKS, *CCBENCH, *PREFLIGHT, "--", sys.executable, TRAIN])
     assert result.code == 0 and "trained on 4 ranks" in result.out, result
 
 
-def test_a_ddp_script_trains_after_its_own_call(command, p2p):
-    result = command([*TORCHRUN, 4, TRAIN, "--preflight"], env=p2p | SHARING)
+def test_a_ddp_script_trains_after_its_own_call(command, real_times):
+    result = command([*FOUR_RANKS, sys.executable, TRAIN, "--preflight"])
     assert result.code == 0 and result.out.startswith("PASS") and "trained on 4 ranks" in result.out, result
