@@ -59,6 +59,7 @@ class Inference:
     apart: dict[int, set[int]]  # for each host, the hosts that it was slow with
     is_clear: bool  # further rounds did not change the leaves, and pairs within them are fast
     totals: PairTotals
+    usual_GBps: float  # of a pair that no uplink holds back
 
     def moved(self, tree: Tree) -> dict[int, int]:
         """Maps each host that the topology has misplaced to some host of the leaf that it is really on.
@@ -306,13 +307,24 @@ def infer_leaves(nhosts: int, measure: MeasurePairs, rng: random.Random) -> Infe
     """For four hosts or more. With S leaves it takes on the order of S log S rounds.
 
     One disturbed moment can make a pair slow that fits no leaves, so an unclear inference is made again from the start.
-    The second counts only if it finds leaves. Finding none would not explain the slow pairs of the first.
+    The second counts only if it accounts for the slow pairs of the first.
     """
     first = _inferred(nhosts, measure, rng)
     if first.is_clear:
         return first
     second = _inferred(nhosts, measure, rng)
-    return second if second.is_clear and second.leaves else first
+    return second if second.is_clear and _accounts_for(first.apart, second, measure) else first
+
+
+def _accounts_for(apart: dict[int, set[int]], found: Inference, measure: MeasurePairs) -> bool:
+    """Whether it has leaves, and the pairs that were slow within one of them are fast now.
+
+    Where several such pairs share a host, that was no passing disturbance.
+    """
+    pairs = [(one, other) for leaf in found.leaves for one, other in combinations(leaf, 2) if other in apart[one]]
+    if not found.leaves or len(set().union(*pairs)) < 2 * len(pairs):
+        return False
+    return not pairs or min(measure(pairs)) >= _SLOW * found.usual_GBps
 
 
 def _inferred(nhosts: int, measure: MeasurePairs, rng: random.Random) -> Inference:
@@ -337,7 +349,7 @@ def _inferred(nhosts: int, measure: MeasurePairs, rng: random.Random) -> Inferen
             within = [pair for leaf in leaves for pair in _matching(leaf, evidence.times_met, rng)]
             is_clear = not leaves or (bool(within) and not evidence.slow_pairs(evidence.add(within)))
     is_clear = is_clear and _are_distinct(leaves, evidence.apart)
-    return Inference(leaves, evidence.apart, is_clear, evidence.totals())
+    return Inference(leaves, evidence.apart, is_clear, evidence.totals(), evidence.level)
 
 
 def _most_rounds(leaves: int, nhosts: int) -> float:

@@ -1,12 +1,14 @@
 """The survey and its judge, on a modelled fabric."""
 
 import math
+import random
 from dataclasses import dataclass, replace
 
 import pytest
 
 from ccbench.benchmarks.fabric import BENCHMARK
 from ccbench.benchmarks.fabric.hosts import loaded_pct
+from ccbench.benchmarks.fabric.infer import infer_leaves
 from ccbench.benchmarks.fabric.outputs import FileWriter
 from ccbench.benchmarks.fabric.plan import FabricPlan
 from ccbench.benchmarks.fabric.tree import Tree
@@ -268,3 +270,16 @@ def test_the_leaves_are_found_although_one_pair_was_slow_for_a_while():
 
 def test_a_pair_that_was_slow_for_a_while_keeps_a_full_fabric_from_passing():
     assert DisturbedFabric.of(2, 3, 1).surveyed()[1].exit_code
+
+
+def test_a_second_inference_that_misses_a_pair_that_is_always_slow_does_not_count():
+    fabric, rounds = ModelledFabric.of(2, 3, 2), []
+
+    def measure(pairs):
+        """The pair 0-1 is fast only when the second inference's own rounds come upon it."""
+        rounds.append(pairs)
+        (rates,) = fabric.run(pairs, both_ways=True)
+        is_bad = len(rounds) <= 12 or list(pairs) == [(0, 1)]
+        return [rate / 5 if is_bad and pair == (0, 1) else rate for pair, rate in zip(pairs, rates, strict=True)]
+
+    assert not infer_leaves(6, measure, random.Random(0)).is_clear
