@@ -22,6 +22,7 @@ _SAME_CALLS = "make all ranks call the same collectives, in the same order"
 _TEST_LINKS = "if the job hung, run `ccbench links`: a link or a GPU may be stuck"
 # Where the dumps leave doubt, the advice is how to remove it.
 _GLOO_DOUBT = "see the job's log: gloo does not record whether a call failed"
+_SIZE_DOUBT = "the highest rank may have died: give --analyze the job's --nranks"
 _PAIR_DOUBT = "dump the finished calls too: set TORCH_INCLUDE_ONLY_ACTIVE=0"
 
 
@@ -220,8 +221,8 @@ def _blame(matched: MatchedCalls, waits: list[_Wait], behind: frozenset[int], do
     if culprits - late - alone:
         return _missing(matched, waits, culprits - late - alone, doubt)
     if alone:
-        is_circle = len(waiting | alone) == matched.nranks
-        return _in_other_group(matched, waits, alone, is_sure=is_circle and not doubt)
+        all_wait = len(waiting | alone) == matched.nranks and not matched.job.may_have_more_ranks
+        return _in_other_group(matched, waits, alone, is_sure=all_wait and not running and not doubt)
 
     if late:
         wait = next(wait for wait in waits if wait.absent & late)
@@ -241,8 +242,7 @@ def _blame(matched: MatchedCalls, waits: list[_Wait], behind: frozenset[int], do
         return _sign(matched, MISMATCH, said, is_sure=not doubt)
     elif matched.job.may_have_more_ranks:
         seen = "a call is unfinished, and the dumps do not say how many ranks the job had"
-        advice = "give the job's size as --nranks: a rank that died left no dump"
-        said = Statement(seen, _waiting_in(matched, (running or waits)[0]), advice)
+        said = Statement(seen, _waiting_in(matched, (running or waits)[0]), _SIZE_DOUBT)
     else:
         seen = f"{counted(len(waits), 'group')} had not finished a call, but no rank is missing or mismatched"
         said = Statement(seen, _waiting_in(matched, (running or waits)[0]), _TEST_LINKS)
@@ -270,7 +270,7 @@ def _in_other_group(matched: MatchedCalls, waits: list[_Wait], alone: frozenset[
     if is_sure:
         return _sign(matched, MISMATCH, Statement(_DEADLOCKED, evidence, _SAME_CALLS), is_sure=True)
     seen = f"ranks wait for {ranks_named(alone)}, and the dumps do not say who holds that up"
-    advice = "look in the program for the other members of that group"
+    advice = _SIZE_DOUBT if matched.job.may_have_more_ranks else "look in the program for that group's other members"
     return _sign(matched, UNFINISHED, Statement(seen, evidence, advice), is_sure=False)
 
 

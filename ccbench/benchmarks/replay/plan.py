@@ -90,8 +90,10 @@ class ReplayPlan(Plan):
             return JobAnalysis(workload_file.load(path))
         from ccbench.benchmarks.replay.analysis import analyze  # late, since it loads numpy
 
-        values = self.settings.values  # in a replay, --nranks is the ranks to start, and need not be the job's
-        return analyze(self.options.workload, values["nranks"] if values.get("analyze") else None)
+        # In a replay or in a variable, nranks is how many ranks to start, which need not be the job's size.
+        given = self.settings.given.get("nranks")
+        is_jobs_size = self.settings.values.get("analyze") and given and given.layer == "flag"
+        return analyze(self.options.workload, self.settings.values["nranks"] if is_jobs_size else None)
 
     def vet(self, nranks: int) -> None:
         if nranks < 2:

@@ -74,18 +74,26 @@ def test_a_rank_that_left_no_dump_where_only_one_file_names_the_group(tmp_path):
     assert analysed(folder).blamed == [("missing_rank", [1])]
 
 
-def test_the_highest_rank_left_no_dump_and_only_nranks_can_tell(tmp_path):
+def test_the_highest_rank_left_no_dump_and_only_nranks_can_tell(tmp_path, monkeypatch):
     folder = without_members(tmp_path, but(3), without=[3])
     guessed, told = (cli("replay", "--analyze", folder, *flags) for flags in ([], ["--nranks", 4]))
-    assert guessed.code == 5 and "give the job's size as --nranks" in guessed.out, guessed
+    assert guessed.code == 5 and "the job's --nranks" in guessed.out, guessed
     assert told.code == 1 and "rank 3 left no dump" in told.out, told
     assert "ccbench links" in cli("replay", "--analyze", folder, "--nranks", 3).out
     assert cli("replay", "--analyze", folder, "--nranks", 2).code == 2
+    monkeypatch.setenv("CCBENCH_NRANKS", "4")
+    assert cli("replay", "--analyze", folder).code == 2
 
 
 MET = call((0, 1), number=1, state="completed")
 IN_A_NEW_GROUP = {
     "a deadlock": (but(0, call((0, 1))), 1, "mismatch", []),
+    "rank 2 may only be slow": (
+        {0: [MET, call((0, 2))], 1: [MET, call((0, 1))], 2: [call((2, 3))], 3: [call((2, 3))]},
+        5,
+        "unfinished",
+        [],
+    ),
     "rank 3 is missing elsewhere too": ({0: [call((0, 3))], 1: [call()], 2: [call()]}, 1, "missing_rank", [3]),
     "nothing shows that rank 3 is wanted": ({0: [MET, call((0, 3))], 1: [MET, call((0, 1))]}, 5, "unfinished", []),
 }
@@ -94,8 +102,13 @@ IN_A_NEW_GROUP = {
 @pytest.mark.parametrize("case", IN_A_NEW_GROUP)
 def test_a_rank_that_waits_in_a_group_of_unknown_members_is_not_blamed(tmp_path, case):
     last, code, topic, ranks = IN_A_NEW_GROUP[case]
-    found = analysed(without_members(tmp_path, last))
+    found = analysed(without_members(tmp_path, last), "--nranks", 4)
     assert (found.code, found.blamed) == (code, [(topic, ranks)])
+
+
+def test_no_deadlock_is_sure_while_a_higher_rank_may_have_died(tmp_path):
+    found = analysed(without_members(tmp_path, but(0, call((0, 3))), without=[3]))
+    assert (found.code, found.blamed) == (5, [("unfinished", [])])
 
 
 def test_one_dump_blames_nobody(tmp_path):
