@@ -19,10 +19,11 @@ _HOSTFILE_OPTION = re.compile(r"\s(max[_-])?slots\s*=\s*\d+")
 _DATE = re.compile(
     # A day such as 2026-03-01, which is not the end of a host's name; then perhaps a time, and a zone.
     r"(?<![\w.\[-])(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)"
-    r"(?:[T ,;]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)?"
+    r"(?:[T\t ,;]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?)?"
     r" ?(?:Z|UTC|(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
     # It does not match before PM, a zone's name such as CET, or another number. To ignore those would shift the time.
-    r"(?= *($|[,;\t])| (?! *([AP]M|(?-i:[A-Z]{1,3}[SDEM]T))\b)(?! *[-+]?\d))",
+    r"(?![\t ,;]+(\d\d?:\d\d|([AP]M|UTC[-+]\d+|(?-i:[A-Z]{1,3}[SDEM]T))\b))"
+    r"(?= *($|[,;\t])| (?! *[-+]?\d))",
     re.IGNORECASE,
 )
 _DATE_EXAMPLE = "write a host and then its date, such as `gpu07 2026-03-01` or `gpu07 2026-03-01T14:30+01:00`"

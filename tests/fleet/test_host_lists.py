@@ -37,6 +37,7 @@ def test_an_inventory(tmp_path, text):
         ("g1 g2\t2026-03-01T14:30:00+01:00 new NIC", "13:30"),
         ("g[1,2],2026-03-01T14:30:00.000Z", "14:30"),
         ("g[1,2] 2026-03-01 14:30 -0500 reset", "19:30"),
+        ("g[1-2]\t2026-03-01\t14:30\tnew cable", "14:30"),
     ],
 )
 def test_repairs(tmp_path, text, time):
@@ -60,6 +61,9 @@ def test_repairs(tmp_path, text, time):
         ("--repaired", "g1 01/02/2026", "not understood"),
         ("--repaired", "g1 2026-01-02 2:30 PM", "not understood"),
         ("--repaired", "g1 2026-01-02 14:30 CET", "not understood"),
+        ("--repaired", "g1,2026-01-02,2:30 PM", "not understood"),
+        ("--repaired", "g1\t2026-01-02\t14:30\tCET", "not understood"),
+        ("--repaired", "g1 2026-01-02 14:30 UTC+2", "not understood"),
         ("--repaired", "g1 2026-02-30", "not a date"),
         ("--repaired", "g1 2999-01-01", "in the future"),
     ],
