@@ -65,6 +65,11 @@ class Plan:
         return self.settings.values.get("load") or ""
 
     @property
+    def runs_gemms(self) -> bool:
+        """On an accelerator they need torch, whatever the backend."""
+        return bool(self.load)
+
+    @property
     def verdict_within_s(self) -> float:
         """The time to a verdict once the ranks have met, even if a host hangs. Overriding it adds `-- COMMAND`."""
         return math.inf
@@ -195,7 +200,7 @@ class Benchmark(Generic[P, M]):
             module=self.work_module,
             default_env=plan.default_env(job),
             fresh_workers=plan.needs_fresh_workers(job),
-            needs_torch=self.needs_torch or (bool(plan.load) and not is_cpu(job.backend, job.device)),
+            needs_torch=self.needs_torch or (plan.runs_gemms and not is_cpu(job.backend, job.device)),
             needs_backend=self.needs_backend,
         )
 

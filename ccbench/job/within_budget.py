@@ -28,7 +28,7 @@ import torch.distributed as dist
 from ccbench.backends.device import Device, describe_rank
 from ccbench.backends.torch_distributed import TorchBackend, TorchCommunicator
 from ccbench.backends.torch_internals import store_of, two_connections
-from ccbench.core.errors import Failure, FailureKind, UsageError
+from ccbench.core.errors import BrokenError, Failure, FailureKind, UsageError
 from ccbench.job import culprit
 from ccbench.job.caller_state import CallerState, groups_that_torch_never_aborts
 from ccbench.job.control import Control
@@ -121,7 +121,7 @@ def _refusal(request: JobRequest, settings_of_ranks: Sequence[dict[str, str]]) -
     members = [RankState(rank, "its host", settings) for rank, settings in enumerate(settings_of_ranks)]
     try:
         prepare_files(request)
-    except UsageError as error:
+    except (UsageError, BrokenError) as error:  # raised on rank 0 alone, it would leave the others waiting
         return str(error)
     failure = culprit.disagreement(members)
     return failure.text if failure else ""

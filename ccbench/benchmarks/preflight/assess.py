@@ -18,7 +18,8 @@ def assess(run: StoredRun, rows: Sequence[PreflightRow], criteria: Criteria) -> 
         step = assessment_in(row.assessment, "assessment")
         is_unreached = any(fault.topic == OUT_OF_TIME for fault in step.faults)
         (unreached if is_unreached else steps)[row.step] = step
-    wrong = [fault for step in steps.values() for fault in step.faults if fault.status == "wrong"]
+    other_steps = [step for name, step in steps.items() if name != ALL_REDUCE]
+    wrong = [fault for step in other_steps for fault in step.faults if fault.status == "wrong"]
     corrupting = sorted({host for fault in wrong for host in fault.blamed})
     if corrupting and ALL_REDUCE in steps:
         steps[ALL_REDUCE] = _explained_by(steps[ALL_REDUCE], tuple(corrupting))

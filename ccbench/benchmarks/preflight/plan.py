@@ -42,6 +42,10 @@ class PreflightPlan(Plan):
     def verdict_within_s(self) -> float:
         return self.settings.of(PreflightSettings).budget
 
+    @property
+    def runs_gemms(self) -> bool:
+        return True
+
     def default_env(self, job: JobSettings) -> dict[str, str]:
         full_scan_env = LinksPlan(self.settings).default_env(job)
         return {name: value for name, value in full_scan_env.items() if name in NCCL_CHANNELS}

@@ -36,6 +36,7 @@ from ccbench.job.heartbeat import reserve_s
 from ccbench.job.progress import STARTING_GEMMS
 from ccbench.job.stage import Job, Planned, Results
 from ccbench.measure.load.monitor import Monitor
+from ccbench.measure.load.operands import operands
 from ccbench.measure.load.stage import gemms_on, lack_of_gemms
 from ccbench.measure.load.thread import LoadThread, Reading
 from ccbench.measure.memory import FreeMemory
@@ -154,6 +155,7 @@ class _PreflightSteps:
             load.stop()
         finally:
             load.ask_to_stop()
+            operands.cache_clear()  # inside a job, its 160 MiB would otherwise stay for as long as the job runs
         monitor.hear(job.control.gather(load.reading(), Reading))
         return None if job.rank else gemm_row(ranks, monitor.faults(), tflops)
 

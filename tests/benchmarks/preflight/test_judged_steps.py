@@ -9,6 +9,8 @@ from ccbench.benchmarks.preflight.judged_steps import gemm_row
 from ccbench.benchmarks.preflight.row import ALL_REDUCE, LINKS, PreflightRow
 from ccbench.results.records import RankInfo, Run
 from ccbench.results.stored import StoredRun
+from ccbench.settings.job import JobSettings
+from ccbench.settings.resolve import flag_layer, resolve
 from ccbench.verdict.assessment import Assessment, Symptom
 
 
@@ -46,3 +48,9 @@ def test_the_host_that_corrupts_data_clears_the_others_of_the_all_reduce():
 def test_a_cell_that_was_edited_is_no_pass():
     row = PreflightRow.of(LINKS, Assessment(hosts="ab"))
     assert judged(replace(row, assessment="{oops")).word == "INCONCLUSIVE"
+
+
+@pytest.mark.parametrize(("backend", "is_loaded"), [("nccl-direct", True), ("mpi", False)])
+def test_torch_is_loaded_before_the_budget_begins_where_the_gemm_needs_it(backend, is_loaded):
+    settings = resolve(BENCHMARK.groups, [flag_layer({"backend": backend})])
+    assert BENCHMARK.stage(BENCHMARK.plan.of(settings), settings.of(JobSettings)).needs_torch == is_loaded

@@ -67,6 +67,12 @@ def test_wrong_data_in_the_all_reduce_alone_stops_the_job_and_blames_nobody(job)
     assert (result.code, excluded(result), has_started(result)) == (4, "", False), result
 
 
+def test_a_lone_hosts_wrong_all_reduce_keeps_its_evidence(job):
+    result = job([*PREFLIGHT, "--budget", 30, *THEN_TOUCH], inject="faults:flip:1:65536")
+    assert (result.code, has_started(result)) == (4, False), result
+    assert "first at offset" in result.out and "wrong data too" not in result.out, result
+
+
 @pytest.mark.parametrize(
     ("fault", "stuck", "blamed"),
     [("hang_in_doctor", [], "c\n"), ("freeze_in_pairs", [2], "c\n"), ("hang_in_pairs", [], "unknown\n")],
