@@ -24,6 +24,7 @@ from ccbench.cli.options import read_settings
 from ccbench.core.errors import Finding
 from ccbench.job.launch import launch, whole_job
 from ccbench.job.stage import Planned, Stage
+from ccbench.report.render import render
 from ccbench.settings.resolve import Settings, flag_layer
 
 LIMIT_PCT = 3
@@ -106,7 +107,7 @@ def main() -> int:
         if hasattr(record, "text"):
             print(record.text)
 
-    return launch(replace(BENCHMARK.launch_of(BENCHMARK.plan(settings)), stages=[stage], view=show))
+    return launch(replace(BENCHMARK.launch_of(BENCHMARK.plan(settings), render), stages=[stage], view=show))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from ccbench.benchmarks.overlap import BENCHMARK
 from ccbench.cli.options import with_settings
 from ccbench.job.launch import launch, whole_job
 from ccbench.job.stage import Stage
+from ccbench.report.render import render
 
 CHUNKS = 4
 Kernel = dict[str, Any]
@@ -40,7 +41,7 @@ def be_rank(trace: str, arguments: list[str]) -> int:
             if job.rank == 0:
                 profile.export_chrome_trace(trace)
 
-        return launch(replace(BENCHMARK.launch_of(plan), stages=[Stage(work)]))
+        return launch(replace(BENCHMARK.launch_of(plan, render), stages=[Stage(work)]))
 
     app = typer.Typer()
     app.command()(command)
