@@ -52,7 +52,7 @@ def as_metrics(fleet: Fleet, file_name: str) -> str:
     from ccbench.results.gauges import Gauges  # imported late, since few commands write this file
 
     gauges = Gauges(file_name)
-    gauges.set_verdict(fleet.assessment.word.lower().replace(" ", "_"), VERDICT_LABELS)
+    gauges.set_verdict(fleet.assessment.word, VERDICT_LABELS)
     if fleet.latest_run_s is not None:
         # The present time would make a fleet that nobody tests look fresh.
         gauges.set("run_start_timestamp_seconds", fleet.latest_run_s)

@@ -10,7 +10,7 @@ from ccbench.core.text import joined
 from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.advice import statement_of
-from ccbench.verdict.assessment import Assessment, Symptom
+from ccbench.verdict.assessment import EXIT_WORDS, Assessment, Symptom
 from ccbench.verdict.limits import LIMIT
 from ccbench.views.verdicts import limit_of
 
@@ -35,10 +35,9 @@ class ReportedFault:
 
     @property
     def word(self) -> str:
-        if self.exit_code == Exit.BROKE and not self.hosts:  # such as an interrupt, which fails nothing
-            return "INCOMPLETE"
-        words = {Exit.INCONCLUSIVE: "INCONCLUSIVE", Exit.WRONG_DATA: "WRONG DATA"}
-        return words.get(Exit(self.exit_code), "FAIL")
+        if self.exit_code == Exit.BROKE and self.hosts:  # a host that broke the run fails, but an interrupt does not
+            return "FAIL"
+        return EXIT_WORDS[Exit(self.exit_code)]
 
 
 def headline(verdict: Assessment) -> str:
@@ -75,6 +74,9 @@ def faults_of(stored: StoredRun, assessment: Assessment) -> list[ReportedFault]:
             told = [finding.text for finding in findings if finding.stage == symptom.stage]
             if not _is_told(symptom.text, told):
                 faults += _faults_of_check(symptom, checks.get(symptom.stage), told)
+    # A later run may have cleared some of this run's hosts, and then the assessment no longer has them.
+    cleared = set(stored.hosts).difference(assessment.hosts, assessment.blamed) if assessment.hosts else set()
+    faults = [fault for fault in faults if not (fault.hosts and cleared.issuperset(fault.hosts))]
     faults = [_with_worst_figure(fault, stored, checks.get(fault.check)) for fault in faults]
     return list(dict.fromkeys(_with_rerun_advice(fault, checks.values()) for fault in faults))
 

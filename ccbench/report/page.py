@@ -1,6 +1,5 @@
 """The report as one HTML page that needs no network and runs no script."""
 
-import shlex
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ from ccbench.report.tables import MOST_ROWS, Report, row_grids, runs_grid, summa
 from ccbench.results.outcome import coverage
 from ccbench.results.stored import StoredRun
 from ccbench.views.chart import CHART_STYLE, COLOURS, Chart
+from ccbench.views.findings import exclude_flag
 from ccbench.views.grid import Grid
 from ccbench.views.html import filled
 from ccbench.views.verdicts import checks_grid
@@ -51,7 +51,7 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
         summary="" if summary in seen_first else summary,
         facts=dict(_facts(report, hosts)),
         first=first,
-        exclude_flag=_exclude_flag(report.verdict.blamed),
+        exclude_flag=_short_exclude_flag(report.verdict.blamed),
         longest_seen=_LONGEST_SEEN,
         has_more_to_explain=is_cut_short or any(group.has_evidence for group in groups),
         reruns=[f.text for stored in detailed for f in stored.findings if f.topic == Topic.WITHOUT_BLAMED],
@@ -69,9 +69,9 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
     )
 
 
-def _exclude_flag(blamed: Sequence[str]) -> str:
+def _short_exclude_flag(blamed: Sequence[str]) -> str:
     """Empty where it would crowd the first screen. It is never cut short, since it would then exclude too few."""
-    flag = f"--exclude={shlex.quote(','.join(blamed))}"
+    flag = exclude_flag(blamed)
     return flag if len(flag) <= _LONGEST_FLAG else ""
 
 

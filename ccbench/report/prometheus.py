@@ -24,7 +24,7 @@ _RATE = re.compile(r"([kMGT]?)(\w+)/s")
 def metrics(file_name: str, overall: Overall, row_counts: RowCounts | None = None) -> str:
     """`row_counts` are for a run of which only a sample of the rows was kept."""
     gauges, verdict, runs = Gauges(file_name), overall.verdict, [run.run for run in overall.counting]
-    gauges.set_verdict(verdict.word.lower().replace(" ", "_"), VERDICT_LABELS)
+    gauges.set_verdict(verdict.word, VERDICT_LABELS)
     _set_run(gauges, runs[-1])
     kinds = {kind.KIND for kind in row_kinds().values()}
     row_counts = row_counts or Counter((row.KIND, row.status) for stored in runs for row in stored.rows)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ccbench.benchmarks.benchmark import Benchmark
 from ccbench.benchmarks.registry import BENCHMARKS
-from ccbench.core.text import joined, some
+from ccbench.core.text import clock_time, joined, some
 from ccbench.report.faults import headline
 from ccbench.results.records import FINE, Measurement
 from ccbench.results.stored import Curve, StoredRun, by_point, by_series, distinctions
@@ -71,7 +71,7 @@ def runs_grid(report: Report) -> Grid:
         rows.append(
             [
                 stored.name,
-                stored.started.replace("T", " ").replace("+00:00", " UTC"),
+                clock_time(stored.started) if stored.started else "",
                 stored.run.backend or stored.run.tool,
                 str(stored.run.nranks or ""),
                 some(stored.hosts, 3),

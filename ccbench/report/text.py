@@ -12,10 +12,11 @@ from ccbench.report.faults import faults_of, headline, remarks_of
 from ccbench.report.tables import MOST_ROWS, REASON, Report, row_grids, runs_grid, summary_grids
 from ccbench.results.stored import MOST_WARNINGS, StoredRun
 from ccbench.verdict.overall import AssessedRun
-from ccbench.views.findings import CPU_TOPICS, cpu_may_matter, statement_lines
+from ccbench.views.findings import CPU_TOPICS, cpu_may_matter, standard_of, statement_lines
 from ccbench.views.grid import MOST_LISTED, Grid, as_markdown, as_text, escaped
 from ccbench.views.verdicts import check_lines, checks_grid
 
+_FOLDED_TEXT_CHARS = 28  # a column of text is not folded narrower than this
 _MOST_REASONS = 8  # below one table
 _MINOR_COLUMNS = ("count", "worst (us)", "algBW (GB/s)", "spread", "channels")  # in the order that they are left out
 
@@ -133,24 +134,22 @@ def _check_lines(stored: StoredRun) -> Iterator[str]:
     rows = stored.verdicts[:MOST_ROWS]
     name_width = min(40, max(len(row.check) for row in rows))
     for row in rows:
-        written = stored.written_check(row.rerun_of or row.check)
+        written = stored.written_check(row.check)
         yield from check_lines(replace(row, findings=(), reason=""), written, name_width)
 
 
 def _last_line(report: Report) -> str:
     verdict = report.verdict
     blamed = f"{counted(len(verdict.blamed), 'host')} blamed" if verdict.blamed else ""
-    standard = (verdict.held_to or "held to no speed limit") if verdict.is_finished else "no verdict"
+    standard = standard_of(verdict.held_to, verdict.exit_code) or "no verdict"
     return f"{verdict.word}: " + joined(blamed, standard, by="; ")
 
 
 def _narrowed(grid: Grid, drop_order: Sequence[str]) -> Grid:
     """Leaves out these columns, one by one, until the others fit. The last column is text, which can be folded."""
-    for heading in drop_order:
-        with_folded_text = replace(grid, rows=[[*row[:-1], row[-1][:28]] for row in grid.rows])
-        if with_folded_text.is_too_wide:
-            grid = grid.without(heading)
-    return grid
+    as_if_folded = replace(grid, rows=[[*row[:-1], row[-1][:_FOLDED_TEXT_CHARS]] for row in grid.rows])
+    kept = as_if_folded.narrowed(*drop_order).headers
+    return grid.without(*set(grid.headers).difference(kept))
 
 
 def _table_text(grid: Grid) -> str:

@@ -47,8 +47,9 @@ class Gauges:
         self._values[name][key] = min(value, self._values[name].get(key, value))
 
     def set_verdict(self, verdict: str, among: Iterable[str]) -> None:
-        for word in among:
-            self.set("verdict", word == verdict, verdict=word)
+        """`verdict` may be as the terminal shows it: WRONG DATA sets the label wrong_data."""
+        for label in among:
+            self.set("verdict", label == verdict.lower().replace(" ", "_"), verdict=label)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for name, values in self._values.items():

@@ -35,7 +35,7 @@ ADVICE = {
     # Wrong data
     "wrong": "run `ccbench links`, which tells who corrupts the data",
     "wrong_compute": "exclude the host, and have that device replaced",
-    "implementation": "run `ccbench verify` with the same `--impl`, to shrink the case",
+    "implementation": "for a collective, `ccbench verify --impl` finds the smallest case",
     # One host's devices and setup
     "set_up": "apply the fix that `ccbench doctor` names",
     "throttle": "check its cooling and power",

@@ -1,7 +1,6 @@
 """A limit as the suite wrote it: under the suite's own key, and in the suite's own unit."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,6 @@ from ccbench.core.text import joined, number
 DERIVED_LIMITS = {"min_link_bw": "slowest pair"}
 """Limits that a benchmark works out from its settings. No suite has these keys, so the terminal says what they hold."""
 
-_AMOUNT = re.compile(r"([\d.]+)\s*(\S*)")  # a number and its unit, such as 400Gb/s
 _MOST_ALLOWANCE_PCT = 10
 
 
@@ -59,9 +57,8 @@ def stated_limit(key: str, required: float, unit: str, written: Mapping[str, Any
 
 def _is_widened(given: str, required_pct: float) -> bool:
     """`max_below_median: 10%` allows more than 10% where noise alone would explain more."""
-    amount = _AMOUNT.fullmatch(given)
     try:
-        return amount is not None and required_pct > float(amount[1]) + 0.05
+        return required_pct > units.percent(given) + 0.05
     except ValueError:
         return False
 

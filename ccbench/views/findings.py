@@ -55,14 +55,18 @@ def _is_quoted(failure: Finding, findings: Sequence[Finding]) -> bool:
     return any(what_happened in finding.evidence for finding in findings)
 
 
+def exclude_flag(hosts: Sequence[str]) -> str:
+    return f"--exclude={shlex.quote(','.join(hosts))}"
+
+
 def exclude_lines(blamed: Sequence[str]) -> Iterator[str]:
     """The flag for Slurm. It is never folded, since half of it would exclude too few."""
     if hosts := list(dict.fromkeys(blamed)):
-        line = printable(f"blamed: --exclude={shlex.quote(','.join(hosts))}")
+        line = printable(f"blamed: {exclude_flag(hosts)}")
         yield line if fits(line) else printable(f"blamed: {some(hosts)}; --exclude-file writes them all")
 
 
-def _standard(held_to: str, exit_code: int) -> str:
+def standard_of(held_to: str, exit_code: int) -> str:
     if exit_code in (Exit.BROKE, Exit.USAGE):  # nothing was judged
         return ""
     return "held to right data" if exit_code == Exit.WRONG_DATA else held_to or "held to no speed limit"
@@ -73,7 +77,7 @@ def last_lines(verdict: str, counts: str, held_to: str, exit_code: int) -> list[
 
     Where that is too wide, the counts move up, so that the last line still begins with the verdict.
     """
-    standard = _standard(held_to, exit_code)
+    standard = standard_of(held_to, exit_code)
     whole = printable(f"{verdict}: " + joined(counts, standard, f"exit {exit_code}", by="; "))
     if fits(whole):
         return [whole]

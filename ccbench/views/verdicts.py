@@ -64,9 +64,7 @@ def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> l
     return lines
 
 
-def checks_grid(
-    title: str, rows: Sequence[CheckRow], written: Callable[[str], Mapping[str, Any]] = lambda name: {}
-) -> Grid:
+def checks_grid(title: str, rows: Sequence[CheckRow], written: Callable[[str], Mapping[str, Any]]) -> Grid:
     """`written` gives the check of a name, as the suite has it."""
     cells = []
     for row in rows:

@@ -66,8 +66,11 @@ def test_the_first_screen_has_room_for_a_few_hosts_and_the_page_for_all(tmp_path
 
 def test_a_host_that_a_later_run_cleared_is_not_to_be_acted_on(tmp_path):
     failed = cluster(tmp_path, TimedFabric(8).host(2, 0.25).host(7, 0.25))
-    first = words(part(page_of(tmp_path, failed, cluster(tmp_path, TimedFabric(4), started_s=NOON_S + 60)), ""))
+    page = page_of(tmp_path, failed, cluster(tmp_path, TimedFabric(4), started_s=NOON_S + 60))
+    first = words(part(page, ""))
     assert "The host to act on FAIL node7" in first and "FAIL node2" not in first
+    said = cli("report", *sorted(tmp_path.glob("*.jsonl"))).out
+    assert "host node7 is slow" in said and "host node2 is slow" not in said, said
 
 
 @pytest.mark.parametrize("status", ["ok", "slow"])
