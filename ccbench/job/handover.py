@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from ccbench.core.errors import LETS_JOB_START, BrokenError, Exit, FlagError, UsageError
 from ccbench.core.interrupts import IGNORED_AT_START
+from ccbench.job.diagnostics import say
 from ccbench.job.launchers import Identity
 
 
@@ -17,6 +18,7 @@ class Handover:
     def __init__(self, command: Sequence[str], backend: str, identity: Identity | None) -> None:
         """Notes what the launcher gave this process, before a launch changes any of it."""
         self._command, self._environment = list(command), dict(os.environ)
+        self._speaks = identity is None or identity.rank == 0
         self._open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         if not shutil.which(command[0]):
             raise FlagError(f"the job's command {command[0][:60]!r} is not on PATH, or is not executable")
@@ -31,9 +33,10 @@ class Handover:
                 "set MASTER_ADDR to rank 0's host, as with mpirun -x MASTER_ADDR=HOST"
             )
 
-    @staticmethod
-    def code_for(code: int) -> int:
+    def code_for(self, code: int) -> int:
         """INCONCLUSIVE lets the job start, so it becomes 0. Otherwise a restart by torchrun would take it as failed."""
+        if code == Exit.INCONCLUSIVE and self._speaks:
+            say("INCONCLUSIVE does not stop the job, so it starts now")
         return Exit.OK if code in LETS_JOB_START else code
 
     def start_job(self) -> NoReturn:

@@ -22,7 +22,6 @@ from ccbench.backends import accelerators
 from ccbench.collectives.definitions import COLLECTIVES
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import (
-    LETS_JOB_START,
     BrokenError,
     DeviceError,
     Exit,
@@ -225,7 +224,7 @@ def launch(request: JobRequest) -> int:
     deadline_at = _set_deadline(job.deadline) if job.deadline else None
     if identity is None and (code := _start_ranks(request, job)) is not None:
         # There was no launcher, and the ranks that this process started have ended. So the job runs once.
-        if handover and code in LETS_JOB_START:
+        if handover and handover.code_for(code) == Exit.OK:
             handover.start_job()
         return code
     # This process is a rank: a launcher's, or one that `_start_ranks` has just forked.

@@ -64,6 +64,7 @@ def page(report: Report, files: Sequence[str] = ()) -> str:
         charts=_charts(report, drawn, detailed),
         summaries=summary_grids(drawn),
         checksums=checksums(files or [stored.source for stored in report.runs]),
+        is_of_live_run=bool(files),
         inventories=[(stored, list(inventory_grids(stored))) for stored in detailed],
         tables=list(row_grids(drawn)),
     )

@@ -104,5 +104,6 @@ def _why_kept(bad: AssessedRun, later: AssessedRun) -> str:
         return "no other run replaces it, since the files do not say which came later"
     if not bad.hosts or not later.hosts:
         return "a later run does not replace it, since the files do not name the hosts"
-    other = "asked less of them" if set(bad.blamed or bad.counts_for) <= set(later.hosts) else "was on other hosts"
+    has_same_hosts = set(bad.blamed or bad.counts_for) <= set(later.hosts)
+    other = "tested less, or had laxer limits" if has_same_hosts else "was on other hosts"
     return f"a later run does not replace it, since it {other}"

@@ -200,7 +200,7 @@ def cannot_be_timed(rows: Sequence[Measurement]) -> Iterator[Symptom]:
         advice = "give each rank its own device, since a shared one passes no limit"
         yield _about("failed", SETUP, shared, "ranks shared a device in {rows}", advice)
     if alone := [row for row in rows if row.nranks == 1]:
-        advice = "start two ranks or more, so that data crosses a link"
+        advice = "start two ranks or more; with `split`, in each group"
         yield _about("failed", SETUP, alone, "only one rank ran {rows}", advice)
 
 

@@ -58,3 +58,8 @@ class FabricPlan(Plan):
             on_leaf.setdefault(leaf, []).append(host)
         for leaf in sorted(on_leaf, key=natural_order):
             yield f"{leaf}: {some(sorted(on_leaf[leaf], key=natural_order), 8)}"
+        if not any(nic for _, nic, _ in cabling.ports):  # with NICs, each rail has a tree of its own
+            try:
+                cabling.tree(list(dict.fromkeys(host for host, _, _ in cabling.ports)))
+            except ValueError as error:
+                yield f"a job on all these hosts would be refused, since the topology {error}"

@@ -115,7 +115,7 @@ class LinkSettings(LinkCriteria):
         hccl={"HCCL_DEMO_TEST_LOOP": str},
     )
     duration: float | None = setting(
-        None, units.seconds, "Repeat the scan for this long, to find a link that flaps.", metavar="TIME"
+        None, units.seconds, "Repeat the scan for at least this long, to find a link that flaps.", metavar="TIME"
     )
     load: str | None = load_setting()
     check: bool = setting(True, units.boolean, "Check the data.", hccl={"HCCL_DEMO_CHECK_CORRECTNESS": str})

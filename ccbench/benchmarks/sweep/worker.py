@@ -162,7 +162,10 @@ def lack_of(implementation: Implementation, case: SweepCase, groups: Groups) -> 
 
 def notes(job: Job, sweep: SweepPlan, groups: dict[Group, tuple[int, ...]]) -> Iterator[str]:
     if all(len(members) == 1 for members in groups.values()):
-        yield "ONE RANK: NOTHING CROSSES A LINK. For two CPU ranks: --device cpu --nranks 2"
+        if job.size == 1:
+            yield "ONE RANK: NOTHING CROSSES A LINK. For two CPU ranks: --device cpu --nranks 2"
+        else:
+            yield "ONE RANK IN EACH GROUP: NOTHING CROSSES A LINK. Start more, or leave out `split`"
     if sweep.convention.size_is_input:
         yield "the sizes given mean a rank's input, as in hccl_demo; size_bytes is the larger of input and output"
     nhosts = max(job.topology.nodes) + 1

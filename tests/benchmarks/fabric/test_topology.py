@@ -129,3 +129,9 @@ def test_a_bad_file_gets_one_line_with_the_cause(tmp_path, text, cause):
 def test_switches_that_overlap_are_no_tree(tmp_path):
     with pytest.raises(ValueError, match=r"b and a both have elm03\S*, but not all"):
         tree_of(tmp_path, "SwitchName=a Nodes=elm[01-03]\nSwitchName=b Nodes=elm[03-04]")
+
+
+def test_a_dry_run_tells_of_a_host_under_two_leaves(tmp_path):
+    (tmp_path / "file").write_text("SwitchName=a Nodes=elm[01-03]\nSwitchName=b Nodes=elm[03-04]")
+    said = cli("fabric", "--topology", tmp_path / "file", "--dry-run")
+    assert "would be refused" in said.out and "both have elm03" in said.out, said

@@ -108,7 +108,7 @@ def test_it_is_a_check_of_a_suite(job, tmp_path):
 def test_its_files_are_judged_compared_and_shown(job, tmp_path):
     result = job([*SMALL, "-n", 100, "--html", "page.html"])
     assert result.code == 0 and all(row["p99_us"] >= row["time_us"] for row in result.records("moe")), result
-    assert "imbalance" in (tmp_path / "page.html").read_text()
+    assert "imbalance" in (page := (tmp_path / "page.html").read_text()) and "This judges only run" in page
     run, rows, suite, slower = (tmp_path / name for name in ("run.jsonl", "rows.csv", "suite.yaml", "slower.jsonl"))
     for limits, code in (("max_time_us: 1e9, max_p99_us: 1e9", 0), ("max_time_us: 0.01", 1), ("max_p99_us: 0.01", 1)):
         suite.write_text(SUITE.format(limits))

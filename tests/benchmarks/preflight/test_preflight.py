@@ -39,6 +39,7 @@ def test_inconclusive_is_printed_and_lets_the_job_start(job):
     """Two hosts have no other pair to be held to."""
     result = job([*PREFLIGHT, *THEN_TOUCH], hosts=HOSTS)
     assert (result.code, has_started(result)) == (0, True) and "INCONCLUSIVE" in result.out, result
+    assert result.err.count("does not stop the job") == 1
     assert job(PREFLIGHT, hosts=HOSTS).code == 5
 
 
