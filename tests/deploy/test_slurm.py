@@ -58,6 +58,8 @@ def test_srun_gives_a_checked_table(on_slurm, nranks):
 @pytest.mark.parametrize(("plugin", "backend"), [("pmi2", "gloo"), ("pmix", "mpi")])
 def test_srun_with_an_mpi_plugin(on_slurm, plugin, backend):
     result = on_slurm("srun", f"--mpi={plugin}", "-n", 2, "ccbench", "--backend", backend, *SMALL)
+    if "can not load PMIx library" in result.err:
+        pytest.skip("Slurm's pmix plugin needs libpmix-dev")
     assert_checked(result, 2, ["all_reduce"])
     assert launched(result) == ("srun", 2)
 
