@@ -114,7 +114,8 @@ def test_the_run_ends_in_time_leaves_nothing_torn_and_excludes_no_innocent_host(
     assert all(text.endswith("\n") for name, text in texts.items() if text), said
     records = [json.loads(line) for line in texts.get("run.jsonl", "").splitlines()]
     assert len({len(row) for row in csv.reader(texts.get("rows.csv", "").splitlines())}) <= 1, said
-    is_green = "junit.xml" in texts and ElementTree.fromstring(texts["junit.xml"]).get("failures") == "0"
+    totals = ElementTree.fromstring(texts["junit.xml"]).attrib if "junit.xml" in texts else {}
+    is_green = totals.get("failures") == totals.get("errors") == "0"
 
     excluded = set(texts["bad-hosts"].split())
     assert excluded <= {fault.hosts[fault.rank], "unknown"}, said
