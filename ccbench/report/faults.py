@@ -10,7 +10,7 @@ from ccbench.core.text import joined
 from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
 from ccbench.verdict.advice import statement_of
-from ccbench.verdict.assessment import EXIT_WORDS, Assessment, Symptom
+from ccbench.verdict.assessment import FAULT_WORDS, Assessment, Symptom
 from ccbench.verdict.limits import LIMIT
 from ccbench.views.verdicts import limit_of
 
@@ -37,7 +37,7 @@ class ReportedFault:
     def word(self) -> str:
         if self.exit_code == Exit.BROKE and self.hosts:  # a host that broke the run fails, but an interrupt does not
             return "FAIL"
-        return EXIT_WORDS[Exit(self.exit_code)]
+        return FAULT_WORDS[Exit(self.exit_code)]
 
 
 def headline(verdict: Assessment) -> str:

@@ -15,7 +15,7 @@ LATENCY = "latency"  # the prefix of the names in `Assessment.levels` that are l
 INCOMPLETE = "incomplete"  # the topic of a run that did not reach its end
 GRAVITY: tuple[Status, ...] = ("wrong", "missing", "unsupported", "failed", "slow", "unchecked", "inconclusive", "ok")
 _CODES: dict[str, Exit] = {"ok": Exit.OK, "wrong": Exit.WRONG_DATA, "inconclusive": Exit.INCONCLUSIVE}
-EXIT_WORDS = {
+FAULT_WORDS = {
     Exit.WRONG_DATA: "WRONG DATA",
     Exit.BROKE: "INCOMPLETE",
     Exit.USAGE: "INCOMPLETE",
@@ -174,7 +174,7 @@ class Assessment:
     @property
     def word(self) -> str:
         if self.faults:
-            return EXIT_WORDS[self.faults[0].exit_code]
+            return FAULT_WORDS[self.faults[0].exit_code]
         return "PASS" if self.held_to else "MEASURED"
 
     @property
