@@ -9,7 +9,6 @@ import yaml
 from ccbench.accept.assess import assess_suite
 from ccbench.accept.suite import load
 from ccbench.benchmarks.registry import assess_suite_run
-from ccbench.results.records import Run
 from ccbench.results.stored import StoredRun
 from tests.support.scorecard import world
 from tests.support.scorecard.sweeps import BLOCKS, BUS_GBPS, LARGE, SMALL, reaches, slowed, stored_run, sweep_row
@@ -22,6 +21,10 @@ def suite_of(checks):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "suite.yaml")).write_text(yaml.safe_dump({"checks": checks}))
         return load(path)
+
+
+def verdict_of(checks, runs):
+    return assess_suite_run(StoredRun.of_rows("accept", assess_suite(suite_of(checks), runs).rows))
 
 
 def case(seed, most_hosts=512, planted=None):
@@ -81,8 +84,7 @@ def case(seed, most_hosts=512, planted=None):
         ]
         runs.append(stored_run(site, ill, again, 2 + site.hosts, has_clock=passes > 1))
     rng.shuffle(runs)
-    verdicts = assess_suite(suite_of(checks), runs).rows
-    found = assess_suite_run(StoredRun(run=Run(run_id="", command="accept"), rows=tuple(verdicts)))
+    found = verdict_of(checks, runs)
 
     def is_deep_in(fault, allowed):
         return fault.is_frequent and (fault.harm == DATA or is_deep(fault.depth, allowed, site.noise))

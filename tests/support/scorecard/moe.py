@@ -4,15 +4,11 @@ import math
 import random
 from dataclasses import asdict, replace
 
-from ccbench.accept.assess import assess_suite
 from ccbench.benchmarks.moe.plan import PHASES, MoeCase
 from ccbench.benchmarks.moe.row import ROUTED, MoeResult, MoeRow, with_figures
-from ccbench.benchmarks.registry import assess_suite_run
 from ccbench.measure.stats import Samples
-from ccbench.results.records import Run
-from ccbench.results.stored import StoredRun
 from tests.support.scorecard import world
-from tests.support.scorecard.accept import PLACES, suite_of
+from tests.support.scorecard.accept import PLACES, verdict_of
 from tests.support.scorecard.sweeps import stored_run
 from tests.support.scorecard.world import DATA, Case, Site, is_deep
 
@@ -52,8 +48,7 @@ def case(seed, most_hosts=512):
     room = max(0.1, 5 * site.noise)  # a limit that a user would set: clear of the noise
     check = {"name": "decode", "moe": {"tokens": DECODE.tokens}, "max_time_us": HEALTHY_US / (1 - room)}
     run = stored_run(site, range(site.hosts), [_row(rng, site, phase, faults) for phase in PHASES], 0)
-    verdicts = assess_suite(suite_of([check]), [run]).rows
-    found = assess_suite_run(StoredRun(run=Run(run_id="", command="accept"), rows=tuple(verdicts)))
+    found = verdict_of([check], [run])
     return Case(
         site,
         faults,
