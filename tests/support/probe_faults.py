@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from ccbench.backends.accelerators import ACCELERATORS
 from ccbench.benchmarks.probes import modulo, warp_reduce, worker
-from ccbench.benchmarks.probes.experiment import Experiment, ProbeFigure, expect
+from ccbench.benchmarks.probes.experiment import Experiment, ProbeFigure, expect, time_step
 from ccbench.benchmarks.probes.gpu import ProbeContext, Source
 from ccbench.benchmarks.probes.settings import ProbeSettings, planned_cases
 from ccbench.benchmarks.probes.worker import ProbeWorkload, row_of
@@ -108,3 +108,14 @@ def pretend(slow, wrong):
 
     modulo.prepare = prepare
     worker.ProbeContext = lambda device, *rest: ProbeContext(replace(device, accelerator=ACCELERATORS[0]), *rest)
+
+
+def noisy(rank):
+    """Injected into each worker: on one rank, something else on the device drowns the steps of the chain."""
+
+    def prepare(context, dtype, divisor):
+        step_s = -1e-9 if faults.is_rank(rank) else 2e-8
+        return time_step(lambda steps: steps * (step_s + 5e-8), lambda steps: steps * 5e-8, 1000)
+
+    pretend(None, None)
+    modulo.prepare = prepare

@@ -23,8 +23,12 @@ class WrongResultError(Exception):
     """The device computed something else than the host."""
 
 
+class StalledError(Exception):
+    """The device stopped making progress in this case. Other cases may still run."""
+
+
 class NoFigureError(Exception):
-    """The case ran but cannot be timed, as after a stall. Other cases may still be."""
+    """The case computed the right result, but its times give no figure. That is no evidence against the device."""
 
 
 @dataclass(frozen=True)

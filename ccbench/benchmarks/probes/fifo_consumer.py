@@ -8,7 +8,7 @@ import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
-from ccbench.benchmarks.probes.experiment import NoFigureError, WrongResultError
+from ccbench.benchmarks.probes.experiment import StalledError, WrongResultError
 
 Words = NDArray[np.int64]
 intrinsic: Callable[[Any], Any] = numba.extending.intrinsic  # callers leave out the first parameter
@@ -74,7 +74,7 @@ def consume(ring: Words, tail: Words, counts: Words, total: int, progress: Calla
                 moved_at = time.monotonic()
             elif time.monotonic() - moved_at > TIMEOUT_S:
                 behind = f"producer {counts.argmin()} has sent {counts.min()}"
-                raise NoFigureError(f"stalled: nothing came for {TIMEOUT_S:g} s after {popped} of {total}; {behind}")
+                raise StalledError(f"stalled: nothing came for {TIMEOUT_S:g} s after {popped} of {total}; {behind}")
     finally:
         if popped < total:
             tail[0] = ABANDONED

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ccbench.backends.device import Device
-from ccbench.benchmarks.probes.experiment import NoFigureError, UnsupportedError
+from ccbench.benchmarks.probes.experiment import StalledError, UnsupportedError
 from ccbench.benchmarks.probes.settings import ProbeSettings
 from ccbench.core.text import one_line
 
@@ -122,7 +122,7 @@ class Gpu:
         stalled, cycles = self.timeout_arguments
         if stalled.item():
             stalled.zero_()
-            raise NoFigureError(f"stalled: a GPU thread gave up after waiting {cycles:.0e} cycles")
+            raise StalledError(f"stalled: a GPU thread gave up after waiting {cycles:.0e} cycles")
 
     def time_s(self, kernel: Kernel, blocks: int, threads: int, *arguments: Argument) -> float:
         start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()

@@ -108,7 +108,7 @@ def _note(row: ProbeRow) -> str:
 
 
 def _troubles(rows: Sequence[ProbeRow]) -> Iterator[str]:
-    for status in ("wrong", "failed", "unsupported"):
+    for status in ("wrong", "failed", "inconclusive", "unsupported"):
         if hit := [row for row in rows if row.status == status]:
             ranks = ranks_named([row.rank or 0 for row in hit])
             yield f"{status} on {ranks} of {some(row.host for row in hit)}: {hit[0].reason}"

@@ -9,6 +9,7 @@ from ccbench.benchmarks.probes.experiment import (
     Experiment,
     NoFigureError,
     ProbeFigure,
+    StalledError,
     UnsupportedError,
     WrongResultError,
 )
@@ -84,8 +85,10 @@ class ProbeWorkload(Workload[ProbeFigure]):
             return RowError("unsupported", str(error))
         if isinstance(error, WrongResultError):
             return RowError("wrong", str(error))
+        if isinstance(error, NoFigureError):
+            return RowError("inconclusive", str(error))
         # CuPy's, numba's and the driver's errors have no base in common.
-        kind = "" if isinstance(error, NoFigureError) else f"{type(error).__name__}: "
+        kind = "" if isinstance(error, StalledError) else f"{type(error).__name__}: "
         return RowError("failed", kind + one_line(error, 300))
 
 

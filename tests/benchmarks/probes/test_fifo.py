@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ccbench.benchmarks.probes import fifo_consumer
-from ccbench.benchmarks.probes.experiment import NoFigureError, WrongResultError
+from ccbench.benchmarks.probes.experiment import StalledError, WrongResultError
 from ccbench.benchmarks.probes.fifo_consumer import ABANDONED, check_counts, consume
 
 PRODUCERS, EACH = 3, 20
@@ -80,6 +80,6 @@ def test_a_lost_last_trigger_is_a_stall(monkeypatch):
     monkeypatch.setattr(fifo_consumer, "TIMEOUT_S", 0.1)
     ring, tail = np.zeros(2 * 64, np.int64), np.zeros(1, np.int64)
     produce(ring, tail, HEALTHY[:-1])
-    with pytest.raises(NoFigureError, match=r"stalled: nothing came for 0\.1 s after 59 of 60; producer 2 has sent 19"):
+    with pytest.raises(StalledError, match=r"stalled: nothing came for 0\.1 s after 59 of 60; producer 2 has sent 19"):
         consume(ring, tail, np.zeros(PRODUCERS, np.int64), len(HEALTHY), lambda: None)
     assert tail[0] == ABANDONED

@@ -90,6 +90,13 @@ def test_a_job_names_its_odd_one_out_and_a_wrong_case_costs_no_other(job):
     assert done.code == 4
 
 
+def test_noise_that_leaves_no_figure_is_inconclusive_and_blames_nobody(job):
+    arguments = ["probe", "modulo", "--device", "cpu", "--trials", 3, *FILES]
+    done = job(arguments, 3, inject="probe_faults:noisy:2", hosts=["a", "a", "b"])
+    assert [row["status"] for row in done.rows] == ["ok", "ok", "inconclusive"] * 4, done
+    assert done.code == 5 and "is something else using the device?" in done.out and "blamed:" not in done.out, done
+
+
 def test_a_size_beyond_the_memory_is_refused_with_one_that_fits(monkeypatch):
     monkeypatch.setattr(
         memory.FreeMemory, "agreed", lambda job, host_memory=False: memory.FreeMemory(3 * 2**20, "a", host_memory)
