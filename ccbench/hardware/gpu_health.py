@@ -79,8 +79,19 @@ def _health(index: int, handle: object) -> GpuHealth:
         remapping=_answer(lambda: _remapping(handle)),
         nvlinks=len(nvml.active_nvlinks(handle)),
         fabric=_answer(lambda: _fabric(handle)),
-        pids=_answer(lambda: tuple(one.pid for one in pynvml.nvmlDeviceGetComputeRunningProcesses(handle))),
+        pids=_answer(lambda: _pids_of_jobs(handle)),
     )
+
+
+def _pids_of_jobs(handle: object) -> tuple[int, ...]:
+    """MPS's server stays on the GPU between jobs, and is none itself. Its clients are listed beside it."""
+    pids = (process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
+    return tuple(pid for pid in pids if not _is_mps_server(pid))
+
+
+def _is_mps_server(pid: int) -> bool:
+    name = _answer(lambda: str(pynvml.nvmlSystemGetProcessName(pid)))
+    return (name or "").endswith("nvidia-cuda-mps-server")
 
 
 def _remapping(handle: object) -> str:

@@ -7,7 +7,7 @@ from tests.support import harness, mps
 
 
 def pytest_collection_modifyitems(items):
-    """The doctor's tests need a free GPU. MPS's server stays on it once started, and so does a context of pytest's."""
+    """The doctor's tests need a free GPU. Once pytest has opened a context on it, that stays."""
     items.sort(key=lambda item: item.path.name != "test_doctor_gpu.py")
 
 

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from subprocess import PIPE
 
 import pytest
 
 from ccbench.hardware import device_counters, gpu_health
 from ccbench.hardware.counters import Meter
-from tests.support.harness import FILES
+from tests.support.harness import FILES, environment
 
 pytestmark = pytest.mark.gpu
 HOLD = """import ctypes
@@ -28,7 +29,7 @@ def test_the_doctor_passes_a_free_gpu_and_names_another_process_on_it(ccbench, t
     for check in ("gpu", "driver", "firmware", "pcie_width", "pcie_speed", "ecc_errors", "remapped_rows"):
         assert values(free)[check][1] == "ok", free
     (tmp_path / "rows.csv").unlink()
-    with subprocess.Popen([sys.executable, "-c", HOLD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+    with subprocess.Popen([sys.executable, "-c", HOLD], stdin=PIPE, stdout=PIPE) as other:
         assert other.stdout.readline() == b"0\n"
         busy = ccbench("doctor", *FILES)
         other.communicate(b"\n")
@@ -41,6 +42,15 @@ def test_a_suite_s_own_ranks_are_not_other_processes(ccbench, tmp_path):
     result = ccbench("accept", "suite.yaml", "--backend", "nccl-direct", "--nranks", 2, "--share-device", *FILES)
     assert result.code == 0, result
     assert [row["value"] for row in result.records("doctor") if row["check"] == "gpu_processes"] == ["0"]
+
+
+def test_under_mps_a_client_is_another_process_and_the_idle_server_is_not(ccbench, tmp_path, real_times):
+    with subprocess.Popen([sys.executable, "-c", HOLD], env=environment(), stdin=PIPE, stdout=PIPE) as client:
+        assert client.stdout.readline() == b"0\n"
+        assert values(ccbench("doctor", *FILES))["gpu_processes"] == ("1", "failed")
+        client.communicate(b"\n")
+    (tmp_path / "rows.csv").unlink()
+    assert values(ccbench("doctor", *FILES))["gpu_processes"] == ("0", "ok")
 
 
 def test_nvml_gives_its_counters_and_none_is_fatal_on_a_healthy_gpu():
