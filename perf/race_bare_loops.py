@@ -154,7 +154,8 @@ def main():
     with mps.own_daemon() as variables:
         for nranks in args.nranks:
             command = [sys.executable, "-m", __spec__.name, "run", *race, "--nranks", nranks]
-            subprocess.run(command, env=os.environ | variables | mps.with_p2p(), check=True)
+            # A worker's own output, which has the ratios, goes to stderr.
+            subprocess.run(command, env=os.environ | variables | mps.with_p2p(), stderr=subprocess.STDOUT, check=True)
 
 
 if __name__ == "__main__":

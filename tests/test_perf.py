@@ -57,7 +57,7 @@ def of_tier(tier):
 def run_smallest_case(command, name):
     """A script exits 1 where a figure misses its target, which so small a case may. A traceback is a failure."""
     result = command([sys.executable, "-m", f"perf.{name}", *SMOKE[name].arguments.split()], timeout=600)
-    assert SMOKE[name].prints in result.out and "Traceback" not in result.err, result
+    assert SMOKE[name].prints in result.out and "Traceback" not in result.out + result.err, result
 
 
 def test_every_script_has_a_smoke_test_and_backs_a_figure_of_the_manual():
