@@ -84,3 +84,11 @@ def test_inside_a_job_all_ranks_get_one_verdict_and_the_group_stays_usable(comma
         assert named == blamed, ranks[0]
     is_unknown = fault in ("hang", "slow_judge", "frozen")
     assert (result.folder / "bad").read_text().split() == (["unknown"] if is_unknown else blamed)
+
+
+@pytest.mark.parametrize("fault", ["no_folder", "read_only"])
+def test_a_file_that_rank_0_cannot_write_is_refused_on_every_rank(command, fault):
+    result = command([*TORCHRUN, 2, ROOT / "tests/support/preflight_refused_job.py", fault])
+    assert result.code == 0, result
+    said = {(result.folder / f"rank{rank}.txt").read_text() for rank in range(2)}
+    assert len(said) == 1 and "out/bad" in said.pop(), result
