@@ -10,6 +10,7 @@ from ccbench.results.outcome import EXIT_WORDS, coverage_and_culprit
 from ccbench.results.records import CheckRow, HostVerdict, Outcome, Record, Run
 from ccbench.results.stored import flat_check
 from ccbench.settings.resolve import setting
+from ccbench.verdict.checks import tally
 from ccbench.views.findings import CPU_TOPICS, exclude_lines, finding_lines, last_lines
 from ccbench.views.terminal import header, show
 from ccbench.views.verdicts import check_lines
@@ -78,7 +79,9 @@ class SuiteView:
         show(*finding_lines(list(remarks.values()), outcome), *exclude_lines(self._blamed))
         verdict = EXIT_WORDS[Exit(outcome.exit_code)] if outcome.exit_code else "PASS"
         first = [row for row in self._verdicts if not row.rerun_of]
-        passed = sum(row.status == "ok" for row in first)
-        counts = f"{passed} of {len(first)} checks passed; {coverage_and_culprit(self._run, outcome)}"
+        passed = f"{sum(row.status == 'ok' for row in first)} of {len(first)} checks passed"
+        has_verdict = outcome.exit_code not in (Exit.BROKE, Exit.USAGE)
+        failed = tally(first) if has_verdict else ""
+        counts = f"{failed or passed}; {coverage_and_culprit(self._run, outcome)}"
         counts = f"no verdict: {counts}" if outcome.interrupted else counts
         show(*last_lines(verdict, counts, f"held to suite {self._suite.name}", outcome.exit_code))

@@ -132,7 +132,7 @@ def _figures(pairs: PairClass, rows: Sequence[LinkRow], unit: RateUnit) -> dict[
         "pairs": str(len(rows)),
         "unit": unit.name,
         "best": unit.number(best),
-        "lowest": unit.number(min((row.bw_GBps or 0 for row in timed), default=None)),
+        "slowest": unit.number(min((row.bw_GBps or 0 for row in timed), default=None)),
         "slow under": unit.number(floor),
         "nominal": unit.number(nominal),
         "reached": f"{best / nominal:.1%}" if nominal else "-",
