@@ -56,6 +56,17 @@ def test_the_shared_host_is_blamed_and_its_partners_pass_in_any_order_of_the_fil
     assert found.hosts["d"]["last_run"] == noon(1)  # its run with x showed nothing of it
 
 
+@pytest.mark.parametrize("busbw", [400.0, 355.0], ids=["at the level", "nearly slow"])
+def test_a_repaired_hosts_first_run_brings_no_old_partner_back_under_suspicion(tmp_path, busbw):
+    found = fleet_of(tmp_path, *x_is_slow(), job(4, "xdeh", busbw), repaired="x 2026-01-03")
+    assert (found.code, found.not_passing) == (0, {})
+
+
+def test_a_partner_that_is_nearly_slow_without_the_host_proves_nothing_against_it(tmp_path):
+    found = fleet_of(tmp_path, *x_is_slow(), job(4, "ideh", 355.0))
+    assert not found.having("blamed") and "x" in found.having("suspect")
+
+
 def test_a_partner_that_has_never_passed_stays_suspect(tmp_path):
     found = fleet_of(tmp_path, *x_is_slow(), job(3, "xhiy", SLOW))
     assert found.not_passing == {"x": "blamed", "y": "suspect"}

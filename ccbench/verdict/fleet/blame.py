@@ -234,8 +234,12 @@ class _Judge:
             for run in runs:
                 if self._unexplained(run, partner.host, accused):
                     return Clearance.NONE
-                if incident.is_absent_from(run, partner.host):
-                    return Clearance.NONE if partner.host in run.borderline else clearance
+                if not incident.is_absent_from(run, partner.host):
+                    continue
+                if partner.host not in run.borderline:
+                    return clearance
+                if accused not in run.hosts:  # with it, a run that is nearly slow says nothing against the partner
+                    return Clearance.NONE
         return Clearance.NONE
 
     def _clearance_without_clock(self, partner: HostTimeline, incident: Incident, accused: str) -> Clearance:
