@@ -31,7 +31,7 @@ ADDED_LAST = {"added": 3}  # for a new field of a timed row: it goes after the c
 JSONL_ONLY = {"csv": False}  # the field has no CSV column
 
 TCP_NETWORK = re.compile(r"socket|/tcp", re.IGNORECASE)  # matches NCCL's names for networks that run over TCP
-LIBRARY_LOG = "NCCL's log"  # `Run.tool` of a job's log that has NCCL's lines and no results
+LIBRARY_LOG = "a job's log"  # `Run.tool` of a log that has NCCL's or torch's lines and no results
 TORCH_NAMES = {"nccl-direct": "nccl", "rccl": "nccl"}  # what torch calls these backends' library
 REFERENCE_TOOLS = {
     "nccl-tests": ("nccl", "nccl-direct"),

@@ -1,7 +1,7 @@
 """Why a job failed, from what its logs show: the first real error, who waited for whom, or where the log stops."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ccbench.core.errors import Exit, Finding, Topic
@@ -18,6 +18,7 @@ _MOST_OTHER_CAUSES = 3
 _SHARDED = ("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")  # the ratio of their two sizes is the size of the group
 _UNEVEN = ("ALLTOALL", "SEND", "RECV", "COALESCED", "GATHER", "SCATTER")  # healthy ranks may differ in these
 _GIVE_DUMPS = "give the flight recorder's dumps to `ccbench replay --analyze`"
+_LOOK_THERE = "look there for a rank that is stuck or dead, or a missing log"
 
 _UNKNOWN_CAUSE = (
     "{who} failed first, with an error that has no known cause",
@@ -222,7 +223,7 @@ def _quote(error: LoggedError, most_chars: int = _MOST_CHARS) -> str:
 
 def _failure(error: LoggedError, errors: Sequence[LoggedError], log: JobLog, ranks: _Ranks, is_first: bool) -> Finding:
     if not (fault := error.error.fault):
-        return Finding.of(Topic.FAILURE, _without_known_cause(error, log, ranks), exit_code=int(Exit.VERDICT))
+        return Finding.of(Topic.FAILURE, _without_known_cause(error, errors, log, ranks), exit_code=int(Exit.VERDICT))
     alike = [other for other in errors if other.error.fault == fault]
     hosts = dict.fromkeys(filter(None, map(ranks.host, alike)))
     all_hosts = {who.host for who in (*log.processes, *log.errors)} - {""}
@@ -241,14 +242,18 @@ def _failure(error: LoggedError, errors: Sequence[LoggedError], log: JobLog, ran
     return replace(finding, hosts=tuple(hosts), ranks=tuple(sorted(blamed_ranks)))
 
 
-def _without_known_cause(error: LoggedError, log: JobLog, ranks: _Ranks) -> Statement:
+def _without_known_cause(error: LoggedError, errors: Sequence[LoggedError], log: JobLog, ranks: _Ranks) -> Statement:
     who = ranks.who(error)
     if error.error.kind is ErrorKind.TIMEOUT and log.timeouts:
         waited = _who_waited(log, ranks)
         return replace(waited, evidence=f"{waited.evidence} ({_place(error)})")
     if error.error.kind is ErrorKind.TIMEOUT:
-        advice = "read that peer's log: it may be stuck, dead or unreachable"
-        return Statement(f"{who or 'a rank'} timed out waiting for a peer", _quote(error), advice)
+        # gloo's line names no call. The first rank to time out exits, so the others may log a lost peer instead.
+        seen = f"{who or 'a rank'} timed out waiting for a peer"
+        failed = {rank for rank in map(ranks.rank, errors) if rank is not None}
+        if silent := _silent_ranks(failed, ranks.count):
+            return Statement(f"{seen}, and {ranks.named(silent)} logged no error", _quote(error), _LOOK_THERE)
+        return Statement(seen, _quote(error), _GIVE_DUMPS)
     seen, advice = _WITHOUT_CAUSE.get(error.error.kind, _UNKNOWN_CAUSE)
     evidence = _quote(error) if "{who}" in seen else joined(who, _quote(error))
     return Statement(seen.format(who=who or "a rank"), evidence, advice)
@@ -279,12 +284,16 @@ def _who_waited(log: JobLog, ranks: _Ranks) -> Statement:
     size = _group_size(call)
     if not size and 2 * len(timed_out) > ranks.count:  # most of the job was in this call, so its group is the job
         size = ranks.count
-    size = max(size, max(timed_out) + 1)
-    if not 0 < size - len(timed_out) < len(timed_out):
+    if not (silent := _silent_ranks(timed_out, size)):
         return unexplained
-    silent = ranks.named([rank for rank in range(size) if rank not in timed_out])
-    advice = "look there for a rank that is stuck or dead, or a missing log"
-    return Statement(f"a collective timed out, and {silent} logged no timeout", evidence, advice)
+    return Statement(f"a collective timed out, and {ranks.named(silent)} logged no timeout", evidence, _LOOK_THERE)
+
+
+def _silent_ranks(failed: Collection[int], size: int) -> list[int]:
+    """The rest of a group of at least `size` ranks. Empty unless they are a minority, which alone tells something."""
+    size = max(size, max(failed, default=0) + 1)
+    is_minority = size - len(failed) < len(failed)
+    return [rank for rank in range(size) if rank not in failed] if is_minority else []
 
 
 def _group_size(call: TimedOutCall) -> int:

@@ -135,6 +135,24 @@ def test_a_timeout_points_to_the_silent_rank_and_blames_no_host(answer, lines, t
     assert told in got.headline and got.blamed == []
 
 
+def gloo_error(rank, text="Timed out waiting 8000ms for recv operation to complete"):
+    return f"[rank{rank}]: RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] {text}"
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [
+        ([gloo_error(3), gloo_error(0), gloo_error(2)], "rank 1 logged no error"),
+        ([gloo_error(3), gloo_error(0), gloo_error(2, "Connection closed by peer [::1]:4")], "rank 1 logged no error"),
+        ([gloo_error(0), gloo_error(1)], "flight recorder's dumps"),
+        ([gloo_error(7)], "flight recorder's dumps"),
+    ],
+)
+def test_a_timeout_of_gloo_points_to_the_silent_rank_too(answer, lines, told):
+    got = answer(*lines, SIGTERM)
+    assert got.headline.startswith("FAIL") and told in got.headline and got.blamed == []
+
+
 @pytest.mark.parametrize(
     ("lines", "told"),
     [
