@@ -136,7 +136,7 @@ def as_broken_run(path: Path, problem: UsageError, folder: ResultFolder) -> list
     is_readable = isinstance(problem, NoResultsError)
     if is_readable and not folder.may_be_cut_log(path):
         return []
-    lacks = str(problem).removeprefix(f"{path} ").partition(";")[0]
+    lacks = "the file holds no results" if is_readable else str(problem).removeprefix(f"{path} ").partition(";")[0]
     runs = [StoredRun(run=Run(run_id=path.name, command="run"), source=str(path), lacks=lacks)]
     return with_errors(runs, [1], numbered_lines(path), path.name) if is_readable else runs
 

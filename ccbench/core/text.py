@@ -59,7 +59,11 @@ def joined(*parts: str | None, by: str = ", ") -> str:
 
 def one_line(error: object, most: int) -> str:
     """A library's error or a line of a log, to be quoted: without its secrets, and cut short."""
-    return " ".join(masked_output(str(error)).split())[:most]
+    return shortened(" ".join(masked_output(str(error)).split()), most)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def printable(text: str) -> str:

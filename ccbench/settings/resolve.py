@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ccbench.core import units
 from ccbench.core.errors import FlagError, UsageError, suggestion
+from ccbench.core.text import shortened
 
 if TYPE_CHECKING:
     from ccbench.settings.yamlfile import YamlTable
@@ -140,7 +141,7 @@ def resolve(groups: Sequence[type], layers: Iterable[Layer]) -> Settings:
 
 
 def _cite(setting: Setting, given: Given) -> str:
-    text = given.text if len(given.text) <= 60 else given.text[:57] + "..."
+    text = shortened(given.text, 60)
     name = setting.key if setting.declared.positional else setting.flag
     origin = f" (from {given.source})" if given.source else ""
     return f"{name} {text if text.isprintable() and text else repr(text)}{origin}"

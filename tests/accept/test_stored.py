@@ -284,6 +284,12 @@ def test_overlap(accept):
     assert accept("{overlap: {shape: 1x2x3}}", run(overlapped())).code == 1
 
 
+def test_links_sends_the_scan_of_a_suite_to_report(tmp_path):
+    first, *rest = scan("c")
+    said = cli("links", "--results", save(tmp_path / "suite.jsonl", [replace(first, command="accept"), *rest]))
+    assert said.code == 2 and "is a part of `ccbench accept`; `ccbench report` shows" in said.err, said
+
+
 def test_baselines_of_links_and_overlap(tmp_path):
     good, bad = (
         save(tmp_path / "good.jsonl", scan(), run(overlapped(), hosts="abcd")),
@@ -291,7 +297,7 @@ def test_baselines_of_links_and_overlap(tmp_path):
     )
     assert cli("accept", tmp_path / "s.yaml", "--from-baseline", good).code == 0
     last_lines = [cli("accept", tmp_path / "s.yaml", "--results", path).out.splitlines()[-1] for path in (good, bad)]
-    assert [line[:12] for line in last_lines] == ["PASS: 2 of 2", "FAIL: 0 of 2"]
+    assert [line[:12] for line in last_lines] == ["PASS: 2 of 2", "FAIL: 2 of 2"]
 
 
 def test_probes(accept):
@@ -345,7 +351,7 @@ def test_a_suite_from_a_baseline_passes_it_and_fails_a_slower_run(tmp_path):
     assert [cli("accept", suite, "--from-baseline", good).code for _ in range(2)] == [0, 2]
     assert cli("accept", "--from-baseline", good).out == suite.read_text()
     assert "PASS: 8 of 8" in cli("accept", suite, "--results", measured(370.0)).out
-    assert "FAIL: 0 of 8" in cli("accept", suite, "--results", measured(340.0)).out
+    assert "FAIL: 8 of 8 checks failed" in cli("accept", suite, "--results", measured(340.0)).out
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ def of_pair_runs(plan: LinksPlan, runs: Sequence[StoredRun]) -> StoredRun:
             why = f"ran on {counted(len(hosts), 'host')}, not two" if hosts else "does not name its hosts"
             findings.append(not_judged(stored, why if stored.complete else f"{why}, and {stored.lacks}"))
     if not of_pairs:
+        if with_scan := next((run for run in runs if any(isinstance(row, LinkRow) for row in run.rows)), None):
+            raise UsageError(
+                f"the scan in {with_scan.source} is a part of `ccbench {with_scan.run.command}`; "
+                "`ccbench report` shows its pairs, and draws them with --html"
+            )
         raise UsageError(f"{findings[0].text}; give one log for each pair of hosts")
     names = sorted({host for hosts, _ in of_pairs for host in hosts}, key=natural_order)
     numbers = {name: number for number, name in enumerate(names)}

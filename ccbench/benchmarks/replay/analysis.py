@@ -53,8 +53,12 @@ def _only_suspected(sign: JobSign) -> JobSign:
 
 def _without_files(job: JobTraces, nranks: int) -> Iterator[JobSign]:
     if len(job.ranks) < nranks:
-        evidence = f"of {nranks} ranks, the files cover only {ranks_named([trace.rank for trace in job.ranks])}"
-        said = Statement("some ranks left no file, and may be the ones at fault", evidence, "give every rank's file")
+        present = {trace.rank for trace in job.ranks}
+        said = Statement(
+            f"{ranks_named(set(range(nranks)) - present)} left no file, and may be at fault",
+            f"of {nranks} ranks, the files cover only {ranks_named(present)}",
+            "give every rank's file; if there is none, see how that rank ended",
+        )
         yield JobSign.of(NOT_COVERED, said, is_sure=False)
 
 
