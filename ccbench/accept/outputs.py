@@ -80,8 +80,7 @@ class SuiteView:
         verdict = EXIT_WORDS[Exit(outcome.exit_code)] if outcome.exit_code else "PASS"
         first = [row for row in self._verdicts if not row.rerun_of]
         passed = f"{sum(row.status == 'ok' for row in first)} of {len(first)} checks passed"
-        has_verdict = outcome.exit_code not in (Exit.BROKE, Exit.USAGE)
-        failed = tally(first) if has_verdict else ""
+        failed = tally(first) if outcome.complete else ""  # a check that never ran has not failed
         counts = f"{failed or passed}; {coverage_and_culprit(self._run, outcome)}"
         counts = f"no verdict: {counts}" if outcome.interrupted else counts
         show(*last_lines(verdict, counts, f"held to suite {self._suite.name}", outcome.exit_code))

@@ -17,6 +17,7 @@ from ccbench.compare.traces import RunPoints, Trace, Traces
 from ccbench.core.errors import Topic
 from ccbench.core.text import counted, figure, first_given, some
 from ccbench.results.records import SLOW_SAMPLE, Measurement, Status
+from ccbench.results.stored import StoredRun
 from ccbench.verdict import levels
 from ccbench.verdict.assessment import INCOMPLETE, LATENCY, Assessment, Symptom, best_levels
 from ccbench.verdict.blame import Pattern, blame_hosts
@@ -325,6 +326,13 @@ def _new_stalls(new: Assessment, before: RunPoints) -> Iterator[Symptom]:
             yield replace(stalls[0], status="inconclusive")
 
 
+def _without_figure(new: StoredRun) -> Iterator[Symptom]:
+    """A row that was too noisy to give a figure is no pass, even where it has no baseline to be missing from."""
+    if rows := [row for row in new.measurements if row.status == "inconclusive" and not row.figure]:
+        seen = f"run {new.name} has no figure for {counted(len(rows), 'row')}"
+        yield Symptom("inconclusive", "inconclusive", seen, evidence=rows[0].reason)
+
+
 def _faults_of_runs(traces: Traces) -> Iterator[Symptom]:
     """What fails a run besides its rows' figures."""
     for stored in traces.judged:
@@ -341,6 +349,7 @@ def _faults_of_runs(traces: Traces) -> Iterator[Symptom]:
         if run:
             by_itself = assess_measurements(run.stored, run.stored.measurements)
             yield from (fault for fault in by_itself.faults if fault.status in ("failed", "slow"))
+            yield from _without_figure(run.stored)
             yield from _higher_latency(by_itself, list(trace.earlier))
             yield from _new_stalls(by_itself, [*trace.earlier][-1])
     for stored in traces.stale:

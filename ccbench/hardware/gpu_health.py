@@ -84,7 +84,7 @@ def _health(index: int, handle: object) -> GpuHealth:
 
 
 def _pids_of_jobs(handle: object) -> tuple[int, ...]:
-    """MPS's server stays on the GPU between jobs, and is none itself. Its clients are listed beside it."""
+    """MPS's server stays on the GPU between jobs, and is not a job. Its clients are listed beside it."""
     pids = (process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
     return tuple(pid for pid in pids if not _is_mps_server(pid))
 

@@ -30,7 +30,10 @@ _WITHOUT_CAUSE = {
         "check the address, NCCL_SOCKET_IFNAME and that peer's log",
     ),
     ErrorKind.KILLED: ("the job was ended from outside", "ask the scheduler why, and look in dmesg for the OOM killer"),
-    ErrorKind.PEER_GONE: ("{who} lost a peer, and the log does not show why", "give the logs of all ranks"),
+    ErrorKind.PEER_GONE: (
+        "{who} lost a peer, and the log does not show why",
+        "give the logs of all ranks, or look for one that exited early",
+    ),
     ErrorKind.SUMMARY: (
         "{who} failed, and the log does not say why",
         "run with NCCL_DEBUG=INFO, and give the logs of all ranks",
@@ -248,15 +251,23 @@ def _without_known_cause(error: LoggedError, errors: Sequence[LoggedError], log:
         waited = _who_waited(log, ranks)
         return replace(waited, evidence=f"{waited.evidence} ({_place(error)})")
     if error.error.kind is ErrorKind.TIMEOUT:
-        # gloo's line names no call. The first rank to time out exits, so the others may log a lost peer instead.
         seen = f"{who or 'a rank'} timed out waiting for a peer"
-        failed = {rank for rank in map(ranks.rank, errors) if rank is not None}
-        if silent := _silent_ranks(failed, ranks.count):
+        if "gloo" not in error.error.text:  # as of a store or a rendezvous, before any collective
+            return Statement(seen, _quote(error), "read that peer's log: it may be stuck, dead or unreachable")
+        if silent := _without_error(errors, ranks):
             return Statement(f"{seen}, and {ranks.named(silent)} logged no error", _quote(error), _LOOK_THERE)
         return Statement(seen, _quote(error), _GIVE_DUMPS)
     seen, advice = _WITHOUT_CAUSE.get(error.error.kind, _UNKNOWN_CAUSE)
     evidence = _quote(error) if "{who}" in seen else joined(who, _quote(error))
     return Statement(seen.format(who=who or "a rank"), evidence, advice)
+
+
+def _without_error(errors: Sequence[LoggedError], ranks: _Ranks) -> list[int]:
+    """For gloo, whose timeouts name no call. The first rank to time out exits, so the rest may log a lost peer."""
+    of_victims = (error for error in errors if error.error.kind in (ErrorKind.TIMEOUT, ErrorKind.PEER_GONE))
+    if any(ranks.rank(error) is None for error in of_victims):  # it may be the seemingly silent rank's
+        return []
+    return _silent_ranks({rank for rank in map(ranks.rank, errors) if rank is not None}, ranks.count)
 
 
 def _who_waited(log: JobLog, ranks: _Ranks) -> Statement:

@@ -125,6 +125,12 @@ def test_probes_share_one_table(compare):
     assert out.count("NEW/BASE") == 1 and all(f"p case{at}" in out for at in range(3))
 
 
+def test_a_probe_without_a_figure_is_no_pass_even_without_a_baseline(compare):
+    sound = ProbeRow(probe="p", case="sound", rank=0, value=1.0, unit="ns", better="lower")
+    noisy = ProbeRow(probe="p", case="noisy", rank=0, unit="ns", better="lower", status="inconclusive", reason="noise")
+    assert [compare([run(*base)], [run(sound, noisy)]).code for base in ([sound], [sound, noisy])] == [5, 5]
+
+
 def test_other_kinds_know_which_way_is_worse(compare):
     def probe(value, better):
         return [run(ProbeRow(probe="p", rank=0, value=value, better=better), command="probe")]

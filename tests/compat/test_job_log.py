@@ -146,6 +146,8 @@ def gloo_error(rank, text="Timed out waiting 8000ms for recv operation to comple
         ([gloo_error(3), gloo_error(0), gloo_error(2, "Connection closed by peer [::1]:4")], "rank 1 logged no error"),
         ([gloo_error(0), gloo_error(1)], "flight recorder's dumps"),
         ([gloo_error(7)], "flight recorder's dumps"),
+        ([*map(gloo_error, (0, 2, 3)), gloo_error(1).removeprefix("[rank1]: ")], "flight recorder's dumps"),
+        ([f"[rank{r}]: RuntimeError: Socket Timeout" for r in (0, 2, 3)], "read that peer's log"),
     ],
 )
 def test_a_timeout_of_gloo_points_to_the_silent_rank_too(answer, lines, told):

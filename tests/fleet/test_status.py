@@ -67,6 +67,17 @@ def test_a_partner_that_is_nearly_slow_without_the_host_proves_nothing_against_i
     assert not found.having("blamed") and "x" in found.having("suspect")
 
 
+def test_nor_does_one_that_is_nearly_slow_in_another_group_of_the_hosts_own_run(tmp_path):
+    groups = [row(busbw, nranks=8, hosts=",".join(hosts)) for hosts, busbw in (("ideh", 355.0), ("xjkl", SLOW))]
+    split = run(*groups, hosts=[host for host in "idehxjkl" for _ in range(2)], started=noon(4))
+    assert not fleet_of(tmp_path, *healthy(1), job(2, "xdef", SLOW), split, job(5, "jklm")).having("blamed")
+
+
+def test_a_repair_that_is_dated_before_the_fault_is_shown_as_it_was_read(tmp_path):
+    found = fleet_of(tmp_path, *x_is_slow(), repaired="x 2026-01-01")
+    assert found.not_passing == {"x": "blamed"} and "after its repair at 2026-01-01T00:00" in found.hosts["x"]["reason"]
+
+
 def test_a_partner_that_has_never_passed_stays_suspect(tmp_path):
     found = fleet_of(tmp_path, *x_is_slow(), job(3, "xhiy", SLOW))
     assert found.not_passing == {"x": "blamed", "y": "suspect"}

@@ -25,7 +25,7 @@ from ccbench.core.buffers import Buffer
 from ccbench.core.communicator import NEVER, Communicator, Launch
 from ccbench.core.dtypes import DTYPES
 from ccbench.core.errors import Finding, Topic
-from ccbench.core.text import one_line
+from ccbench.core.text import one_line, shortened
 from ccbench.core.topology import Pair
 from ccbench.job.progress import CONNECTING, NOBODY
 from ccbench.job.stage import Job, Planned, Results
@@ -172,7 +172,8 @@ class OneWay(Workload[Fault]):
         if not isinstance(error, RuntimeError) or "out of memory" in str(error):
             return None
         self._end.close(broken=True)
-        return RowError("failed", re.sub(r"\[[^]]*\.(cc|cpp|h):\d+\] ?", "", one_line(error, 1000))[:160])
+        without_places = re.sub(r"\[[^]]*\.(cc|cpp|h):\d+\] ?", "", one_line(error, 1000))
+        return RowError("failed", shortened(without_places, 160))
 
 
 _LARGEST_POOL_BYTES, _LARGEST_POOL_ON_CPU_BYTES = 2**32, 2**27

@@ -238,7 +238,8 @@ class _Judge:
                     continue
                 if partner.host not in run.borderline:
                     return clearance
-                if accused not in run.hosts:  # with it, a run that is nearly slow says nothing against the partner
+                # A nearly slow group that includes the accused may be the accused's doing, so look further.
+                if accused not in run.borderline[partner.host]:
                     return Clearance.NONE
         return Clearance.NONE
 

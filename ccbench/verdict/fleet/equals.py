@@ -10,7 +10,7 @@ A year of runs has millions of figures, so those of groups that measured the sam
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -55,7 +55,7 @@ def held_to_equals(runs: Sequence[RunSummary]) -> list[RunSummary]:
     levels = _levels(tables)
     faults: dict[RunSummary, list[Symptom]] = defaultdict(list)
     uncompared: dict[RunSummary, list[str]] = defaultdict(list)
-    borderline: dict[RunSummary, list[str]] = defaultdict(list)
+    borderline: dict[RunSummary, dict[str, Collection[str]]] = defaultdict(dict)
     for table in tables:
         table_levels = [levels[figure_class] for figure_class in table.classes]
         for row, fault in _slow_groups(table, table_levels):
@@ -63,7 +63,9 @@ def held_to_equals(runs: Sequence[RunSummary]) -> list[RunSummary]:
             faults[run].append(fault)
         for row in _borderline(table, table_levels):
             run, group = table.groups[row]
-            borderline[run] += group.hosts
+            for host in group.hosts:
+                before = borderline[run].get(host)
+                borderline[run][host] = set(before).intersection(group.hosts) if before else group.hosts
         if not any(level.is_compared for level in table_levels):
             for run, group in table.groups:
                 uncompared[run] += group.hosts
@@ -83,7 +85,7 @@ def held_to_equals(runs: Sequence[RunSummary]) -> list[RunSummary]:
             held_to=run.held_to or (HELD_TO_EQUALS if run.figures else ""),
             figures=(),
             uncompared=frozenset(without_equal) or NO_HOSTS,
-            borderline=frozenset(borderline.get(run, ())) or NO_HOSTS,
+            borderline=borderline.get(run, {}),
         )
 
     return list(map(judged, runs))

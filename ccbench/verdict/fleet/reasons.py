@@ -32,7 +32,10 @@ def hosts_needed(incidents: Sequence[Incident]) -> int:
 
 
 def with_symptoms(
-    timeline: HostTimeline, status: Literal["blamed", "suspect"], incidents: Sequence[Incident]
+    timeline: HostTimeline,
+    status: Literal["blamed", "suspect"],
+    incidents: Sequence[Incident],
+    repairs_s: Sequence[float],
 ) -> HostStatus:
     """The incidents are those that still count against the host, oldest first. The latest of the gravest is quoted."""
     gravest = min(reversed(incidents), key=lambda incident: GRAVITY.index(incident.symptom.status))
@@ -46,6 +49,8 @@ def with_symptoms(
         advice = _advice_for_suspect(timeline, gravest)
         needs_repair = gravest.is_wrong and not (gravest.culprits or symptom.blamed)
     not_cleared = "only --repaired clears wrong data" if needs_repair else _why_not_cleared(timeline, gravest)
+    if repairs_s and gravest.run.began_s is not None:
+        not_cleared = joined(not_cleared, f"that run began after its repair at {_time(repairs_s[-1])}", by="; ")
     record = FleetHost(
         host=timeline.host,
         status=status,

@@ -72,13 +72,13 @@ def assess_fleet(
 
     statuses = []
     for host in sorted(history.hosts.union(inventory), key=lambda host: (natural_order(host), host)):
-        timeline = history.timeline(host)
+        timeline, repairs_s = history.timeline(host), repairs.get(host, ())
         if host in blaming:
-            statuses.append(with_symptoms(timeline, "blamed", blaming[host]))
+            statuses.append(with_symptoms(timeline, "blamed", blaming[host], repairs_s))
         elif host in doubting:
-            statuses.append(with_symptoms(timeline, "suspect", doubting[host]))
+            statuses.append(with_symptoms(timeline, "suspect", doubting[host], repairs_s))
         else:
-            statuses.append(without_symptoms(timeline, repairs.get(host, ()), now_s, max_age_s))
+            statuses.append(without_symptoms(timeline, repairs_s, now_s, max_age_s))
     statuses.sort(key=lambda status: STATUSES.index(status.record.status))
     counts = Counter(status.record.status for status in statuses)
 

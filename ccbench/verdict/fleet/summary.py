@@ -4,7 +4,7 @@ import math
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -67,7 +67,8 @@ class RunSummary:
     figures: tuple[GroupFigures, ...] = ()
     # These two are known once it has been held to its equals.
     uncompared: frozenset[str] = NO_HOSTS  # the hosts whose group had no equal
-    borderline: frozenset[str] = NO_HOSTS  # the hosts that were nearly slow: too doubtful to prove another host bad
+    # The hosts that were nearly slow, and so too doubtful to prove another host bad. For each, the hosts of its group.
+    borderline: Mapping[str, Collection[str]] = field(default_factory=dict)
 
     @property
     def is_wrong(self) -> bool:
