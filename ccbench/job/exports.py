@@ -7,7 +7,7 @@ from pathlib import Path
 from ccbench.results.files import STDOUT, write_whole
 from ccbench.results.outputs import Output, outputs_of, prepare, withdraw_success
 from ccbench.results.records import Row
-from ccbench.results.verdict_files import EXCLUDE_FILE, VERDICT_FILES
+from ccbench.results.verdict_files import EXCLUDE_FILE, VERDICT_FILES, write_hosts
 from ccbench.results.writers import JSONL, csv_of
 from ccbench.settings.resolve import Settings
 
@@ -26,6 +26,13 @@ def mark_as_running(settings: Settings) -> None:
             write_whole(output.name, output.kind.while_running(output.name))
         elif output.name != STDOUT and not Path(output.name).exists():
             write_whole(output.name, output.kind.without_verdict(output.name))
+
+
+def note_blame(settings: Settings, hosts: Sequence[str]) -> None:
+    """Should the run be killed from here on, the exclude file still has the hosts that it has blamed so far."""
+    for output in outputs_of(settings, exclude_file=EXCLUDE_FILE):
+        with contextlib.suppress(OSError):  # the run goes on, and reports it when it writes its verdict
+            write_hosts(output.name, hosts, finished=False)
 
 
 def stand_in_for_rank_0(settings: Settings) -> None:

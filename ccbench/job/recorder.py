@@ -13,7 +13,7 @@ from ccbench.core.text import printable, utc_now
 from ccbench.core.width import folded
 from ccbench.job.bounded_run import BoundedRun
 from ccbench.job.diagnostics import log, report, say
-from ccbench.job.exports import mark_as_running
+from ccbench.job.exports import mark_as_running, note_blame
 from ccbench.job.stage import Extended, Interim, JobInventory, JobRequest, Planned, UntimedColumns, View
 from ccbench.results.files import STDOUT
 from ccbench.results.outcome import sum_up
@@ -33,6 +33,7 @@ from ccbench.results.stored import StoredRun, series_key
 from ccbench.results.write_timeout import write_timeout
 from ccbench.results.writers import ResultFiles
 from ccbench.settings.job import JobSettings
+from ccbench.verdict.checks import blamed_by
 from ccbench.verdict.events import is_event
 
 
@@ -68,6 +69,7 @@ class Recorder:
         self._has_event = False  # something failed the run that no row shows, such as a refused check
         self._began_at = time.monotonic()
         self._rows = 0
+        self._blamed: list[str] = []  # by a suite's checks so far
         self._statuses: Counter[str] = Counter()
         self._lost_output: Failure | None = None
 
@@ -181,6 +183,9 @@ class Recorder:
             run = replace(run, rows_planned=self._statuses.total() + 1)
         if problem := self._files.write(run, record):
             self._lose_output(problem)
+        if isinstance(record, CheckRow) and record.hosts:
+            self._blamed += blamed_by([record])
+            note_blame(self._request.settings, self._blamed)
         if isinstance(record, Outcome):  # `finish` shows it, once all files are written
             return
         if isinstance(record, Run) and (self._from_files or not self._run.ranks):  # no ranks met, so it has no header

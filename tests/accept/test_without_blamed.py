@@ -97,3 +97,9 @@ def test_a_slow_first_host_on_shaped_links(netlab, tmp_path):
     result = netlab(["--hosts", 4, "--rate", 100, "--slow", "0=25"], arguments, timeout=300)
     assert result.code == 1 and "without node0, the rest pass" in finding(result)["text"], result
     assert verdicts(result) == {"links": "slow", "ring": "slow", "links" + AGAIN: "ok", "ring" + AGAIN: "ok"}
+
+
+def test_a_suite_that_is_killed_keeps_the_hosts_that_it_had_blamed(accept):
+    result = accept("aabbcc", "without_blamed_faults:slow_until_killed:3", more=FRESH_WORKERS)
+    assert result.codes[0] == -9 and not result.records("outcome"), result
+    assert (result.folder / "bad").read_text().split() == ["b"]

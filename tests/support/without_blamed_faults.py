@@ -30,3 +30,15 @@ def slow_and_then_a_death(rank, other):
         return on_members(*arguments)
 
     subset._on_members = die
+
+
+def slow_until_killed(rank):
+    """Rank 0 is killed, supervisor and all, in the first check that has fresh workers."""
+
+    def kill(*_):
+        if "GLOO_FRESH_WORKERS" in os.environ:
+            os.kill(os.getppid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    slow(rank)
+    faults.around("0", before=kill)
