@@ -146,3 +146,10 @@ def test_the_log_of_a_drop_in_does_not_pass_for_the_peers_own(job, arguments):
     assert [(row.backend, row.device, row.placement, row.size_bytes) for row in stored.rows] == [
         ("gloo", "cpu", "in", 4096)
     ]
+
+
+def test_a_scan_that_runs_past_its_duration_says_why_once(job, tmp_path):
+    (tmp_path / "suite.yaml").write_text("checks: [{links: {size: 4K, duration: 0.001s}}]")
+    result = job(["accept", "suite.yaml", *FILES], 3, hosts="abc", inject="links_faults:tell_of_any_overrun")
+    told = [record["text"] for record in result.records("finding") if record["topic"] == "progress"]
+    assert len(told) == 1 and "the duration is over" in told[0] and told[0] in result.out, result

@@ -109,3 +109,9 @@ def several(*calls):
     for call in calls:
         name, *arguments = call.split("=")
         globals()[name](*arguments)
+
+
+def tell_of_any_overrun():
+    from ccbench.benchmarks.links import worker
+
+    worker._OVERRUN_S = 0

@@ -23,7 +23,6 @@ from ccbench.views.grid import narrowed_table
 from ccbench.views.terminal import Bar, Terminal, show
 
 MOST_LINES = 20  # of the matrix
-_OVERRUN_S = 10.0  # past --duration, after which the user is told why the scan goes on
 _MARKS = {"*": "slow", "~": "slow at times"}
 
 
@@ -32,7 +31,6 @@ class LinksView(Terminal[LinkRow]):
         super().__init__(LinkRow)
         self._options, self._written = plan.options, plan.settings.written()
         self._samples = 0
-        self._has_told_of_overrun = False
         self._rows: list[LinkRow] = []
 
     def __call__(self, record: Record) -> None:
@@ -45,11 +43,7 @@ class LinksView(Terminal[LinkRow]):
             super().__call__(record)
 
     def _show_progress(self) -> None:
-        elapsed_s, duration_s = time.monotonic() - self._began_s, self._options.duration
-        self.bar.reach(elapsed_s if duration_s else self._samples)
-        if duration_s and elapsed_s > duration_s + _OVERRUN_S and not self._has_told_of_overrun:
-            self._has_told_of_overrun = True
-            self.bar.print("# --duration is over; the scan goes on until its doubts are settled")
+        self.bar.reach(time.monotonic() - self._began_s if self._options.duration else self._samples)
 
     def begin(self, run: Run) -> None:
         duration_s = self._options.duration

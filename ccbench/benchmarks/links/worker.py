@@ -50,6 +50,7 @@ _PATIENCE = 0.15  # of the timeout: gloo waits five times as long to connect, an
 _ASKING_S = 0.2
 _ONE_BLOCK_ABOVE_S = 0.1  # a brief measurement times only one block where a transfer takes longer
 _LONG_SCAN_S = 30  # from which the user is told how long it will take
+_OVERRUN_S = 10  # past --duration, after which the user is told why the scan goes on
 PINGING = "pinging"
 
 
@@ -236,7 +237,7 @@ def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "Scanne
     cluster = Cluster(job.topology, options, sharing)
     ledger = Ledger(job.topology, options, job.shares_device, job.backend.name)
     planner = RetestPlanner(cluster, ledger)
-    rounds, began = planner.planned, time.monotonic()
+    rounds, began, has_told_of_overrun = planner.planned, time.monotonic(), False
     yield Planned(2 * sum(map(len, rounds)), tuple(plan.notes(cluster, rounds, job.device.is_cpu)))
     for done, step in enumerate(planner.steps(lambda: scanner.clock.elapsed_s >= (options.duration or 0)), 1):
         records = scanner.measure(step) or []
@@ -247,6 +248,9 @@ def _lead(job: Job, plan: LinksPlan, wirings: Sequence[Wiring], scanner: "Scanne
             if expected_s >= _LONG_SCAN_S:
                 text = f"the scan should take about {expected_s:.0f} s, and more if it finds suspects"
                 yield Finding(topic=Topic.PROGRESS, text=text)
+        if options.duration and scanner.clock.elapsed_s > options.duration + _OVERRUN_S and not has_told_of_overrun:
+            has_told_of_overrun = True
+            yield Finding(topic=Topic.PROGRESS, text="the duration is over; suspect pairs are being measured again")
     yield from end_scan(job, scanner, ledger.final_rows(), wirings)
 
 
