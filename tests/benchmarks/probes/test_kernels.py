@@ -152,7 +152,7 @@ def test_a_faulty_kernel_is_caught(untimed, monkeypatch, fault):
 @pytest.mark.slow
 def test_time_that_does_not_grow_with_the_count_gives_no_figure(emulated):
     row = measure_case(emulated, ProbeCase("modulo", {"dtype": "uint32", "divisor": "run_time"}))
-    assert (row.status, row.value) == ("failed", None)
+    assert (row.status, row.value) == ("inconclusive", None)
     assert "1.00 times as long" in row.reason
 
 
