@@ -78,11 +78,11 @@ def listed_nics(host: HostInfo) -> str:
 
 def settings_table(settings: Settings) -> str:
     def shown(key: str) -> str:
-        return (
-            printable(masked(resolve.show(settings.values[key])))
-            if key in settings.given
-            else settings.table[key].shown_default
-        )
+        if key not in settings.given:
+            return settings.table[key].shown_default
+        value = settings.values[key]
+        # A rate, share or time has lost its unit by now: 400Gb/s would read 50.
+        return printable(masked(settings.given[key].text.strip() if isinstance(value, float) else resolve.show(value)))
 
     rows = [[key, shown(key), settings.source(key)] for key in settings.values]
     return as_text(Grid("", ["setting", "value", "from"], rows))

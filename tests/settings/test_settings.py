@@ -181,6 +181,14 @@ def test_a_dry_run_shows_sources_and_the_plan(ccbench):
     assert "plan: 3 rows on 2 ranks" in result.out and "all_gather bfloat16: 8 16 32" in result.out
 
 
+def test_a_dry_run_keeps_the_units_that_were_given(ccbench):
+    flags = ["--scaleup-bw", "400Gb/s", "--tolerance", "10%", "--duration", "2m"]
+    result = ccbench("links", *flags, "--dry-run", env={"HCCL_EXPECTED_SCALEOUT_BW": "12500000"})
+    rows = [line.split()[:2] for line in result.out.splitlines()]
+    for row in (["scaleup_bw", "400Gb/s"], ["tolerance", "10%"], ["duration", "2m"], ["scaleout_bw", "12500000B/s"]):
+        assert row in rows, result
+
+
 def test_torchrun_lets_every_flag_through():
     from torch.distributed.run import parse_args
 
