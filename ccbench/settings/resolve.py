@@ -142,7 +142,7 @@ def resolve(groups: Sequence[type], layers: Iterable[Layer]) -> Settings:
 
 def _cite(setting: Setting, given: Given) -> str:
     text = shortened(given.text, 60)
-    name = setting.key if setting.declared.positional else setting.flag
+    name = setting.key if setting.declared.positional or given.layer == "file" else setting.flag
     origin = f" (from {given.source})" if given.source else ""
     return f"{name} {text if text.isprintable() and text else repr(text)}{origin}"
 

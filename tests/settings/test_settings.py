@@ -127,7 +127,7 @@ BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
         ("", {}, "min_sise: 8", "c.yaml line 1: unknown key 'min_sise'; did you mean min_size?"),
         ("", {}, "iters: 1\niters: 2", "line 2: iters is repeated"),
         ("", {}, "min_size: 1\nMin-Size: 2", "line 2: min_size is repeated"),
-        ("", {}, "op: sum\nmax_size: lots", "--max-size lots (from c.yaml line 2) is not a size"),
+        ("", {}, "op: sum\nmax_size: lots", "max_size lots (from c.yaml line 2) is not a size"),
         ("", {}, "test: [a", "is not YAML"),
         ("", {}, "- all_reduce", "holds no `key: value` lines"),
         pytest.param("", {}, "#" * 1_000_001, "larger than the limit of 1 MB", id="large"),
