@@ -49,7 +49,9 @@ def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> l
     limit = limit_of(row, written)
     if limit and row.measured is not None and row.margin_pct is not None:
         figures = limit.beside(row.measured, row.margin_pct)
-        if not any(figures in finding.evidence for finding in row.findings):  # a missed limit has them in its finding
+        is_in_a_finding = any(figures in finding.evidence for finding in row.findings)
+        failed_for_another_cause = row.status != "ok" and row.margin_pct >= 0
+        if not is_in_a_finding and not failed_for_another_cause:
             summary = f"{DERIVED_LIMITS.get(limit.key, limit.key)}: {figures}"
             tightest = row.where if row.rows > 1 else ""
     title = f"{verdict_word(row)}  {row.check}"
