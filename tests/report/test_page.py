@@ -47,7 +47,7 @@ def slow_host(tmp_path_factory):
 def test_the_first_screen_has_the_suite_the_date_the_verdict_and_the_bad_host(slow_host):
     first = words(part(slow_host, ""))
     assert "Suite: hall B FAIL 2 of 2 checks failed The host to act on FAIL node2" in first and "node1" not in first
-    assert re.search("node2 is slow.* To do .* blamed on no host FAIL .*min_busbw.* Evidence .* To do .* Date", first)
+    assert re.search("node2 is slow.* To do .* Also found FAIL .*min_busbw.* Evidence .* To do .* Date", first)
     assert "Date 2026-01-15 12:00:00 UTC" in first and "Held to 2 checks" in first
 
 

@@ -175,6 +175,8 @@ class Wording:
             return "check the NVLink or PCIe between the two groups of ranks"
         if cause.blames_hosts and cause.fault in _ADVICE_FOR_HOST:
             return _ADVICE_FOR_HOST[cause.fault]
+        if cause.kind == "host" and cause.fault == "slow" and not cause.inside:
+            return "exclude it; check its NIC (`ccbench doctor`), cable and switch port"
         return _ADVICE[cause.kind]
 
 
