@@ -141,6 +141,7 @@ def test_bad_input_gets_one_line(monkeypatch, capsys, tmp_path, arguments, env, 
         (tmp_path / "c.yaml").write_text(config)
         os.environ["CCBENCH_CONFIG"] = "c.yaml"
     monkeypatch.setattr(sys, "argv", ["ccbench", *arguments.split(), "--device", "cpu"])
+    monkeypatch.setattr(os, "_exit", sys.exit)  # where main() is the first to load torch, it would end pytest
     with pytest.raises(SystemExit) as end:
         main()
     out, err = capsys.readouterr()
