@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from fractions import Fraction
 from typing import TypeVar
 
@@ -58,6 +59,11 @@ def rate_GBps(text: str) -> float:
     if match[3] is None:
         return float(match[1])
     return float(match[1]) * _DECIMAL[match[2].lower()] / 1e9 / (1 if match[3] == "B" else 8)
+
+
+def plain(value: float) -> str:
+    """A number as the parsers here take it: with no exponent, and no zeros after its last decimal."""
+    return f"{Decimal(str(value)).normalize():f}"
 
 
 def unit_of_rate(text: str) -> str:

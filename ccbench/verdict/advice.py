@@ -60,7 +60,7 @@ ADVICE = {
     "mismatch": "look at that rank's stack and log",
     "frozen_rank": "look for errors of that rank's device, with `ccbench doctor`",
     # A suite's checks, and runs that are not whole
-    "limit": "see if a `links` scan names a slow host; if not, check the limit",
+    "limit": "run `ccbench links`; if it blames no host, check the limit",
     "ranks": "start a rank for each device; look for devices that are gone",
     "platform": "run it on what the suite is for, or choose another suite",
     "setup": "start two ranks or more, each with a device of its own",

@@ -81,7 +81,7 @@ def settings_table(settings: Settings) -> str:
         if key not in settings.given:
             return settings.table[key].shown_default
         value = settings.values[key]
-        # A rate, share or time has lost its unit by now: 400Gb/s would read 50.
+        # A rate, share or time has lost its unit by now: 400Gb/s would read 50 (GB/s).
         return printable(masked(settings.given[key].text.strip() if isinstance(value, float) else resolve.show(value)))
 
     rows = [[key, shown(key), settings.source(key)] for key in settings.values]

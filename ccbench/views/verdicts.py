@@ -43,15 +43,15 @@ def check_figures(row: CheckRow) -> str:
 
 
 def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> list[str]:
-    """The verdict with the tightest limit, then the findings. `written` is the check, as the suite has it."""
+    """The verdict, the tightest limit if it explains that, and the findings. `written` is the suite's check."""
     rows_judged = counted(row.rows, "row") if row.rows else ""
     summary, tightest = rows_judged if row.status == "ok" else "", ""
     limit = limit_of(row, written)
     if limit and row.measured is not None and row.margin_pct is not None:
         figures = limit.beside(row.measured, row.margin_pct)
         is_in_a_finding = any(figures in finding.evidence for finding in row.findings)
-        failed_for_another_cause = row.status != "ok" and row.margin_pct >= 0
-        if not is_in_a_finding and not failed_for_another_cause:
+        would_read_as_a_pass = row.status != "ok" and row.margin_pct >= 0
+        if not is_in_a_finding and not would_read_as_a_pass:
             summary = f"{DERIVED_LIMITS.get(limit.key, limit.key)}: {figures}"
             tightest = row.where if row.rows > 1 else ""
     title = f"{verdict_word(row)}  {row.check}"

@@ -48,6 +48,7 @@ def test_the_rest_pass_and_the_verdict_stays_fail(accept, rank, bad, rest):
     (again,) = [row for row in result.records("sweep") if row["stage"] == "together" + AGAIN]
     assert (again["hosts"], again["nranks"], again["wrong"]) == (rest, 4, 0)
     assert finding(result)["cause"] == "passed" and "FAIL: 2 of 3 checks failed" in result.out
+    assert f"run it again without {bad}: " in result.out and "run `ccbench links`" not in result.out
     assert (result.folder / "bad").read_text().split() == [bad]
     assert cli("accept", result.folder / "suite.yaml", "--results", result.folder / "run.jsonl").code == 1
     page = result.folder / "page.html"

@@ -245,7 +245,7 @@ def _slow_class(pairs: PairClass, verdicts: Mapping[Pair, FigureVerdict], wordin
         return Symptom(
             "slow",
             "slow_everywhere",
-            f"slow everywhere {where}: no one host explains that",
+            f"slow everywhere {where}, which no single host explains",
             evidence=f"{best}, {pairs.level_GBps / pairs.limit_GBps:.0%} of {unit.limit}",
             advice="check the limit, and the NICs with `ccbench doctor`",
         )

@@ -30,7 +30,7 @@ def _from_bytes_a_second(text: str) -> str:
     if text == "0":
         return ""
     try:
-        return f"{units.number(above=0)(text):.0f}B/s"
+        return f"{units.plain(units.number(above=0)(text))}B/s"
     except ValueError:
         raise ValueError("is not a number of bytes a second; write 50000000000 for 50 GB/s") from None
 

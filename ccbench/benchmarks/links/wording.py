@@ -23,7 +23,7 @@ _VERBS = {
 }
 """For each fault: the singular and the plural."""
 _ADVICE = {
-    "host": "",  # the usual advice for these two, from verdict/advice.py
+    "host": "",  # empty gives the usual advice, from verdict/advice.py
     "rank": "",
     "rail": "check that rail's switch, or a setting that these hosts share",
     "cut": "suspect a switch or its uplink; `ccbench fabric` tests them",
@@ -175,8 +175,8 @@ class Wording:
             return "check the NVLink or PCIe between the two groups of ranks"
         if cause.blames_hosts and cause.fault in _ADVICE_FOR_HOST:
             return _ADVICE_FOR_HOST[cause.fault]
-        if cause.kind == "host" and cause.fault == "slow" and not cause.inside:
-            return "exclude it; check its NIC (`ccbench doctor`), cable and switch port"
+        if cause.kind == "host" and cause.fault == "slow" and not cause.inside:  # `doctor` cannot see a cable
+            return "exclude it; have its NIC, cable and switch port checked"
         return _ADVICE[cause.kind]
 
 

@@ -142,7 +142,7 @@ def _flag_layer(flags: argparse.Namespace) -> Layer:
     if flags.size_range_inc is not None:
         texts["factor"] = 2 ** parsed("--size_range_inc", flags.size_range_inc, units.whole(1, 62)), "--size_range_inc"
     if flags.timeout is not None and (minutes := parsed("--timeout", flags.timeout, units.number(above=-1))) > 0:
-        texts["deadline"] = f"{minutes:f}m", "--timeout"
+        texts["deadline"] = f"{units.plain(minutes)}m", "--timeout"
     if flags.scaleout_bw is not None:
         texts["scaleout_bw"] = parsed("--scaleout_bw", flags.scaleout_bw, _rate), "--scaleout_bw"
     if flags.same_buffers:

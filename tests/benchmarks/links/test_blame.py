@@ -111,6 +111,11 @@ def test_a_slow_rail_blames_no_host():
     assert (named(verdict), verdict.blamed) == ([("slow_rail", rail)], ())
 
 
+def test_a_host_that_is_slow_over_the_network_has_its_cable_checked():
+    (fault,) = Fabric(5).host(1, 0.5).scan().faults
+    assert fault.blamed == ("node1",) and "cable" in fault.advice
+
+
 def test_a_link_inside_a_host_is_that_host_s():
     verdict = Fabric(3, 4).link(5, 6, 0.5).scan()
     assert (named(verdict), verdict.blamed) == ([("slow_link", {5, 6})], ("node1",))
