@@ -177,6 +177,8 @@ def _weakened(symptom: Symptom, cause: Cause, diagnosis: Diagnosis, wording: Wor
     if cause.kind == "unsteady" and max(dips_by_side.values()) < CONFIRMING_DIPS:
         return inconclusive("run `ccbench links --duration 10m` to see whom the dips follow")
     if cause.rows[0].cut_short and not _is_confirmed(cause, diagnosis):
+        if len(_crawling(cause, diagnosis)) > 1:  # both ways of one pair prove a fault, but not whose it is
+            return replace(symptom, advice="run `ccbench links` to tell which end is at fault")
         return inconclusive("run `ccbench links`: the time ran out before a retest")
     if cause.may_be_congestion and _is_fine_alone(cause, diagnosis):
         return replace(
@@ -198,13 +200,17 @@ def _is_harmless_dip(cause: Cause, diagnosis: Diagnosis, cpu_was_busy: bool) -> 
     return not pairs.limit_GBps and not is_deep
 
 
-def _is_confirmed(cause: Cause, diagnosis: Diagnosis) -> bool:
-    """One of its pairs was measured again; and alone too, where other pairs' traffic could have slowed it."""
+def _crawling(cause: Cause, diagnosis: Diagnosis) -> list[LinkRow]:
+    """The rows so slow that they use up the time for retests. Noise does not make two of them."""
+    if cause.fault != "slow" or cause.inside:  # inside a node, a healthy PCIe path is that slow beside NVLink
+        return []
     due_GBps = diagnosis.classes[cause.rows[0].path].level_GBps
-    crawling = {pair(row) for row in cause.rows if (row.bw_GBps or 0) < _CRAWLING * due_GBps}
-    # Such slow transfers use up the time for retests, and noise does not make two of them. Inside a node, though, a
-    # healthy PCIe path beside NVLink does.
-    if cause.fault == "slow" and not cause.inside and len(crawling) > 1:
+    return [row for row in cause.rows if (row.bw_GBps or 0) < _CRAWLING * due_GBps]
+
+
+def _is_confirmed(cause: Cause, diagnosis: Diagnosis) -> bool:
+    """Two of its pairs crawl, or one was measured again; and alone too, where others' traffic could have slowed it."""
+    if len({pair(row) for row in _crawling(cause, diagnosis)}) > 1:
         return True
     if all(row.times_loaded < 2 for row in cause.rows):
         return False

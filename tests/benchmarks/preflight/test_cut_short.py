@@ -1,4 +1,4 @@
-"""A quick scan of nodes whose GPUs have NVLink in twos, and PCIe to the rest."""
+"""What a quick scan concludes when its time runs out, on made-up rates."""
 
 from dataclasses import replace
 from itertools import islice
@@ -13,11 +13,13 @@ from tests.support.links_fabric import topology_of
 
 
 def bridged(src, dst):
+    """NVLink in twos, and PCIe to the rest."""
     return 250.0 if src // 2 == dst // 2 else 25.0
 
 
-def scan(rate_GBps, most_steps, **settings):
-    topology, options = topology_of(1, 8), replace(quick_plan(on_cpu=False).options, **settings)
+def scan(rate_GBps, most_steps, hosts=1, ranks_per_host=8, **settings):
+    topology = topology_of(hosts, ranks_per_host)
+    options = replace(quick_plan(on_cpu=False).options, **settings)
     cluster, ledger = QuickCluster.of(topology, options, on_cpu=False), Ledger(topology, options)
     planner = quick_planner(cluster, ledger)
     steps = planner.steps()
@@ -47,3 +49,22 @@ def test_a_slow_gpu_is_still_blamed():
 
 def test_a_limit_needs_no_other_pairs():
     assert scan(lambda *ends: 25.0, 3, scaleup_bw=200.0).word == "FAIL"
+
+
+@pytest.mark.parametrize(
+    ("sending_GBps", "receiving_GBps", "steps", "word", "blamed"),
+    [
+        (0.5, 0.5, 1, "FAIL", ()),
+        (0.5, 0.5, 2, "FAIL", ("node2",)),
+        (0.5, 50.0, 1, "INCONCLUSIVE", ()),
+        (25.0, 25.0, 1, "INCONCLUSIVE", ()),
+    ],
+    ids=["one pair crawls both ways", "two pairs crawl", "one measurement crawls", "half the rate needs a retest"],
+)
+def test_two_crawling_measurements_stop_the_job(sending_GBps, receiving_GBps, steps, word, blamed):
+    def rate_GBps(src, dst):
+        return sending_GBps if src == 2 else receiving_GBps if dst == 2 else 50.0
+
+    found = scan(rate_GBps, steps, hosts=4, ranks_per_host=1)
+    assert (found.word, found.blamed) == (word, blamed), found.text
+    assert {host.host: host.status for host in found.host_verdicts}["node2"] != "pass"
