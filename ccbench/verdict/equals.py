@@ -109,7 +109,9 @@ class Standard:
         measurements, tolerance = Costs.pooled(figures), cost_of_share(tolerance_pct / 100)
         # One lucky measurement confirms nothing, so start from the second best, or from the best figure's median.
         best = min(measurements.nth(1), *(figure.nth(figure.count // 2) for figure in figures))
-        level, noise, within = _best_level(measurements, best, tolerance, most_noise)
+        # Under a limit a figure stands out sooner, so it must be nearer to the best to count as part of that level.
+        reach = tolerance if limit is None else min(tolerance, _LEAST_DEPTH)
+        level, noise, within = _best_level(measurements, best, reach, most_noise)
         # If the scatter is far above the cap, the search has slid down a slope of slower and slower figures.
         is_noise = noise <= 1.15 * most_noise
         tries = classes * measurements.count
