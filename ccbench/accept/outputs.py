@@ -1,18 +1,16 @@
 """The settings of `ccbench accept`, and its view."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ccbench.accept.suite import Suite
 from ccbench.core.errors import Exit, Finding, Topic
-from ccbench.core.text import counted, printable, some
+from ccbench.core.text import counted, printable
 from ccbench.hardware.path import PATH
 from ccbench.results.outcome import EXIT_WORDS, coverage_and_culprit
 from ccbench.results.records import CheckRow, HostVerdict, Outcome, Record, Run
 from ccbench.results.stored import flat_check
 from ccbench.settings.resolve import setting
 from ccbench.verdict.checks import blamed_by, tally
-from ccbench.verdict.limits import LIMIT
 from ccbench.views.findings import CPU_TOPICS, exclude_lines, finding_lines, last_lines
 from ccbench.views.terminal import header, show
 from ccbench.views.verdicts import check_lines
@@ -30,20 +28,6 @@ class AcceptSettings:
         metavar="FILE",
         per_rank=True,
     )
-
-
-def _after_blame(row: CheckRow, blamed: Sequence[str]) -> CheckRow:
-    """A missed limit usually advises a search for the slow host, unless an earlier check has named it."""
-    if not blamed or row.rerun_of:
-        return row
-    advice = f"run it again without {some(blamed, 2)}: one slow host slows all"
-    findings = (
-        Finding.of(LIMIT, replace(finding.statement, advice=advice), exit_code=finding.exit_code)
-        if finding.topic == LIMIT and not finding.statement.advice
-        else finding
-        for finding in row.findings
-    )
-    return replace(row, findings=tuple(findings))
 
 
 class SuiteView:
@@ -64,11 +48,12 @@ class SuiteView:
             suite = f"# suite {self._suite.name}: {counted(len(self._suite.checks), 'check')}"
             show(header(record), printable(suite))
         elif isinstance(record, CheckRow):
-            record = _after_blame(record, blamed_by(self._verdicts))
+            blamed = () if record.rerun_of else blamed_by(self._verdicts)
             self._verdicts.append(record)
             for remark in (finding for finding in record.findings if not finding.exit_code):
                 self._say_once(remark.text)
-            show(*check_lines(record, self._written.get(record.rerun_of or record.check, {}), self._name_width))
+            written = self._written.get(record.rerun_of or record.check, {})
+            show(*check_lines(record, written, self._name_width, blamed))
         elif isinstance(record, Finding):
             self._remark(record)
         elif isinstance(record, HostVerdict) and record.status == "blamed":

@@ -1,7 +1,7 @@
 """What a stored run found, ready to be shown: its faults in three parts each, and its remarks."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ccbench.core.errors import Exit, Finding, Topic
@@ -9,7 +9,7 @@ from ccbench.core.statement import Statement
 from ccbench.core.text import joined
 from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
-from ccbench.verdict.advice import statement_of
+from ccbench.verdict.advice import after_blame, statement_of
 from ccbench.verdict.assessment import FAULT_WORDS, Assessment, Symptom
 from ccbench.verdict.limits import LIMIT
 from ccbench.views.verdicts import limit_of
@@ -78,7 +78,7 @@ def faults_of(stored: StoredRun, assessment: Assessment) -> list[ReportedFault]:
     cleared = set(stored.hosts).difference(assessment.hosts, assessment.blamed) if assessment.hosts else set()
     faults = [fault for fault in faults if not (fault.hosts and cleared.issuperset(fault.hosts))]
     faults = [_with_worst_figure(fault, stored, checks.get(fault.check)) for fault in faults]
-    return list(dict.fromkeys(_with_rerun_advice(fault, checks.values()) for fault in faults))
+    return list(dict.fromkeys(_after_blame(fault, checks, assessment.blamed) for fault in faults))
 
 
 def remarks_of(stored: StoredRun, assessment: Assessment) -> list[Finding]:
@@ -121,11 +121,8 @@ def _with_worst_figure(fault: ReportedFault, stored: StoredRun, check: CheckRow 
     return replace(fault, statement=replace(fault.statement, evidence=evidence))
 
 
-def _with_rerun_advice(fault: ReportedFault, checks: Iterable[CheckRow]) -> ReportedFault:
-    """If a limit was missed and then met without the blamed hosts, there is no slow host left to look for."""
-    if fault.topic != LIMIT or fault.hosts or not fault.check:
+def _after_blame(fault: ReportedFault, checks: Mapping[str, CheckRow], blamed: Sequence[str]) -> ReportedFault:
+    if fault.check not in checks or checks[fault.check].rerun_of:  # a rerun already lacks the blamed hosts
         return fault
-    if not any(row.rerun_of == fault.check and row.status == "ok" for row in checks):
-        return fault
-    advice = "exclude the blamed hosts; the check passed without them"
-    return replace(fault, statement=replace(fault.statement, advice=advice))
+    passed_without_them = any(row.rerun_of == fault.check and row.status == "ok" for row in checks.values())
+    return replace(fault, statement=after_blame(fault.statement, blamed, passed_without_them))

@@ -3,13 +3,17 @@
 docs/findings.md has the same table, and tests/verdict/test_advice.py keeps the two equal.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ccbench.core.errors import Finding
 from ccbench.core.statement import Statement
+from ccbench.core.text import some
 
 EXCLUDE = "exclude the host, and run `ccbench doctor` on it"
+FIND_SLOW_HOST = "run `ccbench links --tolerance 5`: one slow host slows all"
+FIND_LOSSY_HOST = "run `ccbench links`: a receiver may be the one at fault"
 
 ADVICE = {
     # Hosts, links and switches
@@ -60,7 +64,7 @@ ADVICE = {
     "mismatch": "look at that rank's stack and log",
     "frozen_rank": "look for errors of that rank's device, with `ccbench doctor`",
     # A suite's checks, and runs that are not whole
-    "limit": "run `ccbench links`; if it blames no host, check the limit",
+    "limit": FIND_SLOW_HOST,
     "ranks": "start a rank for each device; look for devices that are gone",
     "platform": "run it on what the suite is for, or choose another suite",
     "setup": "start two ranks or more, each with a device of its own",
@@ -88,3 +92,12 @@ def statement_of(finding: Finding) -> Statement:
     if said.advice or not finding.exit_code:
         return said
     return replace(said, advice=usual_advice(finding.topic))
+
+
+def after_blame(said: Statement, blamed: Sequence[str], passed_without_them: bool = False) -> Statement:
+    """A check does not send the user in search of a host once another check of the suite has named one."""
+    if not blamed or said.advice not in (FIND_SLOW_HOST, FIND_LOSSY_HOST):
+        return said
+    if passed_without_them:
+        return replace(said, advice="exclude the blamed hosts; the check passed without them")
+    return replace(said, advice=f"run it again without {some(blamed, 2)}: one bad host fails all")

@@ -10,6 +10,7 @@ from ccbench.core.text import joined, some
 from ccbench.hardware.counter_column import FEWEST_LOST, IDLE, SENT, Rises, parse_rises
 from ccbench.hardware.counters import GPU, PCIE, RDMA, TCP, Key, Severity, meaning_of
 from ccbench.results.records import Measurement
+from ccbench.verdict.advice import FIND_LOSSY_HOST
 from ccbench.verdict.assessment import Symptom, remark
 
 COUNTER, PACKET_LOSS = "counter", "packet_loss"
@@ -135,8 +136,7 @@ class Counters:
         losses = self.losses(source)
         if hosts := losses.far_above_the_best:
             seen = f"{some(hosts)} {'lose' if len(hosts) > 1 else 'loses'} far more packets than the others"
-            advice = "run `ccbench links`: a receiver may be the one at fault"
-            yield Symptom("failed", PACKET_LOSS, seen, evidence=losses.evidence(hosts), advice=advice)
+            yield Symptom("failed", PACKET_LOSS, seen, evidence=losses.evidence(hosts), advice=FIND_LOSSY_HOST)
         yield from losses.everywhere()
 
 

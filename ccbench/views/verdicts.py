@@ -6,7 +6,7 @@ from typing import Any
 from ccbench.core.text import counted, joined, number, printable
 from ccbench.core.width import fits
 from ccbench.results.records import CheckRow
-from ccbench.verdict.advice import statement_of
+from ccbench.verdict.advice import after_blame, statement_of
 from ccbench.verdict.stated_limit import DERIVED_LIMITS, StatedLimit, stated_limit
 from ccbench.views.findings import statement_lines
 from ccbench.views.grid import Grid
@@ -42,8 +42,11 @@ def check_figures(row: CheckRow) -> str:
     return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
 
 
-def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> list[str]:
-    """The verdict, the tightest limit if it explains that, and the findings. `written` is the suite's check."""
+def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int, blamed: Sequence[str] = ()) -> list[str]:
+    """The verdict, the tightest limit if it explains that, and the findings.
+
+    `written` is the suite's check, and `blamed` has the hosts that other checks have named.
+    """
     rows_judged = counted(row.rows, "row") if row.rows else ""
     summary, tightest = rows_judged if row.status == "ok" else "", ""
     limit = limit_of(row, written)
@@ -62,7 +65,7 @@ def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int) -> l
     lines = [printable(line) for line in lines]
     for finding in row.findings:
         if finding.exit_code:
-            lines += statement_lines(statement_of(finding), _INDENT)
+            lines += statement_lines(after_blame(statement_of(finding), blamed), _INDENT)
     return lines
 
 

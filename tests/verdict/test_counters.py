@@ -61,10 +61,17 @@ def test_who_is_blamed_for_lost_packets(lost, blamed):
     assert failing(scan(lost)) == [("packet_loss", hosts) for hosts in blamed]
 
 
+@pytest.mark.parametrize(("slow", "advice"), [("b", "stop the packet loss of b"), ("c", "have its NIC, cable")])
+def test_lost_packets_come_first_and_explain_only_the_slowness_of_their_own_host(slow, advice):
+    loss, slowness = (found for found in scan(lambda src, dst: 1000 * (src == "b"), slow=slow) if found.exit_code)
+    assert (loss.topic, loss.hosts, slowness.hosts) == ("packet_loss", ("b",), (slow,))
+    assert advice in slowness.advice
+
+
 def test_of_two_hosts_neither_is_blamed():
     assert failing(scan(lambda src, dst: 1000 * (src == "a"), hosts="ab")) == [
-        ("inconclusive", ""),
         ("packet_loss", ""),
+        ("inconclusive", ""),
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ccbench.benchmarks.links.causes import Cause, merged, pair, ranks_of, sides
 from ccbench.benchmarks.links.diagnosis import STALL, Diagnosis, PairClass
-from ccbench.benchmarks.links.losses import loss_symptoms
+from ccbench.benchmarks.links.losses import after_loss, loss_symptoms
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, RAIL, SCALEUP, LinkSettings, limit_key
 from ccbench.benchmarks.links.wording import Wording
@@ -45,14 +45,14 @@ def assess(run: StoredRun, rows: Sequence[LinkRow], criteria: Criteria) -> Asses
     judges_speed = diagnosis.judges_speed and run.complete
     causes = [cause for cause in diagnosis.causes if judges_speed or cause.fault in ("wrong", "failed")]
     explained = [(cause, _symptom(cause, diagnosis, wording, counters)) for cause in merged(causes)]
-    symptoms = [symptom for _, symptom in explained]
+    losses = list(loss_symptoms(rows, counters, wording)) if judges_speed else []
+    symptoms = losses + [after_loss(symptom, cause, losses) for cause, symptom in explained]
     if judges_speed:
         symptoms += _class_symptoms(diagnosis, wording)
     symptoms += _coverage_symptoms(diagnosis, wording)
     symptoms += _ports_down(diagnosis.rows)
     if judges_speed:
         symptoms += _left_in_doubt(diagnosis, wording)
-        symptoms += loss_symptoms(rows, counters, wording)
     symptoms += counters.symptoms(judges_speed, with_losses=False)
     symptoms += fell_back(rows)
     if criteria.is_check:
@@ -261,13 +261,17 @@ def _slow_class(pairs: PairClass, verdicts: Mapping[Pair, FigureVerdict], wordin
         if verdict.is_slow and not verdict.bad and verdict.pattern is not Pattern.ALWAYS:
             near_limit.append(row)
     if pairs.limit_GBps and near_limit:
+        advice = "check the limit: no host stands out from the rest"
+        in_all = set.intersection(*(set(row.host_names) for row in near_limit))
+        if len(in_all) == 1 and not all(in_all.issubset(row.host_names) for row in pairs.rows):
+            advice = f"all involve {some(in_all)}: scan with a larger size, to cut the noise"
         return Symptom(
             "slow",
             "slow_near_limit",
             f"{len(near_limit)} of {len(pairs.rows)} pairs {where} just miss {100 - MARGIN_PCT:g}% of {unit.limit}",
             suspects=wording.hosts(ranks_of(near_limit)),
             evidence=f"{wording.pair(near_limit[0])} has {unit.number(near_limit[0].bw_GBps)}, and {best}",
-            advice="check the limit: no host stands out from the rest",
+            advice=advice,
         )
     if under := [row for row in _under_nominal(pairs) if verdicts[row.ends].pattern is not Pattern.ALWAYS]:
         return Symptom(

@@ -42,6 +42,16 @@ def loss_symptoms(rows: Sequence[LinkRow], counters: Counters, wording: Wording)
             yield from losses.everywhere()
 
 
+def after_loss(symptom: Symptom, cause: Cause, losses: Sequence[Symptom]) -> Symptom:
+    """Lost packets slow a transfer. So slow pairs that all have a host which loses them need no search of their own."""
+    lossy = [host for loss in losses for host in loss.blamed]
+    if cause.fault not in ("slow", "latency") or not symptom.exit_code or set(symptom.blamed) - set(lossy):
+        return symptom
+    if any(set(lossy).isdisjoint(row.host_names) for row in cause.rows):
+        return symptom
+    return replace(symptom, advice=f"stop the packet loss of {some(lossy, 2)} first: it slows transfers")
+
+
 def _by_host_pair(rows: Sequence[LinkRow]) -> list[list[LinkRow]]:
     """Counters belong to a host and not to a rank, so every rank is renumbered as the first of its host."""
     first_ranks: dict[str, int] = {}

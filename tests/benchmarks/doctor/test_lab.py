@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.harness import CCBENCH, FILES, NETLAB
 from tests.support.host_trees import INFINIBAND, SAMPLE, port, sample_host, write
+from tests.support.pages import part, words
 from tests.support.scans import excluded, named
 
 pytestmark = pytest.mark.lab
@@ -64,6 +65,16 @@ def test_lost_packets_fail_a_sweep_s_check_which_cannot_tell_sender_from_receive
     (tmp_path / "suite.yaml").write_text("checks: [{test: all_reduce, size: 4M, min_busbw: 1MB/s}]")
     result = netlab(["--loss", "1=1"], ["accept", "suite.yaml", "--exclude-file", "bad"])
     assert (result.code, excluded(result)) == (1, "") and "node1 loses far more packets" in result.out, result
+
+
+def test_a_suite_gives_one_course_of_action_for_a_host_that_loses_packets(netlab, tmp_path):
+    checks = "checks: [{links: {size: 1M}}, {test: all_reduce, size: 4M, min_busbw: 1MB/s}]"
+    (tmp_path / "suite.yaml").write_text(checks)
+    result = netlab(["--loss", "1=1"], ["accept", "suite.yaml", "--exclude-file", "bad", "--html", "page.html"])
+    assert (result.code, excluded(result)) == (1, "node1\n"), result
+    for said in (result.out, words(part(result.folder / "page.html", ""))):
+        assert "check its cable" in said and "run it again without node1" in said, said
+        assert "ccbench links" not in said and "scan for longer" not in said, said
 
 
 @pytest.mark.usefixtures("netlab")

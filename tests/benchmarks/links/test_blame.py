@@ -231,6 +231,17 @@ def test_noise_around_a_limit_names_no_host(limit):
     assert [Fabric(16, seed=seed).scan(scaleout_bw=limit).blamed for seed in range(3)] == [()] * 3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_host_that_just_misses_a_limit_does_not_drag_the_best_level_down_to_itself(seed):
+    assert Fabric(4, noise=0.015, seed=seed).host(1, 0.9).scan(scaleout_bw=48).blamed == ("node1",)
+
+
+def test_pairs_that_just_miss_a_limit_point_to_the_host_that_they_share():
+    verdict = Fabric(4, noise=0).host(1, 0.97).scan(scaleout_bw=50)
+    (fault,) = verdict.faults
+    assert (fault.topic, verdict.blamed) == ("slow_near_limit", ()) and "all involve node1" in fault.advice
+
+
 def test_a_limit_replaces_the_median():
     assert named(Fabric(5).host(1, 0.5).scan(scaleout_bw=20)) == []
     assert Fabric(5, noise=0.005).host(1, 0.9).scan(scaleout_bw=48).blamed == ("node1",)
