@@ -9,7 +9,7 @@ from ccbench.core.statement import Statement
 from ccbench.core.text import joined
 from ccbench.results.records import CheckRow
 from ccbench.results.stored import StoredRun
-from ccbench.verdict.advice import after_blame, statement_of
+from ccbench.verdict.advice import statement_of, with_advice_on_blamed
 from ccbench.verdict.assessment import FAULT_WORDS, Assessment, Symptom
 from ccbench.verdict.limits import LIMIT
 from ccbench.views.verdicts import limit_of
@@ -78,7 +78,7 @@ def faults_of(stored: StoredRun, assessment: Assessment) -> list[ReportedFault]:
     cleared = set(stored.hosts).difference(assessment.hosts, assessment.blamed) if assessment.hosts else set()
     faults = [fault for fault in faults if not (fault.hosts and cleared.issuperset(fault.hosts))]
     faults = [_with_worst_figure(fault, stored, checks.get(fault.check)) for fault in faults]
-    return list(dict.fromkeys(_after_blame(fault, checks, assessment.blamed) for fault in faults))
+    return list(dict.fromkeys(_with_suite_advice(fault, checks, assessment.blamed) for fault in faults))
 
 
 def remarks_of(stored: StoredRun, assessment: Assessment) -> list[Finding]:
@@ -121,8 +121,9 @@ def _with_worst_figure(fault: ReportedFault, stored: StoredRun, check: CheckRow 
     return replace(fault, statement=replace(fault.statement, evidence=evidence))
 
 
-def _after_blame(fault: ReportedFault, checks: Mapping[str, CheckRow], blamed: Sequence[str]) -> ReportedFault:
-    if fault.check not in checks or checks[fault.check].rerun_of:  # a rerun already lacks the blamed hosts
+def _with_suite_advice(fault: ReportedFault, checks: Mapping[str, CheckRow], blamed: Sequence[str]) -> ReportedFault:
+    """A check that fails without the blamed hosts too has another cause, so its own advice stands."""
+    rerun = next((row for row in checks.values() if row.rerun_of and fault.check in (row.check, row.rerun_of)), None)
+    if fault.check not in checks or (rerun and rerun.status != "ok"):
         return fault
-    passed_without_them = any(row.rerun_of == fault.check and row.status == "ok" for row in checks.values())
-    return replace(fault, statement=after_blame(fault.statement, blamed, passed_without_them))
+    return replace(fault, statement=with_advice_on_blamed(fault.statement, blamed, passed_without_them=bool(rerun)))

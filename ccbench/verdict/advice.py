@@ -12,7 +12,7 @@ from ccbench.core.statement import Statement
 from ccbench.core.text import some
 
 EXCLUDE = "exclude the host, and run `ccbench doctor` on it"
-FIND_SLOW_HOST = "run `ccbench links --tolerance 5`: one slow host slows all"
+FIND_SLOW_HOST = "run `ccbench links --tolerance 5`, and then check the limit"
 FIND_LOSSY_HOST = "run `ccbench links`: a receiver may be the one at fault"
 
 ADVICE = {
@@ -94,10 +94,10 @@ def statement_of(finding: Finding) -> Statement:
     return replace(said, advice=usual_advice(finding.topic))
 
 
-def after_blame(said: Statement, blamed: Sequence[str], passed_without_them: bool = False) -> Statement:
+def with_advice_on_blamed(said: Statement, blamed: Sequence[str], passed_without_them: bool = False) -> Statement:
     """A check does not send the user in search of a host once another check of the suite has named one."""
     if not blamed or said.advice not in (FIND_SLOW_HOST, FIND_LOSSY_HOST):
         return said
     if passed_without_them:
         return replace(said, advice="exclude the blamed hosts; the check passed without them")
-    return replace(said, advice=f"run it again without {some(blamed, 2)}: one bad host fails all")
+    return replace(said, advice=f"run it again without {some(blamed, 2)}: one bad host can fail it")

@@ -109,9 +109,7 @@ class Standard:
         measurements, tolerance = Costs.pooled(figures), cost_of_share(tolerance_pct / 100)
         # One lucky measurement confirms nothing, so start from the second best, or from the best figure's median.
         best = min(measurements.nth(1), *(figure.nth(figure.count // 2) for figure in figures))
-        # Under a limit a figure stands out sooner, so it must be nearer to the best to count as part of that level.
-        reach = tolerance if limit is None else min(tolerance, _LEAST_DEPTH)
-        level, noise, within = _best_level(measurements, best, reach, most_noise)
+        level, noise, within = _best_level(measurements, best, _reach(figures, tolerance, limit), most_noise)
         # If the scatter is far above the cap, the search has slid down a slope of slower and slower figures.
         is_noise = noise <= 1.15 * most_noise
         tries = classes * measurements.count
@@ -204,10 +202,21 @@ def _root_mean_square(measurements: Costs, level: float, count: int) -> float:
     return math.sqrt(fmean((measurements.nth(place) - level) ** 2 for place in places)) if places else 0.0
 
 
-def _best_level(measurements: Costs, best: float, tolerance: float, most_noise: float) -> tuple[float, float, int]:
+def _reach(figures: Sequence[Costs], tolerance: float, limit: float | None) -> float:
+    """How far behind a level a measurement may be, and still be part of it.
+
+    Under a limit a figure accuses its hosts from 5% behind, so one that is 10% behind must not drag the level down.
+    But where most figures miss the limit, the few that meet it may only have a shorter path.
+    """
+    if limit is None or 2 * sum(figure.usual <= limit for figure in figures) < len(figures):
+        return tolerance
+    return min(tolerance, _LEAST_DEPTH)
+
+
+def _best_level(measurements: Costs, best: float, reach: float, most_noise: float) -> tuple[float, float, int]:
     """The middle of the best cluster, its noise, and how many measurements it has.
 
-    From the best measurement, move to the median of all that are within the tolerance of it or better, and again,
+    From the best measurement, move to the median of all that are within `reach` of it or better, and again,
     until that stays put. Of 49, 48, 47, 12 and 12 GB/s, the first three are within 15% of 49. Their median is 48, and
     no other is within 15% of that, so the level is 48.
 
@@ -215,7 +224,7 @@ def _best_level(measurements: Costs, best: float, tolerance: float, most_noise: 
     """
     level, noise, within = best, 0.0, 1
     for _ in range(_MOST_SHIFTS):
-        within = measurements.at_most(level + max(tolerance, 4 * min(noise, most_noise)))
+        within = measurements.at_most(level + max(reach, 4 * min(noise, most_noise)))
         middle = measurements.nth((within - 1) // 2)
         found = max(level, middle), _root_mean_square(measurements, middle, (within - 1) // 2)
         if found == (level, noise):

@@ -6,7 +6,7 @@ from typing import Any
 from ccbench.core.text import counted, joined, number, printable
 from ccbench.core.width import fits
 from ccbench.results.records import CheckRow
-from ccbench.verdict.advice import after_blame, statement_of
+from ccbench.verdict.advice import statement_of, with_advice_on_blamed
 from ccbench.verdict.stated_limit import DERIVED_LIMITS, StatedLimit, stated_limit
 from ccbench.views.findings import statement_lines
 from ccbench.views.grid import Grid
@@ -65,7 +65,7 @@ def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int, blam
     lines = [printable(line) for line in lines]
     for finding in row.findings:
         if finding.exit_code:
-            lines += statement_lines(after_blame(statement_of(finding), blamed), _INDENT)
+            lines += statement_lines(with_advice_on_blamed(statement_of(finding), blamed), _INDENT)
     return lines
 
 

@@ -79,6 +79,7 @@ def test_a_limit_that_was_met_without_the_blamed_hosts_sends_nobody_searching(tm
     again = CheckRow(check="again", rerun_of="all_reduce bandwidth", status=status)
     first = words(part(page_of(tmp_path, [*records, again, replace(outcome, rows=outcome.rows + 1)]), ""))
     assert ("the check passed without them" in first) == (status == "ok")
+    assert ("ccbench links" in first) == (status == "slow") and "run it again without" not in first
 
 
 def test_remarks_are_folded_away_and_still_printed(slow_host):

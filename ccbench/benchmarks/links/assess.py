@@ -8,7 +8,7 @@ from typing import Any
 
 from ccbench.benchmarks.links.causes import Cause, merged, pair, ranks_of, sides
 from ccbench.benchmarks.links.diagnosis import STALL, Diagnosis, PairClass
-from ccbench.benchmarks.links.losses import after_loss, loss_symptoms
+from ccbench.benchmarks.links.losses import loss_symptoms, with_loss_advice
 from ccbench.benchmarks.links.row import LinkRow
 from ccbench.benchmarks.links.settings import MARGIN_PCT, PATHS, RAIL, SCALEUP, LinkSettings, limit_key
 from ccbench.benchmarks.links.wording import Wording
@@ -46,7 +46,7 @@ def assess(run: StoredRun, rows: Sequence[LinkRow], criteria: Criteria) -> Asses
     causes = [cause for cause in diagnosis.causes if judges_speed or cause.fault in ("wrong", "failed")]
     explained = [(cause, _symptom(cause, diagnosis, wording, counters)) for cause in merged(causes)]
     losses = list(loss_symptoms(rows, counters, wording)) if judges_speed else []
-    symptoms = losses + [after_loss(symptom, cause, losses) for cause, symptom in explained]
+    symptoms = losses + [with_loss_advice(symptom, cause, losses) for cause, symptom in explained]
     if judges_speed:
         symptoms += _class_symptoms(diagnosis, wording)
     symptoms += _coverage_symptoms(diagnosis, wording)
@@ -262,9 +262,8 @@ def _slow_class(pairs: PairClass, verdicts: Mapping[Pair, FigureVerdict], wordin
             near_limit.append(row)
     if pairs.limit_GBps and near_limit:
         advice = "check the limit: no host stands out from the rest"
-        in_all = set.intersection(*(set(row.host_names) for row in near_limit))
-        if len(in_all) == 1 and not all(in_all.issubset(row.host_names) for row in pairs.rows):
-            advice = f"all involve {some(in_all)}: scan with a larger size, to cut the noise"
+        if host := _host_behind(near_limit, pairs):
+            advice = f"all involve {host}: check its NIC and cable, and the limit"
         return Symptom(
             "slow",
             "slow_near_limit",
@@ -283,6 +282,14 @@ def _slow_class(pairs: PairClass, verdicts: Mapping[Pair, FigureVerdict], wordin
             advice="run `ccbench doctor`: no host stands out from the rest",
         )
     return None
+
+
+def _host_behind(missing: Sequence[LinkRow], pairs: PairClass) -> str:
+    """The one host that is in all pairs which miss the limit, if they are most of its pairs and others meet it."""
+    in_all = set.intersection(*(set(row.host_names) for row in missing))
+    own = [row for row in pairs.rows if in_all.issubset(row.host_names)]
+    is_behind = len(in_all) == 1 and len(own) < min(2 * len(missing), len(pairs.rows))
+    return in_all.pop() if is_behind and pairs.path != SCALEUP else ""
 
 
 def _coverage_symptoms(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:

@@ -42,9 +42,10 @@ def loss_symptoms(rows: Sequence[LinkRow], counters: Counters, wording: Wording)
             yield from losses.everywhere()
 
 
-def after_loss(symptom: Symptom, cause: Cause, losses: Sequence[Symptom]) -> Symptom:
+def with_loss_advice(symptom: Symptom, cause: Cause, losses: Sequence[Symptom]) -> Symptom:
     """Lost packets slow a transfer. So slow pairs that all have a host which loses them need no search of their own."""
-    lossy = [host for loss in losses for host in loss.blamed]
+    involved = {host for row in cause.rows for host in row.host_names}
+    lossy = list(dict.fromkeys(host for loss in losses for host in loss.blamed if host in involved))
     if cause.fault not in ("slow", "latency") or not symptom.exit_code or set(symptom.blamed) - set(lossy):
         return symptom
     if any(set(lossy).isdisjoint(row.host_names) for row in cause.rows):

@@ -236,6 +236,14 @@ def test_a_host_that_just_misses_a_limit_does_not_drag_the_best_level_down_to_it
     assert Fabric(4, noise=0.015, seed=seed).host(1, 0.9).scan(scaleout_bw=48).blamed == ("node1",)
 
 
+@pytest.mark.parametrize("hosts", [4, 6])
+def test_one_pair_that_alone_meets_a_limit_blames_none_of_the_other_hosts(hosts):
+    fabric = Fabric(hosts, noise=0.015)
+    fabric.faults.append(lambda src, dst, *_: 1 if {src, dst} == {0, 1} else 0.9)
+    verdict = fabric.scan(scaleout_bw=48)
+    assert (verdict.exit_code, verdict.blamed) == (1, ())
+
+
 def test_pairs_that_just_miss_a_limit_point_to_the_host_that_they_share():
     verdict = Fabric(4, noise=0).host(1, 0.97).scan(scaleout_bw=50)
     (fault,) = verdict.faults
