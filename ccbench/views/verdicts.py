@@ -37,6 +37,11 @@ def _margin(row: CheckRow) -> str:
     return "" if row.margin_pct is None else f"{row.margin_pct:+.1f}%"
 
 
+def _fails_within_limits(row: CheckRow) -> bool:
+    """Its figure, shown alone, would read as a pass."""
+    return row.status != "ok" and row.margin_pct is not None and row.margin_pct >= 0
+
+
 def check_figures(row: CheckRow) -> str:
     parts = {"measured": _measured(row), "required": _required(row), "margin": _margin(row)}
     return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
@@ -53,8 +58,7 @@ def check_lines(row: CheckRow, written: Mapping[str, Any], name_width: int, blam
     if limit and row.measured is not None and row.margin_pct is not None:
         figures = limit.beside(row.measured, row.margin_pct)
         is_in_a_finding = any(figures in finding.evidence for finding in row.findings)
-        would_read_as_a_pass = row.status != "ok" and row.margin_pct >= 0
-        if not is_in_a_finding and not would_read_as_a_pass:
+        if not is_in_a_finding and not _fails_within_limits(row):
             summary = f"{DERIVED_LIMITS.get(limit.key, limit.key)}: {figures}"
             tightest = row.where if row.rows > 1 else ""
     title = f"{verdict_word(row)}  {row.check}"
@@ -78,6 +82,9 @@ def checks_grid(title: str, rows: Sequence[CheckRow], written: Callable[[str], M
             figures = [limit.key, "" if row.measured is None else limit.in_unit(row.measured), limit.text]
         judged = counted(row.rows, "row") if row.rows else ""
         where = f"tightest of {judged}: {row.where}" if row.where and row.rows > 1 else row.where or judged
+        if _fails_within_limits(row):
+            faults = (finding.statement.seen for finding in row.findings if finding.exit_code)
+            where = f"meets this limit, but {next(faults, 'has another fault')}"
         cells.append([verdict_word(row), row.check, *figures, _margin(row), joined(where, row.reason, by="; ")])
     flagged = frozenset(place for place, row in enumerate(rows) if row.status != "ok")
     return Grid(title, ["", "check", "limit", "measured", "required", "margin", ""], cells, flagged=flagged).trimmed()
