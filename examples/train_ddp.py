@@ -9,6 +9,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if DDP imports it after init_process_group, it keeps the group alive for ever
 
 import ccbench
 
@@ -47,4 +48,5 @@ for _ in range(50):
 if rank == 0:
     print(f"trained on {size} ranks: loss {loss.item():.4f}")
 dist.barrier()
+del model  # it holds the group too, and a gloo thread that outlives Python can abort the process
 dist.destroy_process_group()
