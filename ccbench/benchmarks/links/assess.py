@@ -287,9 +287,12 @@ def _slow_class(pairs: PairClass, verdicts: Mapping[Pair, FigureVerdict], wordin
 def _host_behind(missing: Sequence[LinkRow], pairs: PairClass) -> str:
     """The one host that is in all pairs which miss the limit, if they are most of its pairs and others meet it."""
     in_all = set.intersection(*(set(row.host_names) for row in missing))
-    own = [row for row in pairs.rows if in_all.issubset(row.host_names)]
-    is_behind = len(in_all) == 1 and len(own) < min(2 * len(missing), len(pairs.rows))
-    return in_all.pop() if is_behind and pairs.path != SCALEUP else ""
+    if pairs.path == SCALEUP or len(in_all) != 1:
+        return ""
+    (host,) = in_all
+    its_pairs = sum(host in row.host_names for row in pairs.rows)
+    most_miss, others_meet_it = 2 * len(missing) > its_pairs, its_pairs < len(pairs.rows)
+    return host if most_miss and others_meet_it else ""
 
 
 def _coverage_symptoms(diagnosis: Diagnosis, wording: Wording) -> Iterator[Symptom]:

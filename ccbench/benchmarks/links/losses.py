@@ -44,11 +44,12 @@ def loss_symptoms(rows: Sequence[LinkRow], counters: Counters, wording: Wording)
 
 def with_loss_advice(symptom: Symptom, cause: Cause, losses: Sequence[Symptom]) -> Symptom:
     """Lost packets slow a transfer. So slow pairs that all have a host which loses them need no search of their own."""
-    involved = {host for row in cause.rows for host in row.host_names}
-    lossy = list(dict.fromkeys(host for loss in losses for host in loss.blamed if host in involved))
-    if cause.fault not in ("slow", "latency") or not symptom.exit_code or set(symptom.blamed) - set(lossy):
+    if not losses or cause.fault not in ("slow", "latency") or not symptom.exit_code:
         return symptom
-    if any(set(lossy).isdisjoint(row.host_names) for row in cause.rows):
+    involved = {host for row in cause.rows for host in row.host_names}
+    lossy = dict.fromkeys(host for loss in losses for host in loss.blamed if host in involved)
+    blames_another_host = any(host not in lossy for host in symptom.blamed)
+    if blames_another_host or any(lossy.keys().isdisjoint(row.host_names) for row in cause.rows):
         return symptom
     return replace(symptom, advice=f"stop the packet loss of {some(lossy, 2)} first: it slows transfers")
 
